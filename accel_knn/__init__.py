@@ -1,0 +1,37 @@
+"""Exact k-nearest-neighbour search and prediction, with the same bits on every machine."""
+
+from typing import TYPE_CHECKING
+
+from .backends import BackendUnavailableError, available_backends
+from .index import Index, search
+from .matrix import pairwise_distances, top_k
+from .neighbors import Neighbors
+
+if TYPE_CHECKING:
+    from .estimators import KNeighborsClassifier, KNeighborsRegressor
+
+__version__ = "0.1.0.dev0"
+__all__ = [
+    "BackendUnavailableError",
+    "Index",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "Neighbors",
+    "available_backends",
+    "pairwise_distances",
+    "search",
+    "top_k",
+]
+
+
+def __getattr__(name: str) -> object:
+    # The estimators load on first use, since scikit-learn takes a second to import.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import estimators
+
+    return getattr(estimators, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,145 @@
+"""Compile policy. Vector code goes straight to LLVM; control flow goes through Numba, and is cached on disk."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.core import caching, serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from .isa import InstructionSet
+from .vectors import Function
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    _lock = global_compiler_lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Native:
+    """Machine code, which lives as long as this object. Python can `call` it without the GIL; kernels use its `address`."""
+
+    def __init__(self, code: Function) -> None:
+        cpu_target.target_context.codegen()  # has Numba set LLVM up
+        module = llvm.parse_assembly(str(code.module))
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, target_machine(code.isa, llvm.get_process_triple()))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(code.NAME)
+        self.call = ctypes.CFUNCTYPE(*map(np.ctypeslib.as_ctypes_type, code.signature))(self.address)
+
+
+def native(emit: Callable[..., Function]) -> Callable[..., Native]:
+    """Compile what `emit` returns, once for each set of arguments, and keep it for the life of the process."""
+    compiled: dict[tuple[Any, ...], Native] = {}
+
+    @wraps(emit)
+    def compile_once(*arguments: Any) -> Native:
+        if arguments not in compiled:
+            with global_compiler_lock:
+                # A second copy would free the first while another thread runs it.
+                if arguments not in compiled:
+                    compiled[arguments] = Native(emit(*arguments))
+        return compiled[arguments]
+
+    return compile_once
+
+
+def target_machine(isa: InstructionSet, triple: str) -> Any:
+    features = ",".join(f"+{feature}" for feature in isa.features)
+    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=3, jit=True)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A Numba function that Python calls. It is serial and drops the GIL: Numba's own threads die in a fork."""
+    dispatcher = helper(function)
+    dispatcher._cache = DiskCache(function.__qualname__)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
+    """A Numba function that kernels call. None allocates, so arrays need no reference counts."""
+    return numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath, _nrt=False)
+
+
+def summing_helper(function: Callable[..., Any]) -> Any:
+    """A helper whose sums may be taken in any order, which lets them vectorise."""
+    return helper(function, {"reassoc"})
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for read-only arrays, so kernels get all their input that way."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("ACCEL_KNN_CACHE_DIR") or platformdirs.user_cache_dir("accel_knn"))
+
+
+@cache
+def _source_digest() -> bytes:
+    return hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    ).digest()
+
+
+class DiskCache(caching.NullCache):
+    """One checksummed file per compiled kernel, named after all that its machine code depends on.
+
+    Numba's own cache raises when it is read-only or damaged, and misses a change to a helper in another file.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            content = self._path(signature).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = content[:32], content[32:]
+        if hashlib.sha256(payload).digest() != checksum:
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(payload))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        path, payload = self._path(signature), serialize.dumps(compiled._reduce())
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _path(self, signature: Any) -> Path:
+        cpu = cpu_target.target_context.codegen().magic_tuple()
+        key = (
+            _source_digest(),
+            signature,
+            cpu,
+            sys.version,
+            np.__version__,
+            numba.__version__,
+            llvm.llvm_version_info,
+        )
+        return cache_folder() / f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.bin"

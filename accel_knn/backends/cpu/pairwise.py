@@ -1,0 +1,136 @@
+"""The distance matrix, from the tiles that the screens use. docs/bounds.md derives its error."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from ...job import Job
+from ...memory import spans
+from ...metrics import HAMMING, Metric
+from .compiler import native
+from .isa import InstructionSet
+from .threads import run_all
+from .tiles import PanelShape, Tile, Totals, differing_bits, exact_squares, float32_squares
+from .vectors import Function, Pointer, Value, minimum, sqrt
+
+# Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
+FLOAT32_MAX_COLUMNS = 2**14
+FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
+
+CHUNK_BYTES = 2**18  # of panels, to stay in the L2 cache while a task's rows pass over them
+TASK_TERMS = 2**28  # (row, row, column) terms
+TASK_ROWS = 96
+
+
+def pairwise(
+    x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job
+) -> None:
+    columns = x.shape[1]
+    if metric is HAMMING:
+        lane_dtype = np.dtype(np.uint32)
+    else:
+        float32_suffices = out.dtype == np.float32 and _float32_is_safe(x) and _float32_is_safe(y)
+        lane_dtype = np.dtype(np.float32 if float32_suffices else np.float64)
+    shape = PanelShape.fitting(len(y), lane_dtype, isa)
+    fill = fill_function(x.dtype, lane_dtype, out.dtype, shape, isa).call
+    panels = shape.empty(len(y), columns, lane_dtype)
+    chunk = max(1, CHUNK_BYTES // panels[0].nbytes) * shape.queries
+
+    def pack(span: slice) -> None:
+        shape.pack(y[span], panels[span.start // shape.queries :])
+
+    def fill_piece(task: tuple[slice, slice]) -> None:
+        x_span, y_span = task
+        target = out[x_span, y_span]
+        direct = target.strides[1] == target.itemsize and target.flags.aligned
+        piece = target if direct else np.empty(target.shape, target.dtype)
+        addresses = (
+            x[x_span].ctypes.data,
+            panels[y_span.start // shape.queries].ctypes.data,
+            piece.ctypes.data,
+        )
+        fill(*addresses, *piece.shape, piece.strides[0] // piece.itemsize, columns, chunk)
+        if piece.itemsize < lane_dtype.itemsize and np.isinf(piece).any():
+            raise OverflowError
+        if not direct:
+            target[:] = piece
+        job.advance(piece.size)
+
+    run_all(pack, spans(len(y), chunk), job, 128 * y.size)
+    pairs = TASK_TERMS // (columns + 64)
+    y_step = max(1, pairs // (TASK_ROWS * chunk)) * chunk
+    x_step = max(1, pairs // (min(y_step, len(y)) * isa.tile_rows)) * isa.tile_rows
+    tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))
+    run_all(fill_piece, tasks, job, 4 * out.size * (columns + 64))
+
+
+def _float32_is_safe(rows: np.ndarray) -> bool:
+    low, high = FLOAT32_MAGNITUDES
+    for span in spans(len(rows), 2**16 // rows.shape[1]):
+        magnitudes = np.abs(rows[span])
+        if magnitudes.max() > high or (
+            magnitudes.min() < low and ((magnitudes < low) & (magnitudes > 0)).any()
+        ):
+            return False
+    return rows.shape[1] <= FLOAT32_MAX_COLUMNS
+
+
+def _distances(tile: Tile) -> Totals:
+    if tile.panel.dtype.kind != "f":
+        return differing_bits(tile)
+    squares: Callable[[Tile], Totals] = float32_squares if tile.panel.dtype == np.float32 else exact_squares
+    return [sqrt(square) for square in squares(tile)]
+
+
+@native
+def fill_function(
+    x_dtype: np.dtype, lane_dtype: np.dtype, out_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
+) -> Function:
+    """f(x, panels, out, out's rows, out's columns, out's row stride, x's columns, out's columns per chunk)"""
+    code = Function(np.int64, [np.int64] * 8, isa)
+    x_address, panels_address, out_address, height, width, stride, columns, chunk = code.parameters
+    x, panels = code.pointer(x_address, x_dtype), code.pointer(panels_address, lane_dtype)
+    out = code.pointer(out_address, out_dtype.str.replace("i", "u"))
+    spill = code.stack(shape.queries, out.dtype)
+
+    def store_row(row: Value, first: Value, distances: Totals) -> None:
+        target, count = out + row * stride + first, width - first
+
+        def store(destination: Pointer) -> list[Value]:
+            for vector, values in enumerate(distances):
+                (destination + vector * shape.lanes).store(values)
+            return []
+
+        def copy_one(lane: Value) -> list[Value]:
+            (target + lane).store((spill + lane).load())
+            return []
+
+        code.when(count > shape.queries - 1, partial(store, target), [])
+        # The last panel's spare lanes have no place in `out`.
+        code.when(count < shape.queries, lambda: store(spill) + code.for_range(0, count, 1, copy_one), [])
+
+    def one_tile(rows: int, row: Value, first: Value) -> list[Value]:
+        tile = Tile([x + (row + i) * columns for i in range(rows)], panels + first * columns, shape, columns)
+        distances = _distances(tile)
+        for i in range(rows):
+            store_row(row + i, first, distances[i * shape.vectors : (i + 1) * shape.vectors])
+        return []
+
+    def one_chunk(start: Value) -> list[Value]:
+        stop = minimum(start + chunk, width)
+
+        def across(rows: int, row: Value) -> list[Value]:
+            code.for_range(start, stop, shape.queries, partial(one_tile, rows, row))
+            return [row + rows]
+
+        state = [code.integer(0)]
+        for rows in (isa.tile_rows, 1):
+            state = code.repeat(
+                partial(lambda rows, row: row + rows <= height, rows), partial(across, rows), state
+            )
+        return [stop]
+
+    code.repeat(lambda start: start < width, one_chunk, [code.integer(0)])
+    return code.finish(code.integer(0))

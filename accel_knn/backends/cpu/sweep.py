@@ -1,0 +1,73 @@
+"""The sweep: one panel of queries passes down the rows, and the pairs that survive a screen are noted."""
+
+from functools import partial, reduce
+from operator import or_
+
+import numpy as np
+
+from .compiler import native
+from .isa import InstructionSet
+from .screens import Screen
+from .tiles import PanelShape, Tile
+from .vectors import Function, Value, minimum
+
+# A sweep pauses once this many rows have survivors, so that refining them can tighten the bounds.
+HITS_PER_PAUSE = 8
+
+
+def hit_buffer(isa: InstructionSet) -> np.ndarray:
+    """Room for a sweep's (row, mask of queries) pairs. The list ends at a mask of 0."""
+    return np.zeros((HITS_PER_PAUSE + isa.tile_rows, 2), np.int64)
+
+
+@native
+def sweep_function(
+    screen: type[Screen], row_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
+) -> Function:
+    """int64 f(rows, items per row, start, stop, panel, bounds, hits, scale): returns the row that it reached."""
+    code = Function(np.int64, [*[np.int64] * 7, np.float64], isa)
+    rows_address, row_items, start, stop, panel_address, bounds_address, hits_address, scale = code.parameters
+    rows = code.pointer(rows_address, row_dtype) + screen.row_header
+    panel = code.pointer(panel_address, screen.lane_dtype)
+    bounds, hits = code.pointer(bounds_address, np.float64), code.pointer(hits_address, np.int64)
+    columns, lanes, vectors = row_items - screen.row_header, shape.lanes, shape.vectors
+
+    def header(first_lane: int, word: int) -> Value:
+        return (panel + (word * shape.queries + first_lane)).view(np.float32).load(lanes)
+
+    first_lanes = range(0, shape.queries, lanes)
+    limits = [screen.limit((bounds + i).load(lanes), partial(header, i), columns, scale) for i in first_lanes]
+
+    def passing(scores: list[Value]) -> list[Value]:
+        return [screen.passes(score, limit[0]) for score, limit in zip(scores, limits, strict=True)]
+
+    def note_hits(row: Value, scores: list[Value], count: Value) -> list[Value]:
+        for first in range(0, len(scores), vectors):
+            passed = passing(scores[first : first + vectors])
+            mask = reduce(
+                or_, (vector.bits() << lane for vector, lane in zip(passed, first_lanes, strict=True))
+            )
+            (hits + count * 2).store(row + first // vectors)
+            (hits + count * 2 + 1).store(mask)
+            count += mask.differs(0).astype(np.int64)
+        return [count]
+
+    def one_tile(height: int, row: Value, count: Value) -> list[Value]:
+        tile_rows = [rows + (row + i) * row_items for i in range(height)]
+        tile = Tile(tile_rows, panel + screen.query_header * shape.queries, shape, columns)
+        scores = screen.scores(tile, limits)
+        # Most tiles have no survivor, and each query's lowest score is enough to show that.
+        lowest = [reduce(minimum, scores[vector::vectors]) for vector in range(vectors)]
+        any_passed = reduce(or_, passing(lowest)).bits().differs(0)
+        (count,) = code.when(any_passed, partial(note_hits, row, scores, count), [count])
+        return [row + height, count]
+
+    def has_room(height: int, row: Value, count: Value) -> Value:
+        return (row + height <= stop) & (count < HITS_PER_PAUSE)
+
+    state = [start, code.integer(0)]
+    for height in (isa.tile_rows, 1):
+        state = code.repeat(partial(has_room, height), partial(one_tile, height), state)
+    row, count = state
+    (hits + count * 2 + 1).store(code.integer(0))
+    return code.finish(row)

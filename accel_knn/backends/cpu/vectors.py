@@ -1,0 +1,261 @@
+"""A thin notation over LLVM IR, so that vector code reads as arithmetic.
+
+Running Python code on these objects emits instructions; it computes nothing. Types are NumPy's, integers are
+signed, and a scalar that meets a vector is broadcast. Float operations round one by one, as written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import DTypeLike
+
+from .isa import InstructionSet
+
+_I32 = ir.IntType(32)
+
+
+def _llvm_type(dtype: DTypeLike, lanes: int = 1) -> Any:
+    dtype = np.dtype(dtype)
+    if dtype.kind == "f":
+        scalar = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
+    else:
+        scalar = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+
+
+def _operator(on_integers: str, on_floats: str = "") -> Callable[[Value, Value | float], Value]:
+    def emit(left: Value, right: Value | float) -> Value:
+        left, right = left.match(right)
+        instruction = getattr(left.code.builder, on_floats if left.dtype.kind == "f" else on_integers)
+        return left.like(instruction(left.raw, right.raw))
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[[Value, Value | float], Value]:
+    def emit(left: Value, right: Value | float) -> Value:
+        left, right = left.match(right)
+        builder = left.code.builder
+        compare = builder.fcmp_ordered if left.dtype.kind == "f" else builder.icmp_signed
+        return Value(left.code, compare(symbol, left.raw, right.raw), np.dtype(bool), left.lanes)
+
+    return emit
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar (one lane) or a vector."""
+
+    code: Function
+    raw: Any
+    dtype: np.dtype
+    lanes: int = 1
+
+    __add__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __mul__ = _operator("mul", "fmul")
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    equals = _comparison("==")
+    differs = _comparison("!=")
+
+    def __bool__(self) -> bool:
+        raise TypeError("This value exists only when the generated code runs.")
+
+    def like(self, raw: Any) -> Value:
+        return Value(self.code, raw, self.dtype, self.lanes)
+
+    def match(self, other: Value | float) -> tuple[Value, Value]:
+        """Both with the same number of lanes."""
+        if not isinstance(other, Value):
+            return self, self.code.constant(other, self.dtype, self.lanes)
+        lanes = max(self.lanes, other.lanes)
+        return self.broadcast(lanes), other.broadcast(lanes)
+
+    def broadcast(self, lanes: int) -> Value:
+        if lanes == self.lanes:
+            return self
+        vector = self.code.constant(0, self.dtype, lanes)
+        return vector.like(self.code.builder.insert_element(vector.raw, self.raw, _I32(0))).take([0] * lanes)
+
+    def take(self, lanes: Sequence[int]) -> Value:
+        builder = self.code.builder
+        if len(lanes) == 1:
+            return Value(self.code, builder.extract_element(self.raw, _I32(lanes[0])), self.dtype)
+        order = self.code.constant(lanes, np.int32, len(lanes))
+        return Value(self.code, builder.shuffle_vector(self.raw, self.raw, order.raw), self.dtype, len(lanes))
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        old, new, builder = self.dtype, np.dtype(dtype), self.code.builder
+        if old == new:
+            return self
+        if old.kind == new.kind == "f":
+            convert = builder.fpext if new.itemsize > old.itemsize else builder.fptrunc
+        elif "f" in (old.kind, new.kind):
+            convert = builder.sitofp if new.kind == "f" else builder.fptosi
+        else:
+            convert = builder.zext if old.kind == "b" else builder.sext
+        return Value(self.code, convert(self.raw, _llvm_type(new, self.lanes)), new, self.lanes)
+
+    def bits(self) -> Value:
+        """A vector of truth values as an int64, with lane i in bit i."""
+        builder = self.code.builder
+        packed = builder.bitcast(self.raw, ir.IntType(self.lanes))
+        return Value(self.code, builder.zext(packed, ir.IntType(64)), np.dtype(np.int64))
+
+
+def intrinsic(name: str, *operands: Value) -> Value:
+    """Call an LLVM intrinsic whose result has its first operand's type. "{}" in `name` stands for that type."""
+    first = operands[0]
+    suffix = f"{'f' if first.dtype.kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
+    name = name.format(suffix if first.lanes == 1 else f"v{first.lanes}{suffix}")
+    raws = [operand.broadcast(first.lanes).raw for operand in operands]
+    signature = ir.FunctionType(first.raw.type, [raw.type for raw in raws])
+    callee = first.code.module.globals.get(name) or ir.Function(first.code.module, signature, name)
+    return first.like(first.code.builder.call(callee, raws))
+
+
+def sqrt(value: Value) -> Value:
+    return intrinsic("llvm.sqrt.{}", value)
+
+
+def popcount(value: Value) -> Value:
+    return intrinsic("llvm.ctpop.{}", value)
+
+
+def multiply_add(left: Value, right: Value, addend: Value) -> Value:
+    """Fused where the CPU can, so its bits vary by machine: for screens and matrices, never for answers."""
+    return intrinsic("llvm.fmuladd.{}", left, right, addend)
+
+
+def where(condition: Value, chosen: Value, otherwise: Value | float) -> Value:
+    chosen, otherwise = chosen.match(otherwise)
+    return chosen.like(chosen.code.builder.select(condition.raw, chosen.raw, otherwise.raw))
+
+
+def minimum(left: Value, right: Value | float) -> Value:
+    left, right = left.match(right)
+    return where(left < right, left, right)
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """Offsets count items. Vectors need no more alignment than their items."""
+
+    code: Function
+    raw: Any
+    dtype: np.dtype
+
+    def __add__(self, offset: Value | int) -> Pointer:
+        return Pointer(
+            self.code, self.code.builder.gep(self.raw, [self.code.integer(offset).raw]), self.dtype
+        )
+
+    def view(self, dtype: DTypeLike) -> Pointer:
+        return Pointer(self.code, self._cast(_llvm_type(dtype)), np.dtype(dtype))
+
+    def load(self, lanes: int = 1) -> Value:
+        raw = self.code.builder.load(self._cast(_llvm_type(self.dtype, lanes)), align=self.dtype.itemsize)
+        return Value(self.code, raw, self.dtype, lanes)
+
+    def store(self, value: Value) -> None:
+        raw = value.astype(self.dtype).raw
+        self.code.builder.store(raw, self._cast(raw.type), align=self.dtype.itemsize)
+
+    def _cast(self, pointee: Any) -> Any:
+        return self.code.builder.bitcast(self.raw, pointee.as_pointer())
+
+
+class Function:
+    """A C function under construction. Control flow threads a list of values, its state, through callbacks."""
+
+    NAME = "generated"
+
+    def __init__(self, result: DTypeLike, parameters: Sequence[DTypeLike], isa: InstructionSet) -> None:
+        self.module, self.isa = ir.Module(), isa
+        self.signature = [np.dtype(dtype) for dtype in (result, *parameters)]
+        llvm_types = [_llvm_type(dtype) for dtype in self.signature]
+        function = ir.Function(self.module, ir.FunctionType(llvm_types[0], llvm_types[1:]), self.NAME)
+        function.attributes.add("nounwind")
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.parameters = [Value(self, *pair) for pair in zip(function.args, self.signature[1:], strict=True)]
+
+    def constant(self, number: float | Sequence[float], dtype: DTypeLike, lanes: int = 1) -> Value:
+        numbers = np.broadcast_to(np.array(number, dtype), lanes).tolist()
+        items = [ir.Constant(_llvm_type(dtype), item) for item in numbers]
+        raw = items[0] if lanes == 1 else ir.Constant(_llvm_type(dtype, lanes), items)
+        return Value(self, raw, np.dtype(dtype), lanes)
+
+    def integer(self, number: Value | int) -> Value:
+        return number if isinstance(number, Value) else self.constant(number, np.int64)
+
+    def pointer(self, address: Value, dtype: DTypeLike) -> Pointer:
+        return Pointer(
+            self, self.builder.inttoptr(address.raw, _llvm_type(dtype).as_pointer()), np.dtype(dtype)
+        )
+
+    def stack(self, count: int, dtype: DTypeLike) -> Pointer:
+        """Scratch memory. Ask for it before any loop."""
+        return Pointer(self, self.builder.alloca(_llvm_type(dtype), count), np.dtype(dtype))
+
+    def when(self, condition: Value, body: Callable[[], list[Value]], otherwise: list[Value]) -> list[Value]:
+        """`body() if condition else otherwise`."""
+        before = self.builder.block
+        with self.builder.if_then(condition.raw):
+            results = body()
+            last = self.builder.block
+        return self._join((before, otherwise), (last, results))
+
+    def repeat(
+        self, condition: Callable[..., Value], body: Callable[..., list[Value]], state: list[Value]
+    ) -> list[Value]:
+        """`while condition(*state): state = body(*state)`."""
+        builder = self.builder
+        before, inside, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(condition(*state).raw, inside, after)
+        builder.position_at_end(inside)
+        current = self._join((before, state))
+        following = body(*current)
+        builder.cbranch(condition(*following).raw, inside, after)
+        last = builder.block
+        for phi, value in zip(current, following, strict=True):
+            phi.raw.add_incoming(value.raw, last)
+        builder.position_at_end(after)
+        return self._join((before, state), (last, following))
+
+    def for_range(
+        self,
+        start: Value | int,
+        stop: Value,
+        step: int,
+        body: Callable[..., list[Value]],
+        state: Sequence[Value] = (),
+    ) -> list[Value]:
+        """`for index in range(start, stop, step): state = body(index, *state)`."""
+
+        def advance(index: Value, *values: Value) -> list[Value]:
+            results = body(index, *values)
+            return [index + step, *results]
+
+        return self.repeat(lambda index, *_: index < stop, advance, [self.integer(start), *state])[1:]
+
+    def finish(self, result: Value) -> Function:
+        self.builder.ret(result.astype(self.signature[0]).raw)
+        return self
+
+    def _join(self, *arrivals: tuple[Any, list[Value]]) -> list[Value]:
+        joined = [value.like(self.builder.phi(value.raw.type)) for value in arrivals[0][1]]
+        for block, values in arrivals:
+            for phi, value in zip(joined, values, strict=True):
+                phi.raw.add_incoming(value.raw, block)
+        return joined

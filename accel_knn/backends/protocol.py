@@ -1,0 +1,49 @@
+"""What a back end must do. Its input is checked, bounded in size, and in the form `Metric.operand` gives."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ..job import Job
+from ..metrics import Metric
+from ..neighbors import Neighbors
+
+
+class BackendUnavailableError(RuntimeError):
+    """The back end that was asked for cannot run here. The message gives the reason and the cure."""
+
+
+class FoundNaNError(Exception):
+    """`Backend.top_k` met a NaN. Looking for one beforehand would double the time."""
+
+
+class Block(Protocol):
+    """Consecutive rows, prepared for scanning. Many threads may scan one block at once."""
+
+    def scan(
+        self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job
+    ) -> None:
+        """Update `best` with this block's rows, which are numbered from `first_row`.
+
+        `best` is sorted on entry and on return. Its distances are float64 for every metric, and infinite
+        where no row has been found yet. Blocks come in row order, so a row loses every tie with `best`.
+        If `own_row` is given, query i must leave out row `own_row + i`.
+        """
+
+
+class Backend(Protocol):
+    """Each method calls `job.advance` with the number of pairs, or entries, that it has finished."""
+
+    name: str
+
+    def describe(self) -> str:
+        """What it runs on, for people to read."""
+
+    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> Block:
+        """May keep `rows`, and beside them up to a byte per column and 32 bytes per row."""
+
+    def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
+        """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""
+
+    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
+        """Fill `columns` with the places of each row's smallest entries, in (value, column) order."""

@@ -1,0 +1,92 @@
+"""`pairwise_distances` and `top_k`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .backends import choose_backend
+from .backends.protocol import FoundNaNError
+from .job import Job
+from .memory import MB, allocate_result, spans
+from .metrics import metric_named
+from .neighbors import Neighbors
+from .validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
+
+PIECE_BYTES = 32 * MB  # of input converted at once
+_TERMS_PER_SORTED_ENTRY = 32  # what sorting costs the reference, in `choose_backend`'s unit
+
+
+def pairwise_distances(
+    X: ArrayLike,
+    Y: ArrayLike | None = None,
+    *,
+    metric: str = "euclidean",
+    backend: str = "auto",
+    out: np.ndarray | None = None,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> np.ndarray:
+    """The distance from every row of `X` to every row of `Y`, or of `X` if `Y` is None.
+
+    The matrix is float32 for float32 input, int32 for Hamming distance, and otherwise float64.
+    `out`, which may be a memory map, must have that type.
+    """
+    measure, job = metric_named(metric), Job(n_jobs, progress)
+    x = y = as_rows(X, "X", may_be_empty=Y is not None)
+    if Y is not None:
+        y = as_rows(Y, "Y")
+    shape, dtype = (len(x), len(y)), measure.matrix_dtype(x.dtype, y.dtype)
+    if out is None:
+        way_out = "Use search() for the nearest rows only, or pass a memory map as out=."
+        (out,) = allocate_result(shape, dtype, way_out=way_out)
+    else:
+        check_out(out, shape, dtype, x, y)
+    measure.check(x, "X")
+    if Y is not None:
+        measure.check(y, "Y")
+        measure.check_pair(x, y, ("X", "Y"))
+
+    chosen = choose_backend(backend, len(x) * y.size)
+    # One step for both sides: mirrored pieces then get the same arithmetic, and the matrix is symmetric.
+    step = PIECE_BYTES // max(measure.row_bytes(x), measure.row_bytes(y))
+    with job.running("Measuring", out.size):
+        for x_span in spans(len(x), step):
+            some_x = measure.operand(x[x_span])
+            for y_span in spans(len(y), step):
+                piece = np.asarray(out)[x_span, y_span]
+                try:
+                    chosen.pairwise(some_x, measure.operand(y[y_span]), measure, piece, job)
+                except OverflowError:
+                    raise ValueError("A distance is too large for float32. Pass float64 input.") from None
+    return out
+
+
+def top_k(
+    matrix: ArrayLike, k: int, *, backend: str = "auto", n_jobs: int | None = None, progress: bool = False
+) -> Neighbors:
+    """The `k` smallest entries of each row, in the matrix's type, and their columns. Ties go by column."""
+    entries, job = as_rows(matrix, "matrix", may_be_empty=True), Job(n_jobs, progress)
+    k = check_k(k, entries.shape[1], "columns")
+    chosen = choose_backend(backend, entries.size * _TERMS_PER_SORTED_ENTRY)
+    way_out = "Take fewer rows at a time, or lower k."
+    best = Neighbors(*allocate_result((len(entries), k), entries.dtype, np.int64, way_out=way_out))
+    if entries.dtype.kind == "f":
+        refuse_rounding(entries, "matrix")
+
+    dtype = _comparison_dtype(entries.dtype)
+    in_form = entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned
+    row_bytes = 8 * k if in_form else 8 * entries.shape[1]
+    with job.running("Selecting", entries.size):
+        for span in spans(len(entries), PIECE_BYTES // row_bytes):
+            try:
+                chosen.top_k(np.require(entries[span], dtype, ["C", "A"]), best.indices[span], job)
+            except FoundNaNError:
+                refuse_rows(entries, "matrix", "NaN, which has no place in an order", np.isnan)
+                raise
+            best.distances[span] = np.take_along_axis(entries[span], best.indices[span], axis=1)
+    return best
+
+
+def _comparison_dtype(given: np.dtype) -> np.dtype:
+    """The narrowest of the five types that back ends compare in which keeps the order of such values."""
+    choices = [np.float32] if given.kind == "f" else [np.int32, np.int64, np.uint64]
+    return np.dtype(next((choice for choice in choices if np.can_cast(given, choice)), np.float64))

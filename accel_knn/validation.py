@@ -1,0 +1,133 @@
+"""Turns what users pass into arrays, or says what is wrong with it. Rules of one metric are in metrics.py."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .mapped import maps_overlap
+from .memory import MB, spans
+
+MAX_COLUMNS = 2**22
+_EVERY_INTEGER_FITS = 2**53
+_ROUNDED_INTEGER = "an integer that float64 would round. Subtract an origin (the smallest value, say) first"
+
+
+def as_array(given: ArrayLike, name: str) -> np.ndarray:
+    """An array of real numbers with exactly the given values. An array that is one already is not copied."""
+    if any(kind.__name__ == "MaskedArray" for kind in type(given).__mro__):
+        raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
+    if hasattr(given, "nnz"):
+        raise TypeError(f"{name} is sparse, and only dense input is supported. Pass {name}.toarray().")
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+    if array.ndim == 0:
+        raise TypeError(f"{name} must be an array of rows, not {type(given).__name__}.")
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind in "SUT":
+        raise TypeError(f"{name} holds text. Convert or encode it to numbers first.")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} has type {array.dtype}. Convert it to real numbers first.")
+    if array.dtype == np.float64 and not isinstance(given, np.ndarray):
+        _refuse_integers_lost_in_conversion(given, array, name)
+    return array
+
+
+def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False) -> np.ndarray:
+    """A two-dimensional array of real numbers."""
+    array = as_array(given, name)
+    if len(array) == 0 and not may_be_empty:
+        raise ValueError(f"{name} has no rows.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-D (rows × columns), but has shape {array.shape}. Reshape your data: "
+            "reshape(-1, 1) makes one column, and reshape(1, -1) one row."
+        )
+    if array.shape[1] == 0:
+        raise ValueError(
+            f"{name} has no columns: 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
+        )
+    return array
+
+
+def check_k(k: int, available: int, what: str = "rows") -> int:
+    if isinstance(k, bool) or not isinstance(k, Integral):
+        raise TypeError(f"k must be an integer, not {k!r}.")
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}.")
+    if k > available:
+        raise ValueError(f"k is {k}, but the number of {what} is only {available}.")
+    return int(k)
+
+
+def check_out(out: np.ndarray, shape: tuple[int, int], dtype: np.dtype, *inputs: np.ndarray) -> None:
+    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+        raise TypeError(f"out must be a NumPy array or memory map, not {type(out).__name__}.")
+    if out.shape != shape:
+        raise ValueError(f"out must have shape {shape}, not {out.shape}.")
+    if out.dtype != dtype:
+        raise TypeError(f"out must have type {dtype}, not {out.dtype}.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only.")
+    if any(np.shares_memory(out, rows) or maps_overlap(out, rows) for rows in inputs):
+        raise ValueError("out overlaps an input, which the result would overwrite.")
+
+
+def refuse_rows(rows: np.ndarray, name: str, fault: str, is_bad: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Raise for the first row with a bad entry. Works in pieces, since `rows` may not fit in memory."""
+    for span in spans(len(rows), MB // max(1, rows[:1].nbytes)):
+        with np.errstate(all="ignore"):
+            bad = is_bad(rows[span])
+        if bad.any():
+            raise ValueError(f"Row {span.start + np.argwhere(bad)[0, 0]} of {name} holds {fault}.")
+
+
+def refuse_rounding(rows: np.ndarray, name: str) -> None:
+    """Raise unless float64 holds every value exactly."""
+    if rows.dtype.kind in "iu" and rows.itemsize == 8:
+        largest = np.nextafter(float(np.iinfo(rows.dtype).max), 0)  # so that the cast back is defined
+        refuse_rows(rows, name, _ROUNDED_INTEGER, lambda x: np.minimum(x, largest).astype(x.dtype) != x)
+    elif rows.itemsize > 8:
+        fault = "a long double that float64 would round. Cast it to float64 if that is acceptable"
+        refuse_rows(rows, name, fault, lambda x: (x.astype(np.float64) != x) & (x == x))
+
+
+def _from_objects(objects: np.ndarray, name: str) -> np.ndarray:
+    kinds = set(map(type, objects.flat))
+    if kinds and kinds <= {bool, np.bool_}:
+        return objects.astype(bool)
+    array = np.empty(objects.shape)
+    for position, value in np.ndenumerate(objects):
+        try:
+            if isinstance(value, str | bytes):
+                raise TypeError("it is text")
+            if isinstance(value, np.complexfloating):
+                raise TypeError("it is complex")
+            array[position] = float(value)
+        except (TypeError, OverflowError) as error:
+            raise TypeError(
+                f"Row {position[0]} of {name} holds {value!r:.40}, not a number: {error}"
+            ) from None
+        if isinstance(value, Integral) and int(value) != float(value):
+            raise ValueError(f"Row {position[0]} of {name} holds {_ROUNDED_INTEGER}.")
+    # Integers stay integers, so that Hamming distance does not take them for floats.
+    integers = kinds and all(issubclass(kind, Integral) for kind in kinds) and np.abs(array).max() < 2**63
+    return array.astype(np.int64) if integers else array
+
+
+def _refuse_integers_lost_in_conversion(given: Any, array: np.ndarray, name: str) -> None:
+    """NumPy rounds large integers without a word when a list or data frame also holds floats."""
+    if array.size == 0 or max(-array.min(), array.max()) < _EVERY_INTEGER_FITS:
+        return
+    if hasattr(given, "columns"):
+        for column in given.columns:
+            refuse_rounding(as_array(given[column], name), name)
+    elif isinstance(given, list | tuple):
+        _from_objects(np.array(given, dtype=object), name)
