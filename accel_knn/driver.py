@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .backends import choose_backend
 from .backends.protocol import Backend, Block
@@ -13,7 +13,7 @@ from .mapped import WatchedFile
 from .memory import MB, allocate_result, spans
 from .metrics import Metric, metric_named
 from .neighbors import Neighbors
-from .validation import as_rows, check_k
+from .validation import check_k
 
 # What is left of the 256 MB belongs to the back end's scan.
 BLOCK_BYTES = 96 * MB  # rows converted and encoded at once
@@ -21,6 +21,19 @@ BATCH_BYTES = 32 * MB  # queries converted at once
 
 _ROW_OVERHEAD_BYTES = 32
 _QUERIES_EXPECTED_OF_AN_INDEX = 32
+
+
+@dataclass(frozen=True)
+class Request:
+    """A checked search."""
+
+    queries: np.ndarray
+    k: int
+    own_row: int | None = None  # if given, query i leaves out row own_row + i
+
+    def part(self, span: slice) -> "Request":
+        own_row = None if self.own_row is None else self.own_row + span.start
+        return replace(self, queries=self.queries[span], own_row=own_row)
 
 
 class Corpus:
@@ -40,11 +53,13 @@ class Corpus:
         self._prepared: dict[str, Block] = {}
 
     @classmethod
-    def index(cls, rows: np.ndarray, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
+    def index(
+        cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job
+    ) -> "Corpus":
         """Check `rows`, copy or borrow them, and prepare them for many searches."""
         chosen = choose_backend(backend, rows.size * _QUERIES_EXPECTED_OF_AN_INDEX)
         file = None if copy else WatchedFile.under(rows)
-        metric.check(rows, "data")
+        metric.check(rows, name)
         if copy or (copy is None and file is None):
             rows = _working_copy(rows, metric)
         in_form = (
@@ -55,20 +70,17 @@ class Corpus:
             corpus._whole_block(chosen, job)
         return corpus
 
-    def check_request(
-        self, queries: ArrayLike | None, k: int, name: str
-    ) -> tuple[np.ndarray, int, int | None]:
-        """The `queries`, `k` and `own_row` to search with. None stands for the corpus's own rows."""
+    def request(self, queries: np.ndarray | None, k: int, name: str) -> Request:
+        """Check `queries` and `k` against these rows. None asks for each row's neighbours but itself."""
         if queries is None:
-            return self.rows, check_k(k, len(self.rows) - 1, "other rows"), 0
+            return Request(self.rows, check_k(k, len(self.rows) - 1, "other rows"), own_row=0)
         k = check_k(k, len(self.rows))
-        rows = as_rows(queries, name, may_be_empty=True)
-        self.metric.check(rows, name)
-        self.metric.check_pair(self.rows, rows, ("data", name))
-        return rows, k, None
+        self.metric.check(queries, name)
+        self.metric.check_pair(self.rows, queries, ("the data", name))
+        return Request(queries, k)
 
-    def search(self, queries: np.ndarray, k: int, job: Job, own_row: int | None = None) -> Neighbors:
-        """The neighbours of checked queries. If `own_row` is given, query i leaves out row `own_row + i`."""
+    def search(self, request: Request, job: Job) -> Neighbors:
+        queries, k = request.queries, request.k
         backend = choose_backend(self.backend, len(queries) * self.rows.size)
         way_out = "Search fewer queries at a time, or lower k."
         best = Neighbors(*allocate_result((len(queries), k), np.float64, np.int64, way_out=way_out))
@@ -79,8 +91,8 @@ class Corpus:
 
         def scan(block: Block, first_row: int) -> None:
             for batch in batches:
-                own = None if own_row is None else own_row + batch.start
-                block.scan(self.metric.operand(queries[batch]), best.of(batch), first_row, own, job)
+                part = request.part(batch)
+                block.scan(self.metric.operand(part.queries), best.of(batch), first_row, part.own_row, job)
 
         self.check_unchanged()
         if batches:

@@ -57,13 +57,13 @@ def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False) -> np.nd
     return array
 
 
-def check_k(k: int, available: int, what: str = "rows") -> int:
+def check_k(k: int, available: int | None, what: str = "rows") -> int:
     if isinstance(k, bool) or not isinstance(k, Integral):
         raise TypeError(f"k must be an integer, not {k!r}.")
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}.")
-    if k > available:
-        raise ValueError(f"k is {k}, but the number of {what} is only {available}.")
+    if available is not None and k > available:
+        raise ValueError(f"k is {k}, more than the {available} {what} on offer.")
     return int(k)
 
 

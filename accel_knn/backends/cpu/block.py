@@ -8,13 +8,12 @@ from ...job import Job
 from ...metrics import Metric
 from ...neighbors import Neighbors, merge_into
 from . import planner
-from .compiler import read_only
-from .exact import exact_distance
+from .exact import exact_distances
 from .isa import InstructionSet
-from .scan import Pace, Refinement, Sweep, scan
+from .scan import Heaps, Pace, Refinement, Sweep, scan
 from .screens import Screen
 from .selection import heaps_from_sorted, sort_heaps
-from .sweep import sweep_function, hit_buffer
+from .sweep import most_hits, sweep_function
 from .threads import run_all, threads_for
 from .tiles import PanelShape
 
@@ -43,19 +42,17 @@ class CpuBlock:
         groups, max_threads = planner.query_groups(len(queries), columns, threads, self.isa)
         parts = planner.row_parts(count, len(queries), len(groups), k, threads)
         found = [best, *(_placeholders(best) for _ in parts[1:])]
-        distance = exact_distance(self.metric, queries.dtype, self.rows.dtype, self.isa)
         cancelled = np.zeros(1, bool)
 
         def scan_task(task: tuple[slice, slice, Neighbors]) -> None:
             group, part, neighbors = task
-            heaps = neighbors.of(group)
-            own = _NO_OWN_ROW if own_row is None else own_row + group.start
-            octets = (read_only(array.view(np.uint8)) for array in (queries[group], self.rows))
-            refinement = Refinement(distance.address, *octets, columns, first_row, own, *heaps)
-            heaps_from_sorted(*heaps)
-            _GroupScan(self, queries[group], refinement, cancelled, job).run(0, part.start, part.stop)
+            heaps = Heaps(
+                *neighbors.of(group), first_row, _NO_OWN_ROW if own_row is None else own_row + group.start
+            )
+            heaps_from_sorted(heaps.distances, heaps.indices)
+            _GroupScan(self, queries[group], heaps, cancelled, job).run(0, part.start, part.stop)
             if not cancelled[0]:
-                sort_heaps(*heaps)
+                sort_heaps(heaps.distances, heaps.indices)
                 job.advance((group.stop - group.start) * (part.stop - part.start))
 
         tasks = [
@@ -84,11 +81,21 @@ class _GroupScan:
     """One group of queries on its way down the rows."""
 
     def __init__(
-        self, block: CpuBlock, queries: np.ndarray, refinement: Refinement, cancelled: np.ndarray, job: Job
+        self, block: CpuBlock, queries: np.ndarray, heaps: Heaps, cancelled: np.ndarray, job: Job
     ) -> None:
-        self._block, self._queries, self._refinement = block, queries, refinement
+        self._block, self._queries, self._heaps = block, queries, heaps
         self._cancelled, self._job = cancelled, job
         self._ready: dict[int, tuple[Sweep, Pace]] = {}
+        rows, most_survivors = block.rows, most_hits(block.isa) * block.isa.panel_queries
+        self._refinement = Refinement(
+            function=exact_distances(block.metric, queries.dtype, rows.dtype, block.isa).address,
+            queries=queries.ctypes.data,
+            rows=rows.ctypes.data,
+            columns=rows.shape[1],
+            row_bytes=rows[0].nbytes,
+            survivors=np.empty((most_survivors, 2), np.int64),
+            distances=np.empty(most_survivors),
+        )
 
     def run(self, level: int, row: int, stop: int) -> None:
         """Scan with the screen at `level`, and with finer ones over the stretches where it is defeated."""
@@ -97,12 +104,12 @@ class _GroupScan:
             self._ready[level] = self._sweep(screen), self._pace(level)
         sweep, pace = self._ready[level]
         while row < stop:
-            reached, refined = scan(sweep, self._refinement, pace, row, stop)
+            reached, refined = scan(sweep, self._refinement, self._heaps, pace, row, stop)
             self._job.tally(screen.name, (reached - row) * len(self._queries), refined)
             if reached == stop:
                 return
             # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
-            row = min(stop, reached + max(SHORTEST_DETOUR, 2 * (self._refinement.first_row + reached)))
+            row = min(stop, reached + max(SHORTEST_DETOUR, 2 * (self._heaps.first_row + reached)))
             self.run(level + 1, reached, row)
 
     def _sweep(self, screen: Screen) -> Sweep:
@@ -116,7 +123,7 @@ class _GroupScan:
             scale=screen.scale,
             panels=panels.reshape(len(panels), panels[0].size).view(np.uint8),
             bounds=np.zeros((len(panels), shape.queries)),
-            hits=hit_buffer(isa),
+            hits=np.zeros((most_hits(isa), 2), np.int64),
         )
 
     def _pace(self, level: int) -> Pace:

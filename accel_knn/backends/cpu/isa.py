@@ -17,6 +17,15 @@ class InstructionSet:
     tile_vectors: int  # rows × vectors accumulators, the vectors and two spares fill the register file
     int8_dot: str | None = None  # adds four unsigned × signed byte products to each 32-bit lane
 
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits each."""
+        return self.vector_bytes // 4
+
+    @property
+    def panel_queries(self) -> int:
+        return self.lanes * self.tile_vectors
+
 
 _AVX2 = ("avx", "avx2", "fma", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")

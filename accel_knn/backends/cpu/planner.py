@@ -38,8 +38,7 @@ def screens_for(
 
 def query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
     """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
-    lanes = isa.vector_bytes // 4
-    panel = lanes * isa.tile_vectors
+    lanes, panel = isa.lanes, isa.panel_queries
     query_bytes = _PANEL_BYTES_PER_COLUMN * (min(columns, WIDEST_SCREENED) + codes.HEADER_WORDS)
     affordable = SCRATCH_BYTES // query_bytes
     # Several groups per thread even out the threads' speeds.

@@ -21,18 +21,26 @@ class Sweep(NamedTuple):
     scale: float
     panels: np.ndarray  # bytes, a row per panel
     bounds: np.ndarray  # (panel, lane); 0 where the lane has no query
-    hits: np.ndarray
+    hits: np.ndarray  # (row, mask of lanes), up to the first mask of 0
 
 
 class Refinement(NamedTuple):
-    function: int  # from `exact_distance`
-    queries: np.ndarray  # bytes, a row per query
-    rows: np.ndarray  # likewise
+    function: int  # from `exact_distances`
+    queries: int  # addresses
+    rows: int
     columns: int
-    first_row: int  # the number of rows[0] in the whole data
-    own_row: int  # query i leaves out the row numbered own_row + i
-    distances: np.ndarray  # a heap per query
+    row_bytes: int
+    survivors: np.ndarray  # room for the (query, row) pairs of one pause,
+    distances: np.ndarray  # and for their distances
+
+
+class Heaps(NamedTuple):
+    """Each query's nearest rows so far, the farthest of them first."""
+
+    distances: np.ndarray
     indices: np.ndarray
+    first_row: int  # the number of the block's first row in the whole data
+    own_row: int  # query i leaves out the row numbered own_row + i
 
 
 class Pace(NamedTuple):
@@ -44,11 +52,11 @@ class Pace(NamedTuple):
 
 
 @kernel
-def scan(sweep: Sweep, refinement: Refinement, pace: Pace, start: int, stop: int) -> tuple[int, int]:
+def scan(sweep: Sweep, exact: Refinement, heaps: Heaps, pace: Pace, start: int, stop: int) -> tuple[int, int]:
     """Returns the row reached, which is short of `stop` if the screen was given up, and the pairs refined."""
     lanes = sweep.bounds.shape[1]
-    for query in range(len(refinement.queries)):
-        sweep.bounds[query // lanes, query % lanes] = refinement.distances[query, 0]
+    for query in range(len(heaps.distances)):
+        sweep.bounds[query // lanes, query % lanes] = heaps.distances[query, 0]
 
     refined, chunk, patience = 0, pace.first_chunk, pace.futile_at_first
     while start < stop and patience >= 0:
@@ -58,61 +66,60 @@ def scan(sweep: Sweep, refinement: Refinement, pace: Pace, start: int, stop: int
             while row < end:
                 if pace.cancelled[0]:
                     return stop, refined
-                row = _sweep_until_pause(sweep, panel, row, end)
-                survivors, kept = _refine(refinement, sweep.hits, sweep.bounds[panel], panel * lanes)
-                refined += survivors
-                patience -= survivors - kept
+                row = _sweep_until_pause(sweep, exact, panel, row, end)
+                count = _refine(exact, sweep.hits, panel * lanes)
+                kept = _keep_nearest(heaps, exact, count, sweep.bounds[panel], panel * lanes)
+                refined += count
+                patience -= count - kept
         patience += pace.futile_per_row * (end - start)
         start, chunk = end, min(2 * chunk, pace.longest_chunk)
     return start, refined
 
 
 @helper
-def _sweep_until_pause(sweep: Sweep, panel: int, start: int, stop: int) -> int:
-    addresses = (sweep.panels[panel].ctypes.data, sweep.bounds[panel].ctypes.data, sweep.hits.ctypes.data)
-    return _call(
-        sweep.function, (sweep.rows, sweep.row_items, start, stop, *addresses, sweep.scale), np.int64
-    )
+def _sweep_until_pause(sweep: Sweep, exact: Refinement, panel: int, start: int, stop: int) -> int:
+    rows = (sweep.rows, sweep.row_items, start, stop)
+    queries = (sweep.panels[panel].ctypes.data, sweep.bounds[panel].ctypes.data, sweep.scale)
+    return _call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, exact.rows, exact.row_bytes))
 
 
 @helper
-def _refine(
-    refinement: Refinement, hits: np.ndarray, bounds: np.ndarray, first_query: int
-) -> tuple[int, int]:
-    """Give each survivor its exact distance. Returns how many there were, and how many entered a heap."""
-    survivors = kept = 0
-    for hit in range(len(hits)):
+def _refine(exact: Refinement, hits: np.ndarray, first_query: int) -> int:
+    """List the survivors, give each its exact distance, and return their number."""
+    count = hit = 0
+    while hits[hit, 1]:
         row, mask = hits[hit, 0], hits[hit, 1]
-        if mask == 0:
-            break
-        number = refinement.first_row + row
         while mask:
-            lane = trailing_zeros(mask)
+            exact.survivors[count, 0], exact.survivors[count, 1] = first_query + trailing_zeros(mask), row
             mask &= mask - 1
-            query = first_query + lane
-            pair = (
-                refinement.queries[query].ctypes.data,
-                refinement.rows[row].ctypes.data,
-                refinement.columns,
-            )
-            distance = _call(refinement.function, pair, np.float64)
-            survivors += 1
-            # Rows come in order, so one that ties with the worst neighbour loses.
-            if distance < bounds[lane] and number != refinement.own_row + query:
-                heap = refinement.distances[query]
-                sink(heap, refinement.indices[query], len(heap), np.int64(0), distance, number)
-                bounds[lane] = heap[0]
-                kept += 1
-    return survivors, kept
+            count += 1
+        hit += 1
+    listed = (exact.survivors.ctypes.data, count, exact.distances.ctypes.data)
+    return _call(exact.function, (exact.queries, exact.rows, exact.columns, *listed))
+
+
+@helper
+def _keep_nearest(heaps: Heaps, exact: Refinement, count: int, bounds: np.ndarray, first_query: int) -> int:
+    """Offer each survivor to its query's heap, and return how many entered."""
+    kept = 0
+    for i in range(count):
+        query, row = exact.survivors[i, 0], heaps.first_row + exact.survivors[i, 1]
+        heap = heaps.distances[query]
+        # Rows come in order, so one that ties with the farthest neighbour loses.
+        if exact.distances[i] < heap[0] and row != heaps.own_row + query:
+            sink(heap, heaps.indices[query], len(heap), np.int64(0), exact.distances[i], row)
+            bounds[query - first_query] = heap[0]
+            kept += 1
+    return kept
 
 
 @intrinsic
-def _call(typing: Any, address: Any, arguments: Any, result: Any) -> Any:
+def _call(typing: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at `address`. One compiled scan thus serves every screen, type and instruction set."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         values = [builder.extract_value(operands[1], i) for i in range(len(arguments))]
-        function = ir.FunctionType(context.get_value_type(signature.return_type), [v.type for v in values])
+        function = ir.FunctionType(ir.IntType(64), [value.type for value in values])
         return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
 
-    return result.instance_type(types.int64, arguments, result), emit
+    return types.int64(types.int64, arguments), emit

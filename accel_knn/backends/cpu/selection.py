@@ -1,6 +1,12 @@
 """Keeping the k smallest (value, index) pairs in a heap whose first entry is the worst."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from ...job import Job
 from ...memory import spans
@@ -55,13 +61,22 @@ def heaps_from_sorted(values: np.ndarray, indices: np.ndarray) -> None:
             indices[i, low], indices[i, high] = indices[i, high], indices[i, low]
 
 
-@helper
-def _none_below(entries: np.ndarray, start: int, worst: float) -> bool:
-    """False for a NaN too. A fixed length and no early exit let it vectorise."""
-    none = True
-    for i in range(_RUN):
-        none &= entries[np.uint64(start + i)] >= worst
-    return none
+@intrinsic
+def _not_at_least(typing: Any, address: Any, worst: Any) -> Any:
+    """A mask of the `_RUN` entries at `address` that are below `worst`, or NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        vector = ir.VectorType(operands[1].type, _RUN)
+        entries = builder.load(builder.inttoptr(operands[0], vector.as_pointer()), align=1)
+        first = builder.insert_element(vector(None), operands[1], ir.IntType(32)(0))
+        limit = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _RUN)(None))
+        if isinstance(worst, types.Float):
+            below = builder.fcmp_unordered("<", entries, limit)
+        else:
+            below = (builder.icmp_signed if worst.signed else builder.icmp_unsigned)("<", entries, limit)
+        return builder.bitcast(below, ir.IntType(_RUN))
+
+    return types.int64(types.intp, worst), emit
 
 
 @kernel
@@ -75,12 +90,16 @@ def _select(matrix: np.ndarray, values: np.ndarray, columns: np.ndarray) -> bool
                 return False
             sink(values, best, k, column, entries[column], column)
         for start in range(k, width, _RUN):
-            if start + _RUN <= width and _none_below(entries, start, values[0]):
-                continue
-            for column in range(start, min(width, start + _RUN)):
-                if not entries[column] >= values[0]:
-                    if entries[column] != entries[column]:
-                        return False
+            if start + _RUN <= width:
+                candidates = _not_at_least(entries[start:].ctypes.data, values[0])
+            else:
+                candidates = ~(-1 << (width - start))
+            while candidates:
+                column = start + trailing_zeros(candidates)
+                candidates &= candidates - 1
+                if entries[column] != entries[column]:
+                    return False
+                if entries[column] < values[0]:
                     sink(values, best, k, np.int64(0), entries[column], column)
         _sort_heap(values, best)
     return True

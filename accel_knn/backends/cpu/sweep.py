@@ -12,21 +12,27 @@ from .tiles import PanelShape, Tile
 from .vectors import Function, Value, minimum
 
 # A sweep pauses once this many rows have survivors, so that refining them can tighten the bounds.
-HITS_PER_PAUSE = 8
+HITS_PER_PAUSE = 12
+PREFETCH_BYTES = 4096  # of a surviving row, which reaches the cache while the sweep goes on
+_CACHE_LINE = 64
 
 
-def hit_buffer(isa: InstructionSet) -> np.ndarray:
-    """Room for a sweep's (row, mask of queries) pairs. The list ends at a mask of 0."""
-    return np.zeros((HITS_PER_PAUSE + isa.tile_rows, 2), np.int64)
+def most_hits(isa: InstructionSet) -> int:
+    """The room that a sweep needs for its list of (row, mask of queries), which ends at a mask of 0."""
+    return HITS_PER_PAUSE + isa.tile_rows
 
 
 @native
 def sweep_function(
     screen: type[Screen], row_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
 ) -> Function:
-    """int64 f(rows, items per row, start, stop, panel, bounds, hits, scale): returns the row that it reached."""
-    code = Function(np.int64, [*[np.int64] * 7, np.float64], isa)
-    rows_address, row_items, start, stop, panel_address, bounds_address, hits_address, scale = code.parameters
+    """f(rows, items per row, start, stop, panel, bounds, scale, hits, original rows, bytes per original row)
+
+    Returns the row that it reached.
+    """
+    code = Function(np.int64, [*[np.int64] * 6, np.float64, *[np.int64] * 3], isa)
+    rows_address, row_items, start, stop, panel_address, bounds_address, scale = code.parameters[:7]
+    hits_address, originals_address, original_bytes = code.parameters[7:]
     rows = code.pointer(rows_address, row_dtype) + screen.row_header
     panel = code.pointer(panel_address, screen.lane_dtype)
     bounds, hits = code.pointer(bounds_address, np.float64), code.pointer(hits_address, np.int64)
@@ -41,15 +47,20 @@ def sweep_function(
     def passing(scores: list[Value]) -> list[Value]:
         return [screen.passes(score, limit[0]) for score, limit in zip(scores, limits, strict=True)]
 
-    def note_hits(row: Value, scores: list[Value], count: Value) -> list[Value]:
+    def prefetch_original(hit: Value) -> list[Value]:
+        original = code.pointer(originals_address, np.uint8) + (hits + hit * 2).load() * original_bytes
+        end = minimum(original_bytes, PREFETCH_BYTES) + (_CACHE_LINE - 1)
+        return code.for_range(0, end, _CACHE_LINE, lambda byte: (original + byte).prefetch())
+
+    def note_hits(row: Value, scores: list[Value], earlier: Value) -> list[Value]:
+        count = earlier
         for first in range(0, len(scores), vectors):
             passed = passing(scores[first : first + vectors])
-            mask = reduce(
-                or_, (vector.bits() << lane for vector, lane in zip(passed, first_lanes, strict=True))
-            )
+            mask = reduce(or_, (vector.bits() << i for vector, i in zip(passed, first_lanes, strict=True)))
             (hits + count * 2).store(row + first // vectors)
             (hits + count * 2 + 1).store(mask)
             count += mask.differs(0).astype(np.int64)
+        code.for_range(earlier, count, 1, prefetch_original)
         return [count]
 
     def one_tile(height: int, row: Value, count: Value) -> list[Value]:

@@ -15,6 +15,7 @@ from .isa import InstructionSet
 from .vectors import Pointer, Value, minimum, multiply_add, popcount
 
 FLOAT32_SECTION_COLUMNS = 128  # short enough for the float32 matrix's error bound
+_PREFETCH_ITEMS_AHEAD = 1024
 
 Totals = list[Value]  # row by row, and within a row vector by vector
 
@@ -73,10 +74,13 @@ class Tile:
     ) -> Totals:
         """`total = step(total, query, row)` for every pair, over range(start, stop, stride) of the columns."""
         lanes = self.shape.lanes
+        # The hardware's prefetcher does not follow several short rows at once.
+        upcoming = self.rows[-1] + (self.columns + _PREFETCH_ITEMS_AHEAD)
 
         def one_column(column: Value, *totals: Value) -> Totals:
             panel_column = self.panel + column * self.shape.queries
             queries = [(panel_column + lanes * vector).load(lanes) for vector in range(self.shape.vectors)]
+            (upcoming + column * len(self.rows)).prefetch()
             before, after = iter(totals), []
             for row in self.rows:
                 item = (row + column).load().astype(self.panel.dtype).broadcast(lanes)

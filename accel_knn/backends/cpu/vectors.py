@@ -120,9 +120,14 @@ def intrinsic(name: str, *operands: Value) -> Value:
     suffix = f"{'f' if first.dtype.kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
     name = name.format(suffix if first.lanes == 1 else f"v{first.lanes}{suffix}")
     raws = [operand.broadcast(first.lanes).raw for operand in operands]
-    signature = ir.FunctionType(first.raw.type, [raw.type for raw in raws])
-    callee = first.code.module.globals.get(name) or ir.Function(first.code.module, signature, name)
-    return first.like(first.code.builder.call(callee, raws))
+    return first.like(_call(first.code, name, first.raw.type, raws))
+
+
+def _call(code: Function, name: str, result: Any, arguments: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return code.builder.call(
+        code.module.globals.get(name) or ir.Function(code.module, signature, name), arguments
+    )
 
 
 def sqrt(value: Value) -> Value:
@@ -171,6 +176,11 @@ class Pointer:
     def store(self, value: Value) -> None:
         raw = value.astype(self.dtype).raw
         self.code.builder.store(raw, self._cast(raw.type), align=self.dtype.itemsize)
+
+    def prefetch(self) -> None:
+        """Start loading this address's cache line."""
+        arguments = [self._cast(ir.IntType(8)), _I32(0), _I32(3), _I32(1)]  # a read of data, into every level
+        _call(self.code, "llvm.prefetch.p0", ir.VoidType(), arguments)
 
     def _cast(self, pointee: Any) -> Any:
         return self.code.builder.bitcast(self.raw, pointee.as_pointer())
@@ -238,13 +248,13 @@ class Function:
         start: Value | int,
         stop: Value,
         step: int,
-        body: Callable[..., list[Value]],
+        body: Callable[..., list[Value] | None],
         state: Sequence[Value] = (),
     ) -> list[Value]:
         """`for index in range(start, stop, step): state = body(index, *state)`."""
 
         def advance(index: Value, *values: Value) -> list[Value]:
-            results = body(index, *values)
+            results = body(index, *values) or []
             return [index + step, *results]
 
         return self.repeat(lambda index, *_: index < stop, advance, [self.integer(start), *state])[1:]

@@ -1,0 +1,81 @@
+"""The jobs that are timed."""
+
+import gzip
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..matrix import pairwise_distances
+from ..memory import allocate_result
+from ..metrics import metric_named
+from ..validation import check_k
+
+Arrays = dict[str, np.ndarray]  # "data" and "queries"; "labels" too to classify; only "matrix" for top_k
+Task = Literal["search", "classify", "matrix", "top_k"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a contender is told, beside the arrays."""
+
+    task: Task
+    rows: int
+    columns: int
+    queries: int
+    k: int = 10
+    metric: str = "euclidean"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    problem: Problem
+    make: Callable[[Problem], Arrays]
+
+
+def generated(
+    name: str, rows: int, columns: int, queries: int, *, k: int = 10, metric: str = "euclidean"
+) -> Workload:
+    problem = Problem("search", rows, columns, queries, check_k(k, rows), metric_named(metric).name)
+    return Workload(name, problem, standard_normal)
+
+
+def standard_normal(problem: Problem) -> Arrays:
+    random, arrays = np.random.default_rng(0), {}
+    for name, count in (("data", problem.rows), ("queries", problem.queries)):
+        (empty,) = allocate_result(
+            (count, problem.columns), np.float32, way_out="Ask for a smaller workload."
+        )
+        arrays[name] = random.standard_normal(dtype=np.float32, out=empty)
+    return arrays
+
+
+def distance_matrix(problem: Problem) -> Arrays:
+    arrays = standard_normal(problem)
+    return {"matrix": pairwise_distances(arrays["queries"], arrays["data"])}
+
+
+def fashion_mnist_folder() -> Path:
+    """Where Debian's dataset-fashion-mnist puts its files, unless FASHION_MNIST_DIR says otherwise."""
+    return Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
+
+
+def fashion_mnist(problem: Problem) -> Arrays:
+    """Standardised by the training images' columns."""
+
+    def read(name: str, header_bytes: int) -> np.ndarray:
+        content = gzip.decompress((fashion_mnist_folder() / f"{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(content, np.uint8, offset=header_bytes)
+
+    train, test = (read(f"{part}-images-idx3", 16).reshape(-1, 784) for part in ("train", "t10k"))
+    mean, deviation = train.mean(axis=0), train.std(axis=0)
+    return {
+        "data": ((train - mean) / deviation).astype(np.float32),
+        "queries": ((test[: problem.queries] - mean) / deviation).astype(np.float32),
+        "labels": read("train-labels-idx1", 8),
+        "true_labels": read("t10k-labels-idx1", 8)[: problem.queries],
+    }

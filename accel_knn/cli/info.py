@@ -1,0 +1,19 @@
+from rich.console import Console
+from rich.table import Table
+
+from .. import __version__
+from ..backends import LOADERS, BackendUnavailableError
+from ..job import usable_cores
+
+
+def info() -> None:
+    """Show the back ends, the instruction set and the threads that this machine offers."""
+    table = Table("Back end", "Available", "Details", box=None, pad_edge=False)
+    for name, load in LOADERS.items():
+        try:
+            table.add_row(name, "yes", load().describe())
+        except BackendUnavailableError as reason:
+            table.add_row(name, "no", str(reason))
+    console = Console(markup=False, highlight=False)
+    console.print(f"accel_knn {__version__}\nThreads: {usable_cores()}\n")
+    console.print(table)

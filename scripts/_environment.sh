@@ -1,0 +1,19 @@
+# Sourced by the other scripts. `use_environment EXTRA...` makes .venv if needed, and puts it on the PATH.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+use_environment() {
+    local venv=$root/.venv python=${PYTHON:-python3} extras stamp
+    extras=$(IFS=,; echo "$*")
+    stamp=$venv/installed-$extras
+    if [ ! -x "$venv/bin/pip" ]; then
+        "$python" -c 'import sys; sys.exit("Python 3.11 or later is needed; set PYTHON." if sys.version_info < (3, 11) else 0)'
+        "$python" -m venv "$venv"
+    fi
+    if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+        echo "Installing into $venv" >&2
+        "$venv/bin/python" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
+        cp "$root/pyproject.toml" "$stamp"
+    fi
+    export PATH=$venv/bin:$PATH
+}
