@@ -53,18 +53,14 @@ class Corpus:
         self._prepared: dict[str, Block] = {}
 
     @classmethod
-    def index(
-        cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job
-    ) -> "Corpus":
+    def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
         """Check `rows`, copy or borrow them, and prepare them for many searches."""
         chosen = choose_backend(backend, rows.size * _QUERIES_EXPECTED_OF_AN_INDEX)
         file = None if copy else WatchedFile.under(rows)
         metric.check(rows, name)
         if copy or (copy is None and file is None):
             rows = _working_copy(rows, metric)
-        in_form = (
-            rows.dtype == metric.working_dtype(rows.dtype) and rows.flags.c_contiguous and rows.flags.aligned
-        )
+        in_form = rows.dtype == metric.working_dtype(rows.dtype) and rows.flags.c_contiguous and rows.flags.aligned
         corpus = cls(rows, metric, backend, resident=in_form and file is None, file=file)
         if corpus._resident:
             corpus._whole_block(chosen, job)
@@ -108,9 +104,7 @@ class Corpus:
         if self._file:
             self._file.check_unchanged()
 
-    def _for_each_block(
-        self, scan: Callable[[Block, int], None], backend: Backend, queries: int, job: Job
-    ) -> None:
+    def _for_each_block(self, scan: Callable[[Block, int], None], backend: Backend, queries: int, job: Job) -> None:
         if self._resident:
             scan(self._whole_block(backend, job), 0)
             return
@@ -122,9 +116,7 @@ class Corpus:
     def _whole_block(self, backend: Backend, job: Job) -> Block:
         # No lock: threads that race here prepare equal blocks.
         if backend.name not in self._prepared:
-            self._prepared[backend.name] = backend.prepare(
-                self.metric.operand(self.rows), self.metric, math.inf, job
-            )
+            self._prepared[backend.name] = backend.prepare(self.metric.operand(self.rows), self.metric, math.inf, job)
         return self._prepared[backend.name]
 
     def __reduce__(self) -> tuple[Callable[..., "Corpus"], tuple[np.ndarray, str, str]]:

@@ -42,9 +42,7 @@ class Index:
         n_jobs: int | None = None,
     ) -> None:
         self._n_jobs = n_jobs
-        self._corpus = Corpus.index(
-            as_rows(data, "data"), "data", metric_named(metric), backend, copy, Job(n_jobs)
-        )
+        self._corpus = Corpus.index(as_rows(data, "data"), "data", metric_named(metric), backend, copy, Job(n_jobs))
 
     def search(
         self, queries: ArrayLike | None, k: int, *, n_jobs: int | None = None, progress: bool = False
@@ -76,9 +74,7 @@ def _search(corpus: Corpus, queries: ArrayLike | None, k: int, job: Job) -> Neig
     one_query = given is not None and given.ndim == 1 and len(given) > 0
     if given is not None and given.ndim == 1:
         given = given[None] if one_query else corpus.rows[:0]
-    request = corpus.request(
-        None if given is None else as_rows(given, "queries", may_be_empty=True), k, "queries"
-    )
+    request = corpus.request(None if given is None else as_rows(given, "queries", may_be_empty=True), k, "queries")
     with job.running("Searching", len(request.queries) * len(corpus.rows)):
         found = corpus.search(request, job)
     return found.of(0) if one_query else found

@@ -21,12 +21,7 @@ def _memory_map(array: np.ndarray) -> np.memmap | None:
 def maps_overlap(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two separate maps show the same bytes of one file, which their addresses do not reveal."""
     one, other = _memory_map(first), _memory_map(second)
-    if (
-        one is None
-        or other is None
-        or one is other
-        or not Path(str(one.filename)).samefile(str(other.filename))
-    ):
+    if one is None or other is None or one is other or not Path(str(one.filename)).samefile(str(other.filename)):
         return False
     starts, ends = zip(_bytes_in_file(first, one), _bytes_in_file(second, other), strict=True)
     return max(starts) < min(ends)

@@ -119,9 +119,7 @@ class Hamming(Metric):
 
     @staticmethod
     def _kind(dtype: np.dtype) -> str:
-        return {"f": "floats", "b": "booleans"}.get(
-            dtype.kind, f"bits packed {8 * dtype.itemsize} to an item"
-        )
+        return {"f": "floats", "b": "booleans"}.get(dtype.kind, f"bits packed {8 * dtype.itemsize} to an item")
 
 
 EUCLIDEAN, HAMMING = Euclidean(), Hamming()

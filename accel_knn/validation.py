@@ -51,9 +51,7 @@ def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False) -> np.nd
             "reshape(-1, 1) makes one column, and reshape(1, -1) one row."
         )
     if array.shape[1] == 0:
-        raise ValueError(
-            f"{name} has no columns: 0 feature(s) (shape={array.shape}) while a minimum of 1 is required."
-        )
+        raise ValueError(f"{name} has no columns: 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
     return array
 
 
@@ -112,9 +110,7 @@ def _from_objects(objects: np.ndarray, name: str) -> np.ndarray:
                 raise TypeError("it is complex")
             array[position] = float(value)
         except (TypeError, OverflowError) as error:
-            raise TypeError(
-                f"Row {position[0]} of {name} holds {value!r:.40}, not a number: {error}"
-            ) from None
+            raise TypeError(f"Row {position[0]} of {name} holds {value!r:.40}, not a number: {error}") from None
         if isinstance(value, Integral) and int(value) != float(value):
             raise ValueError(f"Row {position[0]} of {name} holds {_ROUNDED_INTEGER}.")
     # Integers stay integers, so that Hamming distance does not take them for floats.

@@ -21,9 +21,7 @@ class Row(NamedTuple):
 ROWS = [
     Row(Workload("Fashion-MNIST", Problem("search", 60_000, 784, 2_000), fashion_mnist), 4.5, "int8"),
     Row(
-        Workload(
-            "Fashion-MNIST, fit + predict", Problem("classify", 60_000, 784, 10_000, k=5), fashion_mnist
-        ),
+        Workload("Fashion-MNIST, fit + predict", Problem("classify", 60_000, 784, 10_000, k=5), fashion_mnist),
         3,
         "int8",
     ),
@@ -34,7 +32,5 @@ ROWS = [
     Row(generated("Hamming, 256 bits", 1_000_000, 8, 1_000, metric="hamming"), 5, "popcount"),
     Row(generated("Hamming, 64 bits", 500_000, 2, 2_000, metric="hamming"), 8, "popcount"),
     Row(Workload("Euclidean matrix", Problem("matrix", 20_000, 128, 2_000), standard_normal), 0.5, "float32"),
-    Row(
-        Workload("top_k of that matrix", Problem("top_k", 20_000, 128, 2_000), distance_matrix), 0.7, "memory"
-    ),
+    Row(Workload("top_k of that matrix", Problem("top_k", 20_000, 128, 2_000), distance_matrix), 0.7, "memory"),
 ]

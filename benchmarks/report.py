@@ -52,11 +52,7 @@ class Outcome(NamedTuple):
 def read_outcomes(benchmarks: list[dict]) -> list[Outcome]:
     outcomes = []
     for row in ROWS:
-        turns = [
-            Timing(b["stats"]["min"], **b["extra_info"])
-            for b in benchmarks
-            if b["group"] == row.workload.name
-        ]
+        turns = [Timing(b["stats"]["min"], **b["extra_info"]) for b in benchmarks if b["group"] == row.workload.name]
         best = {timing.contender: timing for timing in sorted(turns, reverse=True)}
         if any(not timing.ours for timing in turns):
             outcomes.append(Outcome(row, sorted(best.values())))
@@ -142,9 +138,7 @@ def draw_chart(outcomes: list[Outcome], path: Path) -> None:
         label = f"  {outcome.ratio:.1f}× {outcome.peer.contender}"
         axes.text(max(outcome.ratio, target, 1), name, label, va="center")
     axes.axvline(1, color="grey", linewidth=0.8)
-    axes.set(
-        xlabel="Fastest peer's time over ours (below 1 is a loss)", xlim=(0, 1.45 * max(ratios + targets))
-    )
+    axes.set(xlabel="Fastest peer's time over ours (below 1 is a loss)", xlim=(0, 1.45 * max(ratios + targets)))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False, markerscale=0.6)

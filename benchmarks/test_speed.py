@@ -30,9 +30,7 @@ def entrants():
                 latest.clear()
                 running.close()
                 judge, workers = running.enter_context(started(workload))
-                latest[workload] = {
-                    w.contender.name: (w, judge.wrong_share(w.contender, w.answer)) for w in workers
-                }
+                latest[workload] = {w.contender.name: (w, judge.wrong_share(w.contender, w.answer)) for w in workers}
             return latest[workload]
 
         yield of
@@ -45,8 +43,6 @@ def test_speed(benchmark, entrants, workload, name):
     worker, wrong = entrants(workload)[name]
     assert wrong == 0 or not worker.contender.ours
     benchmark.group = workload.name
-    benchmark.extra_info.update(
-        contender=name, ours=worker.contender.ours, wrong=wrong, peak_bytes=worker.peak_bytes
-    )
+    benchmark.extra_info.update(contender=name, ours=worker.contender.ours, wrong=wrong, peak_bytes=worker.peak_bytes)
     worker.settle()
     benchmark.pedantic(worker.run, rounds=2)

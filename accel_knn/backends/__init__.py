@@ -15,9 +15,7 @@ def _load_numba() -> Backend:
     try:
         import numba
     except (ImportError, OSError) as error:
-        raise BackendUnavailableError(
-            f"Numba does not import ({error}). Run: pip install --upgrade numba"
-        ) from error
+        raise BackendUnavailableError(f"Numba does not import ({error}). Run: pip install --upgrade numba") from error
     if numba.config.DISABLE_JIT:
         raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
     from .cpu import NumbaBackend

@@ -20,9 +20,7 @@ class FoundNaNError(Exception):
 class Block(Protocol):
     """Consecutive rows, prepared for scanning. Many threads may scan one block at once."""
 
-    def scan(
-        self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job
-    ) -> None:
+    def scan(self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job) -> None:
         """Update `best` with this block's rows, which are numbered from `first_row`.
 
         `best` is sorted on entry and on return. Its distances are float64 for every metric, and infinite

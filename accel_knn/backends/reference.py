@@ -16,6 +16,7 @@ PARTIAL_SUMS = 8
 SECTION_COLUMNS = 4096
 
 PIECE_TERMS = 2**19  # (query, row, column) terms held at once
+PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 
 
 def euclidean(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -53,12 +54,10 @@ def _pieces(
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """The distance matrix, piece by piece. Pieces are at least `k` rows long, to keep merges few."""
     step = max(1, PIECE_TERMS // max(rows.shape[1], PARTIAL_SUMS))
-    for row_span in spans(len(rows), max(step, min(k, PIECE_TERMS))):
+    for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, PIECE_TERMS))):
         some_rows = rows[row_span]
         for query_span in spans(len(queries), step // max(len(some_rows), k)):
-            parts = [
-                DISTANCES[metric](queries[query_span], some_rows[s]) for s in spans(len(some_rows), step)
-            ]
+            parts = [DISTANCES[metric](queries[query_span], some_rows[s]) for s in spans(len(some_rows), step)]
             distances = np.concatenate(parts, axis=1)
             yield query_span, row_span, distances
             job.advance(distances.size)
@@ -69,9 +68,7 @@ class ReferenceBlock:
     rows: np.ndarray
     metric: Metric
 
-    def scan(
-        self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job
-    ) -> None:
+    def scan(self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job) -> None:
         k = best.indices.shape[1]
         for query_span, row_span, distances in _pieces(queries, self.rows, self.metric, job, k):
             numbers = first_row + np.arange(row_span.start, row_span.stop)

@@ -47,7 +47,7 @@ def _accel_knn(backend: str, problem: Problem, arrays: Arrays) -> Run:
 
 
 def _faiss(problem: Problem, arrays: Arrays) -> Run:
-    import faiss
+    faiss = import_module("faiss")
 
     if problem.task == "top_k":
         return lambda: faiss.kmin(arrays["matrix"], problem.k)
@@ -73,7 +73,7 @@ def _faiss(problem: Problem, arrays: Arrays) -> Run:
 
 def _faiss_with_small_blocks(problem: Problem, arrays: Arrays) -> Run:
     """FAISS's default block of 65,536 rows overflows the cache when rows are long; these settings cure that."""
-    import faiss
+    faiss = import_module("faiss")
 
     faiss.cvar.hamming_batch_size = max(1, _FAISS_BLOCK_BYTES // (4 * problem.columns))
     index = faiss.IndexBinaryFlat(32 * problem.columns)

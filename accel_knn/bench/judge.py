@@ -62,9 +62,7 @@ class Judge:
                 distances = np.sort(arrays["matrix"][query, indices[query]])
             else:
                 rows, point = arrays["data"][indices[query]], arrays["queries"][query]
-                distances = ak.search(
-                    rows, point, problem.k, metric=problem.metric, backend="numpy"
-                ).distances
+                distances = ak.search(rows, point, problem.k, metric=problem.metric, backend="numpy").distances
             if (distances < self._exact.distances[query]).any() and len(set(indices[query])) == problem.k:
                 raise AssertionError(f"A peer found a nearer row than we did, for query {query}.")
             missed[query] = (distances != self._exact.distances[query]).any()

@@ -25,9 +25,7 @@ class Worker:
     def __init__(self, contender: Contender, problem: Problem, folder: Path) -> None:
         self.contender = contender
         command = [sys.executable, "-m", __name__]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment()
-        )
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment())
         self._ask((contender.name, problem, folder))
         self.peak_bytes = self._peak_growth_during("prepare")
         self.answer = self._ask("answer")
@@ -61,9 +59,7 @@ class Worker:
         try:
             return pickle.load(self._process.stdout)
         except EOFError:
-            raise ChildProcessError(
-                f"{self.contender.name} stopped with status {self._process.wait()}."
-            ) from None
+            raise ChildProcessError(f"{self.contender.name} stopped with status {self._process.wait()}.") from None
 
 
 def _serve() -> None:
@@ -79,9 +75,7 @@ def _serve() -> None:
     contender = next(contender for contender in contenders_for(problem) if contender.name == name)
     arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
     # A small job first, so that loading code does not count as the job's memory.
-    contender.prepare(
-        problem, {name: array[: max(_WARM_UP_ROWS, problem.k + 1)] for name, array in arrays.items()}
-    )()
+    contender.prepare(problem, {name: array[: max(_WARM_UP_ROWS, problem.k + 1)] for name, array in arrays.items()})()
     reply(None)
     run = contender.prepare(problem, arrays)
     answer = run()

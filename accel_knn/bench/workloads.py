@@ -37,9 +37,7 @@ class Workload:
     make: Callable[[Problem], Arrays]
 
 
-def generated(
-    name: str, rows: int, columns: int, queries: int, *, k: int = 10, metric: str = "euclidean"
-) -> Workload:
+def generated(name: str, rows: int, columns: int, queries: int, *, k: int = 10, metric: str = "euclidean") -> Workload:
     problem = Problem("search", rows, columns, queries, check_k(k, rows), metric_named(metric).name)
     return Workload(name, problem, standard_normal)
 
@@ -47,9 +45,7 @@ def generated(
 def standard_normal(problem: Problem) -> Arrays:
     random, arrays = np.random.default_rng(0), {}
     for name, count in (("data", problem.rows), ("queries", problem.queries)):
-        (empty,) = allocate_result(
-            (count, problem.columns), np.float32, way_out="Ask for a smaller workload."
-        )
+        (empty,) = allocate_result((count, problem.columns), np.float32, way_out="Ask for a smaller workload.")
         arrays[name] = random.standard_normal(dtype=np.float32, out=empty)
     return arrays
 

@@ -21,9 +21,7 @@ def bench(
     workload = generated("Generated", rows, columns, queries, k=k, metric=metric)
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Making the data", total=1)
-        results = compare(
-            workload, rounds, lambda step, done: bar.update(task, description=step, completed=done)
-        )
+        results = compare(workload, rounds, lambda step, done: bar.update(task, description=step, completed=done))
 
     table = Table("Contender", box=None, pad_edge=False)
     for heading in ("Time", "× fastest", "Wrong answers", "Extra memory"):

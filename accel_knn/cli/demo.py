@@ -23,6 +23,4 @@ def demo() -> None:
     accuracy, seconds = classify()
     print(f"Digits: {len(train):,} training images, {len(test)} test images, k = 5, numba back end")
     print(f"Accuracy: {accuracy:.2%}")
-    print(
-        f"Time to fit and predict: {seconds * 1e3:.1f} ms ({first_seconds:.1f} s at first, to load the kernels)"
-    )
+    print(f"Time to fit and predict: {seconds * 1e3:.1f} ms ({first_seconds:.1f} s at first, to load the kernels)")

@@ -52,9 +52,7 @@ class NeighborsBase(BaseEstimator):
         check_is_fitted(self)
         rows = None if X is None else as_rows(X, "X", may_be_empty=True)
         if rows is not None:
-            validate_data(
-                self, X if len(rows) or hasattr(X, "columns") else rows, reset=False, skip_check_array=True
-            )
+            validate_data(self, X if len(rows) or hasattr(X, "columns") else rows, reset=False, skip_check_array=True)
         k = check_k(self.n_neighbors if k is None else k, self.n_samples_fit_, "sample(s)")
         return self._corpus.request(rows, k, "X")
 

@@ -62,9 +62,7 @@ class KNeighborsClassifier(MultiOutputMixin, ClassifierMixin, NeighborsBase):
         """The class of each row of `X`. None predicts each fitted row from the others."""
         return self.predict_with_confidence(X, progress=progress)[0]
 
-    def predict_with_confidence(
-        self, X: ArrayLike | None, *, progress: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def predict_with_confidence(self, X: ArrayLike | None, *, progress: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The classes that `predict` gives, and each one's share of its vote."""
         request = self._request(X)
         shape, way_out = (len(request.queries), len(self._labels)), "Predict fewer rows at a time."

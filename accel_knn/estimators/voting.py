@@ -10,11 +10,7 @@ TIE_RULES = ("nearest", "lowest")
 
 
 def check_weights(weights: Weights) -> None:
-    if not (
-        weights is None
-        or callable(weights)
-        or (isinstance(weights, str) and weights in ("uniform", "distance"))
-    ):
+    if not (weights is None or callable(weights) or (isinstance(weights, str) and weights in ("uniform", "distance"))):
         raise ValueError(f"weights must be 'uniform', 'distance' or a function, not {weights!r}.")
 
 

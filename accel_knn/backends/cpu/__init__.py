@@ -31,9 +31,7 @@ class NumbaBackend:
         return f"Numba {numba.__version__}, {self.isa.name} on {llvm.get_host_cpu_name()}"
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock:
-        return CpuBlock(
-            rows, metric, self.isa, planner.screens_for(rows, metric, expected_queries, self.isa, job)
-        )
+        return CpuBlock(rows, metric, self.isa, planner.screens_for(rows, metric, expected_queries, self.isa, job))
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         pairwise.pairwise(x, y, metric, out, self.isa, job)

@@ -33,9 +33,7 @@ class CpuBlock:
     isa: InstructionSet
     screens: list[Screen]
 
-    def scan(
-        self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job
-    ) -> None:
+    def scan(self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job) -> None:
         (count, columns), k = self.rows.shape, best.indices.shape[1]
         work = _estimate_work(len(queries), count, columns, k)
         threads = threads_for(work, job)
@@ -46,18 +44,14 @@ class CpuBlock:
 
         def scan_task(task: tuple[slice, slice, Neighbors]) -> None:
             group, part, neighbors = task
-            heaps = Heaps(
-                *neighbors.of(group), first_row, _NO_OWN_ROW if own_row is None else own_row + group.start
-            )
+            heaps = Heaps(*neighbors.of(group), first_row, _NO_OWN_ROW if own_row is None else own_row + group.start)
             heaps_from_sorted(heaps.distances, heaps.indices)
             _GroupScan(self, queries[group], heaps, cancelled, job).run(0, part.start, part.stop)
             if not cancelled[0]:
                 sort_heaps(heaps.distances, heaps.indices)
                 job.advance((group.stop - group.start) * (part.stop - part.start))
 
-        tasks = [
-            (group, part, neighbors) for group in groups for part, neighbors in zip(parts, found, strict=True)
-        ]
+        tasks = [(group, part, neighbors) for group in groups for part, neighbors in zip(parts, found, strict=True)]
         run_all(scan_task, tasks, job, work, max_threads=max_threads, cancelled=cancelled)
         for later in found[1:]:
             merge_into(best, later)
@@ -65,24 +59,18 @@ class CpuBlock:
 
 def _estimate_work(queries: int, rows: int, columns: int, k: int) -> float:
     """A tile has 16 lanes however few the queries, and each neighbour costs several refinements."""
-    return max(queries, 16) * rows * (columns + 16) + queries * min(8 * k, rows) * 64 * (
-        columns + _REFINEMENT_OVERHEAD
-    )
+    return max(queries, 16) * rows * (columns + 16) + queries * min(8 * k, rows) * 64 * (columns + _REFINEMENT_OVERHEAD)
 
 
 def _placeholders(best: Neighbors) -> Neighbors:
     """Heaps that admit only what would enter `best`. Their entries lose every tie in the merge."""
-    return Neighbors(
-        np.repeat(best.distances[:, -1:], best.distances.shape[1], axis=1), np.full_like(best.indices, -1)
-    )
+    return Neighbors(np.repeat(best.distances[:, -1:], best.distances.shape[1], axis=1), np.full_like(best.indices, -1))
 
 
 class _GroupScan:
     """One group of queries on its way down the rows."""
 
-    def __init__(
-        self, block: CpuBlock, queries: np.ndarray, heaps: Heaps, cancelled: np.ndarray, job: Job
-    ) -> None:
+    def __init__(self, block: CpuBlock, queries: np.ndarray, heaps: Heaps, cancelled: np.ndarray, job: Job) -> None:
         self._block, self._queries, self._heaps = block, queries, heaps
         self._cancelled, self._job = cancelled, job
         self._ready: dict[int, tuple[Sweep, Pace]] = {}
@@ -115,7 +103,7 @@ class _GroupScan:
     def _sweep(self, screen: Screen) -> Sweep:
         isa, rows, encoded = self._block.isa, screen.rows, screen.encode(self._queries)
         shape = PanelShape.fitting(len(encoded), screen.lane_dtype, isa)
-        panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
+        panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
         return Sweep(
             function=sweep_function(type(screen), rows.dtype, shape, isa).address,
             rows=rows.ctypes.data,
@@ -135,6 +123,4 @@ class _GroupScan:
             return Pace(first, longest, 0.0, np.inf, self._cancelled)
         # The share of futile refinements at which the next screen becomes the cheaper way.
         share = (block.screens[level + 1].cost - screen.cost) * columns / (columns + _REFINEMENT_OVERHEAD)
-        return Pace(
-            first, longest, share * queries, float(FUTILE_PER_QUERY_AT_FIRST * queries), self._cancelled
-        )
+        return Pace(first, longest, share * queries, float(FUTILE_PER_QUERY_AT_FIRST * queries), self._cancelled)

@@ -83,9 +83,7 @@ def _encode(
             floats[i, BASE] = ALWAYS_PASSES
             continue
         step = np.float64(np.float32(max(largest / 127, SMALLEST_STEP)))
-        level_sum, level_squares, error_squares = _round_to_levels(
-            values, step, octets[i, 4 * HEADER_WORDS :]
-        )
+        level_sum, level_squares, error_squares = _round_to_levels(values, step, octets[i, 4 * HEADER_WORDS :])
         length_squared = step * step * level_squares
         residual = math.sqrt(error_squares) + 2.0**-50 * math.sqrt(length_squared) + SMALLEST_STEP
         residual = np.float64(np.float32(residual * (1 + 2.0**-20)))  # the factor makes this round up
@@ -98,7 +96,7 @@ def _encode(
 @helper
 def _move_into_frame(row: np.ndarray, centre: np.ndarray, scale: float, values: np.ndarray) -> float:
     """Fill `values`, and return their largest magnitude."""
-    largest = 0  # magnitudes order as their bits do, and an integer maximum vectorises
+    largest = np.int64(0)  # magnitudes order as their bits do, and an integer maximum vectorises
     for c in range(len(row)):
         values[c] = (row[c] - centre[c]) * scale
         largest = max(largest, np.float64(abs(values[c])).view(np.int64))

@@ -30,7 +30,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Native:
-    """Machine code, which lives as long as this object. Python can `call` it without the GIL; kernels use its `address`."""
+    """Machine code that lives as long as this object. Python can `call` it, without the GIL; kernels use `address`."""
 
     def __init__(self, code: Function) -> None:
         cpu_target.target_context.codegen()  # has Numba set LLVM up
@@ -39,7 +39,7 @@ class Native:
         self._engine = llvm.create_mcjit_compiler(module, target_machine(code.isa, llvm.get_process_triple()))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(code.NAME)
-        self.call = ctypes.CFUNCTYPE(*map(np.ctypeslib.as_ctypes_type, code.signature))(self.address)
+        self.call = ctypes.CFUNCTYPE(*(np.ctypeslib.as_ctypes_type(dtype) for dtype in code.signature))(self.address)
 
 
 def native(emit: Callable[..., Function]) -> Callable[..., Native]:
@@ -95,9 +95,7 @@ def cache_folder() -> Path:
 
 @cache
 def _source_digest() -> bytes:
-    return hashlib.sha256(
-        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    ).digest()
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
 
 
 class DiskCache(caching.NullCache):

@@ -52,26 +52,20 @@ def _euclidean(pairs: Pairs, columns: Value) -> list[Value]:
         zeros, stop = code.constant(0, np.float64, PARTIAL_SUMS), minimum(start + SECTION_COLUMNS, columns)
         return list(map(add, totals, _strided_sums(square, pairs, zeros, start, stop)))
 
-    totals = code.for_range(
-        0, columns, SECTION_COLUMNS, add_section, [code.constant(0, np.float64)] * len(pairs)
-    )
+    totals = code.for_range(0, columns, SECTION_COLUMNS, add_section, [code.constant(0, np.float64)] * len(pairs))
     return list(map(sqrt, totals))
 
 
 def _hamming(pairs: Pairs, columns: Value) -> list[Value]:
     code = columns.code
-    return _strided_sums(
-        lambda q, x: popcount(q ^ x), pairs, code.constant(0, np.uint32, 8), code.integer(0), columns
-    )
+    return _strided_sums(lambda q, x: popcount(q ^ x), pairs, code.constant(0, np.uint32, 8), code.integer(0), columns)
 
 
 _DISTANCES = {EUCLIDEAN: _euclidean, HAMMING: _hamming}
 
 
 @native
-def exact_distances(
-    metric: Metric, query_dtype: np.dtype, row_dtype: np.dtype, isa: InstructionSet
-) -> Function:
+def exact_distances(metric: Metric, query_dtype: np.dtype, row_dtype: np.dtype, isa: InstructionSet) -> Function:
     """f(queries, rows, columns, a list of (query, row) numbers, its length, distances to fill)"""
     code = Function(np.int64, [np.int64] * 6, isa)
     queries_address, rows_address, columns, list_address, count, distances_address = code.parameters
@@ -79,9 +73,7 @@ def exact_distances(
     listed, distances = code.pointer(list_address, np.int64), code.pointer(distances_address, np.float64)
 
     def measure(first: Value) -> None:
-        places = [
-            minimum(first + i, count - 1) for i in range(PAIRS_AT_ONCE)
-        ]  # the last pair fills a short group
+        places = [minimum(first + i, count - 1) for i in range(PAIRS_AT_ONCE)]  # the last pair fills a short group
         entries = [listed + place * 2 for place in places]
         pairs = [(queries + entry.load() * columns, rows + (entry + 1).load() * columns) for entry in entries]
         for place, distance in zip(places, _DISTANCES[metric](pairs, columns), strict=True):

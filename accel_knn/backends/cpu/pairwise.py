@@ -24,12 +24,10 @@ TASK_TERMS = 2**28  # (row, row, column) terms
 TASK_ROWS = 96
 
 
-def pairwise(
-    x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job
-) -> None:
+def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
     columns = x.shape[1]
     if metric is HAMMING:
-        lane_dtype = np.dtype(np.uint32)
+        lane_dtype = x.dtype
     else:
         float32_suffices = out.dtype == np.float32 and _float32_is_safe(x) and _float32_is_safe(y)
         lane_dtype = np.dtype(np.float32 if float32_suffices else np.float64)
@@ -70,9 +68,7 @@ def _float32_is_safe(rows: np.ndarray) -> bool:
     low, high = FLOAT32_MAGNITUDES
     for span in spans(len(rows), 2**16 // rows.shape[1]):
         magnitudes = np.abs(rows[span])
-        if magnitudes.max() > high or (
-            magnitudes.min() < low and ((magnitudes < low) & (magnitudes > 0)).any()
-        ):
+        if magnitudes.max() > high or (magnitudes.min() < low and ((magnitudes < low) & (magnitudes > 0)).any()):
             return False
     return rows.shape[1] <= FLOAT32_MAX_COLUMNS
 
@@ -127,9 +123,7 @@ def fill_function(
 
         state = [code.integer(0)]
         for rows in (isa.tile_rows, 1):
-            state = code.repeat(
-                partial(lambda rows, row: row + rows <= height, rows), partial(across, rows), state
-            )
+            state = code.repeat(partial(lambda rows, row: row + rows <= height, rows), partial(across, rows), state)
         return [stop]
 
     code.repeat(lambda start: start < width, one_chunk, [code.integer(0)])

@@ -43,11 +43,7 @@ def query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) 
     affordable = SCRATCH_BYTES // query_bytes
     # Several groups per thread even out the threads' speeds.
     wanted = min(TASK_QUERIES, queries // (4 * threads) if threads > 1 else queries + panel - 1)
-    size = (
-        max(panel, min(wanted, affordable // threads) // panel * panel)
-        if affordable >= panel * threads
-        else lanes
-    )
+    size = max(panel, min(wanted, affordable // threads) // panel * panel) if affordable >= panel * threads else lanes
     return spans(queries, size), max(1, affordable // size)
 
 

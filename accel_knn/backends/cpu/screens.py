@@ -96,9 +96,7 @@ class Int8Screen(Screen):
         dots = iter(tile.accumulate(step, [offset for offset in offsets for _ in limits], 0, tile.columns))
         scores = []
         for row in tile.rows:
-            base, row_step, residual = (
-                word(row, index) for index in (codes.BASE, codes.STEP, codes.RESIDUAL)
-            )
+            base, row_step, residual = (word(row, index) for index in (codes.BASE, codes.STEP, codes.RESIDUAL))
             for _, dot_factor, residual_factor in limits:
                 score = multiply_add(next(dots).astype(np.float32) * row_step, dot_factor, base)
                 scores.append(multiply_add(residual_factor, residual, score))

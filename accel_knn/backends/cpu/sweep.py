@@ -23,9 +23,7 @@ def most_hits(isa: InstructionSet) -> int:
 
 
 @native
-def sweep_function(
-    screen: type[Screen], row_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
-) -> Function:
+def sweep_function(screen: type[Screen], row_dtype: np.dtype, shape: PanelShape, isa: InstructionSet) -> Function:
     """f(rows, items per row, start, stop, panel, bounds, scale, hits, original rows, bytes per original row)
 
     Returns the row that it reached.

@@ -109,9 +109,7 @@ def float32_squares(tile: Tile) -> Totals:
         difference = q - x
         return multiply_add(difference, difference, total)
 
-    return tile.by_section(
-        FLOAT32_SECTION_COLUMNS, lambda *section: tile.accumulate(step, tile.zeros(), *section)
-    )
+    return tile.by_section(FLOAT32_SECTION_COLUMNS, lambda *section: tile.accumulate(step, tile.zeros(), *section))
 
 
 def exact_squares(tile: Tile) -> Totals:

@@ -125,9 +125,7 @@ def intrinsic(name: str, *operands: Value) -> Value:
 
 def _call(code: Function, name: str, result: Any, arguments: list[Any]) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return code.builder.call(
-        code.module.globals.get(name) or ir.Function(code.module, signature, name), arguments
-    )
+    return code.builder.call(code.module.globals.get(name) or ir.Function(code.module, signature, name), arguments)
 
 
 def sqrt(value: Value) -> Value:
@@ -162,9 +160,7 @@ class Pointer:
     dtype: np.dtype
 
     def __add__(self, offset: Value | int) -> Pointer:
-        return Pointer(
-            self.code, self.code.builder.gep(self.raw, [self.code.integer(offset).raw]), self.dtype
-        )
+        return Pointer(self.code, self.code.builder.gep(self.raw, [self.code.integer(offset).raw]), self.dtype)
 
     def view(self, dtype: DTypeLike) -> Pointer:
         return Pointer(self.code, self._cast(_llvm_type(dtype)), np.dtype(dtype))
@@ -193,7 +189,7 @@ class Function:
 
     def __init__(self, result: DTypeLike, parameters: Sequence[DTypeLike], isa: InstructionSet) -> None:
         self.module, self.isa = ir.Module(), isa
-        self.signature = [np.dtype(dtype) for dtype in (result, *parameters)]
+        self.signature: list[Any] = [np.dtype(dtype) for dtype in (result, *parameters)]
         llvm_types = [_llvm_type(dtype) for dtype in self.signature]
         function = ir.Function(self.module, ir.FunctionType(llvm_types[0], llvm_types[1:]), self.NAME)
         function.attributes.add("nounwind")
@@ -210,9 +206,7 @@ class Function:
         return number if isinstance(number, Value) else self.constant(number, np.int64)
 
     def pointer(self, address: Value, dtype: DTypeLike) -> Pointer:
-        return Pointer(
-            self, self.builder.inttoptr(address.raw, _llvm_type(dtype).as_pointer()), np.dtype(dtype)
-        )
+        return Pointer(self, self.builder.inttoptr(address.raw, _llvm_type(dtype).as_pointer()), np.dtype(dtype))
 
     def stack(self, count: int, dtype: DTypeLike) -> Pointer:
         """Scratch memory. Ask for it before any loop."""

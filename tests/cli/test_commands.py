@@ -1,0 +1,37 @@
+import os
+import re
+import subprocess
+import sys
+
+from accel_knn.backends.cpu import isa
+
+
+def accel_knn(*arguments, **environment):
+    command = [sys.executable, "-m", "accel_knn", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"COLUMNS": "200"} | environment)
+
+
+def test_info():
+    printed = accel_knn("info", OMP_NUM_THREADS="1").stdout
+    assert "Threads: 1" in printed
+    assert re.search(f"numba +yes .*{isa.current().name}", printed)
+
+
+def test_info_says_why_a_backend_is_unavailable():
+    assert re.search("numba +no .*Unset NUMBA_DISABLE_JIT", accel_knn("info", NUMBA_DISABLE_JIT="1").stdout)
+
+
+def test_demo():
+    assert float(re.search(r"Accuracy: (.*)%", accel_knn("demo").stdout)[1]) > 97
+
+
+def test_bench():
+    printed = accel_knn("bench", "--rows", "2000", "--columns", "20", "--queries", "50", "--rounds", "1").stdout
+    for name in ("accel_knn numba", "accel_knn numpy", "scikit-learn"):
+        assert re.search(f"{name} .* ms.* 0.0%", printed)
+
+
+def test_a_mistake_is_one_line():
+    done = accel_knn("bench", "--metric", "[red]taxi")
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: Unknown metric '[red]taxi'") and done.stderr.count("\n") == 1

@@ -1,0 +1,57 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from accel_knn import driver, matrix
+from accel_knn.backends import reference
+from accel_knn.backends.cpu import block, codes, isa, pairwise, planner, selection, threads
+
+settings.register_profile(
+    "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=3000, derandomize=False)
+settings.load_profile("quick")
+
+INSTRUCTION_SETS = [each.name for each in isa.runnable()]
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_choices(monkeypatch):
+    for name in ("ACCEL_KNN_BACKEND", "ACCEL_KNN_ISA"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def instruction_set(request, monkeypatch):
+    monkeypatch.setenv("ACCEL_KNN_ISA", request.param)
+    assert isa.current().name == request.param
+    return isa.current()
+
+
+@pytest.fixture(params=["numpy", *(f"numba-{name}" for name in INSTRUCTION_SETS)])
+def backend(request, monkeypatch):
+    """Every back end by name, and Numba on every instruction set that this CPU can run."""
+    name, _, forced = request.param.partition("-")
+    monkeypatch.setenv("ACCEL_KNN_ISA", forced)
+    return name
+
+
+@pytest.fixture
+def tiny_pieces(monkeypatch):
+    """Makes small inputs cross every boundary between blocks, batches, tasks and chunks."""
+    for module, name, value in [
+        (driver, "BLOCK_BYTES", 20_000),
+        (driver, "BATCH_BYTES", 12_000),
+        (matrix, "PIECE_BYTES", 9_000),
+        (reference, "PIECE_TERMS", 20_000),
+        (block, "CHUNK_BYTES", 600),
+        (block, "FUTILE_PER_QUERY_AT_FIRST", 2),
+        (block, "SHORTEST_DETOUR", 7),
+        (codes, "_ITEMS_PER_TASK", 500),
+        (pairwise, "CHUNK_BYTES", 600),
+        (pairwise, "TASK_TERMS", 50_000),
+        (planner, "QUERIES_THAT_REPAY_CODES", 1),
+        (planner, "_ROWS_PER_NEIGHBOUR_IN_A_PART", 1),
+        (selection, "_ENTRIES_PER_TASK", 500),
+        (threads, "WORK_PER_THREAD", 1),
+    ]:
+        monkeypatch.setattr(module, name, value)

@@ -1,0 +1,100 @@
+"""Data that break other libraries, and ways to compare results."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import accel_knn as ak
+from accel_knn.driver import Corpus
+from accel_knn.job import Job
+from accel_knn.metrics import metric_named
+
+ROOT = Path(__file__).parent.parent
+
+
+def normal(rows, columns, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, rows, columns]).standard_normal((rows, columns)).astype(dtype)
+
+
+def _with(values, where, replacement):
+    values = values.copy()
+    values[where] = replacement
+    return values
+
+
+def _alternate(values, gap):
+    return values + gap * (np.arange(len(values)) % 2)[:, None]
+
+
+# Each turns float64 standard normal values into something hard.
+HARD_DATA = {
+    "normal": lambda x: x.astype("f4"),
+    "float64": lambda x: x,
+    "timestamps": lambda x: 1.7e9 + np.rint(x * 100),
+    "timestamps in float32": lambda x: (1.7e9 + x * 1000).astype("f4"),
+    "integer timestamps": lambda x: 1_700_000_000_000_000 + (x * 50).astype("i8"),
+    "map coordinates": lambda x: (np.resize([48.8566, 2.3522], x.shape[1]) + x * 1e-4).astype("f4"),
+    "near duplicates": lambda x: (x[np.arange(len(x)) % 7] + x * 1e-6).astype("f4"),
+    "duplicates": lambda x: x[np.arange(len(x)) % 7].astype("f4"),
+    "far clusters": lambda x: _alternate(x, 1e4).astype("f4"),
+    "far clusters in float64": lambda x: _alternate(x, 1e11),
+    "one huge column": lambda x: _with(x, np.s_[:, 0], np.rint(x[:, 0]) * 1e8).astype("f4"),
+    "constant columns": lambda x: _with(x, np.s_[:, ::2], 12345.678).astype("f4"),
+    "all rows equal": lambda x: np.full(x.shape, 0.1, "f4"),
+    "all zero": lambda x: np.zeros(x.shape, "f4"),
+    "binary": lambda x: x > 0,
+    "bytes": lambda x: (x * 40 + 128).clip(0, 255).astype("u1"),
+    "outliers": lambda x: _with(x, np.s_[::37], x[::37] * 1e30).astype("f4"),
+    "outliers in float64": lambda x: _with(x, np.s_[::37], x[::37] * 1e149),
+    "scale 1e20": lambda x: (x * 1e20).astype("f4"),
+    "scale 1e-25": lambda x: (x * 1e-25).astype("f4"),
+    "scale 1e149": lambda x: x * 1e149,
+    "scale 1e-140": lambda x: x * 1e-140,
+    "squares that underflow": lambda x: x * 1e-161,
+    "subnormal float32": lambda x: (x * 1e-43).astype("f4"),
+    "subnormal float64": lambda x: x * 1e-321,
+    "every scale": lambda x: (x * 10.0 ** np.resize(np.arange(-40, 35, 3), len(x))[:, None]).astype("f4"),
+    "far to near": lambda x: (x * np.linspace(50, 0.1, len(x))[:, None]).astype("f4"),
+}
+
+
+def hard_data(name, rows, columns, queries):
+    values = HARD_DATA[name](normal(rows + queries, columns, np.float64))
+    return values[:rows], values[rows:]
+
+
+def assert_same(found, expected):
+    """The same types and the same bits."""
+    for got, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def by_full_sort(data, queries, k, metric="euclidean"):
+    """The reference's distances, selected with none of the batching or merging of a search."""
+    if metric == "euclidean":
+        data, queries = (None if rows is None else np.asarray(rows, np.float64) for rows in (data, queries))
+    matrix = ak.pairwise_distances(data if queries is None else queries, data, metric=metric, backend="numpy")
+    matrix = matrix.astype(np.float64)
+    if queries is None:
+        np.fill_diagonal(matrix, np.inf)
+    indices = np.argsort(matrix, axis=1, kind="stable")[:, :k]
+    distances = np.take_along_axis(matrix, indices, axis=1)
+    return ak.Neighbors(distances.astype(metric_named(metric).distance_dtype), indices)
+
+
+def search_with_tally(data, queries, k, metric="euclidean", backend="numba", resident=True):
+    """The neighbours, and the job that tells which screens ran."""
+    job, corpus = Job(), Corpus(data, metric_named(metric), backend, resident=resident)
+    return corpus.search(corpus.request(queries, k, "queries"), job), job
+
+
+def run_python(code, **environment):
+    """Run `code` in a fresh interpreter, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, cwd=ROOT, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
