@@ -5,10 +5,17 @@ from typing import TYPE_CHECKING
 from .backends import BackendUnavailableError, available_backends
 from .index import Index, search
 from .matrix import pairwise_distances, top_k
-from .neighbors import Neighbors
+from .neighbors import Neighbors, RadiusNeighbors
 
 if TYPE_CHECKING:
-    from .estimators import KNeighborsClassifier, KNeighborsRegressor
+    from .estimators import (
+        KNeighborsClassifier,
+        KNeighborsRegressor,
+        KNeighborsTransformer,
+        KSweep,
+        NearestNeighbors,
+        sweep_k,
+    )
 
 __version__ = "0.1.0.dev0"
 __all__ = [
@@ -16,10 +23,15 @@ __all__ = [
     "Index",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "KSweep",
+    "NearestNeighbors",
     "Neighbors",
+    "RadiusNeighbors",
     "available_backends",
     "pairwise_distances",
     "search",
+    "sweep_k",
     "top_k",
 ]
 

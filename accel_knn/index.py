@@ -1,11 +1,18 @@
 """`search` and `Index`."""
 
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from .driver import Corpus
+from .corpus import Corpus
+from .driver import Search
 from .job import Job
 from .metrics import metric_named
-from .neighbors import Neighbors
+from .neighbors import Neighbors, RadiusNeighbors
+from .storage import PathLike, load_index, save_index
 from .validation import as_array, as_rows
 
 
@@ -15,14 +22,16 @@ def search(
     k: int,
     *,
     metric: str = "euclidean",
+    p: float | None = None,
+    mask: ArrayLike | None = None,
     backend: str = "auto",
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Neighbors:
     """The `k` rows of `data` nearest to each query, as `Index.search` gives them, with no copy of `data`."""
-    rows, measure, job = as_rows(data, "data"), metric_named(metric), Job(n_jobs, progress)
+    rows, measure, job = as_rows(data, "data"), metric_named(metric, p), Job(n_jobs, progress)
     measure.check(rows, "data")
-    return _search(Corpus(rows, measure, backend, resident=False), queries, k, job)
+    return _nearest(Corpus(rows, measure, backend, resident=False), queries, k, mask, job)
 
 
 class Index:
@@ -37,21 +46,60 @@ class Index:
         data: ArrayLike,
         *,
         metric: str = "euclidean",
+        p: float | None = None,
         backend: str = "auto",
         copy: bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self._n_jobs = n_jobs
-        self._corpus = Corpus.index(as_rows(data, "data"), "data", metric_named(metric), backend, copy, Job(n_jobs))
+        self._corpus = Corpus.index(as_rows(data, "data"), "data", metric_named(metric, p), backend, copy, Job(n_jobs))
+        self._n_jobs, self._adding = n_jobs, threading.Lock()
 
     def search(
-        self, queries: ArrayLike | None, k: int, *, n_jobs: int | None = None, progress: bool = False
+        self,
+        queries: ArrayLike | None,
+        k: int,
+        *,
+        mask: ArrayLike | None = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
     ) -> Neighbors:
         """The `k` nearest rows of each query, ordered by distance and then by row number.
 
         One 1-D query gets a 1-D answer. `None` asks for each row's own neighbours, itself left out.
+        A `mask`, one boolean for each row, leaves out the rows where it is false.
         """
-        return _search(self._corpus, queries, k, Job(self._n_jobs if n_jobs is None else n_jobs, progress))
+        return _nearest(self._corpus, queries, k, mask, self._job(n_jobs, progress))
+
+    def radius_search(
+        self,
+        queries: ArrayLike | None,
+        radius: float,
+        *,
+        mask: ArrayLike | None = None,
+        n_jobs: int | None = None,
+        progress: bool = False,
+    ) -> RadiusNeighbors:
+        """Every row at a distance of at most `radius` from each query, in the order that `search` uses."""
+        job, (checked, _) = self._job(n_jobs, progress), _check_search(self._corpus, queries, mask)
+        with job.running("Searching", checked.pairs):
+            return checked.within(radius, job)
+
+    def add(self, rows: ArrayLike) -> None:
+        """Append rows, which take the next row numbers. After an error the index is as it was."""
+        with self._adding:
+            more = _one_or_many_rows(as_array(rows, "rows"), "rows", self._corpus)
+            self._corpus = self._corpus.extended(more, "rows")
+
+    def save(self, path: PathLike) -> None:
+        """Write the rows and the metric to one file. Any file that was there stays until the new one is whole."""
+        corpus = self._corpus
+        corpus.check_unchanged()
+        save_index(path, corpus.rows, corpus.metric)
+
+    @classmethod
+    def load(cls, path: PathLike, *, backend: str = "auto", n_jobs: int | None = None) -> "Index":
+        rows, metric = load_index(path)
+        return cls(rows, metric=metric.name, p=metric.p, backend=backend, copy=False, n_jobs=n_jobs)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -66,15 +114,37 @@ class Index:
 
     def __repr__(self) -> str:
         rows, columns = self.shape
-        return f"Index({rows:,} × {columns:,}, metric={self.metric!r}, backend={self._corpus.backend!r})"
+        p = "" if self._corpus.metric.p is None else f", p={self._corpus.metric.p}"
+        return f"Index({rows:,} × {columns:,}, metric={self.metric!r}{p}, backend={self._corpus.backend!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without the buffer, so that a shallow copy does not add rows where this index will.
+        return {"_corpus": replace(self._corpus, buffer=None), "_n_jobs": self._n_jobs}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _adding=threading.Lock())
+
+    def _job(self, n_jobs: int | None, progress: bool) -> Job:
+        return Job(self._n_jobs if n_jobs is None else n_jobs, progress)
 
 
-def _search(corpus: Corpus, queries: ArrayLike | None, k: int, job: Job) -> Neighbors:
-    given = None if queries is None else as_array(queries, "queries")
-    one_query = given is not None and given.ndim == 1 and len(given) > 0
-    if given is not None and given.ndim == 1:
-        given = given[None] if one_query else corpus.rows[:0]
-    request = corpus.request(None if given is None else as_rows(given, "queries", may_be_empty=True), k, "queries")
-    with job.running("Searching", len(request.queries) * len(corpus.rows)):
-        found = corpus.search(request, job)
+def _nearest(corpus: Corpus, queries: ArrayLike | None, k: int, mask: ArrayLike | None, job: Job) -> Neighbors:
+    checked, one_query = _check_search(corpus, queries, mask)
+    with job.running("Searching", checked.pairs):
+        found = checked.nearest(k, job)
     return found.of(0) if one_query else found
+
+
+def _check_search(corpus: Corpus, queries: ArrayLike | None, mask: ArrayLike | None) -> tuple[Search, bool]:
+    """The search, and whether its queries were given as one 1-D row."""
+    if queries is None:
+        return Search.checked(corpus, None, "queries", mask), False
+    given = as_array(queries, "queries")
+    rows = _one_or_many_rows(given, "queries", corpus)
+    return Search.checked(corpus, rows, "queries", mask), given.ndim == len(rows) == 1
+
+
+def _one_or_many_rows(given: np.ndarray, name: str, corpus: Corpus) -> np.ndarray:
+    if given.ndim == 1:
+        given = given[None] if len(given) else corpus.rows[:0]
+    return as_rows(given, name, may_be_empty=True)

@@ -20,6 +20,7 @@ def pairwise_distances(
     Y: ArrayLike | None = None,
     *,
     metric: str = "euclidean",
+    p: float | None = None,
     backend: str = "auto",
     out: np.ndarray | None = None,
     n_jobs: int | None = None,
@@ -30,7 +31,7 @@ def pairwise_distances(
     The matrix is float32 for float32 input, int32 for Hamming distance, and otherwise float64.
     `out`, which may be a memory map, must have that type.
     """
-    measure, job = metric_named(metric), Job(n_jobs, progress)
+    measure, job = metric_named(metric, p), Job(n_jobs, progress)
     x = y = as_rows(X, "X", may_be_empty=Y is not None)
     if Y is not None:
         y = as_rows(Y, "Y")

@@ -26,13 +26,21 @@ def free_bytes() -> int:
     return min([psutil.virtual_memory().available, *(int(text) - own for text in limits if text.isdigit())])
 
 
+def check_fits(size: int, what: str, way_out: str) -> None:
+    """The system would grant too large a request, and then kill the process."""
+    if size > _ALWAYS_FITS and size > free_bytes():
+        raise _too_large(size, what, way_out)
+
+
 def allocate_result(shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[np.ndarray]:
-    """One empty array per type. The system would grant too large a request, then kill the process."""
+    """One empty array per type."""
     size = math.prod(shape) * sum(np.dtype(dtype).itemsize for dtype in dtypes)
     try:
-        if size <= _ALWAYS_FITS or size <= free_bytes():
-            return [np.empty(shape, dtype) for dtype in dtypes]
+        check_fits(size, "", way_out)
+        return [np.empty(shape, dtype) for dtype in dtypes]
     except MemoryError:
-        pass
-    entries = " × ".join(f"{length:,}" for length in shape)
-    raise MemoryError(f"A result of {entries} needs {size / 1e9:,.1f} GB, more than is free. {way_out}")
+        raise _too_large(size, f"A result of {' × '.join(f'{length:,}' for length in shape)}", way_out) from None
+
+
+def _too_large(size: int, what: str, way_out: str) -> MemoryError:
+    return MemoryError(f"{what} needs {size / 1e9:,.1f} GB, more than is free. {way_out}")

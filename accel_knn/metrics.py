@@ -1,6 +1,10 @@
 """The table of metrics: what each accepts, the form in which back ends get its rows, and its result types."""
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,9 +14,11 @@ from .validation import MAX_COLUMNS, refuse_rounding, refuse_rows
 MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
 
 
+@dataclass(frozen=True)
 class Metric(ABC):
     name: str
-    distance_dtype: np.dtype
+    p: float | None = None  # for Minkowski distance only
+    distance_dtype: ClassVar[np.dtype]
 
     def check(self, rows: np.ndarray, name: str) -> None:
         """Raise unless this metric is defined on `rows`."""
@@ -32,6 +38,7 @@ class Metric(ABC):
         return np.require(rows, self.working_dtype(rows.dtype), ["C", "A", "E"])
 
     def row_bytes(self, rows: np.ndarray) -> int:
+        """The most that `operand` holds for one row."""
         return rows.shape[1] * self.working_dtype(rows.dtype).itemsize
 
     @abstractmethod
@@ -45,10 +52,9 @@ class Metric(ABC):
     def _check_values(self, rows: np.ndarray, name: str) -> None: ...
 
 
-class Euclidean(Metric):
-    """Operands are float32 or float64."""
+class Norm(Metric):
+    """A norm of the difference between two rows. Operands are float32 or float64."""
 
-    name = "euclidean"
     distance_dtype = np.dtype(np.float64)
 
     def working_dtype(self, given: np.dtype) -> np.dtype:
@@ -77,10 +83,30 @@ class Euclidean(Metric):
         raise ValueError(f"Row {first_row + row} of {name} (column {column}) holds {fault} first.")
 
 
+class Cosine(Norm):
+    """Half the squared distance between unit vectors. An operand's rows peak between 2⁻⁶⁰ and 2⁶⁰ in magnitude."""
+
+    def operand(self, rows: np.ndarray) -> np.ndarray:
+        rows = super().operand(rows)
+        exponents = np.frexp(np.maximum(rows.max(axis=1), -rows.min(axis=1)))[1]
+        extreme = np.abs(exponents) >= 60
+        if not extreme.any():
+            return rows
+        # A power of two changes no direction, and keeps the row's length within range.
+        with np.errstate(under="ignore"):
+            return np.ldexp(rows, np.where(extreme, -exponents, 0)[:, None], dtype=np.float64)
+
+    def row_bytes(self, rows: np.ndarray) -> int:
+        return super().row_bytes(rows) + 8 * rows.shape[1]
+
+    def _check_values(self, rows: np.ndarray, name: str) -> None:
+        super()._check_values(rows, name)
+        refuse_rows(rows, name, "a zero vector, which has no direction for cosine distance", lambda x: ~x.any(axis=1))
+
+
 class Hamming(Metric):
     """Operands are uint32 words, the last one padded with zero bits."""
 
-    name = "hamming"
     distance_dtype = np.dtype(np.int64)
 
     def check_pair(self, first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> None:
@@ -122,11 +148,31 @@ class Hamming(Metric):
         return {"f": "floats", "b": "booleans"}.get(dtype.kind, f"bits packed {8 * dtype.itemsize} to an item")
 
 
-EUCLIDEAN, HAMMING = Euclidean(), Hamming()
-METRICS: dict[str, Metric] = {"euclidean": EUCLIDEAN, "hamming": HAMMING, "bit_hamming": HAMMING}
+EUCLIDEAN, MANHATTAN, CHEBYSHEV = Norm("euclidean"), Norm("manhattan"), Norm("chebyshev")
+COSINE, HAMMING = Cosine("cosine"), Hamming("hamming")
+METRICS: dict[str, Metric] = {
+    **dict.fromkeys(["euclidean", "l2"], EUCLIDEAN),
+    **dict.fromkeys(["manhattan", "l1", "cityblock"], MANHATTAN),
+    **dict.fromkeys(["chebyshev", "infinity"], CHEBYSHEV),
+    **dict.fromkeys(["hamming", "bit_hamming"], HAMMING),
+    "cosine": COSINE,
+}
+_CHOICES = ", ".join([*METRICS, "minkowski"])
 
 
-def metric_named(name: str) -> Metric:
+def metric_named(name: str, p: float | None = None) -> Metric:
+    if name == "minkowski":
+        return _minkowski(2 if p is None else p)
+    if callable(name) or name == "precomputed":
+        raise ValueError(f"Callable and precomputed metrics are not supported. Choose from {_CHOICES}.")
     if not isinstance(name, str) or name not in METRICS:
-        raise ValueError(f"Unknown metric {name!r}. Choose from {', '.join(METRICS)}.")
+        raise ValueError(f"Unknown metric {name!r}. Choose from {_CHOICES}.")
+    if p is not None:
+        raise ValueError(f"p belongs to metric='minkowski', not to {name!r}.")
     return METRICS[name]
+
+
+def _minkowski(p: float) -> Metric:
+    if isinstance(p, bool) or not isinstance(p, Real) or not p >= 1:
+        raise ValueError(f"p must be a number of at least 1, not {p!r}.")
+    return {1.0: MANHATTAN, 2.0: EUCLIDEAN, math.inf: CHEBYSHEV}.get(float(p), Norm("minkowski", float(p)))

@@ -16,6 +16,14 @@ class Neighbors(NamedTuple):
         return Neighbors(self.distances[queries], self.indices[queries])
 
 
+class RadiusNeighbors(NamedTuple):
+    """Query i's neighbours are at `offsets[i]:offsets[i + 1]` of the other two arrays, nearest first."""
+
+    offsets: np.ndarray
+    distances: np.ndarray
+    indices: np.ndarray
+
+
 def merge_into(best: Neighbors, later: Neighbors) -> None:
     """Keep in `best` the nearest of both. Equal distances must already stand in row order across the two."""
     distances, indices = (np.concatenate(pair, axis=1) for pair in zip(best, later, strict=True))

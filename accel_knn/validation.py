@@ -1,7 +1,7 @@
 """Turns what users pass into arrays, or says what is wrong with it. Rules of one metric are in metrics.py."""
 
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -55,14 +55,33 @@ def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False) -> np.nd
     return array
 
 
-def check_k(k: int, available: int | None, what: str = "rows") -> int:
+def check_k(k: int, available: int | None, what: str = "rows", name: str = "k") -> int:
     if isinstance(k, bool) or not isinstance(k, Integral):
-        raise TypeError(f"k must be an integer, not {k!r}.")
+        raise TypeError(f"{name} must be an integer, not {k!r}.")
     if k < 1:
-        raise ValueError(f"k must be at least 1, not {k}.")
+        raise ValueError(f"{name} must be at least 1, not {k}.")
     if available is not None and k > available:
-        raise ValueError(f"k is {k}, more than the {available} {what} on offer.")
+        raise ValueError(f"{name} is {k}, more than the {available} {what}.")
     return int(k)
+
+
+def check_radius(radius: float) -> float:
+    if isinstance(radius, bool) or not isinstance(radius, Real):
+        raise TypeError(f"radius must be a number, not {radius!r:.40}.")
+    if not radius >= 0:
+        raise ValueError(f"radius must be at least 0, not {radius}.")
+    return float(radius)
+
+
+def as_mask(given: ArrayLike, rows: int) -> np.ndarray:
+    mask = as_array(given, "mask")
+    if mask.dtype != bool:
+        raise TypeError(
+            f"mask must be boolean, not {mask.dtype}. For row numbers use np.isin(range(len(index)), rows)."
+        )
+    if mask.shape != (rows,):
+        raise ValueError(f"mask must have one entry for each of the {rows} rows, but has shape {mask.shape}.")
+    return mask
 
 
 def check_out(out: np.ndarray, shape: tuple[int, int], dtype: np.dtype, *inputs: np.ndarray) -> None:
@@ -78,7 +97,7 @@ def check_out(out: np.ndarray, shape: tuple[int, int], dtype: np.dtype, *inputs:
         raise ValueError("out overlaps an input, which the result would overwrite.")
 
 
-def refuse_rows(rows: np.ndarray, name: str, fault: str, is_bad: Callable[[np.ndarray], np.ndarray]) -> None:
+def refuse_rows(rows: np.ndarray, name: str, fault: str, is_bad: Callable[[np.ndarray], Any]) -> None:
     """Raise for the first row with a bad entry. Works in pieces, since `rows` may not fit in memory."""
     for span in spans(len(rows), MB // max(1, rows[:1].nbytes)):
         with np.errstate(all="ignore"):

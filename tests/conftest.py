@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from accel_knn import driver, matrix
+from accel_knn import corpus, driver, matrix, ragged
 from accel_knn.backends import reference
-from accel_knn.backends.cpu import block, codes, isa, pairwise, planner, selection, threads
+from accel_knn.backends.cpu import block, codes, exact, group, isa, pairwise, planner, selection, threads
 
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
@@ -39,16 +39,21 @@ def backend(request, monkeypatch):
 def tiny_pieces(monkeypatch):
     """Makes small inputs cross every boundary between blocks, batches, tasks and chunks."""
     for module, name, value in [
-        (driver, "BLOCK_BYTES", 20_000),
+        (corpus, "BLOCK_BYTES", 20_000),
         (driver, "BATCH_BYTES", 12_000),
         (matrix, "PIECE_BYTES", 9_000),
         (reference, "PIECE_TERMS", 20_000),
-        (block, "CHUNK_BYTES", 600),
-        (block, "FUTILE_PER_QUERY_AT_FIRST", 2),
-        (block, "SHORTEST_DETOUR", 7),
+        (group, "CHUNK_BYTES", 600),
+        (group, "FUTILE_PER_QUERY_AT_FIRST", 2),
+        (group, "SHORTEST_DETOUR", 7),
         (codes, "_ITEMS_PER_TASK", 500),
         (pairwise, "CHUNK_BYTES", 600),
-        (pairwise, "TASK_TERMS", 50_000),
+        (pairwise, "TASK_WORK", 200_000),
+        (block, "BALL_ROWS", 1),
+        (exact, "_ROWS_PER_TASK", 50),
+        (group, "MASK_ROWS_AT_ONCE", 90),
+        (ragged, "HELD_PAIRS", 300),
+        (ragged, "SORTED_AT_ONCE", 40),
         (planner, "QUERIES_THAT_REPAY_CODES", 1),
         (planner, "_ROWS_PER_NEIGHBOUR_IN_A_PART", 1),
         (selection, "_ENTRIES_PER_TASK", 500),

@@ -9,11 +9,16 @@ from pathlib import Path
 import numpy as np
 
 import accel_knn as ak
-from accel_knn.driver import Corpus
+from accel_knn.corpus import Corpus
+from accel_knn.driver import Search
 from accel_knn.job import Job
 from accel_knn.metrics import metric_named
 
 ROOT = Path(__file__).parent.parent
+
+# A number stands for Minkowski distance with that p.
+EXACT_METRICS = ["euclidean", "hamming", "manhattan", "chebyshev", "cosine"]
+METRICS = [*EXACT_METRICS, 3.0]
 
 
 def normal(rows, columns, dtype=np.float32, seed=0):
@@ -73,23 +78,49 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
 
-def by_full_sort(data, queries, k, metric="euclidean"):
-    """The reference's distances, selected with none of the batching or merging of a search."""
-    if metric == "euclidean":
+def assert_agrees(found, expected, metric):
+    """The same bits, but for general Minkowski distance, which may swap near-ties."""
+    if not isinstance(metric, float):
+        return assert_same(found, expected)
+    np.testing.assert_allclose(found.distances, expected.distances, rtol=1e-12, atol=1e-150)
+    gaps = np.diff(expected.distances, axis=1, prepend=-np.inf) > 1e-11 * expected.distances + 1e-149
+    clear = gaps[:, :-1] & gaps[:, 1:]
+    np.testing.assert_array_equal(found.indices[:, :-1][clear], expected.indices[:, :-1][clear])
+
+
+def options(metric):
+    """The keywords for an entry of METRICS."""
+    return {"metric": "minkowski", "p": metric} if isinstance(metric, float) else {"metric": metric}
+
+
+def usable(rows, metric):
+    """`rows`, with a first column of ones where a row would be a zero vector under cosine distance."""
+    return _with(rows, (~rows.any(axis=1), 0), 1) if metric == "cosine" else rows
+
+
+def full_matrix(data, queries, metric="euclidean", mask=None):
+    """The reference's distances in float64, infinite for the pairs that a search leaves out."""
+    if metric != "hamming":
         data, queries = (None if rows is None else np.asarray(rows, np.float64) for rows in (data, queries))
-    matrix = ak.pairwise_distances(data if queries is None else queries, data, metric=metric, backend="numpy")
+    matrix = ak.pairwise_distances(data if queries is None else queries, data, backend="numpy", **options(metric))
     matrix = matrix.astype(np.float64)
     if queries is None:
         np.fill_diagonal(matrix, np.inf)
+    return matrix if mask is None else np.where(mask, matrix, np.inf)
+
+
+def by_full_sort(data, queries, k, metric="euclidean", mask=None):
+    """The reference's neighbours, selected with none of the batching or merging of a search."""
+    matrix = full_matrix(data, queries, metric, mask)
     indices = np.argsort(matrix, axis=1, kind="stable")[:, :k]
     distances = np.take_along_axis(matrix, indices, axis=1)
-    return ak.Neighbors(distances.astype(metric_named(metric).distance_dtype), indices)
+    return ak.Neighbors(distances.astype(np.int64 if metric == "hamming" else np.float64), indices)
 
 
-def search_with_tally(data, queries, k, metric="euclidean", backend="numba", resident=True):
+def search_with_tally(data, queries, k, metric="euclidean", backend="numba", resident=True, mask=None):
     """The neighbours, and the job that tells which screens ran."""
-    job, corpus = Job(), Corpus(data, metric_named(metric), backend, resident=resident)
-    return corpus.search(corpus.request(queries, k, "queries"), job), job
+    job, corpus = Job(), Corpus(data, metric_named(*options(metric).values()), backend, resident=resident)
+    return Search.checked(corpus, queries, "queries", mask).nearest(k, job), job
 
 
 def run_python(code, **environment):

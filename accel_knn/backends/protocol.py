@@ -1,5 +1,7 @@
 """What a back end must do. Its input is checked, bounded in size, and in the form `Metric.operand` gives."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -17,16 +19,32 @@ class FoundNaNError(Exception):
     """`Backend.top_k` met a NaN. Looking for one beforehand would double the time."""
 
 
+@dataclass(frozen=True)
+class Scope:
+    """How a block's rows are numbered, and which of them a scan may return."""
+
+    first_row: int = 0
+    own_row: int | None = None  # if given, query i leaves out the row numbered own_row + i
+    mask: np.ndarray | None = None  # if given, true for each of the block's rows that may be returned
+
+
+# Takes equally long arrays of query numbers, row numbers and float64 distances, in any order, from any thread.
+# It copies what it keeps, and may raise to end the scan.
+Collect = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
+
+
 class Block(Protocol):
     """Consecutive rows, prepared for scanning. Many threads may scan one block at once."""
 
-    def scan(self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job) -> None:
-        """Update `best` with this block's rows, which are numbered from `first_row`.
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        """Update `best` with this block's rows.
 
         `best` is sorted on entry and on return. Its distances are float64 for every metric, and infinite
         where no row has been found yet. Blocks come in row order, so a row loses every tie with `best`.
-        If `own_row` is given, query i must leave out row `own_row + i`.
         """
+
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
+        """Hand `collect` every pair whose distance is below `bound`, in lots of at most 2¹⁹."""
 
 
 class Backend(Protocol):

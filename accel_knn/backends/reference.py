@@ -1,17 +1,18 @@
 """Plain NumPy. It defines the answer, and shares no arithmetic with the other back ends."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..job import Job
 from ..memory import spans
-from ..metrics import EUCLIDEAN, HAMMING, Metric
+from ..metrics import Metric
 from ..neighbors import Neighbors, merge_into
-from .protocol import FoundNaNError
+from .protocol import Collect, FoundNaNError, Scope
 
-# The order of summation, which every back end must follow to the bit: see `euclidean`.
+# The order of summation, which every back end must follow to the bit: see `ordered_sum`.
 PARTIAL_SUMS = 8
 SECTION_COLUMNS = 4096
 
@@ -19,34 +20,49 @@ PIECE_TERMS = 2**19  # (query, row, column) terms held at once
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 
 
-def euclidean(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """All distances, in float64.
+def ordered_sum(terms: np.ndarray) -> np.ndarray:
+    """The sum over the first axis, which holds the columns.
 
-    Within a section of 4,096 columns, partial sum i adds the squares of columns i, i + 8, i + 16, ... in turn.
+    Within a section of 4,096 columns, partial sum i adds the terms of columns i, i + 8, i + 16, ... in turn.
     The upper half of the partial sums is then added to the lower half until one is left. Sections are added
     in order; they keep the rounding error of the widest rows under 1e-12.
     """
-    total = np.zeros((len(queries), len(rows)))
-    for section in spans(rows.shape[1], SECTION_COLUMNS):
-        q, x = (part[:, section].T.astype(np.float64, order="C") for part in (queries, rows))
-        squares = q[:, :, None] - x[:, None, :]
-        with np.errstate(under="ignore"):
-            squares *= squares
+    total = np.zeros(terms.shape[1:])
+    for section in spans(len(terms), SECTION_COLUMNS):
         partial = np.zeros((PARTIAL_SUMS, *total.shape))
-        for group in spans(len(squares), PARTIAL_SUMS):
-            partial[: group.stop - group.start] += squares[group]
+        for start in range(section.start, section.stop, PARTIAL_SUMS):
+            group = terms[start : start + PARTIAL_SUMS]
+            partial[: len(group)] += group
         while (half := len(partial) // 2) > 0:
             partial = partial[:half] + partial[half:]
         total += partial[0]
-    return np.sqrt(total)
+    return total
 
 
-def hamming(queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """All counts of differing bits, in float64."""
-    return np.bitwise_count(queries[:, None, :] ^ rows[None, :, :]).sum(axis=2, dtype=np.float64)
+def distances(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """From every query to every row, in float64."""
+    if metric.name == "hamming":
+        return np.bitwise_count(queries[:, None, :] ^ rows[None, :, :]).sum(axis=2, dtype=np.float64)
+    q, x = (side.T.astype(np.float64, order="C") for side in (queries, rows))
+    with np.errstate(under="ignore"):
+        if metric.name == "cosine":
+            q, x = (side * (1 / np.sqrt(ordered_sum(side * side))) for side in (q, x))
+        return _OF_DIFFERENCES[metric.name](q[:, :, None] - x[:, None, :], metric.p)
 
 
-DISTANCES = {EUCLIDEAN: euclidean, HAMMING: hamming}
+def _minkowski(differences: np.ndarray, p: float) -> np.ndarray:
+    sizes = np.abs(differences)
+    largest = sizes.max(axis=0)
+    return largest * ordered_sum((sizes / np.where(largest > 0, largest, 1)) ** p) ** (1 / p)
+
+
+_OF_DIFFERENCES: dict[str, Callable[[np.ndarray, Any], np.ndarray]] = {
+    "euclidean": lambda d, p: np.sqrt(ordered_sum(np.square(d, out=d))),
+    "cosine": lambda d, p: ordered_sum(np.square(d, out=d)) / 2,
+    "manhattan": lambda d, p: ordered_sum(np.abs(d, out=d)),
+    "chebyshev": lambda d, p: np.abs(d, out=d).max(axis=0),
+    "minkowski": _minkowski,
+}
 
 
 def _pieces(
@@ -57,10 +73,10 @@ def _pieces(
     for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, PIECE_TERMS))):
         some_rows = rows[row_span]
         for query_span in spans(len(queries), step // max(len(some_rows), k)):
-            parts = [DISTANCES[metric](queries[query_span], some_rows[s]) for s in spans(len(some_rows), step)]
-            distances = np.concatenate(parts, axis=1)
-            yield query_span, row_span, distances
-            job.advance(distances.size)
+            parts = [distances(queries[query_span], some_rows[s], metric) for s in spans(len(some_rows), step)]
+            piece = np.concatenate(parts, axis=1)
+            yield query_span, row_span, piece
+            job.advance(piece.size)
 
 
 @dataclass(frozen=True)
@@ -68,14 +84,27 @@ class ReferenceBlock:
     rows: np.ndarray
     metric: Metric
 
-    def scan(self, queries: np.ndarray, best: Neighbors, first_row: int, own_row: int | None, job: Job) -> None:
-        k = best.indices.shape[1]
-        for query_span, row_span, distances in _pieces(queries, self.rows, self.metric, job, k):
-            numbers = first_row + np.arange(row_span.start, row_span.stop)
-            if own_row is not None:
-                own = own_row + np.arange(query_span.start, query_span.stop)
-                distances[own[:, None] == numbers] = np.inf
-            merge_into(best.of(query_span), Neighbors(distances, np.broadcast_to(numbers, distances.shape)))
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        for span, numbers, piece in self._pieces_in_scope(queries, scope, job, best.indices.shape[1]):
+            merge_into(best.of(span), Neighbors(piece, np.broadcast_to(numbers, piece.shape)))
+
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
+        for span, numbers, piece in self._pieces_in_scope(queries, scope, job):
+            query, row = np.nonzero(piece < bound)
+            collect(span.start + query, numbers[row], piece[query, row])
+
+    def _pieces_in_scope(
+        self, queries: np.ndarray, scope: Scope, job: Job, k: int = 0
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Queries, row numbers and their distances, which are infinite for the pairs left out."""
+        for query_span, row_span, piece in _pieces(queries, self.rows, self.metric, job, k):
+            numbers = scope.first_row + np.arange(row_span.start, row_span.stop)
+            if scope.own_row is not None:
+                own = scope.own_row + np.arange(query_span.start, query_span.stop)
+                piece[own[:, None] == numbers] = np.inf
+            if scope.mask is not None:
+                piece[:, ~scope.mask[row_span]] = np.inf
+            yield query_span, numbers, piece
 
 
 class ReferenceBackend:
@@ -88,9 +117,9 @@ class ReferenceBackend:
         return ReferenceBlock(rows, metric)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
-        for x_span, y_span, distances in _pieces(x, y, metric, job):
+        for x_span, y_span, piece in _pieces(x, y, metric, job):
             with np.errstate(over="ignore", under="ignore"):
-                out[x_span, y_span] = distances
+                out[x_span, y_span] = piece
             if np.isinf(out[x_span, y_span]).any():
                 raise OverflowError
 

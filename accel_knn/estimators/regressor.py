@@ -1,9 +1,8 @@
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_array
+from sklearn.base import RegressorMixin
 
 from ..memory import allocate_result
 from ..neighbors import Neighbors
@@ -12,7 +11,7 @@ from .base import NeighborsBase
 from .voting import Weights, average, check_weights, weigh
 
 
-class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsBase):
+class KNeighborsRegressor(RegressorMixin, NeighborsBase):
     """Predicts the weighted mean of the nearest rows' targets."""
 
     def __init__(
@@ -20,37 +19,42 @@ class KNeighborsRegressor(MultiOutputMixin, RegressorMixin, NeighborsBase):
         n_neighbors: int = 5,
         *,
         weights: Weights = "uniform",
-        metric: str = "euclidean",
-        backend: str = "auto",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: str = "minkowski",
+        metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        backend: str = "auto",
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.metric = metric
-        self.backend = backend
-        self.n_jobs = n_jobs
+        self.n_neighbors, self.weights = n_neighbors, weights
+        self.algorithm, self.leaf_size = algorithm, leaf_size
+        self.metric, self.p, self.metric_params = metric, p, metric_params
+        self.n_jobs, self.backend = n_jobs, backend
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        self._require_targets(y)
         check_weights(self.weights)
         rows = as_rows(X, "X")
-        targets = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
-        self._check_targets(targets, rows)
+        targets = self._check_targets(y, rows, dtype=np.float64, copy=True)
         self._fit_rows(X, rows)
         self._targets = targets
         return self
 
     def predict(self, X: ArrayLike | None, *, progress: bool = False) -> np.ndarray:
         """The prediction for each row of `X`, in float64. None predicts each fitted row from the others."""
-        request = self._request(X)
-        outputs = self._targets.reshape(self.n_samples_fit_, -1).T
-        shape = (len(request.queries), len(outputs))
+        search = self._search(X)
+        shape = (len(search.queries), self._targets[0].size)
         (predictions,) = allocate_result(shape, np.float64, way_out="Predict fewer rows at a time.")
 
         def decide(batch: slice, found: Neighbors) -> None:
-            weights = weigh(found.distances, self.weights)
-            for output, targets in enumerate(outputs):
-                predictions[batch, output] = average(targets[found.indices], weights)
+            predictions[batch] = self._averages(found.indices, weigh(found.distances, self.weights))
 
-        self._in_batches(request, decide, progress)
-        return predictions if self._targets.ndim == 2 else predictions[:, 0]
+        self._in_batches(search, decide, shape[1], progress)
+        return self._shaped(predictions)
+
+    def _averages(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        outputs = self._targets.reshape(self.n_samples_fit_, -1).T
+        return np.stack([average(targets[indices], weights) for targets in outputs], axis=1)
+
+    def _shaped(self, by_output: np.ndarray) -> np.ndarray:
+        return by_output if self._targets.ndim == 2 else by_output[:, 0]

@@ -42,17 +42,8 @@ def _sum_in_order(terms: np.ndarray) -> np.ndarray:
 
 class Vote(NamedTuple):
     labels: np.ndarray  # each neighbour's class number
-    shares: np.ndarray  # the share of the weight that each neighbour's class has
+    shares: np.ndarray  # each class's share of the weight, at the place of its nearest neighbour; 0 elsewhere
     winners: np.ndarray  # one class number per query
-
-    @classmethod
-    def among(cls, labels: np.ndarray, weights: np.ndarray, ties: str) -> "Vote":
-        """Takes no more memory for many classes than for few."""
-        shares = _class_totals(labels, weights) / _sum_in_order(weights)[:, None]
-        if ties == "nearest":
-            return cls(labels, shares, labels[np.arange(len(labels)), shares.argmax(axis=1)])
-        leads = shares == shares.max(axis=1, keepdims=True)
-        return cls(labels, shares, np.where(leads, labels, np.iinfo(labels.dtype).max).min(axis=1))
 
     @property
     def confidence(self) -> np.ndarray:
@@ -60,21 +51,37 @@ class Vote(NamedTuple):
 
     def fill_probabilities(self, out: np.ndarray) -> None:
         out[:] = 0
-        np.put_along_axis(out, self.labels, self.shares, axis=1)
+        query, place = np.nonzero(self.shares)
+        out[query, self.labels[query, place]] = self.shares[query, place]
         # scikit-learn requires the argmax, which takes the lowest of tied classes, to agree with `predict`.
         tied = np.flatnonzero(out.argmax(axis=1) != self.winners)
         out[tied, self.winners[tied]] = np.nextafter(out[tied, self.winners[tied]], np.inf)
 
 
-def _class_totals(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each neighbour, the weights of its class added nearest first, whatever the classes are called."""
-    order = np.argsort(labels, axis=1)
-    ranked = np.take_along_axis(labels, order, axis=1)
-    starts_group = np.ones(labels.shape, bool)
-    starts_group[:, 1:] = ranked[:, 1:] != ranked[:, :-1]
-    groups = np.empty(labels.shape, np.intp)
-    np.put_along_axis(groups, order, np.cumsum(starts_group).reshape(labels.shape), axis=1)
-    return np.bincount(groups.ravel(), weights.ravel())[groups]
+class Ballot:
+    """The neighbours' classes, grouped for counting. It takes no more memory for many classes than for few."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        order = np.argsort(labels, axis=1, kind="stable")
+        ranked = np.take_along_axis(labels, order, axis=1)
+        starts_class = np.ones(labels.shape, bool)
+        starts_class[:, 1:] = ranked[:, 1:] != ranked[:, :-1]
+        nearest = order[starts_class][np.cumsum(starts_class) - 1].reshape(labels.shape)
+        self._labels, self._nearest_of_class = labels, np.empty_like(order)
+        np.put_along_axis(self._nearest_of_class, order, nearest, axis=1)
+
+    def count(self, weights: np.ndarray, ties: str) -> Vote:
+        """The vote of as many of the nearest neighbours as `weights` has columns."""
+        queries, k = weights.shape
+        labels, query = self._labels[:, :k], np.arange(queries)
+        # Each class's weights add up nearest first, whatever the classes are called.
+        places = self._nearest_of_class[:, :k] + k * query[:, None]
+        totals = np.bincount(places.ravel(), weights.ravel(), weights.size).reshape(weights.shape)
+        shares = totals / _sum_in_order(weights)[:, None]
+        if ties == "nearest":
+            return Vote(labels, shares, labels[query, shares.argmax(axis=1)])
+        leads = shares == shares.max(axis=1, keepdims=True)
+        return Vote(labels, shares, np.where(leads, labels, np.iinfo(labels.dtype).max).min(axis=1))
 
 
 def average(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:

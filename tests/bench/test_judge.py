@@ -15,7 +15,7 @@ PEER = replace(OURS, name="peer", module="peer")
 @pytest.mark.parametrize("task", ["search", "classify", "matrix", "top_k"])
 def test_a_wrong_answer_is_counted_for_a_peer_and_fatal_for_us(task):
     problem = Problem(task, 200, 6, 20, k=3)
-    arrays = distance_matrix(problem) if task == "top_k" else standard_normal(problem) | {"labels": np.arange(200)}
+    arrays = distance_matrix(problem) if task == "top_k" else standard_normal(problem) | {"labels": np.arange(200) % 90}
     judge, answer = Judge(problem, arrays), OURS.prepare(problem, arrays)()
     assert judge.wrong_share(OURS, answer) == 0
     spoiled = answer.indices if isinstance(answer, ak.Neighbors) else answer

@@ -1,16 +1,36 @@
 import math
+import operator
 
 import numpy as np
 import pytest
 
 import accel_knn as ak
 
-from ..helpers import HARD_DATA, assert_same, hard_data, normal
+from ..helpers import HARD_DATA, assert_same, hard_data, normal, options, usable
+
+OTHER_METRICS = ["manhattan", "chebyshev", "cosine", 3.0]
 
 
-def assert_close_to_true_distances(found, x, y):
-    true = np.array([[math.dist(a, b) for b in y.tolist()] for a in x.tolist()])
+def true_distance(a, b, metric):
+    """With exactly rounded sums, and none of the reference's code."""
+    if metric == "cosine":
+        a, b = ((np.array(row, float) / max(map(abs, row))).tolist() for row in (a, b))
+        return 1 - math.fsum(map(operator.mul, a, b)) / math.hypot(*a) / math.hypot(*b)
+    if metric == "euclidean":
+        return math.dist(a, b)
+    sizes = [abs(one - other) for one, other in zip(a, b, strict=True)]
+    largest = max(sizes)
+    if metric == "chebyshev" or largest == 0:
+        return largest
+    p = 1 if metric == "manhattan" else metric
+    return largest * math.fsum((size / largest) ** p for size in sizes) ** (1 / p)
+
+
+def assert_close_to_true_distances(found, x, y, metric="euclidean"):
+    true = np.array([[true_distance(a, b, metric) for b in y.tolist()] for a in x.tolist()])
     relative, absolute = (1e-5, 2.0**-149) if found.dtype == np.float32 else (1e-12, 1e-150)
+    if metric == "cosine":
+        relative, absolute = 0, relative
     np.testing.assert_allclose(found.astype(np.float64), true, rtol=relative, atol=absolute)
 
 
@@ -32,7 +52,7 @@ def test_symmetric_with_exact_zeros(backend, tiny_pieces, name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("columns", [127, 129, 16_384, 16_385, 300_000])
+@pytest.mark.parametrize("columns", [33, 513, 8192, 8193, 300_000])
 def test_wide_rows_of_equal_terms(backend, dtype, columns):
     """Equal terms make rounding errors pile up rather than cancel."""
     x = np.repeat(np.array([[0.1], [0.7], [1.3]], dtype), columns, axis=1)
@@ -65,6 +85,29 @@ def test_shapes_around_tile_edges_write_nothing_outside(backend, metric, dtype):
         framed = np.full((rows + 2, others + 2), -1, expected.dtype)
         ak.pairwise_distances(x, y, metric=metric, backend=backend, out=framed[1:-1, 1:-1])
         np.testing.assert_allclose(framed, np.pad(expected, 1, constant_values=-1), rtol=1e-5 * (dtype == "f4"))
+
+
+@pytest.mark.parametrize("metric", OTHER_METRICS)
+def test_other_metrics_on_hard_data(backend, tiny_pieces, metric):
+    for name in HARD_DATA:
+        x = usable(hard_data(name, 20, 11, 0)[0], metric)
+        found = ak.pairwise_distances(x, backend=backend, **options(metric))
+        assert np.array_equal(found, found.T) and not np.diagonal(found).any() and (found >= 0).all()
+        assert_close_to_true_distances(found[:8], x[:8], x, metric)
+
+
+@pytest.mark.parametrize("metric", OTHER_METRICS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [8192, 8193])
+def test_other_metrics_on_wide_rows_of_equal_terms(backend, metric, dtype, columns):
+    x = np.repeat(np.array([[0.1], [-0.7]], dtype), columns, axis=1)
+    assert_close_to_true_distances(ak.pairwise_distances(x, backend=backend, **options(metric)), x, x, metric)
+
+
+@pytest.mark.parametrize("p", [1.0001, 1.5, 700.0, 1e300])
+def test_minkowski_for_any_p(backend, p):
+    x = normal(3, 9, np.float64) * np.logspace(-140, 140, 9) ** np.array([[0], [1], [0.01]])
+    assert_close_to_true_distances(ak.pairwise_distances(x, backend=backend, **options(p)), x, x, p)
 
 
 def test_hamming_is_int32(backend):

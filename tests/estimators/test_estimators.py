@@ -17,7 +17,9 @@ LABELS = np.random.default_rng(0).integers(4, size=(400, 2))
 WEIGHTS = ["uniform", "distance", lambda distances: np.exp(-distances)]
 
 
-@parametrize_with_checks([ak.KNeighborsClassifier(), ak.KNeighborsRegressor()])
+@parametrize_with_checks(
+    [ak.KNeighborsClassifier(), ak.KNeighborsRegressor(), ak.NearestNeighbors(), ak.KNeighborsTransformer()]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

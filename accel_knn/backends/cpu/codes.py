@@ -34,24 +34,25 @@ class Frame:
     scale: float  # a power of two, so that scaling rounds nothing
 
     @classmethod
-    def around(cls, rows: np.ndarray) -> "Frame":
+    def around(cls, rows: np.ndarray, factors: np.ndarray) -> "Frame":
         count = min(len(rows), _SAMPLE_ROWS, _SAMPLE_BYTES // (8 * rows.shape[1]))
-        sample = np.sort(rows[np.arange(count) * len(rows) // count], axis=0).astype(np.float64)
-        # The middle half of each column, which outliers cannot drag away.
-        middle = sample[count // 4 : count - count // 4]
+        chosen = np.arange(count) * len(rows) // count
         with np.errstate(under="ignore"):
+            sample = np.sort(rows[chosen] * (factors[chosen, None] if len(factors) else np.float64(1)), axis=0)
+            middle = sample[count // 4 : count - count // 4]  # of each column; outliers cannot drag it away
             centre = middle.mean(axis=0)
         spread = (middle[-1] - middle[0]).max() or (sample[-1] - sample[0]).max()
         return cls(centre, 2.0 ** -min(500, max(-500, math.frexp(spread)[1])))
 
-    def encode(self, rows: np.ndarray, job: Job | None = None) -> np.ndarray:
-        """One code per row, as int32 words. Uses the job's threads if given one."""
+    def encode(self, rows: np.ndarray, factors: np.ndarray, job: Job | None = None) -> np.ndarray:
+        """One code per row, times its factor if there are any, as int32 words. Uses the job's threads if given one."""
         codes = np.zeros((len(rows), HEADER_WORDS + -(-rows.shape[1] // 4)), np.int32)
 
         def encode_span(span: slice) -> None:
             words, scratch = codes[span], np.empty(rows.shape[1])
             _encode(
                 read_only(rows[span]),
+                read_only(factors[span]),
                 self.centre,
                 self.scale,
                 scratch,
@@ -70,6 +71,7 @@ class Frame:
 @kernel
 def _encode(
     rows: np.ndarray,
+    factors: np.ndarray,
     centre: np.ndarray,
     scale: float,
     values: np.ndarray,
@@ -78,7 +80,7 @@ def _encode(
     octets: np.ndarray,
 ) -> None:
     for i in range(len(rows)):
-        largest = _move_into_frame(rows[i], centre, scale, values)
+        largest = _move_into_frame(rows[i], factors[i] if len(factors) else 1.0, centre, scale, values)
         if largest > LARGEST_VALUE:
             floats[i, BASE] = ALWAYS_PASSES
             continue
@@ -94,11 +96,11 @@ def _encode(
 
 
 @helper
-def _move_into_frame(row: np.ndarray, centre: np.ndarray, scale: float, values: np.ndarray) -> float:
+def _move_into_frame(row: np.ndarray, factor: float, centre: np.ndarray, scale: float, values: np.ndarray) -> float:
     """Fill `values`, and return their largest magnitude."""
     largest = np.int64(0)  # magnitudes order as their bits do, and an integer maximum vectorises
     for c in range(len(row)):
-        values[c] = (row[c] - centre[c]) * scale
+        values[c] = (row[c] * factor - centre[c]) * scale
         largest = max(largest, np.float64(abs(values[c])).view(np.int64))
     return np.int64(largest).view(np.float64)
 

@@ -1,6 +1,5 @@
 """The distance matrix, from the tiles that the screens use. docs/bounds.md derives its error."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import product
 
@@ -8,31 +7,32 @@ import numpy as np
 
 from ...job import Job
 from ...memory import spans
-from ...metrics import HAMMING, Metric
+from ...metrics import COSINE, HAMMING, Metric
+from . import formulas
 from .compiler import native
+from .exact import unit_vectors
 from .isa import InstructionSet
 from .threads import run_all
-from .tiles import PanelShape, Tile, Totals, differing_bits, exact_squares, float32_squares
-from .vectors import Function, Pointer, Value, minimum, sqrt
+from .tiles import PanelShape, Row, Tile, Totals
+from .vectors import Function, Pointer, Value, minimum
 
 # Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
-FLOAT32_MAX_COLUMNS = 2**14
+FLOAT32_MAX_COLUMNS = 2**13
 FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 
 CHUNK_BYTES = 2**18  # of panels, to stay in the L2 cache while a task's rows pass over them
-TASK_TERMS = 2**28  # (row, row, column) terms
+TASK_WORK = 2**30
 TASK_ROWS = 96
 
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
     columns = x.shape[1]
-    if metric is HAMMING:
-        lane_dtype = x.dtype
-    else:
-        float32_suffices = out.dtype == np.float32 and _float32_is_safe(x) and _float32_is_safe(y)
-        lane_dtype = np.dtype(np.float32 if float32_suffices else np.float64)
-    shape = PanelShape.fitting(len(y), lane_dtype, isa)
-    fill = fill_function(x.dtype, lane_dtype, out.dtype, shape, isa).call
+    lane_dtype = _lane_dtype(x, y, metric, out.dtype)
+    if metric == COSINE:
+        with np.errstate(under="ignore"):
+            x, y = (unit_vectors(rows, isa, job).astype(lane_dtype, copy=False) for rows in (x, y))
+    shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
+    fill = fill_function(metric, x.dtype, lane_dtype, out.dtype, shape, isa).call
     panels = shape.empty(len(y), columns, lane_dtype)
     chunk = max(1, CHUNK_BYTES // panels[0].nbytes) * shape.queries
 
@@ -57,32 +57,34 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
         job.advance(piece.size)
 
     run_all(pack, spans(len(y), chunk), job, 128 * y.size)
-    pairs = TASK_TERMS // (columns + 64)
+    work_per_pair = (columns + 64) * max(4, formulas.FORMULAS[metric.name].work)
+    pairs = TASK_WORK // work_per_pair
     y_step = max(1, pairs // (TASK_ROWS * chunk)) * chunk
     x_step = max(1, pairs // (min(y_step, len(y)) * isa.tile_rows)) * isa.tile_rows
     tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))
-    run_all(fill_piece, tasks, job, 4 * out.size * (columns + 64))
+    run_all(fill_piece, tasks, job, out.size * work_per_pair)
 
 
-def _float32_is_safe(rows: np.ndarray) -> bool:
+def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtype) -> np.dtype:
+    if metric == HAMMING:
+        return x.dtype
+    if out_dtype != np.float32 or metric.p or x.shape[1] > FLOAT32_MAX_COLUMNS:
+        return np.dtype(np.float64)
+    return np.dtype(np.float32 if metric == COSINE or (_in_float32_range(x) and _in_float32_range(y)) else np.float64)
+
+
+def _in_float32_range(rows: np.ndarray) -> bool:
     low, high = FLOAT32_MAGNITUDES
     for span in spans(len(rows), 2**16 // rows.shape[1]):
         magnitudes = np.abs(rows[span])
         if magnitudes.max() > high or (magnitudes.min() < low and ((magnitudes < low) & (magnitudes > 0)).any()):
             return False
-    return rows.shape[1] <= FLOAT32_MAX_COLUMNS
-
-
-def _distances(tile: Tile) -> Totals:
-    if tile.panel.dtype.kind != "f":
-        return differing_bits(tile)
-    squares: Callable[[Tile], Totals] = float32_squares if tile.panel.dtype == np.float32 else exact_squares
-    return [sqrt(square) for square in squares(tile)]
+    return True
 
 
 @native
 def fill_function(
-    x_dtype: np.dtype, lane_dtype: np.dtype, out_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
+    metric: Metric, x_dtype: np.dtype, lane_dtype: np.dtype, out_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
 ) -> Function:
     """f(x, panels, out, out's rows, out's columns, out's row stride, x's columns, out's columns per chunk)"""
     code = Function(np.int64, [np.int64] * 8, isa)
@@ -108,8 +110,8 @@ def fill_function(
         code.when(count < shape.queries, lambda: store(spill) + code.for_range(0, count, 1, copy_one), [])
 
     def one_tile(rows: int, row: Value, first: Value) -> list[Value]:
-        tile = Tile([x + (row + i) * columns for i in range(rows)], panels + first * columns, shape, columns)
-        distances = _distances(tile)
+        tile = Tile([Row.of(x, row + i, columns) for i in range(rows)], panels + first * columns, shape, columns)
+        distances = formulas.distances(tile, metric)
         for i in range(rows):
             store_row(row + i, first, distances[i * shape.vectors : (i + 1) * shape.vectors])
         return []

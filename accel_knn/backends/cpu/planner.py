@@ -1,15 +1,17 @@
 """Chooses the screens for a block of rows, and cuts a scan into tasks. No choice here can change an answer."""
 
 import math
-
-import numpy as np
+from typing import NamedTuple
 
 from ...job import Job
 from ...memory import MB, spans
-from ...metrics import HAMMING, Metric
+from ...metrics import HAMMING
 from . import codes
+from .formulas import FORMULAS
+from .group import REFINEMENT_OVERHEAD
 from .isa import InstructionSet
-from .screens import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Screen
+from .screens import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Rows, Screen
+from .threads import threads_for
 
 WIDEST_SCREENED = codes.MAX_COLUMNS
 NARROWEST_FOR_INT8 = 5  # below this, unpacking a dot product costs more than float32 differences do
@@ -18,28 +20,48 @@ QUERIES_THAT_REPAY_CODES = 48
 TASK_QUERIES = 256  # enough to share each fetch of the rows
 SCRATCH_BYTES = 80 * MB  # for all threads together
 _PANEL_BYTES_PER_COLUMN = 24  # of a query: its panels for all three screens, and copies made while packing
+_COLLECTOR_BYTES = 2**14  # of a query: a radius search's list of pairs, and the copies made of it
 _ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # each part of the rows must fill its heaps anew
 
 
-def screens_for(
-    rows: np.ndarray, metric: Metric, expected_queries: float, isa: InstructionSet, job: Job
-) -> list[Screen]:
+class Plan(NamedTuple):
+    """A scan has a task for each group of queries and each part of the rows."""
+
+    groups: list[slice]
+    parts: list[slice]
+    max_threads: int
+    work: float
+
+
+def screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> list[Screen]:
     """The screens to try, cheapest first. The last is never given up."""
-    columns = rows.shape[1]
+    columns = rows.values.shape[1]
     if columns > WIDEST_SCREENED:
         return [NoScreen(rows)]
-    if metric is HAMMING:
+    if rows.metric == HAMMING:
         return [PopcountScreen(rows)]
+    if rows.metric.p:
+        return [Float64Screen(rows)]
     screens = [Float32Screen(rows), Float64Screen(rows)]
-    if isa.int8_dot and columns >= NARROWEST_FOR_INT8 and expected_queries >= QUERIES_THAT_REPAY_CODES:
+    codes_pay = columns >= NARROWEST_FOR_INT8 and expected_queries >= QUERIES_THAT_REPAY_CODES
+    if isa.int8_dot and FORMULAS[rows.metric.name].squared and codes_pay:
         return [Int8Screen(rows, job), *screens]
     return screens
 
 
-def query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
+def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -> Plan:
+    count, columns = rows.values.shape
+    sweeping = max(queries, isa.lanes) * count * (columns + 16) * FORMULAS[rows.metric.name].work
+    refining = queries * min(8 * k, count) * 64 * (columns + REFINEMENT_OVERHEAD)
+    threads = threads_for(sweeping + refining, job)
+    groups, max_threads = _query_groups(queries, columns, threads, isa)
+    return Plan(groups, _row_parts(count, queries, len(groups), k, threads), max_threads, sweeping + refining)
+
+
+def _query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
     """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
     lanes, panel = isa.lanes, isa.panel_queries
-    query_bytes = _PANEL_BYTES_PER_COLUMN * (min(columns, WIDEST_SCREENED) + codes.HEADER_WORDS)
+    query_bytes = _PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + _COLLECTOR_BYTES
     affordable = SCRATCH_BYTES // query_bytes
     # Several groups per thread even out the threads' speeds.
     wanted = min(TASK_QUERIES, queries // (4 * threads) if threads > 1 else queries + panel - 1)
@@ -47,7 +69,7 @@ def query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) 
     return spans(queries, size), max(1, affordable // size)
 
 
-def row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> list[slice]:
+def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> list[slice]:
     """Spans of rows to scan apart and merge, when the query groups alone would leave threads idle."""
     wanted = threads // math.gcd(groups, threads) if groups < 2 * threads else 1
     affordable = 8 * MB // (16 * queries * k)

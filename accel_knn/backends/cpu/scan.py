@@ -1,4 +1,4 @@
-"""The scan: sweep a screen over the rows, refine its survivors, and keep each query's nearest."""
+"""The scan: sweep a screen over the rows, refine its survivors, and offer the near ones to a collector."""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +8,8 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
+from .collectors import Collector, offer, room
 from .compiler import helper, kernel
-from .selection import sink
 
 
 class Sweep(NamedTuple):
@@ -19,6 +19,7 @@ class Sweep(NamedTuple):
     rows: int  # the address of the screen's rows
     row_items: int
     scale: float
+    queries: int
     panels: np.ndarray  # bytes, a row per panel
     bounds: np.ndarray  # (panel, lane); 0 where the lane has no query
     hits: np.ndarray  # (row, mask of lanes), up to the first mask of 0
@@ -28,57 +29,51 @@ class Refinement(NamedTuple):
     function: int  # from `exact_distances`
     queries: int  # addresses
     rows: int
+    factors: int
     columns: int
     row_bytes: int
-    survivors: np.ndarray  # room for the (query, row) pairs of one pause,
-    distances: np.ndarray  # and for their distances
-
-
-class Heaps(NamedTuple):
-    """Each query's nearest rows so far, the farthest of them first."""
-
-    distances: np.ndarray
-    indices: np.ndarray
     first_row: int  # the number of the block's first row in the whole data
     own_row: int  # query i leaves out the row numbered own_row + i
+    survivors: np.ndarray  # room for the (query, row) pairs of one pause,
+    distances: np.ndarray  # and for their distances
 
 
 class Pace(NamedTuple):
     first_chunk: int  # rows; short at first, so that a defeated screen is noticed early
     longest_chunk: int  # what stays in the cache while every panel passes over it
-    futile_per_row: float  # the screen is given up past this many refinements that changed nothing,
-    futile_at_first: float  # plus this many
+    futile_per_row: float  # what each row adds to the patience
+    patience: np.ndarray  # of one entry: how many more futile refinements the screen is allowed
     cancelled: np.ndarray
 
 
 @kernel
-def scan(sweep: Sweep, exact: Refinement, heaps: Heaps, pace: Pace, start: int, stop: int) -> tuple[int, int]:
-    """Returns the row reached, which is short of `stop` if the screen was given up, and the pairs refined."""
-    lanes = sweep.bounds.shape[1]
-    for query in range(len(heaps.distances)):
-        sweep.bounds[query // lanes, query % lanes] = heaps.distances[query, 0]
+def scan(
+    sweep: Sweep, exact: Refinement, collector: Collector, pace: Pace, listed: int, start: int, stop: int
+) -> tuple[int, int]:
+    """Scan range(start, stop) of the rows, or of the list of rows at address `listed` if the sweep reads one.
 
-    refined, chunk, patience = 0, pace.first_chunk, pace.futile_at_first
-    while start < stop and patience >= 0:
-        end = min(stop, start + chunk)
+    Ends early if the patience or the collector's room runs out. Returns the place reached and the pairs refined.
+    """
+    lanes, refined, chunk = sweep.bounds.shape[1], 0, pace.first_chunk
+    while start < stop and pace.patience[0] >= 0 and room(collector) >= pace.first_chunk * sweep.queries:
+        end = min(stop, start + min(chunk, room(collector) // sweep.queries))
         for panel in range(len(sweep.panels)):
-            row = start
-            while row < end:
+            place = start
+            while place < end:
                 if pace.cancelled[0]:
                     return stop, refined
-                row = _sweep_until_pause(sweep, exact, panel, row, end)
+                place = _sweep_until_pause(sweep, exact, panel, listed, place, end)
                 count = _refine(exact, sweep.hits, panel * lanes)
-                kept = _keep_nearest(heaps, exact, count, sweep.bounds[panel], panel * lanes)
+                pace.patience[0] -= count - _collect(collector, exact, count, sweep.bounds[panel], panel * lanes)
                 refined += count
-                patience -= count - kept
-        patience += pace.futile_per_row * (end - start)
+        pace.patience[0] += pace.futile_per_row * (end - start)
         start, chunk = end, min(2 * chunk, pace.longest_chunk)
     return start, refined
 
 
 @helper
-def _sweep_until_pause(sweep: Sweep, exact: Refinement, panel: int, start: int, stop: int) -> int:
-    rows = (sweep.rows, sweep.row_items, start, stop)
+def _sweep_until_pause(sweep: Sweep, exact: Refinement, panel: int, listed: int, start: int, stop: int) -> int:
+    rows = (sweep.rows, sweep.row_items, exact.factors, listed, start, stop)
     queries = (sweep.panels[panel].ctypes.data, sweep.bounds[panel].ctypes.data, sweep.scale)
     return _call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, exact.rows, exact.row_bytes))
 
@@ -95,22 +90,20 @@ def _refine(exact: Refinement, hits: np.ndarray, first_query: int) -> int:
             count += 1
         hit += 1
     listed = (exact.survivors.ctypes.data, count, exact.distances.ctypes.data)
-    return _call(exact.function, (exact.queries, exact.rows, exact.columns, *listed))
+    return _call(exact.function, (exact.queries, exact.rows, exact.factors, exact.columns, *listed))
 
 
 @helper
-def _keep_nearest(heaps: Heaps, exact: Refinement, count: int, bounds: np.ndarray, first_query: int) -> int:
-    """Offer each survivor to its query's heap, and return how many entered."""
-    kept = 0
+def _collect(collector: Collector, exact: Refinement, count: int, bounds: np.ndarray, first_query: int) -> int:
+    """Offer the survivors that are below their bounds, and return how many were."""
+    offered = 0
     for i in range(count):
-        query, row = exact.survivors[i, 0], heaps.first_row + exact.survivors[i, 1]
-        heap = heaps.distances[query]
-        # Rows come in order, so one that ties with the farthest neighbour loses.
-        if exact.distances[i] < heap[0] and row != heaps.own_row + query:
-            sink(heap, heaps.indices[query], len(heap), np.int64(0), exact.distances[i], row)
-            bounds[query - first_query] = heap[0]
-            kept += 1
-    return kept
+        query, row = exact.survivors[i, 0], exact.first_row + exact.survivors[i, 1]
+        # Rows come in order, so one that ties with a query's farthest neighbour loses.
+        if exact.distances[i] < bounds[query - first_query] and row != exact.own_row + query:
+            bounds[query - first_query] = offer(collector, query, row, exact.distances[i])
+            offered += 1
+    return offered
 
 
 @intrinsic

@@ -4,53 +4,63 @@ Given a bound for each query, a screen must pass every row whose exact distance 
 A screen's instance holds the rows in the form that it reads. Its static methods emit its part of a sweep.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from ...job import Job
-from . import codes
-from .tiles import Tile, Totals, differing_bits, exact_squares, float32_squares
-from .vectors import Pointer, Value, intrinsic, minimum, multiply_add, sqrt, where
+from ...metrics import MANHATTAN, Metric
+from . import codes, formulas
+from .formulas import FORMULAS
+from .tiles import Row, Tile, Totals
+from .vectors import Value, intrinsic, minimum, multiply_add, where
 
 Limit = list[Value]  # a threshold for each of a vector's queries, then any terms that their scores need
 Header = Callable[[int], Value]  # loads one of the float32 words that precede the queries' columns
 
 
-class Screen(ABC):
+class Rows(NamedTuple):
+    values: np.ndarray
+    metric: Metric
+    factors: np.ndarray  # that make the rows unit vectors, for cosine distance; otherwise empty
+
+
+class Screen:
+    """By default, the metric's own formula, compared with the bound itself."""
+
     name: ClassVar[str]
     lane_dtype: ClassVar[np.dtype]
     query_header: ClassVar[int] = 0  # words before the first column
     row_header: ClassVar[int] = 0
     cost: ClassVar[float]  # per column of a pair, as a share of what refining it costs
+    reads_rows: ClassVar[bool] = True  # as they are, rather than codes
     scale = 1.0
 
-    def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
+    def __init__(self, rows: Rows) -> None:
+        self.items, self._metric = rows.values, rows.metric
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         """Each query's header and columns."""
         return queries
 
     @staticmethod
-    def limit(bound: Value, header: Header, columns: Value, scale: Value) -> Limit:
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
         return [bound]
 
     @staticmethod
-    @abstractmethod
-    def scores(tile: Tile, limits: list[Limit]) -> Totals: ...
+    def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
+        return formulas.totals(tile, metric)
 
     @staticmethod
-    def passes(score: Value, threshold: Value) -> Value:
+    def passes(score: Value, threshold: Value, metric: Metric) -> Value:
         """Must hold for every lower score too."""
-        return score < threshold
+        return FORMULAS[metric.name].distance(score) < threshold
 
 
-def _true_reach(bound: Value) -> Value:
-    """No row whose computed distance is below `bound` is truly farther than this."""
-    return bound * (1 + 2.0**-30) + 2.0**-520
+def _true_reach(bound: Value, metric: Metric) -> Value:
+    """No pair whose computed distance is below `bound` truly differs by a longer vector than this."""
+    return FORMULAS[metric.name].length(bound) * (1 + 2.0**-30) + 2.0**-520
 
 
 def _float32_threshold(bound: Value, threshold: Value) -> Value:
@@ -65,29 +75,29 @@ class Int8Screen(Screen):
     lane_dtype = np.dtype(np.int32)
     query_header = row_header = codes.HEADER_WORDS
     cost = 1 / 64
+    reads_rows = False
 
-    def __init__(self, rows: np.ndarray, job: Job) -> None:
-        self._frame = codes.Frame.around(rows)
-        self.scale = self._frame.scale
-        super().__init__(self._frame.encode(rows, job))
+    def __init__(self, rows: Rows, job: Job) -> None:
+        self._frame = codes.Frame.around(rows.values, rows.factors)
+        self.items, self.scale = self._frame.encode(rows.values, rows.factors, job), self._frame.scale
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        encoded = self._frame.encode(queries)
+        encoded = self._frame.encode(queries, np.empty(0))
         encoded[:, codes.HEADER_WORDS :].view(np.uint8)[:] ^= 128
         return encoded
 
     @staticmethod
-    def limit(bound: Value, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = _true_reach(bound) * scale
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
+        reach = _true_reach(bound, metric) * scale
         base, residual = (header(word).astype(np.float64) for word in (codes.BASE, codes.RESIDUAL))
         threshold = reach * (reach + residual * 2) * (1 + codes.ALLOWANCE) - base + 2.0**-100
         residual_factor = (minimum(reach + residual, 2.0**60) * -2).astype(np.float32)
         return [_float32_threshold(bound, threshold), header(codes.STEP) * -2, residual_factor]
 
     @staticmethod
-    def scores(tile: Tile, limits: list[Limit]) -> Totals:
-        def word(row: Pointer, index: int, dtype: type = np.float32) -> Value:
-            return (row + (index - codes.HEADER_WORDS)).view(dtype).load().broadcast(tile.shape.lanes)
+    def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
+        def word(row: Row, index: int, dtype: type = np.float32) -> Value:
+            return (row.items + (index - codes.HEADER_WORDS)).view(dtype).load().broadcast(tile.shape.lanes)
 
         def step(total: Value, q: Value, x: Value) -> Value:
             return intrinsic(str(total.code.isa.int8_dot), total, q, x)
@@ -103,7 +113,7 @@ class Int8Screen(Screen):
         return scores
 
     @staticmethod
-    def passes(score: Value, threshold: Value) -> Value:
+    def passes(score: Value, threshold: Value, metric: Metric) -> Value:
         return score <= threshold
 
 
@@ -117,27 +127,27 @@ class Float32Screen(Screen):
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         encoded = np.zeros((len(queries), 1 + queries.shape[1]), np.float32)
-        if queries.dtype == self.rows.dtype == np.float32:
+        if queries.dtype == self.items.dtype == np.float32:
             encoded[:, 1:] = queries
             return encoded
         with np.errstate(over="ignore", under="ignore"):
-            encoded[:, 0] = 2.0**-22 * np.sqrt(np.einsum("ij,ij->i", queries, queries, dtype=np.float64))
+            lengths = np.linalg.norm(
+                queries.astype(np.float64, copy=False), 1 if self._metric == MANHATTAN else 2, axis=1
+            )
+            encoded[:, 0] = np.where(lengths < 2.0**100, 2.0**-21 * lengths, np.inf)
             # An infinite query would give NaN against an infinite row. Its threshold is infinite anyway.
             encoded[:, 1:] = np.clip(queries, -(2.0**127), 2.0**127)
         return encoded
 
     @staticmethod
-    def limit(bound: Value, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = _true_reach(bound) + header(0).astype(np.float64)
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
+        reach = _true_reach(bound, metric) + header(0).astype(np.float64)
         allowance = (columns.astype(np.float64) + 16) * 2.0**-23
-        return [_float32_threshold(bound, reach * reach * (allowance + 1) + 2.0**-100)]
+        total = reach * reach if FORMULAS[metric.name].squared else reach
+        return [_float32_threshold(bound, total * (allowance + 1) + 2.0**-100)]
 
     @staticmethod
-    def scores(tile: Tile, limits: list[Limit]) -> Totals:
-        return float32_squares(tile)
-
-    @staticmethod
-    def passes(score: Value, threshold: Value) -> Value:
+    def passes(score: Value, threshold: Value, metric: Metric) -> Value:
         return score <= threshold  # both may have overflowed
 
 
@@ -148,14 +158,6 @@ class Float64Screen(Screen):
     lane_dtype = np.dtype(np.float64)
     cost = 1 / 4
 
-    @staticmethod
-    def scores(tile: Tile, limits: list[Limit]) -> Totals:
-        return exact_squares(tile)
-
-    @staticmethod
-    def passes(score: Value, threshold: Value) -> Value:
-        return sqrt(score) < threshold
-
 
 class PopcountScreen(Screen):
     """Counts differing bits exactly."""
@@ -165,12 +167,8 @@ class PopcountScreen(Screen):
     cost = 1 / 4
 
     @staticmethod
-    def limit(bound: Value, header: Header, columns: Value, scale: Value) -> Limit:
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
         return [minimum(bound, 2**31 - 1).astype(np.int32)]
-
-    @staticmethod
-    def scores(tile: Tile, limits: list[Limit]) -> Totals:
-        return differing_bits(tile)
 
 
 class NoScreen(Screen):
@@ -184,5 +182,5 @@ class NoScreen(Screen):
         return queries[:, :0]
 
     @staticmethod
-    def scores(tile: Tile, limits: list[Limit]) -> Totals:
+    def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
         return tile.zeros()

@@ -5,10 +5,11 @@ from operator import or_
 
 import numpy as np
 
+from ...metrics import COSINE, Metric
 from .compiler import native
 from .isa import InstructionSet
 from .screens import Screen
-from .tiles import PanelShape, Tile
+from .tiles import PanelShape, Row, Tile
 from .vectors import Function, Value, minimum
 
 # A sweep pauses once this many rows have survivors, so that refining them can tighten the bounds.
@@ -23,14 +24,17 @@ def most_hits(isa: InstructionSet) -> int:
 
 
 @native
-def sweep_function(screen: type[Screen], row_dtype: np.dtype, shape: PanelShape, isa: InstructionSet) -> Function:
-    """f(rows, items per row, start, stop, panel, bounds, scale, hits, original rows, bytes per original row)
+def sweep_function(
+    screen: type[Screen], metric: Metric, row_dtype: np.dtype, shape: PanelShape, masked: bool, isa: InstructionSet
+) -> Function:
+    """f(rows, items per row, factors, list, start, stop, panel, bounds, scale, hits, original rows, their bytes)
 
-    Returns the row that it reached.
+    Start and stop are rows, or if `masked` places in a list of rows. Returns the one that it reached.
     """
-    code = Function(np.int64, [*[np.int64] * 6, np.float64, *[np.int64] * 3], isa)
-    rows_address, row_items, start, stop, panel_address, bounds_address, scale = code.parameters[:7]
-    hits_address, originals_address, original_bytes = code.parameters[7:]
+    code = Function(np.int64, [*[np.int64] * 8, np.float64, *[np.int64] * 3], isa)
+    rows_address, row_items, factors_address, list_address, start, stop = code.parameters[:6]
+    panel_address, bounds_address, scale, hits_address, originals_address, original_bytes = code.parameters[6:]
+    factors = code.pointer(factors_address, np.float64) if metric == COSINE and screen.reads_rows else None
     rows = code.pointer(rows_address, row_dtype) + screen.row_header
     panel = code.pointer(panel_address, screen.lane_dtype)
     bounds, hits = code.pointer(bounds_address, np.float64), code.pointer(hits_address, np.int64)
@@ -40,43 +44,46 @@ def sweep_function(screen: type[Screen], row_dtype: np.dtype, shape: PanelShape,
         return (panel + (word * shape.queries + first_lane)).view(np.float32).load(lanes)
 
     first_lanes = range(0, shape.queries, lanes)
-    limits = [screen.limit((bounds + i).load(lanes), partial(header, i), columns, scale) for i in first_lanes]
+    limits = [screen.limit((bounds + i).load(lanes), metric, partial(header, i), columns, scale) for i in first_lanes]
 
     def passing(scores: list[Value]) -> list[Value]:
-        return [screen.passes(score, limit[0]) for score, limit in zip(scores, limits, strict=True)]
+        return [screen.passes(score, limit[0], metric) for score, limit in zip(scores, limits, strict=True)]
 
     def prefetch_original(hit: Value) -> list[Value]:
         original = code.pointer(originals_address, np.uint8) + (hits + hit * 2).load() * original_bytes
         end = minimum(original_bytes, PREFETCH_BYTES) + (_CACHE_LINE - 1)
         return code.for_range(0, end, _CACHE_LINE, lambda byte: (original + byte).prefetch())
 
-    def note_hits(row: Value, scores: list[Value], earlier: Value) -> list[Value]:
+    def note_hits(numbers: list[Value], scores: list[Value], earlier: Value) -> list[Value]:
         count = earlier
         for first in range(0, len(scores), vectors):
             passed = passing(scores[first : first + vectors])
             mask = reduce(or_, (vector.bits() << i for vector, i in zip(passed, first_lanes, strict=True)))
-            (hits + count * 2).store(row + first // vectors)
+            (hits + count * 2).store(numbers[first // vectors])
             (hits + count * 2 + 1).store(mask)
             count += mask.differs(0).astype(np.int64)
         code.for_range(earlier, count, 1, prefetch_original)
         return [count]
 
-    def one_tile(height: int, row: Value, count: Value) -> list[Value]:
-        tile_rows = [rows + (row + i) * row_items for i in range(height)]
+    def one_tile(height: int, place: Value, count: Value) -> list[Value]:
+        numbers = [place + i for i in range(height)]
+        if masked:
+            numbers = [(code.pointer(list_address, np.int64) + number).load() for number in numbers]
+        tile_rows = [Row.of(rows, number, row_items, factors) for number in numbers]
         tile = Tile(tile_rows, panel + screen.query_header * shape.queries, shape, columns)
-        scores = screen.scores(tile, limits)
+        scores = screen.scores(tile, limits, metric)
         # Most tiles have no survivor, and each query's lowest score is enough to show that.
         lowest = [reduce(minimum, scores[vector::vectors]) for vector in range(vectors)]
         any_passed = reduce(or_, passing(lowest)).bits().differs(0)
-        (count,) = code.when(any_passed, partial(note_hits, row, scores, count), [count])
-        return [row + height, count]
+        (count,) = code.when(any_passed, partial(note_hits, numbers, scores, count), [count])
+        return [place + height, count]
 
-    def has_room(height: int, row: Value, count: Value) -> Value:
-        return (row + height <= stop) & (count < HITS_PER_PAUSE)
+    def has_room(height: int, place: Value, count: Value) -> Value:
+        return (place + height <= stop) & (count < HITS_PER_PAUSE)
 
     state = [start, code.integer(0)]
     for height in (isa.tile_rows, 1):
         state = code.repeat(partial(has_room, height), partial(one_tile, height), state)
-    row, count = state
+    place, count = state
     (hits + count * 2 + 1).store(code.integer(0))
-    return code.finish(row)
+    return code.finish(place)

@@ -4,17 +4,19 @@ A panel holds its queries column by column, one query per lane. Each step of a t
 panel and broadcasts one item of each row, so no total is ever summed across lanes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import add
+from functools import partial
 
 import numpy as np
 
+from ...metrics import Metric
 from ..reference import PARTIAL_SUMS, SECTION_COLUMNS
+from .formulas import Merge, Step
 from .isa import InstructionSet
-from .vectors import Pointer, Value, minimum, multiply_add, popcount
+from .vectors import Pointer, Value, minimum
 
-FLOAT32_SECTION_COLUMNS = 128  # short enough for the float32 matrix's error bound
+FLOAT32_SECTION_COLUMNS = (512, 32)  # sections of sections keep the float32 matrix within its error bound
 _PREFETCH_ITEMS_AHEAD = 1024
 
 Totals = list[Value]  # row by row, and within a row vector by vector
@@ -26,12 +28,13 @@ class PanelShape:
     vectors: int
 
     @classmethod
-    def fitting(cls, queries: int, dtype: np.dtype, isa: InstructionSet) -> "PanelShape":
+    def fitting(cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet) -> "PanelShape":
         """The widest panel that the registers hold, or a single vector if that holds all the queries."""
         lanes = isa.vector_bytes // dtype.itemsize
         # The float64 tile keeps several partial sums alive, so it takes fewer queries.
         widest = isa.tile_vectors * 4 // dtype.itemsize
-        return cls(lanes, 1 if queries <= lanes else widest)
+        # Minkowski's powers are long enough to hide every load, and slow to compile.
+        return cls(lanes, 1 if queries <= lanes or metric.p else widest)
 
     @property
     def queries(self) -> int:
@@ -54,8 +57,22 @@ class PanelShape:
 
 
 @dataclass(frozen=True)
+class Row:
+    items: Pointer
+    factor: Value | None = None  # makes it a unit vector, for cosine distance
+
+    @classmethod
+    def of(cls, rows: Pointer, number: Value, row_items: Value, factors: Pointer | None = None) -> "Row":
+        return cls(rows + number * row_items, None if factors is None else (factors + number).load())
+
+    def load(self, column: Value, dtype: np.dtype, lanes: int = 1) -> Value:
+        items = (self.items + column).load(lanes).astype(dtype)
+        return items if self.factor is None else items * self.factor.astype(dtype)
+
+
+@dataclass(frozen=True)
 class Tile:
-    rows: list[Pointer]
+    rows: list[Row]
     panel: Pointer
     shape: PanelShape
     columns: Value
@@ -66,62 +83,49 @@ class Tile:
 
     def accumulate(
         self,
-        step: Callable[[Value, Value, Value], Value],
+        step: Step,
         totals: Totals,
         start: Value | int,
         stop: Value,
         stride: int = 1,
+        constants: Sequence[Totals] = (),
     ) -> Totals:
-        """`total = step(total, query, row)` for every pair, over range(start, stop, stride) of the columns."""
+        """Apply `step` to every pair's total, over range(start, stop, stride) of the columns."""
         lanes = self.shape.lanes
         # The hardware's prefetcher does not follow several short rows at once.
-        upcoming = self.rows[-1] + (self.columns + _PREFETCH_ITEMS_AHEAD)
+        upcoming = self.rows[-1].items + (self.columns + _PREFETCH_ITEMS_AHEAD)
 
         def one_column(column: Value, *totals: Value) -> Totals:
             panel_column = self.panel + column * self.shape.queries
             queries = [(panel_column + lanes * vector).load(lanes) for vector in range(self.shape.vectors)]
             (upcoming + column * len(self.rows)).prefetch()
-            before, after = iter(totals), []
-            for row in self.rows:
-                item = (row + column).load().astype(self.panel.dtype).broadcast(lanes)
-                after += [step(next(before), query, item) for query in queries]
-            return after
+            items = (row.load(column, self.panel.dtype).broadcast(lanes) for row in self.rows)
+            pairs = ((query, item) for item in items for query in queries)
+            return [step(total, *pair, *own) for total, pair, *own in zip(totals, pairs, *constants, strict=True)]
 
         return self.panel.code.for_range(start, stop, stride, one_column, totals)
 
-    def by_section(self, length: int, section_totals: Callable[[Value, Value], Totals]) -> Totals:
-        """Add up, in order, `section_totals(start, stop)` of each run of `length` columns."""
+    def fold(self, step: Step, merge: Merge, *constants: Totals) -> Totals:
+        """Every pair's total: in the reference's order for float64, and in short sections for float32."""
 
-        def one_section(start: Value, *totals: Value) -> Totals:
-            return list(map(add, totals, section_totals(start, minimum(start + length, self.columns))))
+        def run(start: Value, stop: Value, stride: int = 1) -> Totals:
+            return self.accumulate(step, self.zeros(), start, stop, stride, constants)
 
-        return self.panel.code.for_range(0, self.columns, length, one_section, self.zeros())
+        def tree(start: Value, stop: Value, stride: int = 1) -> Totals:
+            if stride == PARTIAL_SUMS:
+                return run(start, stop, stride)
+            return list(map(merge, tree(start, stop, 2 * stride), tree(start + stride, stop, 2 * stride)))
 
+        def in_sections(length: int, inner: Callable[[Value, Value], Totals], start: Value, stop: Value) -> Totals:
+            def one_section(first: Value, *totals: Value) -> Totals:
+                return list(map(merge, totals, inner(first, minimum(first + length, stop))))
 
-def differing_bits(tile: Tile) -> Totals:
-    return tile.accumulate(lambda total, q, x: total + popcount(q ^ x), tile.zeros(), 0, tile.columns)
+            return self.panel.code.for_range(start, stop, length, one_section, self.zeros())
 
-
-def float32_squares(tile: Tile) -> Totals:
-    """Squared distances by direct differences, whose error is relative to the distance wherever the rows lie."""
-
-    def step(total: Value, q: Value, x: Value) -> Value:
-        difference = q - x
-        return multiply_add(difference, difference, total)
-
-    return tile.by_section(FLOAT32_SECTION_COLUMNS, lambda *section: tile.accumulate(step, tile.zeros(), *section))
-
-
-def exact_squares(tile: Tile) -> Totals:
-    """Squared distances in float64, in the reference's order and so with its bits."""
-
-    def step(total: Value, q: Value, x: Value) -> Value:
-        difference = q - x
-        return total + difference * difference
-
-    def tree(start: Value, stop: Value, stride: int = 1) -> Totals:
-        if stride == PARTIAL_SUMS:
-            return tile.accumulate(step, tile.zeros(), start, stop, stride)
-        return list(map(add, tree(start, stop, 2 * stride), tree(start + stride, stop, 2 * stride)))
-
-    return tile.by_section(SECTION_COLUMNS, tree)
+        everything = self.panel.code.integer(0), self.columns
+        if self.panel.dtype == np.float64:
+            return in_sections(SECTION_COLUMNS, tree, *everything)
+        if self.panel.dtype == np.float32:
+            outer, inner = FLOAT32_SECTION_COLUMNS
+            return in_sections(outer, partial(in_sections, inner, run), *everything)
+        return run(*everything)

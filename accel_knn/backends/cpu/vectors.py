@@ -59,10 +59,12 @@ class Value:
     __add__ = _operator("add", "fadd")
     __sub__ = _operator("sub", "fsub")
     __mul__ = _operator("mul", "fmul")
+    __truediv__ = _operator("", "fdiv")
     __and__ = _operator("and_")
     __or__ = _operator("or_")
     __xor__ = _operator("xor")
     __lshift__ = _operator("shl")
+    __rshift__ = _operator("ashr")
     __lt__ = _comparison("<")
     __le__ = _comparison("<=")
     __gt__ = _comparison(">")
@@ -107,6 +109,10 @@ class Value:
             convert = builder.zext if old.kind == "b" else builder.sext
         return Value(self.code, convert(self.raw, _llvm_type(new, self.lanes)), new, self.lanes)
 
+    def view(self, dtype: DTypeLike) -> Value:
+        raw = self.code.builder.bitcast(self.raw, _llvm_type(dtype, self.lanes))
+        return Value(self.code, raw, np.dtype(dtype), self.lanes)
+
     def bits(self) -> Value:
         """A vector of truth values as an int64, with lane i in bit i."""
         builder = self.code.builder
@@ -132,6 +138,10 @@ def sqrt(value: Value) -> Value:
     return intrinsic("llvm.sqrt.{}", value)
 
 
+def absolute(value: Value) -> Value:
+    return intrinsic("llvm.fabs.{}", value)
+
+
 def popcount(value: Value) -> Value:
     return intrinsic("llvm.ctpop.{}", value)
 
@@ -149,6 +159,11 @@ def where(condition: Value, chosen: Value, otherwise: Value | float) -> Value:
 def minimum(left: Value, right: Value | float) -> Value:
     left, right = left.match(right)
     return where(left < right, left, right)
+
+
+def maximum(left: Value, right: Value | float) -> Value:
+    left, right = left.match(right)
+    return where(left > right, left, right)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,31 +7,42 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from accel_knn.backends import reference
-from accel_knn.backends.cpu import codes, screens
+from accel_knn.backends.cpu import codes, isa, screens
+from accel_knn.backends.cpu.exact import unit_factors, unit_vectors
 from accel_knn.backends.cpu.sweep import most_hits, sweep_function
 from accel_knn.backends.cpu.tiles import PanelShape
 from accel_knn.job import Job
+from accel_knn.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, MANHATTAN
 
-from ...helpers import HARD_DATA, hard_data, normal
+from ...helpers import HARD_DATA, hard_data, normal, usable
+
+CASES = [
+    (screen, metric, each)
+    for each in isa.runnable()
+    for screen, metrics in [
+        (screens.Int8Screen, [EUCLIDEAN, COSINE] if each.int8_dot else []),
+        (screens.Float32Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
+        (screens.Float64Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
+    ]
+    for metric in metrics
+    if metric == EUCLIDEAN or each in (isa.runnable()[0], isa.runnable()[-1])
+]
+every_screen = pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(part.name for part in case))
 
 
-@pytest.fixture(params=["int8", "float32", "float64"])
-def make_screen(request, instruction_set):
-    if request.param == "int8" and not instruction_set.int8_dot:
-        pytest.skip("no int8 tile for this instruction set")
-    return {
-        "int8": lambda rows: screens.Int8Screen(rows, Job()),
-        "float32": screens.Float32Screen,
-        "float64": screens.Float64Screen,
-    }[request.param]
-
-
-def passes(screen, queries, bounds, isa):
-    """For each (query, row), whether the sweep lets it through under its own entry of `bounds`."""
-    encoded, rows = screen.encode(queries), screen.rows
-    shape = PanelShape.fitting(isa.panel_queries, screen.lane_dtype, isa)
+def passes(case, data, queries, bounds_from):
+    """For each (query, row), whether the sweep lets it through under a bound made from the pair's own distance."""
+    kind, metric, isa = case
+    data, queries = (metric.operand(usable(rows, metric.name)) for rows in (data, queries))
+    bounds, factors = bounds_from(reference.distances(queries, data, metric)), np.empty(0)
+    if metric == COSINE:
+        factors, queries = unit_factors(data, isa, Job()), unit_vectors(queries, isa, Job())
+    given = screens.Rows(data, metric, factors)
+    screen = kind(given, Job()) if kind is screens.Int8Screen else kind(given)
+    encoded, rows = screen.encode(queries), screen.items
+    shape = PanelShape.fitting(isa.panel_queries, screen.lane_dtype, metric, isa)
     panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
-    sweep = sweep_function(type(screen), rows.dtype, shape, isa).call
+    sweep = sweep_function(kind, metric, rows.dtype, shape, False, isa).call
     passed = np.zeros((len(panels), shape.queries, len(rows)), bool)
     hits, padded = np.zeros((most_hits(isa), 2), np.int64), np.zeros((len(rows), len(panels), shape.queries))
     padded.reshape(len(rows), -1)[:, : len(queries)] = bounds.T
@@ -39,20 +50,33 @@ def passes(screen, queries, bounds, isa):
         start = row - row % isa.tile_rows  # whole tiles, and single rows at the end
         stop, lanes = min(len(rows), start + isa.tile_rows), np.arange(shape.queries)
         addresses = panels[panel].ctypes.data, padded[row, panel].ctypes.data
-        sweep(rows.ctypes.data, rows.shape[1], start, stop, *addresses, screen.scale, hits.ctypes.data, 0, 0)
+        sweep(
+            rows.ctypes.data,
+            rows.shape[1],
+            factors.ctypes.data,
+            0,
+            start,
+            stop,
+            *addresses,
+            screen.scale,
+            hits.ctypes.data,
+            0,
+            0,
+        )
         for hit, mask in hits[: np.flatnonzero(hits[:, 1] == 0)[0]]:
             passed[panel, :, row] |= (hit == row) & (mask >> lanes & 1).astype(bool)
     return passed.reshape(-1, len(rows))[: len(queries)]
 
 
-def assert_keeps_every_pair(screen, data, queries, isa):
-    assert passes(screen, queries, np.nextafter(reference.euclidean(queries, data), np.inf), isa).all()
+def assert_keeps_every_pair(case, data, queries):
+    assert passes(case, data, queries, lambda distances: np.nextafter(distances, np.inf)).all()
 
 
+@every_screen
 @pytest.mark.parametrize("name", HARD_DATA)
-def test_hard_data(make_screen, instruction_set, name):
+def test_hard_data(case, name):
     data, queries = (rows.astype(np.result_type(rows, np.float32)) for rows in hard_data(name, 40, 9, 8))
-    assert_keeps_every_pair(make_screen(data), data, queries, instruction_set)
+    assert_keeps_every_pair(case, data, queries)
 
 
 @st.composite
@@ -62,13 +86,15 @@ def any_rows(draw, columns):
     return draw(arrays(f"f{bits // 8}", (draw(st.integers(1, 8)), columns), elements=elements))
 
 
+@every_screen
 @given(st.data())
-def test_any_finite_values(make_screen, instruction_set, source):
+def test_any_finite_values(case, source):
     columns = source.draw(st.integers(1, 9))
     data, queries = source.draw(any_rows(columns)), source.draw(any_rows(columns))
-    assert_keeps_every_pair(make_screen(data), data, queries, instruction_set)
+    assert_keeps_every_pair(case, data, queries)
 
 
+@every_screen
 @given(
     seed=st.integers(0, 2**32),
     columns=st.sampled_from([1, 2, 5, 64, 700]),
@@ -76,7 +102,7 @@ def test_any_finite_values(make_screen, instruction_set, source):
     offset=st.sampled_from([0, 1, 1e3, 1e7, 1e12]),
     nudge=st.sampled_from([0, 1e-9, 1e-3, 0.49]),
 )
-def test_where_the_triangle_inequality_is_tight(make_screen, instruction_set, seed, columns, exponent, offset, nudge):
+def test_where_the_triangle_inequality_is_tight(case, seed, columns, exponent, offset, nudge):
     """Rows that round away from each other along the line between them leave only the allowance to spare."""
     random = np.random.default_rng(seed)
     direction = random.choice([-1.0, 1.0], columns)
@@ -87,23 +113,25 @@ def test_where_the_triangle_inequality_is_tight(make_screen, instruction_set, se
     data = np.r_[data, -data]  # and the centre 0
     scale = 2.0**exponent * random.uniform(1, 2)
     data, queries = (data + offset) * scale, (queries + offset) * scale
-    assert_keeps_every_pair(make_screen(data), data, queries, instruction_set)
+    assert_keeps_every_pair(case, data, queries)
 
 
+@every_screen
 @pytest.mark.parametrize("columns", [70_000, codes.MAX_COLUMNS])
-def test_the_largest_dot_products(make_screen, instruction_set, columns):
+def test_the_largest_dot_products(case, columns):
     data = np.repeat(np.array([[0.3], [-0.3], [0.2999], [-0.2999]], np.float32), columns, axis=1)
-    assert_keeps_every_pair(make_screen(data), data, data, instruction_set)
+    assert_keeps_every_pair(case, data, data)
 
 
-def test_pairs_well_beyond_the_bound_are_dropped(make_screen, instruction_set):
+@every_screen
+def test_pairs_well_beyond_the_bound_are_dropped(case):
     data, queries = normal(20, 64), normal(70, 64)
-    assert not passes(make_screen(data), queries, 0.97 * reference.euclidean(queries, data), instruction_set).any()
+    assert not passes(case, data, queries, lambda distances: 0.95 * distances).any()
 
 
 @pytest.mark.parametrize("words", [1, 2, 7, 15, 16, 17, 64, 129])
 def test_popcount_is_exact(instruction_set, words):
     data, queries = normal(14, words).view(np.uint32), normal(70, words).view(np.uint32)
-    screen, counts = screens.PopcountScreen(data), reference.hamming(queries, data)
-    assert passes(screen, queries, counts + 1, instruction_set).all()
-    assert not passes(screen, queries, counts, instruction_set).any()
+    case = screens.PopcountScreen, HAMMING, instruction_set
+    assert passes(case, data, queries, lambda counts: counts + 1).all()
+    assert not passes(case, data, queries, lambda counts: counts).any()

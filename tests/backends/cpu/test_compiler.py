@@ -9,7 +9,7 @@ from accel_knn.backends.cpu import exact, isa, screens
 from accel_knn.backends.cpu.compiler import target_machine
 from accel_knn.backends.cpu.sweep import sweep_function
 from accel_knn.backends.cpu.tiles import PanelShape
-from accel_knn.metrics import EUCLIDEAN
+from accel_knn.metrics import EUCLIDEAN, HAMMING
 
 from ...helpers import ROOT, run_python
 
@@ -27,8 +27,9 @@ def assembly(code):
 
 
 def sweep_assembly(screen, name):
-    shape = PanelShape.fitting(64, screen.lane_dtype, SETS[name])
-    return assembly(sweep_function.__wrapped__(screen, screen.lane_dtype, shape, SETS[name]))
+    metric = HAMMING if screen is screens.PopcountScreen else EUCLIDEAN
+    shape = PanelShape.fitting(64, screen.lane_dtype, metric, SETS[name])
+    return assembly(sweep_function.__wrapped__(screen, metric, screen.lane_dtype, shape, False, SETS[name]))
 
 
 @pytest.mark.parametrize(
