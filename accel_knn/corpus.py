@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from . import places
 from .backends import choose_backend
 from .backends.protocol import Backend, Block
+from .gpu_arrays import card_of, lies_on_gpu, to_host
 from .job import Job
 from .mapped import WatchedFile
-from .memory import MB, allocate_result, spans
+from .memory import MB, spans
 from .metrics import Metric, metric_named
 
 BLOCK_BYTES = 96 * MB  # of rows converted and encoded at once, where no codes are kept
@@ -35,13 +37,14 @@ class Corpus:
     @classmethod
     def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
         """Check `rows`, copy or borrow them, and prepare them for many searches."""
-        chosen = choose_backend(backend, rows.size * _QUERIES_EXPECTED_OF_AN_INDEX)
-        file = None if copy else WatchedFile.under(rows)
-        metric.check(rows, name)
+        rows = places.reachable(rows, backend)
+        chosen = choose_backend(backend, rows.size * _QUERIES_EXPECTED_OF_AN_INDEX, card=card_of(rows))
+        file = None if copy or lies_on_gpu(rows) else WatchedFile.under(rows)
+        places.check(rows, name, metric)
         dtype = metric.working_dtype(rows.dtype)
         if copy or (copy is None and file is None):
-            rows = _copy_into(_allocate(len(rows), rows.shape[1], dtype), rows)
-        in_form = rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned
+            rows = _copy_into(_allocate_like(rows, len(rows), dtype), rows)
+        in_form = lies_on_gpu(rows) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
         corpus = cls(rows, metric, backend, resident=in_form and file is None, file=file)
         if corpus.resident:
             corpus._kept_blocks(chosen, job)
@@ -49,7 +52,8 @@ class Corpus:
 
     def extended(self, more: np.ndarray, name: str) -> "Corpus":
         """These rows and then `more`. It may write to the buffer's spare room, so extend a corpus only once."""
-        self.metric.check(more, name)
+        more = places.reachable(more, self.backend)
+        places.check(more, name, self.metric)
         self.metric.check_pair(self.rows, more, ("the index", name))
         if len(more) == 0:
             return self
@@ -60,14 +64,21 @@ class Corpus:
         buffer, prepared = self.buffer, dict(self.prepared)
         if buffer is None or len(buffer) < total or buffer.dtype != dtype:
             self.check_unchanged()
-            buffer, prepared = _allocate(max(total, count + count // 2), more.shape[1], dtype), {}
+            buffer, prepared = _allocate_like(self.rows, max(total, count + count // 2), dtype), {}
             _copy_into(buffer, self.rows)
         _copy_into(buffer[count:], more)
         return replace(self, rows=buffer[:total], resident=True, file=None, buffer=buffer, prepared=prepared)
 
-    def for_each_block(self, scan: Callable[[slice, Block], None], queries: int, job: Job) -> None:
-        """Call `scan` with each run of rows, in order, prepared by the back end that suits so many queries."""
-        backend = choose_backend(self.backend, queries * self.rows.size)
+    def reachable(self) -> "Corpus":
+        """This corpus, or one on the host if its rows lie on a GPU that its back end will not use."""
+        rows = places.reachable(self.rows, self.backend)
+        return self if rows is self.rows else Corpus(rows, self.metric, self.backend, resident=False)
+
+    def for_each_block(self, scan: Callable[[slice, Block], None], asked: np.ndarray, k: int, job: Job) -> None:
+        """Call `scan` with each run of rows, in order, prepared by the back end that suits the queries `asked`."""
+        queries = len(asked)
+        moved = asked.nbytes + 32 * k * queries + (0 if "cupy" in self.prepared else self.rows.nbytes)
+        backend = choose_backend(self.backend, queries * self.rows.size, moved, card_of(self.rows, asked))
         self.check_unchanged()
         if queries and self.resident:
             for span, block in self._kept_blocks(backend, job):
@@ -94,25 +105,25 @@ class Corpus:
         return blocks
 
     def _prepare(self, span: slice, backend: Backend, queries: float, job: Job) -> Block:
-        return backend.prepare(self.metric.operand(self.rows[span]), self.metric, queries, job)
+        return backend.prepare(places.operand(self.rows[span], self.metric), self.metric, queries, job)
 
     def __reduce__(self) -> tuple[Callable[..., "Corpus"], tuple[Any, ...]]:
         """Only the rows travel: what was prepared suits one machine, and is made again on first use."""
         self.check_unchanged()
-        return _unpickle, (np.asarray(self.rows), self.metric.name, self.metric.p, self.backend)
+        return _unpickle, (np.asarray(to_host(self.rows)), self.metric.name, self.metric.p, self.backend)
 
 
 def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str) -> Corpus:
     return Corpus(rows, metric_named(metric, p), backend, resident=True, file=WatchedFile.under(rows))
 
 
-def _allocate(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
+def _allocate_like(rows: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
     way_out = "A read-only memory map, or copy=False, indexes rows where they lie."
-    return allocate_result((rows, columns), dtype, way_out=way_out)[0]
+    return places.allocate_beside(rows, (count, rows.shape[1]), dtype, way_out=way_out)[0]
 
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for span in spans(len(rows), 32 * MB // buffer[0].nbytes):  # in pieces, to let Ctrl-C through
         with np.errstate(under="ignore", invalid="ignore"):
-            buffer[span] = rows[span]
+            places.assign(buffer[span], rows[span])
     return buffer

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import places
 from .backends.protocol import Block, Collect, Scope
 from .corpus import ROW_OVERHEAD_BYTES, Corpus
 from .job import Job
-from .memory import MB, allocate_result, spans
+from .memory import MB, spans
 from .neighbors import Neighbors, RadiusNeighbors
 from .ragged import gather_sorted
 from .validation import as_mask, check_k, check_radius
@@ -35,9 +36,11 @@ class Search:
     def checked(cls, corpus: Corpus, queries: np.ndarray | None, name: str, mask: ArrayLike | None = None) -> "Search":
         """None asks for each row's neighbours but itself."""
         allowed = None if mask is None else as_mask(mask, len(corpus.rows))
+        corpus = corpus.reachable()
         if queries is None:
             return cls(corpus, corpus.rows, 0, allowed)
-        corpus.metric.check(queries, name)
+        queries = places.reachable(queries, corpus.backend)
+        places.check(queries, name, corpus.metric)
         corpus.metric.check_pair(corpus.rows, queries, ("the data", name))
         return cls(corpus, queries, None, allowed)
 
@@ -56,15 +59,17 @@ class Search:
 
     def nearest(self, k: int, job: Job) -> Neighbors:
         k, way_out = self.check_k(k), "Search fewer queries at a time, or lower k."
-        best = Neighbors(*allocate_result((len(self.queries), k), np.float64, np.int64, way_out=way_out))
+        shape = (len(self.queries), k)
+        best = Neighbors(*places.allocate_beside(self.queries, shape, np.float64, np.int64, way_out=way_out))
         pieces = spans(len(self.queries), BATCH_BYTES // (8 * k))
         for piece in pieces:
-            best.distances[piece], best.indices[piece] = np.inf, -1
-        self._scan(lambda block, queries, scope, batch: block.nearest(queries, scope, best.of(batch), job), job)
+            places.assign(best.distances[piece], np.inf)
+            places.assign(best.indices[piece], -1)
+        self._scan(lambda block, queries, scope, batch: block.nearest(queries, scope, best.of(batch), job), job, k)
         distances = best.distances.view(self.corpus.metric.distance_dtype)
         if distances.dtype != best.distances.dtype:
             for piece in pieces:  # in place, since a second result might not fit
-                distances[piece] = best.distances[piece]
+                places.assign(distances[piece], best.distances[piece])
         return Neighbors(distances, best.indices)
 
     def within(self, radius: float, job: Job) -> RadiusNeighbors:
@@ -80,7 +85,7 @@ class Search:
 
         return gather_sorted(find_pairs, len(self.queries), dtype)
 
-    def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job) -> None:
+    def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
         metric = self.corpus.metric
         batches = spans(len(self.queries), BATCH_BYTES // (metric.row_bytes(self.queries) + ROW_OVERHEAD_BYTES))
@@ -89,6 +94,6 @@ class Search:
             mask = None if self.mask is None else self.mask[rows]
             for batch in batches:
                 part = self.part(batch)
-                scan(block, metric.operand(part.queries), Scope(rows.start, part.own_row, mask), batch)
+                scan(block, places.operand(part.queries, metric), Scope(rows.start, part.own_row, mask), batch)
 
-        self.corpus.for_each_block(scan_block, len(self.queries), job)
+        self.corpus.for_each_block(scan_block, self.queries, k, job)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import places
 from .corpus import Corpus
 from .driver import Search
+from .gpu_arrays import to_host
 from .job import Job
 from .metrics import metric_named
 from .neighbors import Neighbors, RadiusNeighbors
@@ -30,7 +32,8 @@ def search(
 ) -> Neighbors:
     """The `k` rows of `data` nearest to each query, as `Index.search` gives them, with no copy of `data`."""
     rows, measure, job = as_rows(data, "data"), metric_named(metric, p), Job(n_jobs, progress)
-    measure.check(rows, "data")
+    rows = places.reachable(rows, backend)
+    places.check(rows, "data", measure)
     return _nearest(Corpus(rows, measure, backend, resident=False), queries, k, mask, job)
 
 
@@ -82,7 +85,8 @@ class Index:
         """Every row at a distance of at most `radius` from each query, in the order that `search` uses."""
         job, (checked, _) = self._job(n_jobs, progress), _check_search(self._corpus, queries, mask)
         with job.running("Searching", checked.pairs):
-            return checked.within(radius, job)
+            found = checked.within(radius, job)
+        return RadiusNeighbors(*(places.moved_beside(checked.queries, part, "Lower the radius.") for part in found))
 
     def add(self, rows: ArrayLike) -> None:
         """Append rows, which take the next row numbers. After an error the index is as it was."""
@@ -94,7 +98,7 @@ class Index:
         """Write the rows and the metric to one file. Any file that was there stays until the new one is whole."""
         corpus = self._corpus
         corpus.check_unchanged()
-        save_index(path, corpus.rows, corpus.metric)
+        save_index(path, to_host(corpus.rows), corpus.metric)
 
     @classmethod
     def load(cls, path: PathLike, *, backend: str = "auto", n_jobs: int | None = None) -> "Index":

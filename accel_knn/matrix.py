@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import places
 from .backends import choose_backend
 from .backends.protocol import FoundNaNError
+from .gpu_arrays import adopt, card_of, lies_on_gpu, to_host
 from .job import Job
-from .memory import MB, allocate_result, spans
+from .memory import MB, spans
 from .metrics import metric_named
 from .neighbors import Neighbors
 from .validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
@@ -32,30 +34,33 @@ def pairwise_distances(
     `out`, which may be a memory map, must have that type.
     """
     measure, job = metric_named(metric, p), Job(n_jobs, progress)
-    x = y = as_rows(X, "X", may_be_empty=Y is not None)
+    x = y = places.reachable(as_rows(X, "X", may_be_empty=Y is not None), backend)
     if Y is not None:
-        y = as_rows(Y, "Y")
+        y = places.reachable(as_rows(Y, "Y"), backend)
     shape, dtype = (len(x), len(y)), measure.matrix_dtype(x.dtype, y.dtype)
     if out is None:
         way_out = "Use search() for the nearest rows only, or pass a memory map as out=."
-        (out,) = allocate_result(shape, dtype, way_out=way_out)
+        (out,) = places.allocate_beside(x, shape, dtype, way_out=way_out)
     else:
+        out = adopt(out, "out") if lies_on_gpu(out) else out
         check_out(out, shape, dtype, x, y)
-    measure.check(x, "X")
+    places.check(x, "X", measure)
     if Y is not None:
-        measure.check(y, "Y")
+        places.check(y, "Y", measure)
         measure.check_pair(x, y, ("X", "Y"))
 
-    chosen = choose_backend(backend, len(x) * y.size)
+    chosen = choose_backend(backend, len(x) * y.size, x.nbytes + y.nbytes + out.nbytes, card_of(x, y, out))
+    if lies_on_gpu(out) and chosen.name != "cupy":
+        raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
+    entries = out if lies_on_gpu(out) else np.asarray(out)
     # One step for both sides: mirrored pieces then get the same arithmetic, and the matrix is symmetric.
     step = PIECE_BYTES // max(measure.row_bytes(x), measure.row_bytes(y))
     with job.running("Measuring", out.size):
         for x_span in spans(len(x), step):
-            some_x = measure.operand(x[x_span])
+            some_x = places.operand(x[x_span], measure)
             for y_span in spans(len(y), step):
-                piece = np.asarray(out)[x_span, y_span]
                 try:
-                    chosen.pairwise(some_x, measure.operand(y[y_span]), measure, piece, job)
+                    chosen.pairwise(some_x, places.operand(y[y_span], measure), measure, entries[x_span, y_span], job)
                 except OverflowError:
                     raise ValueError("A distance is too large for float32. Pass float64 input.") from None
     return out
@@ -65,25 +70,26 @@ def top_k(
     matrix: ArrayLike, k: int, *, backend: str = "auto", n_jobs: int | None = None, progress: bool = False
 ) -> Neighbors:
     """The `k` smallest entries of each row, in the matrix's type, and their columns. Ties go by column."""
-    entries, job = as_rows(matrix, "matrix", may_be_empty=True), Job(n_jobs, progress)
+    entries, job = places.reachable(as_rows(matrix, "matrix", may_be_empty=True), backend), Job(n_jobs, progress)
     k = check_k(k, entries.shape[1], "columns")
-    chosen = choose_backend(backend, entries.size * _TERMS_PER_SORTED_ENTRY)
+    chosen = choose_backend(backend, entries.size * _TERMS_PER_SORTED_ENTRY, card=card_of(entries))
     way_out = "Take fewer rows at a time, or lower k."
-    best = Neighbors(*allocate_result((len(entries), k), entries.dtype, np.int64, way_out=way_out))
+    best = Neighbors(*places.allocate_beside(entries, (len(entries), k), entries.dtype, np.int64, way_out=way_out))
     if entries.dtype.kind == "f":
         refuse_rounding(entries, "matrix")
 
-    dtype = _comparison_dtype(entries.dtype)
-    in_form = entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned
+    dtype, on_gpu = _comparison_dtype(entries.dtype), lies_on_gpu(entries)
+    in_form = on_gpu or (entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
     row_bytes = 8 * k if in_form else 8 * entries.shape[1]
     with job.running("Selecting", entries.size):
         for span in spans(len(entries), PIECE_BYTES // row_bytes):
+            piece = entries[span]
             try:
-                chosen.top_k(np.require(entries[span], dtype, ["C", "A"]), best.indices[span], job)
+                chosen.top_k(piece if on_gpu else np.require(piece, dtype, ["C", "A"]), best.indices[span], job)
             except FoundNaNError:
-                refuse_rows(entries, "matrix", "NaN, which has no place in an order", np.isnan)
+                refuse_rows(to_host(entries), "matrix", "NaN, which has no place in an order", np.isnan)
                 raise
-            best.distances[span] = np.take_along_axis(entries[span], best.indices[span], axis=1)
+            places.take_columns(best.distances[span], piece, best.indices[span])
     return best
 
 

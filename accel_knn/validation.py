@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .gpu_arrays import adopt, lies_on_gpu, may_overlap, to_host
 from .mapped import maps_overlap
 from .memory import MB, spans
 
@@ -16,13 +17,16 @@ _ROUNDED_INTEGER = "an integer that float64 would round. Subtract an origin (the
 
 
 def as_array(given: ArrayLike, name: str) -> np.ndarray:
-    """An array of real numbers with exactly the given values. An array that is one already is not copied."""
+    """An array of real numbers with exactly the given values. An array that is one already is not copied.
+
+    What lies on a GPU stays there, as a CuPy array.
+    """
     if any(kind.__name__ == "MaskedArray" for kind in type(given).__mro__):
         raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
     if hasattr(given, "nnz"):
         raise TypeError(f"{name} is sparse, and only dense input is supported. Pass {name}.toarray().")
     try:
-        array = np.asarray(given)
+        array = adopt(given, name) if lies_on_gpu(given) else np.asarray(given)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from None
     if array.ndim == 0:
@@ -35,7 +39,7 @@ def as_array(given: ArrayLike, name: str) -> np.ndarray:
         raise TypeError(f"{name} holds text. Convert or encode it to numbers first.")
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} has type {array.dtype}. Convert it to real numbers first.")
-    if array.dtype == np.float64 and not isinstance(given, np.ndarray):
+    if array.dtype == np.float64 and not isinstance(given, np.ndarray) and not lies_on_gpu(given):
         _refuse_integers_lost_in_conversion(given, array, name)
     return array
 
@@ -74,7 +78,7 @@ def check_radius(radius: float) -> float:
 
 
 def as_mask(given: ArrayLike, rows: int) -> np.ndarray:
-    mask = as_array(given, "mask")
+    mask = to_host(as_array(given, "mask"))
     if mask.dtype != bool:
         raise TypeError(
             f"mask must be boolean, not {mask.dtype}. For row numbers use np.isin(range(len(index)), rows)."
@@ -85,15 +89,17 @@ def as_mask(given: ArrayLike, rows: int) -> np.ndarray:
 
 
 def check_out(out: np.ndarray, shape: tuple[int, int], dtype: np.dtype, *inputs: np.ndarray) -> None:
-    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
-        raise TypeError(f"out must be a NumPy array or memory map, not {type(out).__name__}.")
+    on_gpu = lies_on_gpu(out)
+    if not (on_gpu or isinstance(out, np.ndarray)) or isinstance(out, np.ma.MaskedArray):
+        raise TypeError(f"out must be a NumPy array or memory map, or lie on a GPU, not {type(out).__name__}.")
     if out.shape != shape:
         raise ValueError(f"out must have shape {shape}, not {out.shape}.")
     if out.dtype != dtype:
         raise TypeError(f"out must have type {dtype}, not {out.dtype}.")
-    if not out.flags.writeable:
+    if not on_gpu and not out.flags.writeable:
         raise ValueError("out is read-only.")
-    if any(np.shares_memory(out, rows) or maps_overlap(out, rows) for rows in inputs):
+    neighbours = [rows for rows in inputs if lies_on_gpu(rows) == on_gpu]
+    if any(may_overlap(out, x) if on_gpu else np.shares_memory(out, x) or maps_overlap(out, x) for x in neighbours):
         raise ValueError("out overlaps an input, which the result would overwrite.")
 
 

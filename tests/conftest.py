@@ -5,6 +5,8 @@ from accel_knn import corpus, driver, matrix, ragged
 from accel_knn.backends import reference
 from accel_knn.backends.cpu import block, codes, exact, group, isa, pairwise, planner, selection, threads
 
+from .gpus import GPUS, TINY_GPU_PIECES, use_gpu
+
 settings.register_profile(
     "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -27,12 +29,27 @@ def instruction_set(request, monkeypatch):
     return isa.current()
 
 
-@pytest.fixture(params=["numpy", *(f"numba-{name}" for name in INSTRUCTION_SETS)])
+@pytest.fixture(params=["numpy", *(f"numba-{name}" for name in INSTRUCTION_SETS), *(f"cupy-{name}" for name in GPUS)])
 def backend(request, monkeypatch):
-    """Every back end by name, and Numba on every instruction set that this CPU can run."""
+    """Every back end by name, Numba on every instruction set that this CPU can run, and CuPy on every GPU."""
     name, _, forced = request.param.partition("-")
-    monkeypatch.setenv("ACCEL_KNN_ISA", forced)
+    if name == "cupy":
+        use_gpu(forced, request.node.nodeid, monkeypatch)
+    else:
+        monkeypatch.setenv("ACCEL_KNN_ISA", forced)
     return name
+
+
+@pytest.fixture(params=GPUS)
+def cupy(request, monkeypatch):
+    """CuPy on the emulator, and on a real card if there is one."""
+    return use_gpu(request.param, request.node.nodeid, monkeypatch)
+
+
+@pytest.fixture
+def emulator(request, monkeypatch):
+    """The stand-in for CuPy, for tests that look inside the card or change it."""
+    return use_gpu("emulated", request.node.nodeid, monkeypatch)
 
 
 @pytest.fixture
@@ -58,5 +75,6 @@ def tiny_pieces(monkeypatch):
         (planner, "_ROWS_PER_NEIGHBOUR_IN_A_PART", 1),
         (selection, "_ENTRIES_PER_TASK", 500),
         (threads, "WORK_PER_THREAD", 1),
+        *TINY_GPU_PIECES,
     ]:
         monkeypatch.setattr(module, name, value)

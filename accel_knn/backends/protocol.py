@@ -1,4 +1,7 @@
-"""What a back end must do. Its input is checked, bounded in size, and in the form `Metric.operand` gives."""
+"""What a back end must do. Its input is checked, bounded in size, and in the form `Metric.operand` gives.
+
+The GPU back end also gets the caller's CuPy arrays, as they are. Masks and radius results are always NumPy's.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +16,10 @@ from ..neighbors import Neighbors
 
 class BackendUnavailableError(RuntimeError):
     """The back end that was asked for cannot run here. The message gives the reason and the cure."""
+
+
+class SelfTestError(BackendUnavailableError):
+    """A GPU is there, but the kernels do not run on it, or disagree with the reference."""
 
 
 class FoundNaNError(Exception):

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ..corpus import Corpus
 from ..driver import Search
+from ..gpu_arrays import to_host
 from ..job import Job
 from ..memory import MB, spans
 from ..metrics import Metric, metric_named
@@ -52,7 +53,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     ) -> Any:
         """`kneighbors` as a sparse matrix of queries × fitted rows, holding ones or distances."""
         graphs.check_mode(mode)
-        distances, indices = self.kneighbors(X, n_neighbors)
+        distances, indices = map(to_host, self.kneighbors(X, n_neighbors))
         offsets = np.arange(len(indices) + 1) * indices.shape[1]
         return graphs.sparse_graph(offsets, distances.ravel(), indices.ravel(), self.n_samples_fit_, mode)
 
@@ -103,14 +104,14 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         k, job = self._k(search), Job(self.n_jobs, progress)
         with job.running("Predicting", search.pairs):
             for batch in spans(len(search.queries), BATCH_NEIGHBOURS // (k * outputs)):
-                use(batch, search.part(batch).nearest(k, job))
+                use(batch, Neighbors(*map(to_host, search.part(batch).nearest(k, job))))
 
     def _check_targets(self, y: Any, rows: np.ndarray, **options: Any) -> np.ndarray:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if np.ma.isMaskedArray(y):
             raise TypeError("y is a masked array. Drop the rows without a target first.")
-        targets = check_array(y, ensure_2d=False, input_name="y", **options)
+        targets = check_array(to_host(y), ensure_2d=False, input_name="y", **options)
         if len(targets) != len(rows):
             raise ValueError(f"X and y have inconsistent numbers of samples: {len(rows)} and {len(targets)}.")
         return targets
@@ -119,7 +120,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 def _refuse_category_codes(rows: np.ndarray) -> None:
     binary = True
     for span in spans(len(rows), MB // rows.shape[1]):
-        values = rows[span]
+        values = to_host(rows[span])
         if values.dtype.kind == "f" and not (np.isfinite(values).all() and (values == np.rint(values)).all()):
             return
         binary = binary and bool(((values == 0) | (values == 1)).all())

@@ -1,0 +1,113 @@
+"""One GPU, through CuPy. Beyond this file the package only slices, views, gets and sets CuPy's arrays."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...gpu_arrays import GpuArray, lies_on_gpu
+from ..protocol import BackendUnavailableError
+from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, Module
+from .structs import by_value
+
+INSTALL = "In a checkout, run: pip install '.[cuda12]' (or '.[cuda13]', whichever nvidia-smi names)."
+
+_process_with_cuda: int | None = None
+
+
+class CardFullError(MemoryError):
+    """An allocation on the GPU failed."""
+
+
+def current_card() -> int:
+    """The number of CuPy's current GPU. Raises, with the reason, if this process can use none."""
+    global _process_with_cuda
+    if _process_with_cuda not in (None, os.getpid()):
+        raise BackendUnavailableError(
+            "CUDA was in use before this process was forked, so it has the CPU only. Start it with 'spawn' instead."
+        )
+    cupy = sys.modules.get("cupy") or _import_cupy()
+    if isinstance(cupy, Exception):
+        raise BackendUnavailableError(f"CuPy does not import ({cupy}). {INSTALL}")
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+        card = cupy.cuda.runtime.getDevice()
+    except RuntimeError as error:
+        raise BackendUnavailableError(
+            f"CUDA finds no GPU to use ({error}). Install an NVIDIA driver as new as CuPy's CUDA, and check "
+            "nvidia-smi and CUDA_VISIBLE_DEVICES."
+        ) from error
+    _process_with_cuda = os.getpid()
+    return card
+
+
+@cache  # Python would try a failed import anew for every job
+def _import_cupy() -> Any:
+    try:
+        import cupy
+    except (ImportError, OSError, RuntimeError) as error:
+        return error
+    return cupy
+
+
+class Device:
+    """Allocations and launches belong inside `active`. All work goes to CuPy's current stream."""
+
+    def __init__(self, card: int) -> None:
+        import cupy
+
+        self._cupy, self.card = cupy, card
+        self._modules: dict[Module, Any] = {}
+        self._kernels: dict[tuple[Module, str], Any] = {}
+        properties = cupy.cuda.runtime.getDeviceProperties(card)
+        self.name = properties["name"].decode()
+        self.capability = 10 * properties["major"] + properties["minor"]
+        self.memory_bytes = properties["totalGlobalMem"]
+        self.can_screen = self.capability >= CAPABILITY_TO_SCREEN
+        if self.capability < OLDEST_CAPABILITY:
+            raise BackendUnavailableError(
+                f'{self.name} is sm_{self.capability}, and the kernels need sm_{OLDEST_CAPABILITY}. Use backend="numba".'
+            )
+
+    def describe(self) -> str:
+        return f"CuPy {self._cupy.__version__}, {self.name} (sm_{self.capability}, {self.memory_bytes / 1e9:.0f} GB)"
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Waits for the stream at the end: other streams, and a tensor's owner, may then reuse any array."""
+        with self._cupy.cuda.Device(self.card):
+            try:
+                yield
+            finally:
+                self._cupy.cuda.get_current_stream().synchronize()
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> GpuArray:
+        try:
+            return self._cupy.empty(shape, dtype)
+        except self._cupy.cuda.memory.OutOfMemoryError as error:
+            raise CardFullError(f"{self.name} is out of memory: {error}") from None
+
+    def put(self, array: np.ndarray) -> GpuArray:
+        """`array` on this GPU, copied only if it lies on the host."""
+        if lies_on_gpu(array):
+            return array
+        copy = self.empty(array.shape, array.dtype)
+        copy.set(array)
+        return copy
+
+    def launch(self, module: Module, kernel: str, blocks: int, *arguments: Any) -> None:
+        if module not in self._modules:
+            self._modules[module] = self._cupy.RawModule(code=module.text(), options=module.options)
+        if (module, kernel) not in self._kernels:
+            self._kernels[module, kernel] = self._modules[module].get_function(kernel)
+        self._kernels[module, kernel]((blocks,), (THREADS,), tuple(map(by_value, arguments)))
+
+
+def groups(count: int, size: int = THREADS) -> int:
+    """How many groups of `size` it takes to cover `count`."""
+    return -(-count // size)

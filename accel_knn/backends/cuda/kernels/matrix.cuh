@@ -1,0 +1,88 @@
+// Reads and writes arrays of any real type and any strides, so that none has to be converted first.
+#include "ptx.cuh"
+#include "threads.cuh"
+
+enum Type { FLOAT32, FLOAT64, FLOAT16, BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64 };
+
+INLINE unsigned float16_to_float32_bits(unsigned half) {
+    unsigned sign = half >> 15 << 31, exponent = half >> 10 & 31, fraction = half & 1023;
+    if (exponent == 0) return sign | __float_as_uint(fraction * (1.0f / (1 << 24)));
+    return sign | (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+}
+
+INLINE unsigned float64_to_float32_bits(double value) {
+    if (value == value) return narrow_to_bits(value);
+    uint64 bits = __double_as_longlong(value);  // a NaN keeps its sign and payload, as it does on a CPU
+    return (unsigned)(bits >> 63 << 31) | 0x7fc00000 | (unsigned)(bits >> 29 & 0x3fffff);
+}
+
+struct Matrix {
+    char* data;
+    int64 rows, columns, row_stride, column_stride, type, item_bytes;
+
+    template <class T> INLINE T& item(int64 row, int64 column) const {
+        return *(T*)(data + row * row_stride + column * column_stride);
+    }
+
+    INLINE bool holds_floats() const { return type <= FLOAT16; }
+    INLINE bool holds_signed_integers() const { return type >= INT8 && type <= INT64; }
+
+    INLINE uint64 raw(int64 row, int64 column) const {
+        if (item_bytes == 4) return item<unsigned>(row, column);
+        if (item_bytes == 8) return item<uint64>(row, column);
+        return item_bytes == 2 ? item<unsigned short>(row, column) : item<unsigned char>(row, column);
+    }
+
+    INLINE int64 signed_integer(int64 row, int64 column) const {
+        int unused = 64 - 8 * item_bytes;
+        return (int64)(raw(row, column) << unused) >> unused;
+    }
+
+    INLINE double value(int64 row, int64 column) const {
+        if (type == FLOAT32) return widen(item<float>(row, column));
+        if (type == FLOAT64) return item<double>(row, column);
+        if (type == FLOAT16) return widen(__uint_as_float(float16_to_float32_bits(raw(row, column))));
+        return holds_signed_integers() ? (double)signed_integer(row, column) : (double)raw(row, column);
+    }
+
+    INLINE unsigned float32_bits(int64 row, int64 column) const {
+        if (type == FLOAT32) return item<unsigned>(row, column);
+        if (type == FLOAT16) return float16_to_float32_bits(item<unsigned short>(row, column));
+        return float64_to_float32_bits(value(row, column));
+    }
+
+    INLINE void store_raw(int64 row, int64 column, uint64 bits) const {
+        if (item_bytes == 4) item<unsigned>(row, column) = bits;
+        else if (item_bytes == 8) item<uint64>(row, column) = bits;
+        else if (item_bytes == 2) item<unsigned short>(row, column) = bits;
+        else item<unsigned char>(row, column) = bits;
+    }
+
+    // For the types that results have.
+    INLINE void store(int64 row, int64 column, double number) const {
+        if (type == FLOAT32) item<unsigned>(row, column) = narrow_to_bits(number);
+        else if (type == FLOAT64) item<double>(row, column) = number;
+        else store_raw(row, column, (int64)number);
+    }
+};
+
+INLINE bool overflows_float32(double value) { return (narrow_to_bits(value) & 0x7fffffff) == 0x7f800000; }
+
+// What makes a row a unit vector: a power of two that keeps its length within range, then a factor.
+struct Unit {
+    double factor;
+    int64 exponent;
+
+    INLINE double of(double value) const { return (exponent ? ldexp(value, (int)exponent) : value) * factor; }
+};
+
+// Rows as their metric sees them. Only cosine distance has units. Hamming distance has 32-bit words as values.
+struct Rows {
+    Matrix values;
+    const Unit* units;
+
+    INLINE double value(int64 row, int64 column) const {
+        double given = values.value(row, column);
+        return units ? units[row].of(given) : given;
+    }
+};

@@ -1,0 +1,124 @@
+"""A stand-in for the `cupy` module, which runs the package's real CUDA source and host code on the CPU.
+
+    scheduler.h   runs a grid, with shuffled schedules
+    cuda.h        CUDA's built-in functions, and the tensor-core instructions
+    build.py      compiles
+    memory.py     the card's arrays
+
+It does not model races between blocks, streams, flush-to-zero, or time.
+"""
+
+import ctypes
+import math
+import random
+import threading
+import weakref
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+
+from .build import library
+from .memory import Allocation, OutOfMemoryError, ndarray
+
+
+class KernelFaultError(RuntimeError):
+    pass
+
+
+class EmulatedCupy:
+    """Two equal cards. Tests may change the public attributes, and read the counters."""
+
+    __version__ = "(emulated)"
+    ndarray = ndarray
+
+    def __init__(self, seed=0):
+        self.capability, self.memory_bytes = 90, 2**31
+        self.refuses = lambda size: False  # whether to fail an allocation for which there is room
+        self.edit_source = lambda code: code
+        self.launches, self.refusals, self.bytes_uploaded, self.bytes_downloaded = Counter(), 0, 0, 0
+
+        self._chance, self._thread, self._lock = random.Random(seed), threading.local(), threading.RLock()
+        self._allocations = weakref.WeakSet()
+        runtime = SimpleNamespace(getDeviceCount=lambda: 2, getDevice=self._card, getDeviceProperties=self._properties)
+        self.cuda = SimpleNamespace(
+            runtime=runtime,
+            Device=self._using_card,
+            memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+            get_current_stream=lambda: SimpleNamespace(synchronize=self._check_guards),
+        )
+
+    @property
+    def bytes_in_use(self):
+        return sum(allocation.size for allocation in self._live())
+
+    def empty(self, shape, dtype):
+        size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        if self.bytes_in_use + size > self.memory_bytes or self.refuses(size):
+            self.refusals += 1
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+        allocation = Allocation(size, self._card(), self)
+        with self._lock:
+            self._allocations.add(allocation)
+        return ndarray(allocation.bytes.view(dtype).reshape(shape), allocation)
+
+    def asarray(self, values):
+        array = self.empty(values.shape, values.dtype)
+        array.set(values)
+        return array
+
+    def from_dlpack(self, tensor):
+        return tensor.__dlpack__(stream=1)
+
+    def RawModule(self, *, code, options):
+        compiled = library(self.edit_source(code), options)
+        return SimpleNamespace(get_function=lambda name: self._kernel(name, getattr(compiled, f"launch_{name}")))
+
+    def _kernel(self, name, launch):
+        launch.restype = ctypes.c_char_p
+
+        def call(grid, block, arguments):
+            assert all(type(each) is np.ndarray and each.size == 1 for each in arguments), (
+                "CuPy passes no others by value"
+            )
+            (blocks,), (threads,), count = grid, block, len(arguments)
+            assert blocks < 2**31
+            self._check_addresses(name, arguments)
+            addresses = (ctypes.c_void_p * count)(*(each.ctypes.data for each in arguments))
+            sizes = (ctypes.c_size_t * count)(*(each.nbytes for each in arguments))
+            self.launches[name] += 1
+            if fault := launch(blocks, threads, self._chance.getrandbits(31), count, addresses, sizes):
+                raise KernelFaultError(f"{name}: {fault.decode()}")
+            self._check_guards()
+
+        return call
+
+    def _check_addresses(self, name, arguments):
+        for other in (allocation for allocation in self._live() if allocation.card != self._card()):
+            words = np.concatenate([each.view(np.uint64) for each in arguments])
+            if ((words >= other.address) & (words < other.address + other.size)).any():
+                raise KernelFaultError(f"{name}: an argument points into another card's memory")
+
+    def _check_guards(self):
+        if not all(allocation.guards_are_whole() for allocation in self._live()):
+            raise KernelFaultError("a kernel wrote outside an allocation")
+
+    def _live(self):
+        with self._lock:
+            return list(self._allocations)
+
+    def _card(self):
+        return getattr(self._thread, "card", 0)
+
+    @contextmanager
+    def _using_card(self, card):
+        before, self._thread.card = self._card(), card
+        try:
+            yield
+        finally:
+            self._thread.card = before
+
+    def _properties(self, card):
+        major, minor = divmod(self.capability, 10)
+        return {"name": b"Emulated GPU", "major": major, "minor": minor, "totalGlobalMem": self.memory_bytes}

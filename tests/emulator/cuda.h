@@ -1,0 +1,130 @@
+// CUDA's keywords and built-in functions, and the instructions of kernels/ptx.cuh, for a C++ compiler.
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "scheduler.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+namespace {
+
+template <class To, class From> To same_bits(From value) { return __builtin_bit_cast(To, value); }
+
+unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
+long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+int __popc(unsigned bits) { return __builtin_popcount(bits); }
+int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+unsigned atomicAdd(unsigned* address, unsigned value) { return (*address += value) - value; }
+void __syncthreads() { emulator::wait_as(emulator::AT_BARRIER); }
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
+    struct Operands { T given, received; int flip; } own = {value, value, flip};
+    if (mask != 0xffffffff) emulator::fault = "shuffles within part of a warp are not emulated";
+    emulator::with_whole_warp([](void* const* all) {
+        auto lanes = (Operands* const*)all;
+        for (int lane = 0; lane < 32; lane++) lanes[lane]->received = lanes[lane ^ lanes[lane]->flip]->given;
+    }, &own);
+    return own.received;
+}
+
+double widen(float value) { return value; }
+
+// A card need not keep a NaN's payload, so neither does this.
+unsigned narrow_to_bits(double value) { return value == value ? same_bits<unsigned>((float)value) : 0x7fffffff; }
+
+void require_16_byte_alignment(const void* address) {
+    if ((uintptr_t)address % 16) emulator::fault = "misaligned address";
+}
+
+// Each copy lands at the first or the last moment that it may.
+struct Copy { void* target; const void* source; };
+std::vector<Copy> copies_in_flight[emulator::MOST_THREADS];
+
+void start_copy_of_16_bytes(void* shared, const void* global) {
+    require_16_byte_alignment(shared);
+    require_16_byte_alignment(global);
+    if (emulator::chance() % 2) memcpy(shared, global, 16);
+    else copies_in_flight[threadIdx.x].push_back({shared, global});
+}
+
+void finish_copies() {
+    for (Copy copy : copies_in_flight[threadIdx.x]) memcpy(copy.target, copy.source, 16);
+    copies_in_flight[threadIdx.x].clear();
+}
+
+// The layouts below are written with the strides of CUTLASS's traits, not as the kernels think of them.
+
+// Copy_Traits<SM75_U32x4_LDSM_N>: lane l's line is bits 128 l onwards, and its word w is bits 32 l + 1024 w onwards.
+void load_four_matrices(unsigned (&words)[4], const void* line) {
+    struct Operands { unsigned* words; const unsigned* line; } own = {words, (const unsigned*)line};
+    require_16_byte_alignment(line);
+    emulator::with_whole_warp([](void* const* all) {
+        auto lanes = (Operands* const*)all;
+        for (int lane = 0; lane < 32; lane++)
+            for (int word = 0; word < 4; word++) {
+                int bit = 32 * lane + 1024 * word;
+                lanes[lane]->words[word] = lanes[bit / 128]->line[bit % 128 / 32];
+            }
+    }, &own);
+}
+
+// An MMA_Traits layout maps (lane % 4, lane / 4, register) to an index in a column-major matrix, 16 x K for A,
+// 8 x K for B and 16 x 8 for C. In all of them lane / 4 has stride 1, and a register's items are consecutive in K.
+struct Int8Traits {  // SM80_16x8x32_S32S8S8S32_TN
+    static constexpr int ITEMS_IN_WORD = 4, A_LANE = 64, A_WORD[2] = {8, 256}, B_LANE = 32, B_WORD = 128;
+    static int dot(const unsigned* a, const unsigned* b) {
+        int sum = 0;
+        for (int k = 0; k < 32; k++) sum += ((const int8_t*)a)[k] * ((const int8_t*)b)[k];
+        return sum;
+    }
+};
+
+struct BitTraits {  // SM80_16x8x256_S32U1U1S32_TN_XORPOPC, whose layouts the and.popc form shares
+    static constexpr int ITEMS_IN_WORD = 32, A_LANE = 512, A_WORD[2] = {8, 2048}, B_LANE = 256, B_WORD = 1024;
+    static int dot(const unsigned* a, const unsigned* b) {
+        int sum = 0;
+        for (int word = 0; word < 8; word++) sum += __popc(a[word] & b[word]);
+        return sum;
+    }
+};
+
+template <class Traits> void multiply_and_add(int* sums, const unsigned* a, unsigned b0, unsigned b1) {
+    struct Operands { int* sums; const unsigned* a; unsigned b[2]; } own = {sums, a, {b0, b1}};
+    emulator::with_whole_warp([](void* const* all) {
+        auto lanes = (Operands* const*)all;
+        unsigned A[16][8], B[8][8];
+        for (int lane = 0; lane < 32; lane++) {
+            for (int i = 0; i < 4; i++) {
+                int index = lane % 4 * Traits::A_LANE + lane / 4 + i % 2 * Traits::A_WORD[0] + i / 2 * Traits::A_WORD[1];
+                A[index % 16][index / 16 / Traits::ITEMS_IN_WORD] = lanes[lane]->a[i];
+            }
+            for (int i = 0; i < 2; i++) {
+                int index = lane % 4 * Traits::B_LANE + lane / 4 + i * Traits::B_WORD;
+                B[index % 8][index / 8 / Traits::ITEMS_IN_WORD] = lanes[lane]->b[i];
+            }
+        }
+        for (int lane = 0; lane < 32; lane++)
+            for (int i = 0; i < 4; i++) {
+                int index = lane % 4 * 32 + lane / 4 + i % 2 * 16 + i / 2 * 8;  // SM80_16x8_Row
+                lanes[lane]->sums[i] += (unsigned)Traits::dot(A[index % 16], B[index / 16]);
+            }
+    }, &own);
+}
+
+void add_int8_products(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    multiply_and_add<Int8Traits>(sums, a, b0, b1);
+}
+
+void add_common_bits(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    multiply_and_add<BitTraits>(sums, a, b0, b1);
+}
+
+}  // namespace

@@ -1,0 +1,71 @@
+"""Arrays in an emulated card's memory. NumPy cannot read them, and they offer only what the package may use."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+_GUARD = b"\x5a" * 256
+_UNWRITTEN = 0xA5
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Allocation:
+    """Holds rubbish until it is written, and has guard bytes on both sides."""
+
+    def __init__(self, size, card, cupy):
+        self.size, self.card, self.cupy = size, card, cupy
+        whole = np.full(size + 3 * len(_GUARD), _GUARD[0], np.uint8)
+        start = len(_GUARD) + -whole.ctypes.data % 256
+        self.bytes, self.address = whole[start : start + size], whole.ctypes.data + start
+        self._guards = whole[start - len(_GUARD) : start], whole[start + size :][: len(_GUARD)]
+        self.bytes[:] = _UNWRITTEN
+
+    def guards_are_whole(self):
+        return self._guards[0].tobytes() == self._guards[1].tobytes() == _GUARD
+
+
+class ndarray:
+    __array_ufunc__ = None
+
+    def __init__(self, items, allocation):
+        self._items, self._allocation = items, allocation
+        for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes"):
+            setattr(self, name, getattr(items, name))
+        self.device = SimpleNamespace(id=allocation.card)
+        self.data = SimpleNamespace(ptr=items.ctypes.data)
+
+    def __array__(self, *arguments, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def __len__(self):
+        return len(self._items)
+
+    def __getitem__(self, key):
+        parts = key if isinstance(key, tuple) else (key,)
+        assert all(part is None or isinstance(part, int | slice) for part in parts), "this would run a CuPy kernel"
+        return ndarray(self._items[(*parts, ...)], self._allocation)
+
+    @property
+    def T(self):
+        return ndarray(self._items.T, self._allocation)
+
+    def view(self, dtype):
+        return ndarray(self._items.view(dtype), self._allocation)
+
+    def get(self):
+        self._allocation.cupy.bytes_downloaded += self.nbytes
+        return self._items.copy()
+
+    def set(self, array):
+        if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (self.dtype, self.shape):
+            raise TypeError("Only a numpy.ndarray of the same type and shape can be set to a cupy.ndarray")
+        if not (self._items.flags.c_contiguous or self._items.flags.f_contiguous):
+            raise RuntimeError("Cannot set to non-contiguous array")
+        self._allocation.cupy.bytes_uploaded += self.nbytes
+        self._items[...] = array

@@ -1,0 +1,136 @@
+// Runs a CUDA grid on one CPU thread: a block at a time, with a fibre for each of its threads.
+//
+// Blocks, warps and lanes take their turns in a shuffled order, and each warp runs as far ahead as the barriers
+// let it. So a missing barrier changes the answer. Blocks never overlap, so races between them go unseen.
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <random>
+#include <vector>
+
+static struct { unsigned x; } threadIdx, blockIdx;
+
+namespace emulator {
+namespace {
+
+constexpr int WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 * 1024 + 64;  // the odd size spreads stacks over the cache
+
+enum State { READY, AT_WARP_OPERATION, AT_BARRIER, FINISHED };
+
+// Does one instruction for a whole warp, given each lane's operands.
+typedef void (*WarpOperation)(void* const* operands);
+
+struct Fibre {
+    jmp_buf resume;
+    State state;
+    WarpOperation operation;
+    bool started;
+};
+
+Fibre fibres[MOST_THREADS];
+void* operands[MOST_THREADS];
+jmp_buf scheduler;
+std::function<void()> kernel;
+std::minstd_rand chance;
+const char* fault;
+
+// setjmp, unlike swapcontext, makes no system call.
+__attribute__((noinline)) void wait_as(State state) {
+    Fibre& fibre = fibres[threadIdx.x];
+    fibre.state = state;
+    if (!_setjmp(fibre.resume)) _longjmp(scheduler, 1);
+}
+
+void run_kernels_forever() {
+    while (true) {
+        kernel();
+        wait_as(FINISHED);
+    }
+}
+
+void start_fibre(int thread) {
+    static char stacks[MOST_THREADS][STACK_BYTES];
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp = stacks[thread];
+    context.uc_stack.ss_size = STACK_BYTES;
+    makecontext(&context, run_kernels_forever, 0);
+    fibres[thread].started = true;
+    setcontext(&context);
+}
+
+__attribute__((noinline)) void run_thread(int thread) {
+    threadIdx.x = thread;
+    if (_setjmp(scheduler)) return;
+    if (fibres[thread].started) _longjmp(fibres[thread].resume, 1);
+    start_fibre(thread);
+}
+
+void with_whole_warp(WarpOperation operation, void* own_operands) {
+    fibres[threadIdx.x].operation = operation;
+    operands[threadIdx.x] = own_operands;
+    wait_as(AT_WARP_OPERATION);
+}
+
+std::vector<int> shuffled(int count) {
+    std::vector<int> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), chance);
+    return order;
+}
+
+// Until each lane has finished or reached a barrier.
+void run_warp(int first, const std::vector<int>& lanes) {
+    Fibre* warp = fibres + first;
+    while (!fault) {
+        for (int lane : lanes) run_thread(first + lane);
+        auto waits = [](const Fibre& fibre) { return fibre.state == AT_WARP_OPERATION; };
+        auto agrees = [&](const Fibre& fibre) { return waits(fibre) && fibre.operation == warp->operation; };
+        if (std::none_of(warp, warp + WARP, waits)) return;
+        if (std::all_of(warp, warp + WARP, agrees)) warp->operation(operands + first);
+        else fault = "only part of a warp reached a warp-wide instruction";
+    }
+}
+
+void run_block(int threads) {
+    std::vector<int> lanes = shuffled(WARP);
+    while (!fault) {
+        for (int warp : shuffled(threads / WARP)) run_warp(warp * WARP, lanes);
+        int waiting = std::count_if(fibres, fibres + threads, [](const Fibre& f) { return f.state == AT_BARRIER; });
+        if (waiting == 0) return;
+        if (waiting < threads && !fault) fault = "only part of a block reached a barrier";
+    }
+}
+
+// Returns what went wrong, or null.
+template <class... Parameters>
+const char* launch(void (*function)(Parameters...), int blocks, int threads, unsigned seed, int count, char** arguments,
+                   const size_t* sizes) {
+    const size_t expected[] = {sizeof(Parameters)...};
+    if (!std::equal(sizes, sizes + count, std::begin(expected), std::end(expected))) return "the arguments have the wrong sizes";
+    if (blocks < 1 || threads < 1 || threads > MOST_THREADS || threads % WARP) return "invalid launch shape";
+    if (fault)  // the last launch left its fibres in mid-kernel
+        for (Fibre& fibre : fibres) fibre.started = false;
+    fault = nullptr;
+    chance.seed(seed);
+    char** next = arguments;
+    std::tuple<Parameters...> values{*(Parameters*)*next++...};  // braces evaluate in order
+    kernel = [&] { std::apply(function, values); };
+    for (int block : shuffled(blocks)) {
+        blockIdx.x = block;
+        run_block(threads);
+    }
+    return fault;
+}
+
+}  // namespace
+}  // namespace emulator
+
+#define EXPORT_KERNEL(name)                                                                                      \
+    extern "C" const char* launch_##name(int blocks, int threads, unsigned seed, int count, char** arguments,   \
+                                         const size_t* sizes) {                                                  \
+        return emulator::launch(name, blocks, threads, seed, count, arguments, sizes);                           \
+    }

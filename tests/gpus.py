@@ -1,0 +1,48 @@
+"""The GPUs that tests can run on: the emulator, and a real card where there is one."""
+
+import ctypes
+import sys
+import zlib
+
+import pytest
+
+from accel_knn.backends import cuda
+from accel_knn.backends.cuda import block, device, matrices, scan, sieves
+
+from .emulator import EmulatedCupy
+from .emulator.build import COMPILER
+
+
+def _has_card():
+    """Asks the driver, since importing CuPy takes a second."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+GPUS = ["emulated", *["card"] * _has_card()]
+
+TINY_GPU_PIECES = [
+    (scan, "BUFFER_BYTES", 100_000),
+    (scan, "LARGEST_CAPACITY", 128),
+    (block, "PAIRS_PER_LOT", 500),
+    (matrices, "PIECE_BYTES", 5_000),
+    (sieves, "EXACT_TERMS_PER_LAUNCH", 2**20),
+]
+
+
+def use_gpu(name, test, monkeypatch):
+    """Make backend="cupy" mean that GPU, and return its CuPy. Each test has its own repeatable thread schedules."""
+    if name == "card":
+        return pytest.importorskip("cupy")
+    if not COMPILER:
+        pytest.skip("The GPU emulator needs a C++ compiler.")
+    cupy = EmulatedCupy(seed=zlib.crc32(test.encode()))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(device, "_process_with_cuda", None)
+    monkeypatch.setattr(cuda, "_tested", {})
+    monkeypatch.setattr(cuda, "self_test", lambda backend: None)  # has tests of its own, and would slow every other
+    return cupy
