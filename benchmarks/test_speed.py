@@ -45,4 +45,4 @@ def test_speed(benchmark, entrants, workload, name):
     benchmark.group = workload.name
     benchmark.extra_info.update(contender=name, ours=worker.contender.ours, wrong=wrong, peak_bytes=worker.peak_bytes)
     worker.settle()
-    benchmark.pedantic(worker.run, rounds=2)
+    benchmark.pedantic(worker.run, rounds=1)

@@ -1,9 +1,13 @@
+import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import accel_knn as ak
+from accel_knn import memory
+from accel_knn.backends.reference import ReferenceBackend
 
 from .helpers import assert_same, by_full_sort, normal
 
@@ -83,3 +87,108 @@ def test_progress_reaches_the_end_on_standard_error(backend, tiny_pieces, capsys
         call()
         printed = capsys.readouterr()
         assert "100%" in printed.err and not printed.out
+
+
+def test_add_widens_rather_than_narrows():
+    index = ak.Index(np.array([[0], [1]], np.float32), backend="numba")
+    index.add([1 + 1e-12])
+    assert index.search([2], 2).indices.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("rows", [np.full((2, 8), np.nan), np.ones((2, 7)), [[2**53 + 1] * 8], "text"])
+def test_a_failed_add_changes_nothing(rows):
+    index = ak.Index(DATA)
+    with pytest.raises((ValueError, TypeError)):
+        index.add(rows)
+    assert len(index) == 300
+    assert_same(index.search(QUERIES, 3), EXPECTED)
+
+
+def test_add_copies_borrowed_mapped_and_added_rows(path):
+    borrowed, added = DATA.copy(), DATA[200:].copy()
+    indexes = [ak.Index(borrowed[:200], copy=False), ak.Index(np.load(path, mmap_mode="r")[:200])]
+    for index in indexes:
+        index.add(added)
+    borrowed[:], added[:] = 0, 0
+    path.unlink()
+    for index in indexes:
+        assert_same(index.search(QUERIES, 3), EXPECTED)
+
+
+def test_a_copy_grows_apart_from_its_original():
+    index = ak.Index(DATA[:280])
+    index.add(DATA[280:290])
+    twin = copy.copy(index)
+    index.add(DATA[290:])
+    twin.add(QUERIES)
+    assert_same(index.search(QUERIES, 3), EXPECTED)
+    assert twin.search(QUERIES, 1).indices.ravel().tolist() == list(range(290, 310))
+
+
+def test_adding_row_by_row_prepares_each_row_only_a_few_times(monkeypatch):
+    prepared, prepare = [], ReferenceBackend.prepare
+    monkeypatch.setattr(ReferenceBackend, "prepare", lambda *given: prepared.append(len(given[1])) or prepare(*given))
+    index = ak.Index(DATA[:1], backend="numpy")
+    for row in DATA[1:]:
+        index.add(row)
+        assert index.search(row, 1).indices == len(index) - 1
+    assert sum(prepared) < 10 * len(DATA) and len(index._corpus.prepared["numpy"]) < 9
+
+
+def test_threads_may_add_while_others_search():
+    index = ak.Index(DATA[:1], backend="numba")
+
+    def add_and_find(row):
+        index.add(row)
+        return index.search(row, 1).distances[0]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(pool.map(add_and_find, DATA[1:]))
+    assert len(index) == 300
+
+
+@pytest.mark.parametrize(("queries", "offsets"), [([], [0]), (DATA[7], [0, 1])])
+def test_radius_search_of_no_query_or_one(backend, queries, offsets):
+    assert ak.Index(DATA, backend=backend).radius_search(queries, 0).offsets.tolist() == offsets
+
+
+def test_a_radius_result_that_cannot_fit_is_refused_before_the_scan_ends(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 10**8)
+    with pytest.raises(MemoryError, match=r"at least [67],\d+,\d+ neighbours needs 0.1 GB.*Lower the radius"):
+        ak.Index(np.zeros((10**5, 1)), backend="numba").radius_search(None, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda index: index.search(QUERIES, 1, mask=np.ones(300, int)), "boolean"),
+        (lambda index: index.search(QUERIES, 1, mask=np.ones(299, bool)), "each of the 300 rows"),
+        (lambda index: index.search(QUERIES, 3, mask=np.arange(300) < 2), "the 2 rows in the mask"),
+        (lambda index: index.search(None, 2, mask=np.arange(300) < 2), "the 1 other rows in the mask"),
+        (lambda index: index.radius_search(QUERIES, -1), "at least 0"),
+        (lambda index: index.radius_search(QUERIES, np.nan), "at least 0"),
+        (lambda index: index.radius_search(QUERIES, [1, 2]), "a number"),
+        (lambda index: ak.Index(DATA, metric="minkowski", p=0.5), "at least 1"),
+        (lambda index: ak.Index(DATA, p=3), "p belongs to"),
+        (lambda index: ak.Index([[1, 2], [0, 0]], metric="cosine"), "Row 1 of data holds a zero vector"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(ak.Index(DATA))
+
+
+@pytest.mark.parametrize(
+    ("name", "p", "metric"),
+    [
+        ("l2", None, "euclidean"),
+        ("minkowski", None, "euclidean"),
+        ("minkowski", 2.0, "euclidean"),
+        ("l1", None, "manhattan"),
+        ("cityblock", None, "manhattan"),
+        ("minkowski", 1, "manhattan"),
+        ("minkowski", np.inf, "chebyshev"),
+    ],
+)
+def test_other_spellings_are_the_same_metric(name, p, metric):
+    assert ak.Index(DATA, metric=name, p=p).metric == metric

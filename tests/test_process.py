@@ -127,3 +127,9 @@ def test_threads_stay_within_what_the_process_may_use(monkeypatch):
     for setting, cores in [("3", 3), ("3,2", 3), ("99", 8), ("", 8)]:
         monkeypatch.setenv("OMP_NUM_THREADS", setting)
         assert usable_cores() == cores
+
+
+def test_a_large_radius_result_needs_no_second_copy():
+    index = ak.Index(normal(3000, 2), backend="numba")
+    index.radius_search(normal(100, 2), 1)
+    assert scratch_megabytes(lambda: index.radius_search(None, 2)) < 60  # beside a result of 90

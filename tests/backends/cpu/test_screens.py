@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends.cpu import planner
+from accel_knn.backends.cpu import isa, planner
 
 from ...helpers import assert_same, hard_data, normal, search_with_tally
 
@@ -86,3 +86,17 @@ def test_codes_are_made_only_where_they_pay(instruction_set, columns, queries, i
 def test_only_the_very_widest_rows_go_unscreened(extra):
     data = normal(6, planner.WIDEST_SCREENED + extra)
     assert ("none" in checked_tally(data, data[:2]).screened) == bool(extra)
+
+
+@pytest.mark.parametrize(
+    ("metric", "screen"), [("cosine", "int8"), ("manhattan", "float32"), ("chebyshev", "float32"), (3.0, "float64")]
+)
+def test_other_metrics_prune(metric, screen):
+    _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, metric)
+    assert share(job, "float32" if screen == "int8" and not isa.current().int8_dot else screen) > 0.95
+    assert job.refined < 0.01 * ROWS * QUERIES
+
+
+def test_rows_outside_a_mask_are_not_even_screened():
+    _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, mask=np.arange(ROWS) % 10 == 0)
+    assert job.screened.total() == ROWS // 10 * QUERIES

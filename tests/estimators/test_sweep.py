@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import neighbors
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import accel_knn as ak
+
+from ..helpers import normal
+
+DATA = np.rint(normal(150, 4) * 2)  # many ties
+CLASSES = np.array(["b", "c", "a"])[np.digitize(DATA[:, 0] + DATA[:, 1], [-1, 1.5])]
+KS = [7, 1, 2, 4, 30]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y", "scoring"),
+    [
+        (ak.KNeighborsClassifier(), CLASSES, None),
+        (ak.KNeighborsClassifier(ties="lowest", weights="distance", p=1), CLASSES, "f1_macro"),
+        (ak.KNeighborsClassifier(weights=lambda d: 1 / (1 + d / (1 + d[:, -1:]))), CLASSES, "neg_log_loss"),
+        (ak.KNeighborsClassifier(), CLASSES == "a", "roc_auc"),
+        (ak.KNeighborsClassifier(), DATA[:, :2] > 0, None),
+        (ak.KNeighborsRegressor(weights="distance"), DATA[:, 0], None),
+        (ak.KNeighborsRegressor(), DATA[:, :2], "neg_mean_absolute_error"),
+    ],
+)
+def test_scores_equal_a_grid_searchs(estimator, y, scoring):
+    sweep = ak.sweep_k(estimator, DATA, y, KS, cv=3, scoring=scoring)
+    grid = GridSearchCV(estimator, {"n_neighbors": KS}, cv=3, scoring=scoring, error_score="raise").fit(DATA, y)
+    assert np.array_equal(sweep.scores.T, [grid.cv_results_[f"split{fold}_test_score"] for fold in range(3)])
+    assert np.array_equal(sweep.mean_scores, grid.cv_results_["mean_test_score"])
+    assert sweep.best_k == grid.best_params_["n_neighbors"]
+
+
+def test_a_pipeline_on_a_data_frame_equals_a_grid_search_in_two_processes():
+    frame, y, groups = pd.DataFrame(DATA * [1, 10, 100, 1], columns=list("abcd")), pd.Series(CLASSES), np.arange(150) % 7
+    pipeline = make_pipeline(StandardScaler(), ak.KNeighborsClassifier(backend="numba"))
+    grid = GridSearchCV(pipeline, {"kneighborsclassifier__n_neighbors": KS}, cv=GroupKFold(3), n_jobs=2)
+    sweep = ak.sweep_k(pipeline, frame, y, KS, cv=GroupKFold(3), groups=groups)
+    assert np.array_equal(sweep.mean_scores, grid.fit(frame, y, groups=groups).cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "ks", "message"),
+    [
+        (neighbors.KNeighborsClassifier(), KS, "accel_knn's classifier"),
+        (ak.KNeighborsClassifier(), [], "empty"),
+        (ak.KNeighborsClassifier(), [0, 1], "at least 1"),
+        (ak.KNeighborsClassifier(), [121], "more than the 120"),
+    ],
+)
+def test_bad_arguments(estimator, ks, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ak.sweep_k(estimator, DATA, CLASSES, ks)

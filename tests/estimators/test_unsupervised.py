@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from sklearn import neighbors
+from sklearn.cluster import DBSCAN
+from sklearn.manifold import TSNE, Isomap
+from sklearn.pipeline import make_pipeline
+
+import accel_knn as ak
+
+from ..helpers import normal
+
+DATA, QUERIES = normal(120, 3, np.float64), normal(30, 3, np.float64)
+METRIC_OPTIONS = [
+    {},
+    {"p": 1},
+    {"p": 3},
+    {"metric": "chebyshev"},
+    {"metric": "cosine"},
+    {"metric": "l2", "p": 7, "algorithm": "kd_tree", "leaf_size": 3},
+]
+
+
+def assert_same_graph(ours, theirs):
+    assert type(ours) is type(theirs) and ours.shape == theirs.shape
+    assert np.array_equal(ours.indptr, theirs.indptr) and np.array_equal(ours.indices, theirs.indices)
+    np.testing.assert_allclose(ours.data, theirs.data, atol=1e-7)
+
+
+@pytest.mark.parametrize("options", METRIC_OPTIONS)
+@pytest.mark.parametrize("queries", [QUERIES, None])
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+def test_graphs_equal_scikit_learns(options, queries, mode):
+    ours, theirs = (module.NearestNeighbors(radius=0.6, **options).fit(DATA) for module in (ak, neighbors))
+    assert_same_graph(ours.kneighbors_graph(queries, mode=mode), theirs.kneighbors_graph(queries, mode=mode))
+    expected = theirs.radius_neighbors_graph(queries, mode="distance", sort_results=True)
+    expected.data[:] = expected.data if mode == "distance" else 1
+    assert_same_graph(ours.radius_neighbors_graph(queries, mode=mode), expected)
+
+
+@pytest.mark.parametrize("radius", [0, 0.7, 100])
+def test_radius_neighbors_gives_an_array_for_each_query(radius):
+    ours, theirs = (m.NearestNeighbors().fit(DATA).radius_neighbors(QUERIES, radius, sort_results=True) for m in (ak, neighbors))
+    for got, wanted in zip(ours, theirs, strict=True):
+        assert got.dtype == object and got.shape == (30,)
+        for one, other in zip(got, wanted, strict=True):
+            np.testing.assert_allclose(one, other)
+
+
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+def test_the_transformer_equals_scikit_learns(mode):
+    assert_same_graph(*(module.KNeighborsTransformer(mode=mode).fit_transform(DATA) for module in (ak, neighbors)))
+
+
+@pytest.mark.parametrize(
+    "consumer",
+    [
+        TSNE(metric="precomputed", init="random", perplexity=5, max_iter=250, random_state=0),
+        DBSCAN(eps=0.7, metric="precomputed"),
+        Isomap(n_neighbors=10, metric="precomputed"),
+    ],
+)
+def test_the_transformer_feeds_graph_methods(consumer):
+    method = "fit_predict" if isinstance(consumer, DBSCAN) else "fit_transform"
+    pipelines = (make_pipeline(module.KNeighborsTransformer(n_neighbors=30), consumer) for module in (ak, neighbors))
+    np.testing.assert_allclose(*(getattr(pipeline, method)(DATA) for pipeline in pipelines), atol=1e-6)
+
+
+def test_p_may_come_in_metric_params():
+    assert ak.NearestNeighbors(metric_params={"p": 1}).fit(DATA).effective_metric_ == "manhattan"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "precomputed"}, "precomputed metrics are not supported"),
+        ({"metric": np.dot}, "Callable"),
+        ({"metric_params": {"w": np.ones(3)}}, "metric_params 'w' are not supported"),
+        ({"algorithm": "guess"}, "algorithm"),
+        ({"leaf_size": 0}, "leaf_size"),
+        ({"radius": -1}, "radius"),
+    ],
+)
+def test_what_is_not_supported_says_so(options, message):
+    with pytest.raises(ValueError, match=message):
+        ak.NearestNeighbors(**options).fit(DATA)
