@@ -85,7 +85,8 @@ class Corpus:
                 scan(span, block)
         elif queries:
             row_bytes = self.metric.row_bytes(self.rows) + self.rows.shape[1] + ROW_OVERHEAD_BYTES
-            for span in spans(len(self.rows), BLOCK_BYTES // row_bytes):
+            step = len(self.rows) if lies_on_gpu(self.rows) else BLOCK_BYTES // row_bytes  # a GPU cuts its own pieces
+            for span in spans(len(self.rows), step):
                 scan(span, self._prepare(span, backend, queries, job))  # unnamed, so freed before the next is made
         self.check_unchanged()
 

@@ -1,6 +1,7 @@
 """Cutting work into pieces of bounded size, and refusing results that cannot fit."""
 
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,10 @@ def spans(count: int, step: int) -> list[slice]:
 
 
 def free_bytes() -> int:
-    import psutil
+    try:
+        import psutil
+    except ImportError:  # as in a bare checkout; an allocation that fails is still reported
+        return sys.maxsize
 
     limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
     in_use = psutil.Process().memory_info()

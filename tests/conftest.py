@@ -16,6 +16,16 @@ settings.load_profile("quick")
 INSTRUCTION_SETS = [each.name for each in isa.runnable()]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--one-case-each", action="store_true", help="run each test with one of its parameter sets")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--one-case-each"):
+        items[:] = {item.nodeid.partition("[")[0]: item for item in reversed(items)}.values()
+
+
 @pytest.fixture(autouse=True)
 def _no_inherited_choices(monkeypatch):
     for name in ("ACCEL_KNN_BACKEND", "ACCEL_KNN_ISA"):

@@ -23,7 +23,7 @@ def _has_card():
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
-GPUS = ["emulated", *["card"] * _has_card()]
+GPUS = ["emulated", *["hardware"] * _has_card()]
 
 TINY_GPU_PIECES = [
     (scan, "BUFFER_BYTES", 100_000),
@@ -36,7 +36,7 @@ TINY_GPU_PIECES = [
 
 def use_gpu(name, test, monkeypatch):
     """Make backend="cupy" mean that GPU, and return its CuPy. Each test has its own repeatable thread schedules."""
-    if name == "card":
+    if name == "hardware":
         return pytest.importorskip("cupy")
     if not COMPILER:
         pytest.skip("The GPU emulator needs a C++ compiler.")

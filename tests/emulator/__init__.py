@@ -34,7 +34,7 @@ class EmulatedCupy:
     ndarray = ndarray
 
     def __init__(self, seed=0):
-        self.capability, self.memory_bytes = 90, 2**31
+        self.capability, self.memory_bytes = 90, 2**33
         self.refuses = lambda size: False  # whether to fail an allocation for which there is room
         self.edit_source = lambda code: code
         self.launches, self.refusals, self.bytes_uploaded, self.bytes_downloaded = Counter(), 0, 0, 0

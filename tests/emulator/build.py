@@ -22,7 +22,7 @@ _TRANSLATED = {"--std=c++17": "-std=c++17", "--fmad=false": "-ffp-contract=off"}
 @cache
 def library(code, options):
     """For each kernel it has a function `launch_<kernel>`, as scheduler.h defines them."""
-    exports = "".join(f"\nEXPORT_KERNEL({name})" for name in re.findall(r"^KERNEL\w* (\w+)\(", code, re.MULTILINE))
+    exports = "".join(f"\nEXPORT_KERNEL({name})" for name in re.findall(r"^KERNEL\S*\s(\w+)\(", code, re.MULTILINE))
     source = f'#include "cuda.h"\n{code}{exports}\n'
     command = [COMPILER, *_FLAGS, *(_TRANSLATED.get(option, option) for option in options), f"-I{HERE}", "-xc++", "-"]
     headers = [path.read_text() for path in sorted(HERE.glob("*.h"))]

@@ -103,7 +103,8 @@ template <class Traits> void multiply_and_add(int* sums, const unsigned* a, unsi
         unsigned A[16][8], B[8][8];
         for (int lane = 0; lane < 32; lane++) {
             for (int i = 0; i < 4; i++) {
-                int index = lane % 4 * Traits::A_LANE + lane / 4 + i % 2 * Traits::A_WORD[0] + i / 2 * Traits::A_WORD[1];
+                int of_word = i % 2 * Traits::A_WORD[0] + i / 2 * Traits::A_WORD[1];
+                int index = lane % 4 * Traits::A_LANE + lane / 4 + of_word;
                 A[index % 16][index / 16 / Traits::ITEMS_IN_WORD] = lanes[lane]->a[i];
             }
             for (int i = 0; i < 2; i++) {

@@ -6,6 +6,7 @@ import numpy as np
 
 _GUARD = b"\x5a" * 256
 _UNWRITTEN = 0xA5
+_MOST_RUBBISH = 2**24  # bytes; the pages of a larger allocation cost nothing until they are used
 
 
 class OutOfMemoryError(MemoryError):
@@ -17,11 +18,13 @@ class Allocation:
 
     def __init__(self, size, card, cupy):
         self.size, self.card, self.cupy = size, card, cupy
-        whole = np.full(size + 3 * len(_GUARD), _GUARD[0], np.uint8)
+        whole = np.empty(size + 3 * len(_GUARD), np.uint8)
         start = len(_GUARD) + -whole.ctypes.data % 256
         self.bytes, self.address = whole[start : start + size], whole.ctypes.data + start
         self._guards = whole[start - len(_GUARD) : start], whole[start + size :][: len(_GUARD)]
-        self.bytes[:] = _UNWRITTEN
+        for guard in self._guards:
+            guard[:] = _GUARD[0]
+        self.bytes[:_MOST_RUBBISH] = _UNWRITTEN
 
     def guards_are_whole(self):
         return self._guards[0].tobytes() == self._guards[1].tobytes() == _GUARD

@@ -9,6 +9,7 @@
 #include <functional>
 #include <numeric>
 #include <random>
+#include <tuple>
 #include <vector>
 
 static struct { unsigned x; } threadIdx, blockIdx;
@@ -16,7 +17,8 @@ static struct { unsigned x; } threadIdx, blockIdx;
 namespace emulator {
 namespace {
 
-constexpr int WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 * 1024 + 64;  // the odd size spreads stacks over the cache
+constexpr int WARP = 32, MOST_THREADS = 1024;
+constexpr int STACK_BYTES = 64 * 1024 + 64;  // the odd size spreads stacks over the cache
 
 enum State { READY, AT_WARP_OPERATION, AT_BARRIER, FINISHED };
 
@@ -110,7 +112,8 @@ template <class... Parameters>
 const char* launch(void (*function)(Parameters...), int blocks, int threads, unsigned seed, int count, char** arguments,
                    const size_t* sizes) {
     const size_t expected[] = {sizeof(Parameters)...};
-    if (!std::equal(sizes, sizes + count, std::begin(expected), std::end(expected))) return "the arguments have the wrong sizes";
+    if (!std::equal(sizes, sizes + count, std::begin(expected), std::end(expected)))
+        return "the arguments have the wrong sizes";
     if (blocks < 1 || threads < 1 || threads > MOST_THREADS || threads % WARP) return "invalid launch shape";
     if (fault)  // the last launch left its fibres in mid-kernel
         for (Fibre& fibre : fibres) fibre.started = false;

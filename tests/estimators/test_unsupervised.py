@@ -39,7 +39,9 @@ def test_graphs_equal_scikit_learns(options, queries, mode):
 
 @pytest.mark.parametrize("radius", [0, 0.7, 100])
 def test_radius_neighbors_gives_an_array_for_each_query(radius):
-    ours, theirs = (m.NearestNeighbors().fit(DATA).radius_neighbors(QUERIES, radius, sort_results=True) for m in (ak, neighbors))
+    ours, theirs = (
+        m.NearestNeighbors().fit(DATA).radius_neighbors(QUERIES, radius, sort_results=True) for m in (ak, neighbors)
+    )
     for got, wanted in zip(ours, theirs, strict=True):
         assert got.dtype == object and got.shape == (30,)
         for one, other in zip(got, wanted, strict=True):

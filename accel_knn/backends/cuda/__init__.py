@@ -11,6 +11,7 @@
 Only the arithmetic of kernels/formulas.cuh reaches a result, so the screens can change the time but not the answer.
 """
 
+import math
 import threading
 
 import numpy as np
@@ -35,7 +36,7 @@ class CudaBackend:
         return self.device.describe()
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CudaBlock:
-        return CudaBlock(rows, metric, self.device)
+        return CudaBlock(rows, metric, self.device, lasting=math.isinf(expected_queries))
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         matrices.pairwise(x, y, metric, out, self.device, job)

@@ -17,7 +17,7 @@ from .pieces import Axis, cover
 from .scan import Scan
 from .structs import Best, CardScope, Collector
 
-KEPT_SHARE = 0.8  # of the card's memory, at most, for one block
+KEPT_SHARE = 0.8  # of the card's memory, at most, for one block of an index
 STREAMED_BYTES = 1024 * MB
 PAIRS_PER_LOT = 2**19
 NEIGHBOURS_EXPECTED_IN_A_RADIUS = 256
@@ -29,12 +29,13 @@ _ScanPiece = Callable[[slice, int, CardScope, sieves.Sieve, sieves.Sieve | None]
 
 
 class CudaBlock:
-    def __init__(self, rows: np.ndarray, metric: Metric, device: Device) -> None:
+    def __init__(self, rows: np.ndarray, metric: Metric, device: Device, lasting: bool) -> None:
         self._rows, self._metric, self._device = rows, metric, device
         self._screened = operands.has_screen(rows, metric, device)
         self._row_bytes = operands.bytes_per_row(rows, metric)
         self._kept: operands.Operand | None = None
-        if len(rows) <= scan.MOST_ROWS and len(rows) * self._row_bytes <= KEPT_SHARE * device.memory_bytes:
+        room = KEPT_SHARE * device.memory_bytes if lasting else STREAMED_BYTES
+        if len(rows) <= min(scan.MOST_ROWS, room // self._row_bytes):
             with device.active(), contextlib.suppress(CardFullError):
                 self._kept = self._prepare(rows)
 
@@ -44,11 +45,12 @@ class CudaBlock:
         def scan_piece(
             span: slice, rows: int, scope: CardScope, exact: sieves.Sieve, screen: sieves.Sieve | None
         ) -> None:
-            on_card = Best(*map(self._device.put, best.of(span)), k)  # type: ignore[call-arg]
+            on_card = Best(self._device.put(best.distances[span]), self._device.put(best.indices[span]), k)
             piece = Scan(self._device, rows, scope, on_card, job, scan.capacity_for(k, rows))
             piece.run(exact, screen, piece.merge)
             if not lies_on_gpu(best.indices):
-                best.distances[span], best.indices[span] = on_card.keys.get(), on_card.rows.get()
+                best.distances[span] = on_card.keys.get()
+                best.indices[span] = on_card.rows.get()
 
         self._cover(queries, scope, k, scan_piece)
 

@@ -71,7 +71,7 @@ class Device:
         self.can_screen = self.capability >= CAPABILITY_TO_SCREEN
         if self.capability < OLDEST_CAPABILITY:
             raise BackendUnavailableError(
-                f'{self.name} is sm_{self.capability}, and the kernels need sm_{OLDEST_CAPABILITY}. Use backend="numba".'
+                f"{self.name} is sm_{self.capability}, and the kernels need sm_{OLDEST_CAPABILITY}. Use the CPU."
             )
 
     def describe(self) -> str:

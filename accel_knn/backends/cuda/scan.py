@@ -1,7 +1,7 @@
 """The one scan: in rounds, sieve some rows into capped buffers, and let the collector empty them.
 
-The rows come in a scattered order, so each round's bounds rest on an even sample of the rows. A round twice
-as long as all before it then leaves about 2k rows a query that truly beat its bound, however the data are sorted.
+Stripes of rows come in a scattered order, so each round's bounds rest on an even sample. In a round twice as long
+as all before it, about 2k rows then beat a query's bound, and a few stripes more if the rows are sorted.
 """
 
 import math

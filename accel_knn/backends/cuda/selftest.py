@@ -27,7 +27,8 @@ def self_test(backend: "CudaBackend") -> None:
             raise
         except Exception as error:  # whatever the compiler, the driver or a wrong kernel leads to
             raise SelfTestError(
-                f"The GPU's {family} cannot run on {backend.describe()}: {error}\nIf a CUDA library is missing: {INSTALL}"
+                f"The GPU's {family} cannot run on {backend.describe()}: {error}\n"
+                f"If a CUDA library is missing: {INSTALL}"
             ) from error
         if not agrees:
             raise SelfTestError(

@@ -87,6 +87,6 @@ def _pack(field: Any) -> bytes:
         return b"".join(map(_pack, field))
     if isinstance(field, float):
         return struct.pack("d", field)
-    if field is None or isinstance(field, int):
+    if field is None or isinstance(field, int | np.integer):
         return struct.pack("q", field or 0)
     return struct.pack("Q", field.data.ptr)

@@ -6,7 +6,7 @@ constexpr int TILE = 32;         // queries, rows, and columns held at once
 constexpr int SPREAD = 16;       // a thread has the queries, and the rows, that lie this far apart
 constexpr int EACH = TILE / SPREAD;
 constexpr int PAIRS = EACH * EACH;
-static_assert(SPREAD * SPREAD == THREADS && SECTION_COLUMNS % TILE == 0 && STRIPE % TILE == 0, "");
+static_assert(SPREAD * SPREAD == THREADS && SECTION_COLUMNS % TILE == 0 && STRIPE % TILE == 0, "tiles must fit evenly");
 
 INLINE int query_of(int pair) { return threadIdx.x / SPREAD + pair / EACH * SPREAD; }
 INLINE int row_of(int pair) { return threadIdx.x % SPREAD + pair % EACH * SPREAD; }
@@ -54,8 +54,8 @@ INLINE void fold_tile(const Side& queries, const Side& rows, const Power (&power
                 for (int i = 0; i < PARTIAL_SUMS; i++)
 #pragma unroll
                     for (int pair = 0; pair < PAIRS; pair++) {
-                        Value term = Formula::term(q[query_of(pair)][group + i], x[row_of(pair)][group + i], powers[pair]);
-                        partial[pair][i] = Formula::combine(partial[pair][i], term);
+                        Value a = q[query_of(pair)][group + i], b = x[row_of(pair)][group + i];
+                        partial[pair][i] = Formula::combine(partial[pair][i], Formula::term(a, b, powers[pair]));
                     }
             __syncthreads();
         }
@@ -83,7 +83,8 @@ template <class Use> INLINE void measure_tile(const Side& queries, const Side& r
             use(queries.number(query_of(pair)), rows.number(row_of(pair)), distances[pair]);
 }
 
-KERNEL fill_matrix(Rows queries, Rows rows, double p, Matrix out, int* overflowed) {
+KERNEL_WITH_BLOCKS(METRIC::RESIDENT_BLOCKS)
+fill_matrix(Rows queries, Rows rows, double p, Matrix out, int* overflowed) {
     unsigned across = (out.columns + TILE - 1) / TILE;
     Side left = {queries, nullptr, (int64)(blockIdx.x / across) * TILE, out.rows};
     Side right = {rows, nullptr, (int64)(blockIdx.x % across) * TILE, out.columns};
@@ -93,7 +94,8 @@ KERNEL fill_matrix(Rows queries, Rows rows, double p, Matrix out, int* overflowe
     });
 }
 
-KERNEL scan_exactly(Rows queries, Rows rows, double p, Stripes stripes, Chosen chosen, Collector collector) {
+KERNEL_WITH_BLOCKS(METRIC::RESIDENT_BLOCKS)
+scan_exactly(Rows queries, Rows rows, double p, Stripes stripes, Chosen chosen, Collector collector) {
     constexpr int TILES_IN_STRIPE = STRIPE / TILE;
     unsigned query_tiles = (chosen.length + TILE - 1) / TILE, tile = blockIdx.x / query_tiles;
     int64 first_row = (int64)stripes.number(tile / TILES_IN_STRIPE) * STRIPE + tile % TILES_IN_STRIPE * TILE;

@@ -13,6 +13,7 @@ struct Power {
 struct Norm : Sum {
     typedef double Value;
     static constexpr bool NEEDS_LARGEST = false;
+    static constexpr int RESIDENT_BLOCKS = 2;
     static INLINE double load(const Rows& rows, int64 row, int64 column) { return rows.value(row, column); }
     static INLINE double distance(double total, Power) { return total; }
 };
@@ -33,11 +34,13 @@ struct Manhattan : Norm {
 };
 
 struct Chebyshev : Manhattan {
+    static constexpr int RESIDENT_BLOCKS = 1;  // two would spill
     static INLINE double combine(double a, double b) { return Largest::combine(a, b); }
 };
 
 struct Minkowski : Norm {
     static constexpr bool NEEDS_LARGEST = true;
+    static constexpr int RESIDENT_BLOCKS = 1;
     static INLINE double term(double q, double x, Power power) {
         return q == x ? 0 : pow(fabs(q - x) / power.largest, power.p);
     }
@@ -47,6 +50,7 @@ struct Minkowski : Norm {
 struct Hamming : Sum {
     typedef unsigned Value;
     static constexpr bool NEEDS_LARGEST = false;
+    static constexpr int RESIDENT_BLOCKS = 2;
     static INLINE unsigned load(const Rows& rows, int64 row, int64 column) {
         return rows.values.item<unsigned>(row, column);
     }

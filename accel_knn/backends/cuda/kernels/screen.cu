@@ -33,7 +33,8 @@ template <> struct ScreenFor<Hamming> {
     };
 
     static INLINE Limit limit(Summary query, double bound, int64 bound_row, double) {
-        return {(int)fmin(bound, 0x1p30) - query.ones, bound_row <= 0 ? -1 : (int)at_most(bound_row / STRIPE, 1 << 30)};
+        int last_stripe = bound_row <= 0 ? -1 : at_most(bound_row / STRIPE, 1 << 30);
+        return {(int)fmin(bound, 0x1p30) - query.ones, last_stripe};
     }
 
     static INLINE void multiply(int (&dots)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
@@ -78,7 +79,8 @@ INLINE void start_loading(Stage& stage, const ScreenCodes& codes, int first, int
 #pragma unroll
     for (int line = 0; line < STRIPE; line += THREADS * 16 / STAGE) {
         int i = line + threadIdx.x / (STAGE / 16);
-        start_copy_of_16_bytes(&stage[i][byte], codes.bytes + at_most(first + i, codes.rows - 1) * codes.width + start + byte);
+        int64 row = at_most(first + i, codes.rows - 1);
+        start_copy_of_16_bytes(&stage[i][byte], codes.bytes + row * codes.width + start + byte);
     }
 }
 
@@ -103,8 +105,8 @@ INLINE void multiply_stage(int (&dots)[DOWN][ACROSS][4], const Stage& rows, cons
     }
 }
 
-KERNEL_TWICE_RESIDENT screen(ScreenCodes queries, ScreenCodes rows, const Screen::Limit* all_limits, Stripes stripes,
-                             Collector collector) {
+KERNEL_WITH_BLOCKS(2)
+screen(ScreenCodes queries, ScreenCodes rows, const Screen::Limit* all_limits, Stripes stripes, Collector collector) {
     __shared__ __align__(16) Stage row_stages[2], query_stages[2];
     __shared__ Screen::Summary summaries[STRIPE];
     __shared__ Screen::Limit limits[STRIPE];
@@ -142,7 +144,8 @@ KERNEL_TWICE_RESIDENT screen(ScreenCodes queries, ScreenCodes rows, const Screen
     }
     for (; survivors; survivors &= survivors - 1) {
         int bit = __ffsll(survivors) - 1;
-        int row = first_row + row_of(bit / (4 * ACROSS), bit % 4), query = first_query + query_of(bit / 4 % ACROSS, bit % 4);
+        int row = first_row + row_of(bit / (4 * ACROSS), bit % 4);
+        int query = first_query + query_of(bit / 4 % ACROSS, bit % 4);
         if (row < rows.rows && query < queries.rows && collector.scope.allows(query, row))
             collector.found.append(query, row, 0);
     }
@@ -157,6 +160,7 @@ KERNEL refine(Rows queries, Rows rows, Candidates found) {
         METRIC::Value total = ordered_sum<METRIC::Value>(rows.values.columns, [&](int column) {
             return METRIC::term(METRIC::load(queries, query, column), METRIC::load(rows, row, column), {});
         });
-        if (slot < count && team_member() == 0) found.keys[found.place(query, slot)] = key_of(METRIC::distance(total, {}));
+        if (slot < count && team_member() == 0)
+            found.keys[found.place(query, slot)] = key_of(METRIC::distance(total, {}));
     }
 }

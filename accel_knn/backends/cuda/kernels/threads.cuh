@@ -6,8 +6,9 @@ typedef unsigned long long uint64;
 constexpr int THREADS = 256;
 constexpr int TEAM = 8;
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
-#define KERNEL_TWICE_RESIDENT extern "C" __global__ void __launch_bounds__(THREADS, 2)  // at most 128 registers
+// Uses so few registers that this many blocks fit a multiprocessor, where each computes while another loads.
+#define KERNEL_WITH_BLOCKS(blocks) extern "C" __global__ void __launch_bounds__(THREADS, blocks)
+#define KERNEL KERNEL_WITH_BLOCKS(1)
 #define INLINE __device__ __forceinline__
 
 INLINE int64 thread_number() { return (int64)blockIdx.x * THREADS + threadIdx.x; }

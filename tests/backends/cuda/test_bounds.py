@@ -1,0 +1,62 @@
+"""Attacks the int8 bound: a row must get through even when the bound is the very next number above its distance."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from accel_knn import Neighbors
+from accel_knn.backends import load_cupy, reference
+from accel_knn.backends.protocol import Scope
+from accel_knn.job import Job
+from accel_knn.metrics import COSINE, EUCLIDEAN
+
+
+def rows_lost(rows, queries, metric=EUCLIDEAN):
+    rows, queries = metric.operand(rows), metric.operand(queries)
+    nearest = reference.distances(queries, rows, metric).min(axis=1, keepdims=True)
+    best = Neighbors(np.nextafter(nearest, np.inf), np.zeros(nearest.shape, np.int64))
+    load_cupy().prepare(rows, metric, len(queries), Job()).nearest(queries, Scope(), best, Job())
+    return int((best.distances != nearest).sum())
+
+
+def tight_pairs(seed, columns, error):
+    """Rows and queries whose codes are a level apart, and whose rounding errors point straight at each other.
+
+    The triangle inequality is then an equality. Each row has its negative, which puts the centre at 0.
+    """
+    chance = np.random.default_rng(seed)
+    levels, apart = chance.integers(-125, 126, (15, columns)).astype(float), chance.integers(-1, 2, (15, columns))
+    levels[:, 0], apart[:, 0] = 127, 0
+    step = chance.uniform(1, 2, (15, 1)).astype(np.float32)
+    rows, queries = (levels + error * apart) * step, (levels + (1 - error) * apart) * step
+    return np.r_[rows, -rows], queries
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    columns=st.sampled_from([8, 33, 200]),
+    error=st.sampled_from([0, 1e-9, 0.25, 0.499]),
+    exponent=st.integers(-1070, 470) | st.just(0),
+    origin=st.sampled_from([0, 1e3, 1e12]),
+    outlier=st.sampled_from([1, 2.0**-70, 2.0**38, 2.0**42]),
+    metric=st.sampled_from([EUCLIDEAN, COSINE]),
+)
+def test_no_row_is_lost(cupy, seed, columns, error, exponent, origin, outlier, metric):
+    sides = tight_pairs(seed, columns, error)
+    for side in sides:
+        side[:2] *= outlier if outlier > 1 or exponent > -900 else 1
+    rows, queries = (np.ldexp(side + origin, min(exponent, 440)) for side in sides)
+    assert rows_lost(rows, queries, metric) == 0
+
+
+@pytest.mark.parametrize(
+    ("error", "sound", "unsound"),
+    [
+        (0, "ALLOWANCE = 0x1p-19", "ALLOWANCE = 0"),
+        (0.499, "fmin(reach + residual, 0x1p70)", "fmin(reach, 0x1p70)"),
+    ],
+)
+def test_the_attack_finds_a_weakened_bound(emulator, error, sound, unsound):
+    emulator.edit_source = lambda code: code.replace(sound, unsound)
+    assert sum(rows_lost(*tight_pairs(seed, 200, error)) for seed in range(5)) > 0

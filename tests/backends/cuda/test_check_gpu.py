@@ -1,0 +1,68 @@
+"""scripts/check-gpu must not die on an import when a card is at last there."""
+
+import json
+import os
+import subprocess
+import sysconfig
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from accel_knn.backends.cuda.source import source_hash
+
+from ...emulator.build import COMPILER
+from ...helpers import ROOT
+
+# The emulator stands in for CuPy, and PyTorch is too large for CI.
+PROMISED = ["numpy", "numba", "scikit-learn", "pytest", "hypothesis"]
+
+
+def with_requirements(names):
+    for name in names:
+        yield name
+        needs = map(Requirement, metadata.requires(name) or [])
+        yield from with_requirements(n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""}))
+
+
+@pytest.fixture
+def bare_python(tmp_path):
+    """An interpreter that has the promised packages and no others."""
+    if not COMPILER:
+        pytest.skip("The GPU emulator needs a C++ compiler.")
+    venv.create(tmp_path / "venv", symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": tmp_path / "venv"}))
+    for package in map(metadata.distribution, set(with_requirements(PROMISED))):
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(package.locate_file(top))
+
+    def run(*arguments):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PYTEST"))}
+        command = [tmp_path / "venv/bin/python", *arguments]
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
+
+    return run
+
+
+def test_the_dry_run_needs_no_other_package(bare_python, tmp_path):
+    assert "No module named 'rich'" in bare_python("-c", "import rich").stderr
+    done = bare_python("scripts/check-gpu", "--dry-run", "--output", tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert [report["steps"][step] for step in ("self-test", "tests", "benchmarks")] == ["passed"] * 3
+    assert "Emulated GPU" in report["card"] and report["kernel_source"] == source_hash()
+    assert [row["exact"] for row in report["rows"]] == [True] * 4
+
+
+def test_the_large_results_of_a_real_run_need_no_other_package(bare_python):
+    done = bare_python("-c", "from accel_knn import memory; memory.allocate_result((10**8,), 'f8', way_out='')")
+    assert done.returncode == 0, done.stderr
+
+
+def test_with_no_card_it_fails_at_once_and_says_why(bare_python, tmp_path):
+    done = bare_python("scripts/check-gpu", "--output", tmp_path)
+    assert done.returncode == 1 and "CuPy does not import" in done.stdout
+    assert json.loads((tmp_path / "report.json").read_text())["steps"] == {"self-test": "failed"}

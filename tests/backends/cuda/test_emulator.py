@@ -1,0 +1,53 @@
+"""The emulator is only evidence if it fails on faulty code."""
+
+import numpy as np
+import pytest
+
+import accel_knn as ak
+from accel_knn.backends import load_cupy
+from accel_knn.backends.cuda.arrays import ARRAYS
+from accel_knn.backends.cuda.structs import Matrix
+
+from ...emulator import KernelFaultError
+from ...helpers import assert_same, by_full_sort, normal
+
+DATA, QUERIES = normal(600, 200), normal(130, 200)
+
+PLANTED = {
+    "no barrier after a tile's load": ("manhattan", "(x, start);\n            __syncthreads();", "(x, start);"),
+    "no barrier before a tile's reuse": ("manhattan", "}\n            __syncthreads();\n        }", "}}"),
+    "no barrier between stages": ("euclidean", "__syncthreads();  // this stage", "//"),
+    "no wait for the copies": ("euclidean", "        finish_copies();", "if (start == 0) finish_copies();"),
+    "no barrier in the merge": ("euclidean", "Entry{};\n            __syncthreads();", "Entry{};"),
+    "a wrong fragment layout": ("euclidean", "8 * (i / 2) + lane() / 4", "8 * (i % 2) + lane() / 4"),
+    "a write past the end": ("euclidean", "if (query >= queries.rows) return;", "if (query > queries.rows) return;"),
+}
+
+
+def search(metric):
+    assert_same(ak.search(DATA, QUERIES, 40, metric=metric, backend="cupy"), by_full_sort(DATA, QUERIES, 40, metric))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_the_sound_kernels_pass(emulator, metric):
+    search(metric)
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_caught(emulator, fault):
+    metric, sound, faulty = PLANTED[fault]
+    emulator.edit_source = lambda code: code.replace(sound, faulty)
+    with pytest.raises((AssertionError, KernelFaultError), match=r"not equal|outside an allocation"):
+        search(metric)
+
+
+def test_host_and_card_memory_do_not_mix(emulator):
+    device, on_card = load_cupy().device, emulator.asarray(DATA)
+    with pytest.raises(TypeError, match="Implicit conversion"):
+        np.asarray(on_card)
+    with pytest.raises(AttributeError, match="ptr"):
+        device.launch(ARRAYS, "copy_items", 1, Matrix.of(DATA), Matrix.of(on_card))
+    with pytest.raises(KernelFaultError, match="wrong sizes"):
+        device.launch(ARRAYS, "copy_items", 1, Matrix.of(on_card), on_card)
+    with emulator.cuda.Device(1), pytest.raises(KernelFaultError, match="another card"):
+        device.launch(ARRAYS, "copy_items", 1, Matrix.of(on_card), Matrix.of(on_card))
