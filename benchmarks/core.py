@@ -8,6 +8,7 @@ from accel_knn.bench.workloads import (
     distance_matrix,
     fashion_mnist,
     generated,
+    labelled,
     standard_normal,
 )
 
@@ -15,7 +16,7 @@ from accel_knn.bench.workloads import (
 class Row(NamedTuple):
     workload: Workload
     target: float
-    limit: str  # which of `measure_limits` bounds it
+    limit: str  # which of `measure_limits` bounds it, if one does
 
 
 ROWS = [
@@ -33,4 +34,5 @@ ROWS = [
     Row(generated("Hamming, 64 bits", 500_000, 2, 2_000, metric="hamming"), 8, "popcount"),
     Row(Workload("Euclidean matrix", Problem("matrix", 20_000, 128, 2_000), standard_normal), 0.5, "float32"),
     Row(Workload("top_k of that matrix", Problem("top_k", 20_000, 128, 2_000), distance_matrix), 0.7, "memory"),
+    Row(Workload("sweep_k, k = 1 to 40, 5 folds", Problem("sweep", 20_000, 64, 20_000, k=40), labelled), 50, ""),
 ]

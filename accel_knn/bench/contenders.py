@@ -14,10 +14,10 @@ import accel_knn as ak
 
 from .workloads import Arrays, Problem
 
-# Does the timed work, and returns labels, a matrix, or (distances, indices).
+# Does the timed work, and returns labels, scores, a matrix, or (distances, indices).
 Run = Callable[[], Any]
 
-_WIDEST_FOR_TREES = 16
+_WIDEST_FOR_TREES = 12  # at 16 columns a k-d tree is already 50 times slower than a scan
 _FAISS_BLOCK_BYTES = 2**19
 
 
@@ -35,6 +35,9 @@ class Contender:
 
 
 def _accel_knn(backend: str, problem: Problem, arrays: Arrays) -> Run:
+    if problem.task == "sweep":
+        model, ks = ak.KNeighborsClassifier(ties="lowest", backend=backend), range(1, problem.k + 1)
+        return lambda: ak.sweep_k(model, arrays["data"], arrays["labels"], ks).mean_scores
     if problem.task == "top_k":
         return partial(ak.top_k, arrays["matrix"], problem.k, backend=backend)
     data, queries = arrays["data"], arrays["queries"]
@@ -93,6 +96,15 @@ def _scikit_learn(package: str, problem: Problem, arrays: Arrays) -> Run:
     return partial(neighbors.NearestNeighbors(algorithm="brute").fit(data).kneighbors, queries, problem.k)
 
 
+def _grid_search(problem: Problem, arrays: Arrays) -> Run:
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.neighbors import KNeighborsClassifier
+
+    # The classifier uses every core by itself.
+    grid = GridSearchCV(KNeighborsClassifier(algorithm="brute"), {"n_neighbors": range(1, problem.k + 1)}, refit=False)
+    return lambda: grid.fit(arrays["data"], arrays["labels"]).cv_results_["mean_test_score"]
+
+
 def _kd_tree(problem: Problem, arrays: Arrays) -> Run:
     from scipy.spatial import cKDTree
 
@@ -121,14 +133,15 @@ def _usearch_enters(problem: Problem) -> bool:
 
 
 _PEERS = [
-    Contender("FAISS", "faiss", lambda problem: True, _faiss, squares=True),
+    Contender("FAISS", "faiss", lambda problem: problem.task != "sweep", _faiss, squares=True),
     Contender("FAISS, small blocks", "faiss", _searches("hamming"), _faiss_with_small_blocks),
     Contender(
         "scikit-learn",
         "sklearn",
-        lambda problem: problem.metric == "euclidean" and problem.task != "top_k",
+        lambda problem: problem.metric == "euclidean" and problem.task not in ("top_k", "sweep"),
         partial(_scikit_learn, "sklearn"),
     ),
+    Contender("GridSearchCV", "sklearn", lambda problem: problem.task == "sweep", _grid_search),
     Contender("intelex", "sklearnex", _searches("euclidean"), partial(_scikit_learn, "sklearnex")),
     Contender(
         "cKDTree",

@@ -7,7 +7,7 @@ import numpy as np
 
 import accel_knn as ak
 
-from .contenders import Contender
+from .contenders import Contender, our_contender
 from .workloads import Arrays, Problem
 
 SAMPLE_QUERIES = 32
@@ -22,16 +22,18 @@ class Judge:
         start = time.perf_counter()
         self._reference = self._solve(self._sample, "numpy")
         self.reference_seconds = (time.perf_counter() - start) * problem.queries / len(self._sample)
-        if problem.task != "matrix":
+        if problem.task not in ("matrix", "sweep"):
             self._exact = self._solve(slice(None), "auto")
             self._require_same([part[self._sample] for part in self._exact], self._reference)
 
     def wrong_share(self, contender: Contender, answer: Any) -> float:
-        """Of the queries, or for a matrix of the sampled rows' entries."""
+        """Of the queries, of a matrix's sampled entries, or of a sweep's scores."""
         problem = self._problem
         if problem.task == "matrix":
             sampled = np.sqrt(np.abs(answer[self._sample])) if contender.squares else answer[self._sample]
             wrong = ~np.isclose(sampled, self._reference, rtol=1e-5, atol=0)
+        elif problem.task == "sweep":
+            wrong = answer != self._reference
         elif problem.task == "classify":
             votes = self._arrays["labels"][self._exact.indices]
             most = (votes[:, :, None] == votes[:, None, :]).sum(axis=2).max(axis=1)
@@ -46,6 +48,8 @@ class Judge:
 
     def _solve(self, queries: np.ndarray | slice, backend: str) -> Any:
         problem, arrays = self._problem, self._arrays
+        if problem.task == "sweep":  # has no sample: every score depends on every row
+            return our_contender(backend).prepare(problem, arrays)()
         if problem.task == "top_k":
             return ak.top_k(arrays["matrix"][queries], problem.k, backend=backend)
         chosen = arrays["queries"][queries]

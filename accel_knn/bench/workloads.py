@@ -15,7 +15,7 @@ from ..metrics import metric_named
 from ..validation import check_k
 
 Arrays = dict[str, np.ndarray]  # "data" and "queries"; "labels" too to classify; only "matrix" for top_k
-Task = Literal["search", "classify", "matrix", "top_k"]
+Task = Literal["search", "classify", "matrix", "top_k", "sweep"]  # a sweep cross-validates every k up to the given one
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,12 @@ def standard_normal(problem: Problem) -> Arrays:
         (empty,) = allocate_result((count, problem.columns), np.float32, way_out="Ask for a smaller workload.")
         arrays[name] = random.standard_normal(dtype=np.float32, out=empty)
     return arrays
+
+
+def labelled(problem: Problem) -> Arrays:
+    """A row's class is the largest of its first four columns."""
+    data = standard_normal(problem)["data"]
+    return {"data": data, "labels": data[:, :4].argmax(axis=1)}
 
 
 def distance_matrix(problem: Problem) -> Arrays:

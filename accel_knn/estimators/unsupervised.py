@@ -2,10 +2,12 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ..driver import Search
 from ..job import Job
 from ..neighbors import RadiusNeighbors
 from ..validation import as_rows, check_k, check_radius
@@ -43,14 +45,14 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors(
         self,
         X: ArrayLike | None = None,
-        radius: float | None = None,
+        radius: ArrayLike | None = None,
         return_distance: bool = True,
         sort_results: bool = False,
         *,
         progress: bool = False,
     ) -> Any:
-        """An array of arrays, one for each query, boundary included. They are sorted whatever `sort_results` is."""
-        offsets, distances, indices = self._within(X, radius, progress)
+        """An array of arrays, one for each query, boundary included: by row number, or if asked by distance."""
+        offsets, distances, indices = self._within(X, radius, sort_results, progress)
 
         def by_query(values: np.ndarray) -> np.ndarray:
             return np.fromiter((values[start:stop] for start, stop in pairwise(offsets)), object, len(offsets) - 1)
@@ -60,18 +62,37 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors_graph(
         self,
         X: ArrayLike | None = None,
-        radius: float | None = None,
+        radius: ArrayLike | None = None,
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a sparse matrix of queries × fitted rows, holding ones or distances."""
         graphs.check_mode(mode)
-        return graphs.sparse_graph(*self._within(X, radius), self.n_samples_fit_, mode)
+        return graphs.sparse_graph(*self._within(X, radius, sort_results), self.n_samples_fit_, mode)
 
-    def _within(self, X: ArrayLike | None, radius: float | None, progress: bool = False) -> RadiusNeighbors:
+    def _within(self, X: ArrayLike | None, radius: Any, by_distance: bool, progress: bool = False) -> RadiusNeighbors:
         search, job = self._search(X), Job(self.n_jobs, progress)
+        radius = self.radius if radius is None else radius
         with job.running("Searching", search.pairs):
-            return search.within(self.radius if radius is None else radius, job)
+            found = (
+                _within_own_radii(search, np.asarray(radius), job) if np.ndim(radius) else search.within(radius, job)
+            )
+        if not by_distance:
+            # A sparse matrix sorts each query's entries by row number, which is scikit-learn's order.
+            graph = scipy.sparse.csr_array(
+                (found.distances, found.indices, found.offsets), shape=(len(search.queries), self.n_samples_fit_)
+            )
+            graph.sort_indices()
+            return RadiusNeighbors(found.offsets, graph.data, graph.indices.astype(np.int64, copy=False))
+        return found
+
+
+def _within_own_radii(search: Search, radii: np.ndarray, job: Job) -> RadiusNeighbors:
+    if radii.shape != (len(search.queries),) or not len(radii):
+        raise ValueError(f"radius must be one number, or one for each of the {len(search.queries)} queries.")
+    parts = [search.part(slice(i, i + 1)).within(radius, job) for i, radius in enumerate(radii.tolist())]
+    offsets = np.cumsum([0, *(len(part.indices) for part in parts)])
+    return RadiusNeighbors(offsets, *(np.concatenate([part[field] for part in parts]) for field in (1, 2)))
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):

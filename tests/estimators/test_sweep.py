@@ -36,7 +36,11 @@ def test_scores_equal_a_grid_searchs(estimator, y, scoring):
 
 
 def test_a_pipeline_on_a_data_frame_equals_a_grid_search_in_two_processes():
-    frame, y, groups = pd.DataFrame(DATA * [1, 10, 100, 1], columns=list("abcd")), pd.Series(CLASSES), np.arange(150) % 7
+    frame, y, groups = (
+        pd.DataFrame(DATA * [1, 10, 100, 1], columns=list("abcd")),
+        pd.Series(CLASSES),
+        np.arange(150) % 7,
+    )
     pipeline = make_pipeline(StandardScaler(), ak.KNeighborsClassifier(backend="numba"))
     grid = GridSearchCV(pipeline, {"kneighborsclassifier__n_neighbors": KS}, cv=GroupKFold(3), n_jobs=2)
     sweep = ak.sweep_k(pipeline, frame, y, KS, cv=GroupKFold(3), groups=groups)

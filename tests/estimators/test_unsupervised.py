@@ -34,12 +34,16 @@ def test_graphs_equal_scikit_learns(options, queries, mode):
     assert_same_graph(ours.kneighbors_graph(queries, mode=mode), theirs.kneighbors_graph(queries, mode=mode))
     expected = theirs.radius_neighbors_graph(queries, mode="distance", sort_results=True)
     expected.data[:] = expected.data if mode == "distance" else 1
+    assert_same_graph(ours.radius_neighbors_graph(queries, mode=mode, sort_results=True), expected)
+    expected.sort_indices()
     assert_same_graph(ours.radius_neighbors_graph(queries, mode=mode), expected)
 
 
-@pytest.mark.parametrize("radius", [0, 0.7, 100])
+@pytest.mark.parametrize("radius", [0, 0.7, 100, np.linspace(0, 2, 30)])
 def test_radius_neighbors_gives_an_array_for_each_query(radius):
-    ours, theirs = (m.NearestNeighbors().fit(DATA).radius_neighbors(QUERIES, radius, sort_results=True) for m in (ak, neighbors))
+    ours, theirs = (
+        m.NearestNeighbors().fit(DATA).radius_neighbors(QUERIES, radius, sort_results=True) for m in (ak, neighbors)
+    )
     for got, wanted in zip(ours, theirs, strict=True):
         assert got.dtype == object and got.shape == (30,)
         for one, other in zip(got, wanted, strict=True):

@@ -60,13 +60,17 @@ def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -
 
 def _query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
     """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
-    lanes, panel = isa.lanes, isa.panel_queries
-    query_bytes = _PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + _COLLECTOR_BYTES
-    affordable = SCRATCH_BYTES // query_bytes
-    # Several groups per thread even out the threads' speeds.
-    wanted = min(TASK_QUERIES, queries // (4 * threads) if threads > 1 else queries + panel - 1)
-    size = max(panel, min(wanted, affordable // threads) // panel * panel) if affordable >= panel * threads else lanes
-    return spans(queries, size), max(1, affordable // size)
+    affordable = SCRATCH_BYTES // (_PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + _COLLECTOR_BYTES)
+    unit = isa.panel_queries if affordable >= isa.panel_queries * threads else isa.lanes
+    largest = max(unit, min(TASK_QUERIES, affordable // threads) // unit * unit)
+    groups, start = [], 0
+    while left := queries - start:
+        # Groups shrink towards the end, so that the threads finish together.
+        share = left // (2 * threads) if threads > 1 else left
+        size = min(left, largest, max(unit, share // unit * unit))
+        groups.append(slice(start, start + size))
+        start += size
+    return groups, max(1, affordable // largest)
 
 
 def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> list[slice]:
