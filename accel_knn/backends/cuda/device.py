@@ -1,5 +1,6 @@
 """One GPU, through CuPy. Beyond this file the package only slices, views, gets and sets CuPy's arrays."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -31,9 +32,10 @@ def current_card() -> int:
         raise BackendUnavailableError(
             "CUDA was in use before this process was forked, so it has the CPU only. Start it with 'spawn' instead."
         )
-    cupy = sys.modules.get("cupy") or _import_cupy()
-    if isinstance(cupy, Exception):
-        raise BackendUnavailableError(f"CuPy does not import ({cupy}). {INSTALL}")
+    if not sys.modules.get("cupy") and (failure := _import_failure()):
+        raise BackendUnavailableError(f"CuPy does not import ({failure}). {INSTALL}")
+    import cupy
+
     try:
         cupy.cuda.runtime.getDeviceCount()
         card = cupy.cuda.runtime.getDevice()
@@ -47,12 +49,12 @@ def current_card() -> int:
 
 
 @cache  # Python would try a failed import anew for every job
-def _import_cupy() -> Any:
+def _import_failure() -> str | None:
     try:
-        import cupy
+        importlib.import_module("cupy")
     except (ImportError, OSError, RuntimeError) as error:
-        return error
-    return cupy
+        return repr(error)
+    return None
 
 
 class Device:
