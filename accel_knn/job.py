@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from numbers import Integral
 
+from .loading import load
+
 
 def usable_cores() -> int:
     """The cores this process may use: within its affinity, its container, and a worker's share."""
-    import joblib
-
+    joblib = load("joblib")
     # joblib's and Dask's worker processes are told their share through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdigit() and int(share) > 0:

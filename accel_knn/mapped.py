@@ -1,6 +1,8 @@
 """What must be known about arrays that are views of a file."""
 
+import contextlib
 import mmap
+import os
 import time
 from pathlib import Path
 
@@ -36,6 +38,9 @@ class WatchedFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Writes through another map change the stamp only when they first dirty a page, so none may be dirty now.
+        with contextlib.suppress(OSError), path.open("rb") as file:  # not every system syncs a file opened to read
+            os.fsync(file.fileno())
         # A write within the same tick of the file system's clock would leave the stamp unchanged.
         if abs(time.time_ns() - path.stat().st_mtime_ns) < _CLOCK_TICK_NS:
             time.sleep(_CLOCK_TICK_NS / 1e9)

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .memory import spans
+
+MERGED_AT_ONCE = 2**20
+
 
 class Neighbors(NamedTuple):
     """One row per query: its neighbours' distances and row numbers, nearest first."""
@@ -25,8 +29,15 @@ class RadiusNeighbors(NamedTuple):
 
 
 def merge_into(best: Neighbors, later: Neighbors) -> None:
-    """Keep in `best` the nearest of both. Equal distances must already stand in row order across the two."""
-    distances, indices = (np.concatenate(pair, axis=1) for pair in zip(best, later, strict=True))
-    order = np.argsort(distances, axis=1, kind="stable")[:, : best.distances.shape[1]]
-    best.distances[:] = np.take_along_axis(distances, order, axis=1)
-    best.indices[:] = np.take_along_axis(indices, order, axis=1)
+    """Keep in the sorted `best` the nearest of both. Equal distances must stand in row order across the two."""
+    k, pending = best.distances.shape[1], later
+    # A long `best` is passed piece by piece: each keeps the nearest that it meets, and hands the rest on.
+    for piece in spans(k, MERGED_AT_ONCE):
+        mine = Neighbors(best.distances[:, piece], best.indices[:, piece])
+        distances, indices = (np.concatenate(pair, axis=1) for pair in zip(mine, pending, strict=True))
+        whole = k <= MERGED_AT_ONCE  # if not, what is handed on may tie with later pieces and belong before them
+        order = np.argsort(distances, axis=1, kind="stable") if whole else np.lexsort((indices, distances))
+        kept, passed = np.split(order, [piece.stop - piece.start], axis=1)
+        mine.distances[:], mine.indices[:] = (np.take_along_axis(each, kept, axis=1) for each in (distances, indices))
+        if piece.stop < k:
+            pending = Neighbors(*(np.take_along_axis(each, passed, axis=1) for each in (distances, indices)))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn import memory
+from accel_knn import memory, neighbors
 from accel_knn.backends.reference import ReferenceBackend
 
 from .helpers import assert_same, by_full_sort, normal
@@ -192,3 +192,18 @@ def test_bad_arguments(call, message):
 )
 def test_other_spellings_are_the_same_metric(name, p, metric):
     assert ak.Index(DATA, metric=name, p=p).metric == metric
+
+
+def test_a_write_through_a_map_that_was_open_all_along_is_noticed(tmp_path):
+    writer = np.memmap(tmp_path / "rows", np.float32, "w+", shape=DATA.shape)
+    writer[:] = DATA
+    index = ak.Index(np.memmap(tmp_path / "rows", np.float32, "r", shape=DATA.shape))
+    writer[:] = np.nan
+    with pytest.raises(RuntimeError, match="has changed"):
+        index.search(QUERIES, 3)
+
+
+def test_a_long_result_is_merged_in_pieces(monkeypatch, tiny_pieces):
+    monkeypatch.setattr(neighbors, "MERGED_AT_ONCE", 17)
+    data = normal(900, 8) > 0
+    assert_same(ak.search(data, data[:3], 700, backend="numpy"), by_full_sort(data, data[:3], 700))

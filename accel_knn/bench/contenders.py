@@ -19,6 +19,14 @@ Run = Callable[[], Any]
 
 _WIDEST_FOR_TREES = 12  # at 16 columns a k-d tree is already 50 times slower than a scan
 _FAISS_BLOCK_BYTES = 2**19
+_AVX2_ONLY = {
+    "ACCEL_KNN_ISA": "avx2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_SIMD_LEVEL": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass(frozen=True)
@@ -163,7 +171,7 @@ def contenders_for(problem: Problem) -> list[Contender]:
     return ours + [peer for peer in _PEERS if peer.enters(problem) and find_spec(peer.module)]
 
 
-def fair_environment() -> dict[str, str]:
+def fair_environment(avx2_only: bool = False) -> dict[str, str]:
     """FAISS's OpenBLAS misreads newer CPUs, and runs several times slower, unless it is told their family."""
     from llvmlite.binding import get_host_cpu_features
 
@@ -171,4 +179,4 @@ def fair_environment() -> dict[str, str]:
     for feature, family in (("avx2", "Haswell"), ("avx512bw", "SkylakeX")):
         if get_host_cpu_features().get(feature):
             environment["OPENBLAS_CORETYPE"] = family
-    return environment
+    return environment | _AVX2_ONLY if avx2_only else environment

@@ -11,7 +11,7 @@ import numpy as np
 from ..backends.cpu import isa as instruction_sets
 from ..backends.cpu.compiler import native
 from ..backends.cpu.isa import InstructionSet
-from ..backends.cpu.vectors import Function, Value, intrinsic, multiply_add, popcount
+from ..backends.cpu.vectors import Function, Value, add_byte_dot, multiply_add, popcount
 from ..job import usable_cores
 
 _STEPS = 2_000_000
@@ -19,7 +19,7 @@ _MEMORY_BYTES = 2**30
 
 # For each limit: the lanes' type, the terms that one lane handles in a step, and the step.
 _ARITHMETIC: dict[str, tuple[type, int, Callable[[Value, Value], Value]]] = {
-    "int8": (np.int32, 4, lambda total, x: intrinsic(str(x.code.isa.int8_dot), total, x, x)),
+    "int8": (np.int32, 4, lambda total, x: add_byte_dot(total, total, x)),
     "float32": (np.float32, 1, lambda total, x: multiply_add(x, x, total)),
     "popcount": (np.int32, 32, lambda total, x: total + popcount(total ^ x)),
 }

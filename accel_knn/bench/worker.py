@@ -25,7 +25,9 @@ class Worker:
     def __init__(self, contender: Contender, problem: Problem, folder: Path) -> None:
         self.contender = contender
         command = [sys.executable, "-m", __name__]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment())
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment(problem.avx2_only)
+        )
         self._ask((contender.name, problem, folder))
         self.peak_bytes = self._peak_growth_during("prepare")
         self.answer = self._ask("answer")

@@ -28,6 +28,7 @@ class Problem:
     queries: int
     k: int = 10
     metric: str = "euclidean"
+    avx2_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighborsBase):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         self._check_vote_rules()
         rows = as_rows(X, "X")
-        targets = self._check_targets(y, rows, dtype=None)
+        targets = self._check_targets(_with_exact_integers(y), rows, dtype=None)
         several = targets.ndim == 2 and targets.shape[1] > 1
         if not several:
             targets = column_or_1d(targets, warn=True)
@@ -114,3 +114,11 @@ class KNeighborsClassifier(ClassifierMixin, NeighborsBase):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _with_exact_integers(y: Any) -> Any:
+    """scikit-learn turns pandas's nullable integers into floats, which would merge large labels."""
+    dtypes: list[Any] = list(y.dtypes) if hasattr(y, "columns") else [getattr(y, "dtype", None)]
+    if all(hasattr(dtype, "numpy_dtype") and dtype.kind in "biu" for dtype in dtypes) and not y.isna().to_numpy().any():
+        return y.to_numpy(np.result_type(*(dtype.numpy_dtype for dtype in dtypes)))
+    return y

@@ -51,6 +51,8 @@ def sweep_k(
     wanted = [check_k(k, None) for k in ks]
     if not wanted:
         raise ValueError("ks is empty.")
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise TypeError(f"scoring must be one scorer or its name, not {scoring!r}.")
     scorer = check_scoring(estimator, scoring)
     X, y, groups = indexable(X, y, groups)
     scores = []
@@ -60,7 +62,9 @@ def sweep_k(
         has_steps_before = isinstance(fitted, Pipeline) and len(fitted) > 1
         model = _last_step(fitted)
         found = model.kneighbors(fitted[:-1].transform(held_out) if has_steps_before else held_out, max(wanted))
-        scores.append([scorer(answers, held_out, truth) for answers in _answers_for_each_k(model, found, wanted)])
+        scores.append(
+            [scorer(answers, held_out, truth) for answers in _answers_for_each_k(model, held_out, found, wanted)]
+        )
     return KSweep(np.array(wanted), np.array(scores, np.float64).T.copy())
 
 
@@ -68,33 +72,41 @@ def _last_step(estimator: Any) -> Any:
     return estimator[-1] if isinstance(estimator, Pipeline) else estimator
 
 
-def _answers_for_each_k(model: Any, found: Neighbors, ks: list[int]) -> Iterator[BaseEstimator]:
+def _answers_for_each_k(model: Any, held_out: object, found: Neighbors, ks: list[int]) -> Iterator[BaseEstimator]:
     """Stand-ins for the model, which a scorer can ask about the held-out rows with no further search."""
     ballots = model._ballots(found) if is_classifier(model) else []
     for k in ks:
         weights = weigh(found.distances[:, :k], model.weights)
         if ballots:
-            yield _Classified(model, [ballot.count(weights, model.ties) for ballot in ballots])
+            yield _Classified(held_out, model, [ballot.count(weights, model.ties) for ballot in ballots])
         else:
-            yield _Regressed(model._shaped(model._averages(found.indices[:, :k], weights)))
+            yield _Regressed(held_out, model._shaped(model._averages(found.indices[:, :k], weights)))
+
+
+def _require_held_out(given: object, held_out: object) -> None:
+    if given is not held_out:
+        raise ValueError("In sweep_k a scorer can ask only about the rows that it was given. Use GridSearchCV.")
 
 
 class _Regressed(RegressorMixin, BaseEstimator):
-    def __init__(self, predictions: np.ndarray) -> None:
-        self.predictions = predictions
+    def __init__(self, held_out: object, predictions: np.ndarray) -> None:
+        self.held_out, self.predictions = held_out, predictions
 
     def predict(self, X: object) -> np.ndarray:
+        _require_held_out(X, self.held_out)
         return self.predictions
 
 
 class _Classified(ClassifierMixin, BaseEstimator):
-    def __init__(self, model: KNeighborsClassifier, votes: list[Vote]) -> None:
-        self.model, self.votes, self.classes_ = model, votes, model.classes_
+    def __init__(self, held_out: object, model: KNeighborsClassifier, votes: list[Vote]) -> None:
+        self.held_out, self.model, self.votes, self.classes_ = held_out, model, votes, model.classes_
 
     def predict(self, X: object) -> np.ndarray:
+        _require_held_out(X, self.held_out)
         return self.model._shaped(self.model._winners(self.votes))
 
     def predict_proba(self, X: object) -> np.ndarray | list[np.ndarray]:
+        _require_held_out(X, self.held_out)
         shares = self.model._empty_probabilities(len(self.votes[0].winners))
         for vote, out in zip(self.votes, shares, strict=True):
             vote.fill_probabilities(out)
@@ -102,5 +114,5 @@ class _Classified(ClassifierMixin, BaseEstimator):
 
     def score(self, X: object, y: ArrayLike, sample_weight: None = None) -> float:
         """Accuracy, without scikit-learn's checks of the labels, which take longer than the vote."""
-        predicted = self.model._winners(self.votes)
+        predicted = self.predict(X).reshape(len(self.votes[0].winners), -1)
         return float((predicted == np.reshape(y, predicted.shape)).all(axis=1).mean())

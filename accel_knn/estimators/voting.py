@@ -15,14 +15,16 @@ def check_weights(weights: Weights) -> None:
 
 
 def weigh(distances: np.ndarray, weights: Weights) -> np.ndarray:
+    """Each neighbour's weight, from 0 to 1."""
     check_weights(weights)
     if callable(weights):
-        return _check_custom(np.asarray(weights(distances), np.float64), distances.shape)
+        return _at_most_one(_check_custom(np.asarray(weights(distances), np.float64), distances.shape))
     if weights != "distance":
         return np.ones(distances.shape)
-    at_zero = distances == 0
-    with np.errstate(divide="ignore"):
-        return np.where(at_zero[:, :1], at_zero, 1 / distances)
+    at_zero, nearest = distances == 0, distances[:, :1]
+    # A power of two in place of the 1 in 1 / distance changes no share, and cannot overflow.
+    with np.errstate(divide="ignore", under="ignore", over="ignore"):
+        return np.where(nearest == 0, at_zero, np.ldexp(0.5, np.frexp(nearest)[1]) / distances)
 
 
 def _check_custom(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -33,6 +35,11 @@ def _check_custom(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if not weights.any(axis=1).all():
         raise ValueError("All neighbors of some sample is getting zero weights from the weights function.")
     return weights
+
+
+def _at_most_one(values: np.ndarray) -> np.ndarray:
+    with np.errstate(under="ignore"):
+        return np.ldexp(values, -np.frexp(values.max(axis=1, keepdims=True))[1])
 
 
 def _sum_in_order(terms: np.ndarray) -> np.ndarray:
@@ -86,5 +93,5 @@ class Ballot:
 
 def average(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     with np.errstate(under="ignore"):
-        weights = weights / weights.max(axis=1, keepdims=True)  # so that no product overflows
+        weights = np.ldexp(weights, -weights.shape[1].bit_length())  # they add up to less than 1, so nothing overflows
         return _sum_in_order(weights * targets) / _sum_in_order(weights)

@@ -77,6 +77,19 @@ def test_tiny_distances_do_not_overflow_the_mean():
     assert model.predict([[0]]) == [2e200]
 
 
+def test_subnormal_distances_and_huge_targets_and_weights_overflow_nothing():
+    rows = [[1e-310], [1.0]]
+    model = ak.KNeighborsClassifier(2, weights="distance", p=1).fit(rows, [1, 0])
+    assert model.predict_proba([[0]]).tolist() == [[pytest.approx(1e-310), 1]]
+    assert model.set_params(weights=lambda d: np.full(d.shape, 1e308)).predict_with_confidence([[0]])[1] == [0.5]
+    assert ak.KNeighborsRegressor(2).fit(rows, [1e308, 1e308]).predict([[0]]) == [1e308]
+
+
+def test_nullable_integer_labels_stay_exact():
+    labels = pd.Series([2**60 + 1, 2**60 + 2], dtype="Int64")
+    assert ak.KNeighborsClassifier(1).fit([[0], [1]], labels).predict([[0], [1]]).tolist() == labels.tolist()
+
+
 def test_one_query_at_a_time_gives_the_same_bits():
     model = ak.KNeighborsRegressor(40, weights="distance").fit(DATA, DATA[:, 0])
     assert model.predict(QUERIES).tolist() == [model.predict([query])[0] for query in QUERIES]

@@ -59,3 +59,11 @@ def test_a_pipeline_on_a_data_frame_equals_a_grid_search_in_two_processes():
 def test_bad_arguments(estimator, ks, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ak.sweep_k(estimator, DATA, CLASSES, ks)
+
+
+@pytest.mark.parametrize(
+    ("scoring", "message"), [(["accuracy"], "one scorer"), (lambda model, X, y: model.score(X + 1, y), "only about")]
+)
+def test_scorers_that_a_sweep_cannot_serve(scoring, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ak.sweep_k(ak.KNeighborsClassifier(), DATA, CLASSES, KS, scoring=scoring)

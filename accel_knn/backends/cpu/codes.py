@@ -44,8 +44,13 @@ class Frame:
         spread = (middle[-1] - middle[0]).max() or (sample[-1] - sample[0]).max()
         return cls(centre, 2.0 ** -min(500, max(-500, math.frexp(spread)[1])))
 
-    def encode(self, rows: np.ndarray, factors: np.ndarray, job: Job | None = None) -> np.ndarray:
-        """One code per row, times its factor if there are any, as int32 words. Uses the job's threads if given one."""
+    def encode(
+        self, rows: np.ndarray, factors: np.ndarray, levels: int, bias: int, job: Job | None = None
+    ) -> np.ndarray:
+        """One code per row, times its factor if there are any, as int32 words.
+
+        Its bytes run from -levels to levels. `bias` is what the other side's bytes will have added to them.
+        """
         codes = np.zeros((len(rows), HEADER_WORDS + -(-rows.shape[1] // 4)), np.int32)
 
         def encode_span(span: slice) -> None:
@@ -55,6 +60,8 @@ class Frame:
                 read_only(factors[span]),
                 self.centre,
                 self.scale,
+                levels,
+                bias,
                 scratch,
                 words,
                 words.view("f4"),
@@ -74,6 +81,8 @@ def _encode(
     factors: np.ndarray,
     centre: np.ndarray,
     scale: float,
+    levels: int,
+    bias: int,
     values: np.ndarray,
     integers: np.ndarray,
     floats: np.ndarray,
@@ -84,12 +93,12 @@ def _encode(
         if largest > LARGEST_VALUE:
             floats[i, BASE] = ALWAYS_PASSES
             continue
-        step = np.float64(np.float32(max(largest / 127, SMALLEST_STEP)))
+        step = np.float64(np.float32(max(largest / levels, SMALLEST_STEP)))
         level_sum, level_squares, error_squares = _round_to_levels(values, step, octets[i, 4 * HEADER_WORDS :])
         length_squared = step * step * level_squares
         residual = math.sqrt(error_squares) + 2.0**-50 * math.sqrt(length_squared) + SMALLEST_STEP
         residual = np.float64(np.float32(residual * (1 + 2.0**-20)))  # the factor makes this round up
-        integers[i, OFFSET] = -128 * level_sum  # queries' bytes are made unsigned by adding 128
+        integers[i, OFFSET] = -bias * level_sum
         floats[i, BASE] = (1 - ALLOWANCE) * length_squared - (1 + ALLOWANCE) * residual * residual
         floats[i, STEP] = step
         floats[i, RESIDUAL] = residual
@@ -106,12 +115,12 @@ def _move_into_frame(row: np.ndarray, factor: float, centre: np.ndarray, scale: 
 
 
 @summing_helper
-def _round_to_levels(values: np.ndarray, step: float, levels: np.ndarray) -> tuple[float, float, float]:
+def _round_to_levels(values: np.ndarray, step: float, octets: np.ndarray) -> tuple[float, float, float]:
     level_sum = level_squares = error_squares = 0.0
     per_step = 1 / step
     for c in range(len(values)):
         level = np.rint(values[c] * per_step)
-        levels[c] = np.int32(level)
+        octets[c] = np.int32(level)
         error = values[c] - step * level
         level_sum += level
         level_squares += level * level

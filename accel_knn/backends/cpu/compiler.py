@@ -29,11 +29,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+# Numba sets LLVM up and imports most of itself here, rather than in the middle of some search.
+cpu_target.typing_context.refresh()
+cpu_target.target_context.refresh()
+
+
 class Native:
     """Machine code that lives as long as this object. Python can `call` it, without the GIL; kernels use `address`."""
 
     def __init__(self, code: Function) -> None:
-        cpu_target.target_context.codegen()  # has Numba set LLVM up
         module = llvm.parse_assembly(str(code.module))
         module.verify()
         self._engine = llvm.create_mcjit_compiler(module, target_machine(code.isa, llvm.get_process_triple()))
@@ -98,6 +102,12 @@ def _source_digest() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
 
 
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("accel_knn: compiling kernels for this CPU; later runs will reuse them.", file=sys.stderr)
+
+
 class DiskCache(caching.NullCache):
     """One checksummed file per compiled kernel, named after all that its machine code depends on.
 
@@ -112,9 +122,10 @@ class DiskCache(caching.NullCache):
         try:
             content = self._path(signature).read_bytes()
         except OSError:
-            return None
+            content = b""
         checksum, payload = content[:32], content[32:]
         if hashlib.sha256(payload).digest() != checksum:
+            _announce_compiling()
             return None
         return CompileResult._rebuild(context, *pickle.loads(payload))
 

@@ -14,7 +14,7 @@ from .isa import InstructionSet
 from .scan import Pace, Refinement, Sweep, scan
 from .screens import Rows, Screen
 from .sweep import most_hits, sweep_function
-from .tiles import PanelShape
+from .tiles import WIDEST_PANEL, PanelShape
 
 CHUNK_BYTES = 2**18  # of a screen's rows, to stay in the L2 cache
 FIRST_CHUNK_TILES = 8
@@ -40,7 +40,7 @@ class GroupScan:
     _sweeps: dict[int, Sweep] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        rows, most_survivors = self.rows, most_hits(self.isa) * self.isa.panel_queries
+        rows, most_survivors = self.rows, most_hits(self.isa) * WIDEST_PANEL
         self._rows_seen = self.scope.first_row
         self._refinement = Refinement(
             function=exact_distances(rows.metric, self.queries.dtype, rows.values.dtype, self.isa).address,

@@ -9,39 +9,69 @@ import llvmlite.binding as llvm
 
 
 @dataclass(frozen=True)
+class ByteDot:
+    """How four products of a query's and a row's bytes are added to each 32-bit lane."""
+
+    intrinsic: str
+    query_levels: int = 127  # a query's bytes run from minus this to this,
+    query_bias: int = 128  # plus this, where the instruction takes them unsigned
+    takes_bytes: bool = False  # rather than words; LLVM upgrades vpdpbusd from words where it must
+    widen: str = ""  # if the intrinsic only adds pairs in 16 bits, the one that adds those in 32
+
+    @classmethod
+    def in_pairs(cls, intrinsic: str, widen: str) -> "ByteDot":
+        """Queries get seven bits, since two products of eight would saturate."""
+        return cls(intrinsic, 63, 64, True, widen)
+
+
+@dataclass(frozen=True)
 class InstructionSet:
     name: str
     features: tuple[str, ...]  # as LLVM spells them; the generated code may use nothing else
     vector_bytes: int
     tile_rows: int
     tile_vectors: int  # rows × vectors accumulators, the vectors and two spares fill the register file
-    int8_dot: str | None = None  # adds four unsigned × signed byte products to each 32-bit lane
+    int8_dot: ByteDot | None = None
+    byte_lookup: str = ""  # looks bytes up in a table of 16; named where that counts bits faster than ctpop
 
     @property
     def lanes(self) -> int:
         """Of 32 bits each."""
         return self.vector_bytes // 4
 
-    @property
-    def panel_queries(self) -> int:
-        return self.lanes * self.tile_vectors
-
 
 _AVX2 = ("avx", "avx2", "fma", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
-_VPDPBUSD = "llvm.x86.avx512.vpdpbusd.512"
+_VPDPBUSD_512 = ByteDot("llvm.x86.avx512.vpdpbusd.512")
+_PSHUFB_256, _PSHUFB_512 = "llvm.x86.avx2.pshuf.b", "llvm.x86.avx512.pshuf.b.512"
 
 BASELINE = InstructionSet("baseline", (), 16, 4, 2)  # SSE2 on x86-64
 # Each family runs from least to most capable.
 X86 = (
     BASELINE,
-    InstructionSet("avx2", _AVX2, 32, 4, 2),
-    InstructionSet("avx512", _AVX512, 64, 6, 4),
-    InstructionSet("avx512_vnni", _VNNI, 64, 6, 4, _VPDPBUSD),
-    InstructionSet("avx512_vpopcnt", (*_VNNI, "avx512vpopcntdq"), 64, 6, 4, _VPDPBUSD),
+    InstructionSet(
+        "avx2", _AVX2, 32, 4, 2, ByteDot.in_pairs("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"), _PSHUFB_256
+    ),
+    InstructionSet("avx_vnni", (*_AVX2, "avxvnni"), 32, 6, 2, ByteDot("llvm.x86.avx512.vpdpbusd.256"), _PSHUFB_256),
+    InstructionSet(
+        "avx512",
+        _AVX512,
+        64,
+        6,
+        4,
+        ByteDot.in_pairs("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+        _PSHUFB_512,
+    ),
+    InstructionSet("avx512_vnni", _VNNI, 64, 6, 4, _VPDPBUSD_512, _PSHUFB_512),
+    InstructionSet("avx512_vpopcnt", (*_VNNI, "avx512vpopcntdq"), 64, 6, 4, _VPDPBUSD_512),
 )
-ARM = (BASELINE, InstructionSet("neon", ("neon",), 16, 6, 4))
+_SDOT = ByteDot("llvm.aarch64.neon.sdot.v4i32.v16i8", query_bias=0, takes_bytes=True)
+ARM = (
+    BASELINE,
+    InstructionSet("neon", ("neon",), 16, 6, 4),
+    InstructionSet("neon_dot", ("neon", "dotprod"), 16, 6, 4, _SDOT),
+)
 
 
 @cache
@@ -49,7 +79,10 @@ def runnable() -> tuple[InstructionSet, ...]:
     """The instruction sets that this CPU and operating system can run, the best last."""
     machine = platform.machine().lower()
     if machine in ("aarch64", "arm64"):
-        return ARM  # NEON is part of the architecture
+        # LLVM's list of an Arm CPU's features is incomplete, and on some systems empty. NumPy asks the kernel.
+        from numpy._core._multiarray_umath import __cpu_features__
+
+        return ARM if __cpu_features__.get("ASIMDDP") else ARM[:-1]
     if machine in ("x86_64", "amd64"):
         present = llvm.get_host_cpu_features()
         return tuple(isa for isa in X86 if all(present.get(feature) for feature in isa.features))
@@ -57,9 +90,10 @@ def runnable() -> tuple[InstructionSet, ...]:
 
 
 def current() -> InstructionSet:
-    """The best runnable instruction set, or the one that ACCEL_KNN_ISA names if that is lower."""
-    cap = os.environ.get("ACCEL_KNN_ISA", "").lower()
-    names = dict.fromkeys(isa.name for isa in X86 + ARM)
-    if cap and cap not in names:
+    """The best runnable instruction set, up to the one that ACCEL_KNN_ISA names."""
+    cap, names = os.environ.get("ACCEL_KNN_ISA", "").lower(), list(dict.fromkeys(isa.name for isa in X86 + ARM))
+    if not cap:
+        return runnable()[-1]
+    if cap not in names:
         raise ValueError(f"Unknown ACCEL_KNN_ISA {cap!r}. Choose from {', '.join(names)}.")
-    return next((isa for isa in runnable() if isa.name == cap), runnable()[-1])
+    return [isa for isa in runnable() if names.index(isa.name) <= names.index(cap)][-1]

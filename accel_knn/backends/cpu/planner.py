@@ -10,8 +10,10 @@ from . import codes
 from .formulas import FORMULAS
 from .group import REFINEMENT_OVERHEAD
 from .isa import InstructionSet
+from .nibbles import NibbleScreen
 from .screens import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Rows, Screen
 from .threads import threads_for
+from .tiles import WIDEST_PANEL
 
 WIDEST_SCREENED = codes.MAX_COLUMNS
 NARROWEST_FOR_INT8 = 5  # below this, unpacking a dot product costs more than float32 differences do
@@ -39,13 +41,14 @@ def screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: J
     if columns > WIDEST_SCREENED:
         return [NoScreen(rows)]
     if rows.metric == HAMMING:
-        return [PopcountScreen(rows)]
+        by_lookup = isa.byte_lookup and columns <= NibbleScreen.MAX_WORDS
+        return [NibbleScreen(rows) if by_lookup else PopcountScreen(rows)]
     if rows.metric.p:
         return [Float64Screen(rows)]
     screens = [Float32Screen(rows), Float64Screen(rows)]
     codes_pay = columns >= NARROWEST_FOR_INT8 and expected_queries >= QUERIES_THAT_REPAY_CODES
     if isa.int8_dot and FORMULAS[rows.metric.name].squared and codes_pay:
-        return [Int8Screen(rows, job), *screens]
+        return [Int8Screen(rows, isa.int8_dot, job), *screens]
     return screens
 
 
@@ -61,7 +64,7 @@ def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -
 def _query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
     """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
     affordable = SCRATCH_BYTES // (_PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + _COLLECTOR_BYTES)
-    unit = isa.panel_queries if affordable >= isa.panel_queries * threads else isa.lanes
+    unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else isa.lanes
     largest = max(unit, min(TASK_QUERIES, affordable // threads) // unit * unit)
     groups, start = [], 0
     while left := queries - start:

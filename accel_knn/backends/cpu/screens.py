@@ -13,8 +13,9 @@ from ...job import Job
 from ...metrics import MANHATTAN, Metric
 from . import codes, formulas
 from .formulas import FORMULAS
+from .isa import ByteDot
 from .tiles import Row, Tile, Totals
-from .vectors import Value, intrinsic, minimum, multiply_add, where
+from .vectors import Value, add_byte_dot, minimum, multiply_add, where
 
 Limit = list[Value]  # a threshold for each of a vector's queries, then any terms that their scores need
 Header = Callable[[int], Value]  # loads one of the float32 words that precede the queries' columns
@@ -77,13 +78,17 @@ class Int8Screen(Screen):
     cost = 1 / 64
     reads_rows = False
 
-    def __init__(self, rows: Rows, job: Job) -> None:
+    def __init__(self, rows: Rows, dot: ByteDot, job: Job) -> None:
+        self._dot = dot
         self._frame = codes.Frame.around(rows.values, rows.factors)
-        self.items, self.scale = self._frame.encode(rows.values, rows.factors, job), self._frame.scale
+        self.items, self.scale = (
+            self._frame.encode(rows.values, rows.factors, 127, dot.query_bias, job),
+            self._frame.scale,
+        )
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        encoded = self._frame.encode(queries, np.empty(0))
-        encoded[:, codes.HEADER_WORDS :].view(np.uint8)[:] ^= 128
+        encoded = self._frame.encode(queries, np.empty(0), self._dot.query_levels, 0)
+        encoded[:, codes.HEADER_WORDS :].view(np.uint8)[:] += self._dot.query_bias
         return encoded
 
     @staticmethod
@@ -99,11 +104,8 @@ class Int8Screen(Screen):
         def word(row: Row, index: int, dtype: type = np.float32) -> Value:
             return (row.items + (index - codes.HEADER_WORDS)).view(dtype).load().broadcast(tile.shape.lanes)
 
-        def step(total: Value, q: Value, x: Value) -> Value:
-            return intrinsic(str(total.code.isa.int8_dot), total, q, x)
-
         offsets = [word(row, codes.OFFSET, np.int32) for row in tile.rows]
-        dots = iter(tile.accumulate(step, [offset for offset in offsets for _ in limits], 0, tile.columns))
+        dots = iter(tile.accumulate(add_byte_dot, [offset for offset in offsets for _ in limits], 0, tile.columns))
         scores = []
         for row in tile.rows:
             base, row_step, residual = (word(row, index) for index in (codes.BASE, codes.STEP, codes.RESIDUAL))

@@ -17,6 +17,7 @@ from .isa import InstructionSet
 from .vectors import Pointer, Value, minimum
 
 FLOAT32_SECTION_COLUMNS = (512, 32)  # sections of sections keep the float32 matrix within its error bound
+WIDEST_PANEL = 64  # queries; a row's survivors are the bits of one integer
 _PREFETCH_ITEMS_AHEAD = 1024
 
 Totals = list[Value]  # row by row, and within a row vector by vector
@@ -32,7 +33,7 @@ class PanelShape:
         """The widest panel that the registers hold, or a single vector if that holds all the queries."""
         lanes = isa.vector_bytes // dtype.itemsize
         # The float64 tile keeps several partial sums alive, so it takes fewer queries.
-        widest = isa.tile_vectors * 4 // dtype.itemsize
+        widest = min(isa.tile_vectors * 4 // dtype.itemsize, WIDEST_PANEL // lanes)
         # Minkowski's powers are long enough to hide every load, and slow to compile.
         return cls(lanes, 1 if queries <= lanes or metric.p else widest)
 

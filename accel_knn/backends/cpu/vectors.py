@@ -1,7 +1,7 @@
 """A thin notation over LLVM IR, so that vector code reads as arithmetic.
 
-Running Python code on these objects emits instructions; it computes nothing. Types are NumPy's, integers are
-signed, and a scalar that meets a vector is broadcast. Float operations round one by one, as written.
+Running Python code on these objects emits instructions; it computes nothing. Types are NumPy's, integers compare
+as signed, and a scalar that meets a vector is broadcast. Float operations round one by one, as written.
 """
 
 from __future__ import annotations
@@ -106,12 +106,12 @@ class Value:
         elif "f" in (old.kind, new.kind):
             convert = builder.sitofp if new.kind == "f" else builder.fptosi
         else:
-            convert = builder.zext if old.kind == "b" else builder.sext
+            convert = builder.zext if old.kind in "bu" else builder.sext
         return Value(self.code, convert(self.raw, _llvm_type(new, self.lanes)), new, self.lanes)
 
     def view(self, dtype: DTypeLike) -> Value:
-        raw = self.code.builder.bitcast(self.raw, _llvm_type(dtype, self.lanes))
-        return Value(self.code, raw, np.dtype(dtype), self.lanes)
+        lanes = self.lanes * self.dtype.itemsize // np.dtype(dtype).itemsize
+        return Value(self.code, self.code.builder.bitcast(self.raw, _llvm_type(dtype, lanes)), np.dtype(dtype), lanes)
 
     def bits(self) -> Value:
         """A vector of truth values as an int64, with lane i in bit i."""
@@ -127,6 +127,18 @@ def intrinsic(name: str, *operands: Value) -> Value:
     name = name.format(suffix if first.lanes == 1 else f"v{first.lanes}{suffix}")
     raws = [operand.broadcast(first.lanes).raw for operand in operands]
     return first.like(_call(first.code, name, first.raw.type, raws))
+
+
+def add_byte_dot(total: Value, query: Value, row: Value) -> Value:
+    """Add to each int32 lane of `total` the dot product of that lane's four bytes of `query` and `row`."""
+    code, dot = total.code, total.code.isa.int8_dot
+    assert dot is not None
+    operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in (query, row)]
+    if not dot.widen:
+        return total.like(_call(code, dot.intrinsic, total.raw.type, [total.raw, *operands]))
+    ones = code.constant(1, np.int16, 2 * total.lanes).raw
+    pairs = _call(code, dot.intrinsic, ones.type, operands)
+    return total + total.like(_call(code, dot.widen, total.raw.type, [pairs, ones]))
 
 
 def _call(code: Function, name: str, result: Any, arguments: list[Any]) -> Any:
@@ -222,6 +234,13 @@ class Function:
 
     def pointer(self, address: Value, dtype: DTypeLike) -> Pointer:
         return Pointer(self, self.builder.inttoptr(address.raw, _llvm_type(dtype).as_pointer()), np.dtype(dtype))
+
+    def table(self, values: np.ndarray) -> Pointer:
+        """Constant bytes that live with the code."""
+        content = ir.Constant(ir.ArrayType(ir.IntType(8), values.nbytes), bytearray(values.tobytes()))
+        table = ir.GlobalVariable(self.module, content.type, self.module.get_unique_name("table"))
+        table.initializer, table.global_constant, table.linkage, table.align = content, True, "private", 64
+        return Pointer(self, table, values.dtype).view(values.dtype)
 
     def stack(self, count: int, dtype: DTypeLike) -> Pointer:
         """Scratch memory. Ask for it before any loop."""

@@ -1,14 +1,18 @@
 """Attacks on each screen's bound alone: a pair must pass when its bound is one step above its distance."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import accel_knn as ak
 from accel_knn.backends import reference
 from accel_knn.backends.cpu import codes, isa, screens
 from accel_knn.backends.cpu.exact import unit_factors, unit_vectors
+from accel_knn.backends.cpu.nibbles import NibbleScreen
 from accel_knn.backends.cpu.sweep import most_hits, sweep_function
 from accel_knn.backends.cpu.tiles import PanelShape
 from accel_knn.job import Job
@@ -38,9 +42,9 @@ def passes(case, data, queries, bounds_from):
     if metric == COSINE:
         factors, queries = unit_factors(data, isa, Job()), unit_vectors(queries, isa, Job())
     given = screens.Rows(data, metric, factors)
-    screen = kind(given, Job()) if kind is screens.Int8Screen else kind(given)
+    screen = kind(given, isa.int8_dot, Job()) if kind is screens.Int8Screen else kind(given)
     encoded, rows = screen.encode(queries), screen.items
-    shape = PanelShape.fitting(isa.panel_queries, screen.lane_dtype, metric, isa)
+    shape = PanelShape.fitting(64, screen.lane_dtype, metric, isa)
     panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
     sweep = sweep_function(kind, metric, rows.dtype, shape, False, isa).call
     passed = np.zeros((len(panels), shape.queries, len(rows)), bool)
@@ -124,14 +128,39 @@ def test_the_largest_dot_products(case, columns):
 
 
 @every_screen
+@pytest.mark.parametrize("exponent", [-149, -126, -73, -63, 0, 40, 63, 100, 127, 400])
+def test_the_edges_of_float32s_range(case, exponent):
+    random = np.random.default_rng(exponent + 1000)
+    for columns, gap, dtype in product([1, 9, 600], [2.0**-26, 2.0**-10, 1, 2.0**65], [np.float32, np.float64]):
+        # Just short of halfway between two float32 values, so that rounding moves each as far as it can.
+        values = (1 + (2 * random.integers(9, size=(7, columns)) + 0.98) * 2.0**-24) * 2.0**exponent
+        data = (values * random.choice([-1, 1], (7, 1))).astype(dtype if exponent < 128 else np.float64)
+        assert_keeps_every_pair(case, data, values[:3] * (1 + gap * random.uniform(0.5, 1, (3, 1))))
+
+
+@every_screen
+def test_a_long_sum_that_rounds_up_at_every_step(case):
+    data = np.zeros((2, codes.MAX_COLUMNS), np.float32)
+    data[:, 0], data[0, 512::512], data[1, 512::512] = 1, 1.01 * 2.0**-24, 1.01 * 2.0**-12
+    assert_keeps_every_pair(case, data, np.zeros_like(data[:1]))
+
+
+@every_screen
 def test_pairs_well_beyond_the_bound_are_dropped(case):
     data, queries = normal(20, 64), normal(70, 64)
-    assert not passes(case, data, queries, lambda distances: 0.95 * distances).any()
+    assert not passes(case, data, queries, lambda distances: 0.93 * distances).any()
 
 
 @pytest.mark.parametrize("words", [1, 2, 7, 15, 16, 17, 64, 129])
 def test_popcount_is_exact(instruction_set, words):
     data, queries = normal(14, words).view(np.uint32), normal(70, words).view(np.uint32)
-    case = screens.PopcountScreen, HAMMING, instruction_set
+    case = NibbleScreen if instruction_set.byte_lookup else screens.PopcountScreen, HAMMING, instruction_set
     assert passes(case, data, queries, lambda counts: counts + 1).all()
     assert not passes(case, data, queries, lambda counts: counts).any()
+
+
+@pytest.mark.parametrize("words", [8, NibbleScreen.MAX_WORDS, NibbleScreen.MAX_WORDS + 1])
+def test_rows_in_which_every_bit_differs(instruction_set, words):
+    data = np.repeat(np.array([[0], [2**32 - 1], [2**32 - 2]], np.uint32), words, axis=1)
+    found = ak.search(data, data[0], 3, metric="hamming", backend="numba")
+    assert found.distances.tolist() == [0, 31 * words, 32 * words]

@@ -37,6 +37,9 @@ def sweep_assembly(screen, name):
     [
         ("baseline", screens.Float32Screen, r"\bmulps", "ymm|zmm"),
         ("avx2", screens.Float32Screen, r"vfmadd\d+ps.*ymm", r"zmm|mm1[6-9]|%k\d"),
+        ("avx2", screens.Int8Screen, r"vpmaddubsw.*ymm", r"zmm|mm1[6-9]|%k\d|vpdp"),
+        ("avx_vnni", screens.Int8Screen, r"vpdpbusd.*ymm", r"zmm|mm1[6-9]|%k\d"),
+        ("neon_dot", screens.Int8Screen, r"sdot", r"\bbl\b"),
         ("avx512", screens.PopcountScreen, r"vpshufb.*zmm", "vpopcnt"),
         ("avx512_vnni", screens.Int8Screen, r"vpdpbusd.*zmm", "call"),
         ("avx512_vpopcnt", screens.PopcountScreen, r"vpopcntd.*zmm", "call"),
