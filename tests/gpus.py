@@ -42,6 +42,8 @@ def use_gpu(name, test, monkeypatch):
         pytest.skip("The GPU emulator needs a C++ compiler.")
     cupy = EmulatedCupy(seed=zlib.crc32(test.encode()))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    # Real CuPy leaves this to load lazily. Hypothesis looks into every module, and would load it onto the stand-in.
+    monkeypatch.delitem(sys.modules, "cupyx", raising=False)
     monkeypatch.setattr(device, "_process_with_cuda", None)
     monkeypatch.setattr(cuda, "_tested", {})
     monkeypatch.setattr(cuda, "self_test", lambda backend: None)  # has tests of its own, and would slow every other
