@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         NearestNeighbors,
         sweep_k,
     )
+    from .model import Model
 
 __version__ = "0.1.0.dev0"
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "KSweep",
+    "Model",
     "NearestNeighbors",
     "Neighbors",
     "RadiusNeighbors",
@@ -37,9 +39,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # The estimators load on first use, since scikit-learn takes a second to import.
+    # These load on first use, since scikit-learn takes a second to import.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "Model":
+        from .model import Model
+
+        return Model
     from . import estimators
 
     return getattr(estimators, name)

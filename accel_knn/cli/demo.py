@@ -1,26 +1,43 @@
+import csv
+import shlex
 import time
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from rich.console import Console
+import typer
+
+_COMMANDS = [
+    "evaluate digits.csv --target digit --mistakes 5 --backend numba",
+    "fit digits.csv --target digit -o digits.model --backend numba",
+    "predict digits.model new.csv -o predictions.csv --backend numba",
+]
 
 
-def demo() -> None:
-    """Classify scikit-learn's handwritten digits on the Numba back end."""
+def demo(context: typer.Context) -> None:
+    """Evaluate, fit and predict on scikit-learn's handwritten digits, on the Numba back end."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
 
-    from ..estimators import KNeighborsClassifier
-
-    images, digits = load_digits(return_X_y=True)
-    train, test, known, truth = train_test_split(images, digits, stratify=digits, random_state=0)
-
-    def classify() -> tuple[float, float]:
+    digits = load_digits()
+    names = ["id", *digits.feature_names, "digit"]
+    rows = [[f"image-{n}", *image.astype(int), digits.target[n]] for n, image in enumerate(digits.data)]
+    known, new = train_test_split(rows, stratify=digits.target, random_state=0)
+    with TemporaryDirectory() as folder, chdir(folder):
+        _write("digits.csv", [names, *known])
+        _write("new.csv", [row[:-1] for row in [names, *new]])
         start = time.perf_counter()
-        predicted = KNeighborsClassifier(backend="numba").fit(train, known).predict(test)
-        return (predicted == truth).mean(), time.perf_counter() - start
+        for command in _COMMANDS:
+            print(f"$ accel-knn {command}", flush=True)
+            context.find_root().command.main(shlex.split(command), "accel-knn", standalone_mode=False)
+            print()
+        seconds, lines = time.perf_counter() - start, Path("predictions.csv").read_text().splitlines()
+    print("$ head -4 predictions.csv", *lines[:4], "", sep="\n")
+    right = sum(int(row["prediction"]) == truth[-1] for row, truth in zip(csv.DictReader(lines), new, strict=True))
+    print(f"Accuracy on the {len(new)} new images: {right / len(new):.2%}")
+    print(f"Time for all three commands: {seconds:.1f} s (the first run also compiles the kernels)")
 
-    with Console(stderr=True).status("Loading the kernels (the first run compiles them)"):
-        _, first_seconds = classify()
-    accuracy, seconds = classify()
-    print(f"Digits: {len(train):,} training images, {len(test)} test images, k = 5, numba back end")
-    print(f"Accuracy: {accuracy:.2%}")
-    print(f"Time to fit and predict: {seconds * 1e3:.1f} ms ({first_seconds:.1f} s at first, to load the kernels)")
+
+def _write(name: str, rows: list[list]) -> None:
+    with Path(name).open("w", newline="") as file:
+        csv.writer(file).writerows(rows)

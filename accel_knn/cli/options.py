@@ -1,0 +1,95 @@
+"""The options that several commands share."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..tables.cleaning import Scale
+from ..tables.table import ReadOptions
+from ..tables.target import Task
+
+MAX_K = 1_000
+
+
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+class Weighting(StrEnum):
+    UNIFORM = "uniform"
+    DISTANCE = "distance"
+
+
+def _reading(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Reading files", show_default=False)
+
+
+Data = Annotated[Path, typer.Argument(help="Labelled rows: CSV or other delimited text, ARFF, Parquet or xlsx.")]
+Target = Annotated[
+    str | None, typer.Option(help="The column to predict: a name, or a position from 1.", show_default="last")
+]
+TaskChoice = Annotated[Task | None, typer.Option(help="Overrules the guess.", show_default=False)]
+Ks = Annotated[str, typer.Option("-k", "--k", help="Neighbours: 5, or the best of 1..40 or of 1,3,5.")]
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="euclidean, manhattan, chebyshev, minkowski, cosine or hamming. Several, with commas, are compared.",
+        show_default="euclidean",
+    ),
+]
+P = Annotated[float | None, typer.Option("--p", help="The exponent for minkowski.", show_default="2")]
+Weights = Annotated[Weighting, typer.Option(help="How much each neighbour counts.")]
+Scaling = Annotated[Scale, typer.Option(help="How numeric columns are scaled.")]
+Drop = Annotated[list[str] | None, typer.Option(help="Columns to leave out, with commas.", show_default=False)]
+Keep = Annotated[list[str] | None, typer.Option(help="Columns to use whatever they look like.", show_default=False)]
+Seed = Annotated[int, typer.Option(min=0, help="Decides which rows share a fold.")]
+Backend = Annotated[str, typer.Option(help="auto, numpy, numba or cupy.")]
+Jobs = Annotated[int | None, typer.Option(help="Threads to search with.", show_default="all cores")]
+Header = Annotated[bool | None, _reading("--header/--no-header", help="Whether the table starts with column names.")]
+Delimiter = Annotated[str | None, _reading(help="The character between fields, or 'tab'.")]
+Decimal = Annotated[DecimalMark | None, _reading(help="The decimal mark, which settles how 1,234 is read.")]
+Encoding = Annotated[str | None, _reading(help="Of text that is not UTF-8, such as cp1252 or utf-16.")]
+Sheet = Annotated[str | None, _reading(help="A workbook's sheet, if not the first.")]
+
+
+def read_options(
+    header: bool | None, delimiter: str | None, decimal: DecimalMark | None, encoding: str | None, sheet: str | None
+) -> ReadOptions:
+    delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise ValueError(f"--delimiter must be one ASCII character or 'tab', not {delimiter!r}.")
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"Unknown --encoding {encoding!r}. Try cp1252, latin-1 or utf-16.") from None
+    mark = {DecimalMark.POINT: ".", DecimalMark.COMMA: ",", None: None}[decimal]
+    return ReadOptions(header, delimiter, mark, encoding or ReadOptions.encoding, sheet)
+
+
+def parse_ks(text: str) -> list[int]:
+    ks: set[int] = set()
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d+)(?:(?:\.\.|-)(\d+))?\s*", part)
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= MAX_K:
+            raise ValueError(f"--k takes numbers from 1 to {MAX_K:,}, as in 5, 1..40 or 1,3,5, not {text!r}.")
+        ks.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return sorted(ks)
+
+
+def parse_metrics(given: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(name.strip().lower() for entry in given or ["euclidean"] for name in entry.split(",")))
+
+
+def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence[str] = ()) -> None:
+    """Before any work is done."""
+    if suffixes and output.suffix.lower() not in suffixes:
+        raise ValueError(f"The output {output} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
+    if not output.parent.is_dir():
+        raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"The output {output} is also an input, which writing would destroy.")

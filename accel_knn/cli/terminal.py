@@ -1,0 +1,52 @@
+"""Printing that a file's text cannot turn into markup or control codes, and progress bars."""
+
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+_WIDEST_CELL = 40
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def plain(text: str) -> str:
+    def acts(character: str) -> bool:
+        category = unicodedata.category(character)
+        return category in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(character) in _REORDERING
+
+    return "".join(repr(character)[1:-1] if acts(character) else character for character in text)
+
+
+def say(lines: Iterable[str], *, error: bool = False) -> None:
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    for line in lines:
+        print(plain(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+def say_grid(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """The first column is set to the left, and the others to the right."""
+    cells = [[_shortened(plain(cell)) for cell in row] for row in [headings, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    say(["", title])
+    for row in cells if rows else []:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        say(["  ".join(["", row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])])])
+
+
+@contextmanager
+def progress(title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """Gives the function that advances the bar, which shows on a terminal only."""
+    columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    shown = sys.stderr.isatty()
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda steps=1: bar.advance(task, steps)
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _WIDEST_CELL else cell[: _WIDEST_CELL - 3] + "..."

@@ -1,0 +1,55 @@
+"""Seeded, stratified splits that never part rows with identical features."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..tables.dataset import Dataset
+
+
+class Split(NamedTuple):
+    train: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def holding_out(cls, held_out: np.ndarray) -> "Split":
+        return cls(np.flatnonzero(~held_out), np.flatnonzero(held_out))
+
+
+def first_identical_row(values: np.ndarray) -> np.ndarray:
+    """For each row, the first with the same values and the same gaps."""
+    canonical = np.ascontiguousarray(np.where(np.isnan(values), np.inf, values + 0.0))  # + 0.0 turns -0.0 into 0.0
+    rows = canonical.view(np.dtype((np.void, canonical[0].nbytes))).ravel()
+    _, first, group = np.unique(rows, return_index=True, return_inverse=True)
+    return first[group]
+
+
+def folds(data: Dataset, count: int, seed: int) -> list[Split]:
+    """`count` splits, or one for each distinct row if those are fewer."""
+    place = _places_in_deck(data, seed)
+    return [Split.holding_out(place % count == fold) for fold in range(min(count, place.max() + 1))]
+
+
+def holdout(data: Dataset, share: float, seed: int) -> Split:
+    place = _places_in_deck(data, seed)
+    split = Split.holding_out(np.floor((place + 1) * share + 0.5) > np.floor(place * share + 0.5))
+    if not (len(split.train) and len(split.test)):
+        raise ValueError(f"Holding out {share:g} of {len(data):,} rows leaves none for training or none for testing.")
+    return split
+
+
+def _places_in_deck(data: Dataset, seed: int) -> np.ndarray:
+    """Each row's place when groups of identical rows are shuffled, and then sorted by class and size.
+
+    Dealing from that deck gives every hand its share of each class, and of the large groups.
+    """
+    first, group, sizes = np.unique(first_identical_row(data.values), return_inverse=True, return_counts=True)
+    if len(first) < 2:
+        raise ValueError(f"{data.source} has too few distinct labelled rows to hold any out.")
+    strata = np.zeros(len(first))
+    if data.classifies:
+        # Classes in the order that they appear, so that renaming them changes nothing.
+        _, appears, codes = np.unique(data.labels, return_index=True, return_inverse=True)
+        strata = appears[codes[first]]
+    deck = np.lexsort((np.random.default_rng(seed).random(len(first)), -sizes, strata))
+    return np.argsort(deck)[group]

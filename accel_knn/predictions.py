@@ -1,0 +1,63 @@
+"""A model's answers for a file of any length, as result tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .model import Answers, Model
+from .tables.cells import folded
+from .tables.notes import Notes
+from .tables.roles import has_identifier_name
+from .tables.table import Table
+
+
+class Extras(NamedTuple):
+    probabilities: bool = False
+    neighbors: bool = False
+    columns: Sequence[str] = ()  # to copy, beside the identifiers
+
+
+def predict_tables(model: Model, tables: Iterable[Table], extras: Extras, notes: Notes) -> Iterator[pa.Table]:
+    """One row for each row of `tables`, in order."""
+    if extras.probabilities and not model.target.classes:
+        raise ValueError("This model predicts quantities, which have no probabilities.")
+    for table in map(model.schema.named, tables):
+        copied = _copied_names(model, table, extras)
+        for batch, answers in model.answer(model.schema.values(table, notes), extras.probabilities):
+            results = dict(_result_columns(model, answers, extras))
+            names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
+            yield pa.table([*(table[name][batch] for name in copied), *results.values()], [*names, *results])
+
+
+def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:
+    schema, asked = model.schema, table.resolve_all(extras.columns)
+    identifiers, known = set(map(folded, schema.identifiers)), set(map(folded, schema.columns))
+    return [
+        name
+        for name in table.names
+        if name in asked or folded(name) in identifiers or (folded(name) not in known and has_identifier_name(name))
+    ]
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    return _free_name(f"input_{name}", taken) if name in taken else name
+
+
+def _result_columns(model: Model, answers: Answers, extras: Extras) -> Iterator[tuple[str, pa.Array]]:
+    def labels(codes: np.ndarray) -> pa.Array:
+        return pa.array(model.classes).take(codes) if model.target.classes else pa.array(codes)
+
+    yield "prediction", labels(answers.predicted)
+    if answers.confidence is not None:
+        yield "confidence", pa.array(answers.confidence)
+    if answers.probabilities is not None:
+        for name, shares in zip(model.target.names, answers.probabilities.T, strict=True):
+            yield f"probability_{name}", pa.array(shares)
+    if extras.neighbors:
+        found = answers.neighbors
+        for rank, (distances, rows) in enumerate(zip(found.distances.T, found.indices.T, strict=True), 1):
+            yield f"neighbor_{rank}_line", pa.array(model.lines[rows])
+            yield f"neighbor_{rank}_distance", pa.array(distances)
+            yield f"neighbor_{rank}_label", labels(model.labels[rows])

@@ -1,0 +1,114 @@
+"""What a cell means, however it is spelt: a number, a category, or nothing."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..metrics import MAX_MAGNITUDE
+
+MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
+NO_NUMBER = MISSING | {"none", "-", "--", "."}  # these can be real categories, but not real numbers
+
+_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
+_GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)([.,])([0-9]+))?")
+_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", **dict.fromkeys("$€£¥")})
+
+
+class AmbiguousNumberError(ValueError):
+    pass
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces, and with one spelling of each character."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
+
+
+def folded(text: str) -> str:
+    return tidy(text).casefold()
+
+
+def category_key(text: str, decimal: str | None) -> str | None:
+    """Equal for all spellings of one category, and None for a missing cell."""
+    key = folded(text)
+    if key in MISSING:
+        return None
+    digits = key.replace(",", ".") if decimal == "," else key
+    if _PLAIN.fullmatch(digits) and not re.match("0[0-9]", digits):  # 007 is a code, and differs from 7
+        return str(Decimal(digits).normalize() + 0)
+    return key.removesuffix(".") or key
+
+
+def read_number(text: str, decimal: str | None = ".") -> float | None:
+    """NaN for a missing cell and None for a word. `decimal` only settles what could be read either way."""
+    key = folded(text)
+    if key in NO_NUMBER:
+        return np.nan
+    digits = key.translate(_SIGNS).removesuffix("%").strip()
+    if either_way := _EITHER_WAY.fullmatch(digits):
+        if decimal is None and either_way[1] == ",":
+            raise AmbiguousNumberError(text)
+        if either_way[1] != (decimal or "."):
+            digits = digits.replace(either_way[1], "")
+    elif grouped := _GROUPED.fullmatch(digits):
+        digits = f"{grouped[1].replace(grouped[2], '')}.{grouped[4] or 0}"
+    digits = digits.replace(",", ".")
+    if not _PLAIN.fullmatch(digits) or abs(float(digits)) > MAX_MAGNITUDE:
+        return None
+    return float(Decimal(digits) / 100) if key.endswith("%") else float(digits)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the numbers which can be read only one way use, if there are any."""
+    marks = []
+    for cell in cells:
+        digits = cell.translate(_SIGNS).strip().removesuffix("%")
+        last = re.search(r"([.,])[0-9]+$", digits)
+        if last and digits.count(last[1]) == 1 and not _EITHER_WAY.fullmatch(digits) and read_number(cell) is not None:
+            marks.append(last[1])
+    return max(".,", key=marks.count) if marks else None
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray  # float64; NaN where the cell is missing or a word
+    is_word: np.ndarray
+
+
+def spellings(column: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The distinct cells as text, and each row's place among them."""
+    encoded = pc.fill_null(column.cast(pa.string()), "").dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def read_numbers(column: pa.Array, decimal: str | None) -> Numbers:
+    if not pa.types.is_string(column.type):
+        return _within_range(column.cast(pa.float64(), safe=False))
+    if decimal != ",":
+        try:
+            return _within_range(column.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            pass
+    # Arrow reads the ordinary cells, so that one gap or typo does not send a whole column through Python.
+    mark = decimal or "."
+    trimmed = pc.fill_null(pc.ascii_trim_whitespace(column), "")
+    ordinary = pc.match_substring_regex(trimmed, rf"^-?[0-9]{{1,99}}([{mark}][0-9]+)?([eE]-[0-9]+)?$")
+    digits = pc.replace_substring(pc.if_else(ordinary, trimmed, "nan"), ",", ".")
+    values, is_word = _within_range(digits.cast(pa.float64()))
+    others = np.flatnonzero(np.isnan(values))
+    texts, places = spellings(trimmed.take(others))
+    read = [read_number(text, decimal) for text in texts]
+    values[others] = np.array(read, np.float64)[places]
+    is_word[others] = np.array([number is None for number in read], bool)[places]
+    return Numbers(values, is_word)
+
+
+def _within_range(floats: pa.Array) -> Numbers:
+    values = floats.to_numpy(zero_copy_only=False)
+    too_large = np.abs(values) > MAX_MAGNITUDE
+    return Numbers(np.where(too_large, np.nan, values), too_large)

@@ -1,0 +1,181 @@
+"""Finds the table among the records of a text file or a sheet: its header, its width, and where its rows start."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median_high, mode
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .cells import decimal_mark, folded, read_number
+from .notes import Notes
+from .table import ReadOptions, Table, check_width, column_names
+
+_MOST_ABOVE_HEADER = 50
+_SAMPLE_CELLS = 20_000
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
+    @property
+    def filled(self) -> list[str]:
+        return [folded(cell) for cell in self.cells if cell.strip()]
+
+    @property
+    def extent(self) -> int:
+        """The number of cells up to the last that holds something."""
+        return next((end for end in range(len(self.cells), 0, -1) if self.cells[end - 1].strip()), 0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    source: str
+    names: list[str]
+    fields: int  # in a regular record; more than the names where every line ends in a separator
+    first_line: int  # of the rows
+    unit: str = "line"
+    has_header: bool = True
+    decimal: str | None = "."
+    declared_text: frozenset[str] = frozenset()
+
+    def table(self, columns: list[pa.Array], lines: np.ndarray) -> Table:
+        return Table(
+            self.source, self.names, columns, lines, self.unit, self.has_header, self.decimal, self.declared_text
+        )
+
+    def gather(self, records: Iterable[Record], notes: Notes) -> Table:
+        """The records that are rows, each mended if it must be."""
+        rows = [record for record in records if record.line >= self.first_line and not record.is_blank]
+        width = len(self.names)
+        cells = [row.cells if len(row.cells) == width else self._mended(row, notes) for row in rows]
+        columns = [pa.array(column, pa.string()) for column in (zip(*cells, strict=True) if rows else [()] * width)]
+        return self.table(columns, np.array([row.line for row in rows], np.int64))
+
+    def _mended(self, record: Record, notes: Notes) -> list[str]:
+        width, cells = len(self.names), record.cells
+        if len(cells) > self.fields:
+            notes.count("Rows mended by removing a surplus empty field", [record.line], self.unit)
+        cells = cells[: max(width, record.extent)]
+        surplus, empty = len(cells) - width, [place for place, cell in enumerate(cells) if not cell.strip()]
+        if surplus == 0:
+            return cells
+        fault = f"{self.source}, {self.unit} {record.line} has {len(record.cells)} fields where the table has {width}"
+        if not 0 < surplus <= len(empty) or len(record.cells) <= self.fields:
+            raise ValueError(f"{fault}. Correct or remove that {self.unit}.")
+        if surplus < len(empty) and empty[-1] - empty[0] >= len(empty):
+            raise ValueError(f"{fault}, and any of several empty ones could be the surplus. Remove the right one.")
+        removed = set(empty[:surplus])
+        return [cell for place, cell in enumerate(cells) if place not in removed]
+
+
+def find_layout(records: Iterable[Record], source: str, unit: str, options: ReadOptions, notes: Notes) -> Layout:
+    sample = _sample(records, source)
+    columns = _Columns(sample)
+    start, has_header = columns.find_start(options)
+    notes.count("Skipped above the table", [record.line for record in sample[:start]], unit)
+    first, rows = sample[start], sample[start + has_header :]
+    header = first.cells if has_header else []
+    if has_header and _lacks_name_for_row_labels(first, rows):
+        header = ["", *header]
+        notes.say("The header is one name short, so the first column is taken to hold row names.")
+    fields = len(header) or mode(len(row.cells) for row in rows)
+    width = max(record.extent for record in [Record(0, header), *rows] if len(record.cells) == fields)
+    if not has_header:
+        notes.say(f"{source} has no header: {unit} {first.line} is read as data (--header overrules this).")
+    elif options.header is None and any(map(_is_number, header)):
+        notes.say(f"{source}, {unit} {first.line} is read as the header (--no-header overrules this).")
+    names = column_names(header[:width] or [""] * width, source)
+    decimal = options.decimal or decimal_mark(cell for row in rows for cell in row.cells)
+    return Layout(source, names, fields, first.line + has_header, unit, has_header, decimal)
+
+
+def _sample(records: Iterable[Record], source: str) -> list[Record]:
+    sample, cells = [], 0
+    for record in records:
+        if not record.is_blank:
+            check_width(record.extent, source)
+            sample.append(record)
+            cells += len(record.cells)
+        if cells > _SAMPLE_CELLS and len(sample) > 10:
+            break
+    if not sample:
+        raise ValueError(f"{source} is empty.")
+    return sample
+
+
+def _lacks_name_for_row_labels(header: Record, rows: list[Record]) -> bool:
+    """As R's write.table saves a file."""
+    longer = all(len(row.cells) == row.extent == len(header.cells) + 1 for row in rows)
+    return len(rows) > 2 and longer and len({row.cells[0] for row in rows}) == len(rows)
+
+
+def _is_number(cell: str) -> bool:
+    number = read_number(cell)
+    return number is not None and not math.isnan(number)
+
+
+class _Columns:
+    """What the columns of a sample hold, against which its first records are judged."""
+
+    def __init__(self, sample: list[Record]) -> None:
+        self.sample = sample
+        lower = sample[len(sample) // 2 :][-50:]
+        self.width = median_high(record.extent for record in lower)
+        balance = Counter[int]()
+        for record in lower:
+            for place, cell in enumerate(record.cells):
+                balance[place] += -1 if read_number(cell) is None else _is_number(cell)
+        self.numeric = {place for place, lead in balance.items() if lead > 0}
+        self.uses = Counter((place, folded(cell)) for record in sample for place, cell in enumerate(record.cells))
+
+    def find_start(self, options: ReadOptions) -> tuple[int, bool]:
+        """The place of the table's first record in the sample, and whether that is a header."""
+        top, expected = self.sample[:_MOST_ABOVE_HEADER], set(map(folded, options.expected_names))
+        full = [place for place, record in enumerate(top) if 2 * len(record.filled) > self.width] or [0]
+        headers = []
+        for place in full:
+            record = top[place]
+            words = {cell for cell in record.filled if not _is_number(cell)}
+            if 2 * len(expected & words) > len(record.filled) or self._names_columns(record):
+                headers.append(place)
+            elif len(record.cells) >= self.width:
+                break
+        if headers and options.header is not False:
+            # Of equally full ones, the first after the last gap: details come before a gap, and units after names.
+            gaps = {place: top[place].line - place if self.numeric else 0 for place in headers}
+            return max(headers, key=lambda place: (len(set(top[place].filled)), gaps[place])), True
+        start = full[0]
+        while start and not options.header and self._could_be_row(top[start - 1]):
+            start -= 1
+        return start, bool(options.header)
+
+    def _could_be_row(self, record: Record) -> bool:
+        return len(record.cells) >= self.width and not self._names_columns(record)
+
+    def _names_columns(self, record: Record) -> bool:
+        read = [read_number(cell) for place, cell in enumerate(record.cells) if place in self.numeric]
+        numbers, words = [number for number in read if number is not None and not math.isnan(number)], read.count(None)
+        texts = [(place, folded(cell)) for place, cell in enumerate(record.cells) if place not in self.numeric]
+        recurs = [self.uses[text] > 1 for text in texts if text[1]]
+        if not numbers and not words:
+            return 2 * sum(recurs) < len(recurs)
+        # Columns are also named 0, 1, 2 or after years and wavelengths.
+        if _evenly_rising(numbers) and not any(recurs) and (words or recurs or numbers[:2] == [0, 1]):
+            last = [read_number(cell) for cell in self.sample[-1].cells if _is_number(cell)]
+            return bool(words) or not _evenly_rising([number for number in last if number is not None])
+        return words >= len(numbers)
+
+
+def _evenly_rising(numbers: Sequence[float]) -> bool:
+    steps = {after - before for before, after in pairwise(numbers)}
+    return len(numbers) > 2 and len(steps) == 1 and min(steps) >= 1
