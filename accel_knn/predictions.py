@@ -25,7 +25,10 @@ def predict_tables(model: Model, tables: Iterable[Table], extras: Extras, notes:
         raise ValueError("This model predicts quantities, which have no probabilities.")
     for table in map(model.schema.named, tables):
         copied = _copied_names(model, table, extras)
-        for batch, answers in model.answer(model.schema.values(table, notes), extras.probabilities):
+        values = model.schema.values(table, notes)
+        gaps = table.lines[np.isnan(values).any(axis=1)]
+        notes.count("Rows with missing cells, filled with the training rows' median or mode", gaps, table.unit)
+        for batch, answers in model.answer(values, extras.probabilities):
             results = dict(_result_columns(model, answers, extras))
             names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
             yield pa.table([*(table[name][batch] for name in copied), *results.values()], [*names, *results])

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import Context, Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +41,7 @@ def category_key(text: str, decimal: str | None) -> str | None:
         return None
     digits = key.replace(",", ".") if decimal == "," else key
     if _PLAIN.fullmatch(digits) and not re.match("0[0-9]", digits):  # 007 is a code, and differs from 7
-        return str(Decimal(digits).normalize() + 0)
+        return f"{Decimal(digits).normalize(Context(prec=len(digits))):zf}"
     return key.removesuffix(".") or key
 
 
@@ -52,9 +52,9 @@ def read_number(text: str, decimal: str | None = ".") -> float | None:
         return np.nan
     digits = key.translate(_SIGNS).removesuffix("%").strip()
     if either_way := _EITHER_WAY.fullmatch(digits):
-        if decimal is None and either_way[1] == ",":
+        if decimal is None:
             raise AmbiguousNumberError(text)
-        if either_way[1] != (decimal or "."):
+        if either_way[1] != decimal:
             digits = digits.replace(either_way[1], "")
     elif grouped := _GROUPED.fullmatch(digits):
         digits = f"{grouped[1].replace(grouped[2], '')}.{grouped[4] or 0}"
@@ -89,15 +89,15 @@ def spellings(column: pa.Array) -> tuple[list[str], np.ndarray]:
 def read_numbers(column: pa.Array, decimal: str | None) -> Numbers:
     if not pa.types.is_string(column.type):
         return _within_range(column.cast(pa.float64(), safe=False))
-    if decimal != ",":
+    if decimal == ".":
         try:
             return _within_range(column.cast(pa.float64()))
         except pa.ArrowInvalid:
             pass
     # Arrow reads the ordinary cells, so that one gap or typo does not send a whole column through Python.
-    mark = decimal or "."
+    fraction = f"([{decimal}][0-9]+)?" if decimal else ""
     trimmed = pc.fill_null(pc.ascii_trim_whitespace(column), "")
-    ordinary = pc.match_substring_regex(trimmed, rf"^-?[0-9]{{1,99}}([{mark}][0-9]+)?([eE]-[0-9]+)?$")
+    ordinary = pc.match_substring_regex(trimmed, rf"^-?[0-9]{{1,99}}{fraction}([eE]-[0-9]+)?$")
     digits = pc.replace_substring(pc.if_else(ordinary, trimmed, "nan"), ",", ".")
     values, is_word = _within_range(digits.cast(pa.float64()))
     others = np.flatnonzero(np.isnan(values))

@@ -44,7 +44,8 @@ def read_delimited(path: Path, options: ReadOptions, notes: Notes) -> Iterator[T
         dialect = Dialect(options.delimiter) if options.delimiter else _detect_dialect(block)
         records = list(text.records(block, dialect))
         layout = find_layout(records, str(path), "line", options, notes)
-        if layout.decimal is None and dialect.delimiter == ",":
+        may_have_decimal_commas = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in block)
+        if layout.decimal is None and not may_have_decimal_commas:
             layout = replace(layout, decimal=".")
         yield layout.gather(records, notes)
         del records
@@ -55,15 +56,15 @@ def _detect_dialect(block: str) -> Dialect:
     import clevercsv
 
     # The last of the first lines, since a title would mislead.
-    lines = [line for line in block.split("\n", 100)[:100] if line.strip()]
-    longest = max(map(len, lines), default=1)
-    sample = "\n".join(line[:_SNIFFED_CHARACTERS] for line in lines[-max(2, _SNIFFED_CHARACTERS // longest) :])
+    lines = [line[:_SNIFFED_CHARACTERS].strip(" ") for line in block.split("\n", 200)[:200] if line.strip()] or [""]
+    lines = lines[-max(2, _SNIFFED_CHARACTERS // max(1, *map(len, lines))) :]
+    sample = "\n".join(lines)
     # Only what stands on most lines can part their fields; stray tabs and the spaces in text do not.
     likely = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) > len(lines)]
-    likely = likely or [mark for mark in _DELIMITERS if mark in "".join(lines[:2])]
-    if not likely:
-        return Dialect(" " if lines and all(" " in line.strip() for line in lines[-20:] + lines[:1]) else ",")
-    found = clevercsv.Detector().detect(sample, delimiters=likely)
+    likely = likely or [mark for mark in _DELIMITERS if mark in lines[-1]]
+    if not likely or (likely == ["\t"] and re.match(r"([-\d.]+ +){2}[-\d.]+\s", lines[-1])):
+        return Dialect(" " if " " in lines[-1] else ",")
+    found = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=likely)
     delimiter = found.delimiter if found and found.delimiter else likely[0]
     return Dialect(delimiter, "'" if found and found.quotechar == "'" and '"' not in sample else '"')
 
@@ -94,7 +95,7 @@ class TextBlocks:
         if dialect.comment:
             lines = ["\n" if line.lstrip().startswith(dialect.comment) else line for line in lines]
         if dialect.delimiter == " ":
-            lines = [line.strip() + "\n" for line in lines]
+            lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
         reader = csv.reader(
             chain(lines, iter(self.read_line, ""), self._unclosed_quote()),
             delimiter=dialect.delimiter,
@@ -140,7 +141,7 @@ class TextBlocks:
             parsed = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(column_names=layout.names, block_size=len(data) + 1, use_threads=False),
-                pyarrow.csv.ParseOptions(dialect.delimiter, quote_char=False),
+                pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=False),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(layout.names, pa.string())),
             )
         except pa.ArrowInvalid:

@@ -55,8 +55,12 @@ class Layout:
 
     def gather(self, records: Iterable[Record], notes: Notes) -> Table:
         """The records that are rows, each mended if it must be."""
-        rows = [record for record in records if record.line >= self.first_line and not record.is_blank]
-        width = len(self.names)
+        rows, width = [], len(self.names)
+        for record in records:
+            if record.line >= self.first_line and not record.is_blank:
+                rows.append(record)
+            elif record.line >= self.first_line and (record.cells or width == 1):  # it could be a row of gaps
+                notes.count("Empty rows, skipped", [record.line], self.unit)
         cells = [row.cells if len(row.cells) == width else self._mended(row, notes) for row in rows]
         columns = [pa.array(column, pa.string()) for column in (zip(*cells, strict=True) if rows else [()] * width)]
         return self.table(columns, np.array([row.line for row in rows], np.int64))
@@ -92,7 +96,7 @@ def find_layout(records: Iterable[Record], source: str, unit: str, options: Read
     width = max(record.extent for record in [Record(0, header), *rows] if len(record.cells) == fields)
     if not has_header:
         notes.say(f"{source} has no header: {unit} {first.line} is read as data (--header overrules this).")
-    elif options.header is None and any(map(_is_number, header)):
+    elif options.header is None and (not columns.numeric or any(map(_is_number, header))):
         notes.say(f"{source}, {unit} {first.line} is read as the header (--no-header overrules this).")
     names = column_names(header[:width] or [""] * width, source)
     decimal = options.decimal or decimal_mark(cell for row in rows for cell in row.cells)
@@ -155,7 +159,7 @@ class _Columns:
             gaps = {place: top[place].line - place if self.numeric else 0 for place in headers}
             return max(headers, key=lambda place: (len(set(top[place].filled)), gaps[place])), True
         start = full[0]
-        while start and not options.header and self._could_be_row(top[start - 1]):
+        while start and self._could_be_row(top[start - 1]):
             start -= 1
         return start, bool(options.header)
 

@@ -44,6 +44,11 @@ def has_identifier_name(name: str) -> bool:
     return bool(words) and not _ALWAYS_IDENTIFIES.isdisjoint([words[0], words[-1]])
 
 
+def name_may_identify(name: str) -> bool:
+    words = _words(name)
+    return has_identifier_name(name) or bool(words and (words[-1] in _MAY_IDENTIFY or words[0] == "index"))
+
+
 def numeric_role(name: str, values: np.ndarray, leads_unnamed: bool) -> Role:
     """`leads_unnamed`: the column has no name, and only identifiers come before it."""
     filled = values[~np.isnan(values)]
@@ -60,9 +65,7 @@ def numeric_role(name: str, values: np.ndarray, leads_unnamed: bool) -> Role:
     if len(filled) >= 50 and (steps > 0).all() and (span < 1.5 * len(filled) or leads_unnamed):
         return Role.COUNTER  # of a table from which rows were removed
     long_codes = leads_unnamed and len(filled) >= 50 and distinct[0] >= 1000 and np.median(distinct) >= 100_000
-    words = _words(name)
-    named_so = bool(words) and (words[-1] in _MAY_IDENTIFY or words[0] in ("unnamed", "index"))
-    return Role.IDENTIFIER if long_codes or named_so else Role.NUMBERS
+    return Role.IDENTIFIER if long_codes or name_may_identify(name) else Role.NUMBERS
 
 
 def text_role(name: str, categories: Categories) -> Role:

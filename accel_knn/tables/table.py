@@ -92,7 +92,7 @@ class Table:
         except AmbiguousNumberError as error:
             row = pc.index(pc.ascii_trim_whitespace(self[name]), str(error)).as_py()
             raise ValueError(
-                f"{self.place(row)}: the comma of {quoted(error)} in {quoted(name)} may mark decimals or thousands. "
+                f"{self.place(row)}: the mark in {quoted(error)} ({quoted(name)}) may be for decimals or thousands. "
                 "Pass --decimal comma or --decimal point."
             ) from None
 

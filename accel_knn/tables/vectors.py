@@ -12,7 +12,7 @@ from ..neighbors import Neighbors
 from ..storage import replacing
 from .notes import Notes, listing, quoted
 from .reading import read_table
-from .roles import has_identifier_name, holds_numbers
+from .roles import IDENTIFYING, holds_numbers, name_may_identify, numeric_role
 from .table import ReadOptions, Table, unnamed
 from .writing import TABLE_SUFFIXES, write_tables
 
@@ -90,13 +90,16 @@ def _read_texmex(path: Path, dtype: np.dtype) -> np.ndarray:
 
 def _coordinate_names(table: Table, drop: list[str], keep: list[str], notes: Notes) -> list[str]:
     def is_coordinate(name: str) -> bool:
-        row_labels = table.has_header and name == unnamed(0)
-        return not (row_labels or has_identifier_name(name)) and holds_numbers(table, name, table.numbers(name))
+        # Coordinates can look like counters, as on a grid, so the name must agree.
+        numbers, suspect = table.numbers(name), name_may_identify(name) or (table.has_header and name == unnamed(0))
+        identifies = suspect and numeric_role(name, numbers.values, False) in IDENTIFYING
+        return holds_numbers(table, name, numbers) and not identifies
 
     names = [name for name in table.names if name not in drop and (name in keep or is_coordinate(name))]
     if not names:
         raise ValueError(f"{table.source} has no column of numbers.")
-    if left_out := [name for name in table.names if name not in {*names, *drop}]:
+    decided = {*names, *drop}
+    if left_out := [name for name in table.names if name not in decided]:
         notes.say(f"Left out of {table.source} as identifiers or text: {listing(left_out)}.")
     return names
 

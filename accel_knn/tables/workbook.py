@@ -1,13 +1,15 @@
 """One sheet of a spreadsheet."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
+from ..memory import check_fits
 from .cells import folded
 from .layout import Record, find_layout
 from .notes import Notes, listing, quoted
-from .table import ReadOptions, Table
+from .table import ReadOptions, Table, check_width
+
+_BYTES_PER_CELL = 120  # as Python objects
 
 
 def read_workbook(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
@@ -19,15 +21,18 @@ def read_workbook(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Ta
         wanted = [name for name in book.sheet_names if options.sheet is None or folded(name) == folded(options.sheet)]
         if not wanted:
             raise ValueError(f"{path} has no sheet {quoted(options.sheet)}. It has {listing(book.sheet_names)}.")
-        sheet = next((sheet for sheet in map(book.get_sheet_by_name, wanted) if sheet.start), None)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
+        sheet = next((sheet for sheet in sheets if sheet.start), None)
     except CalamineError as error:
         raise ValueError(f"{path} is damaged or not a workbook ({error}).") from None
     if sheet is None or sheet.start is None:
         raise ValueError(f"{path} is empty.")
+    check_width(sheet.width, str(path))
+    check_fits(_BYTES_PER_CELL * sheet.width * sheet.height, f"Reading {path}", "Save the table as CSV.")
     if len(wanted) > 1:
         notes.say(f"Read the sheet {quoted(sheet.name)} of {listing(wanted)} (--sheet chooses another).")
     records = [Record(row, list(map(_text, cells))) for row, cells in enumerate(sheet.to_python(), sheet.start[0] + 1)]
-    layout = find_layout(records, str(path), "row", replace(options, decimal=options.decimal or "."), notes)
+    layout = find_layout(records, str(path), "row", options, notes)
     yield layout.gather(records, notes)
 
 

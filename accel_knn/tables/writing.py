@@ -12,7 +12,7 @@ from ..storage import replacing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_SIGNED_NUMBER = r"^\s*[+-]([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*$"
+_SIGNED_NUMBER = r"^ *[+-][0-9]*[.,]?[0-9]*([0-9][eE][+-]?[0-9]+)? *$"  # or a bare sign, a common class name
 
 
 def write_tables(path: Path, tables: Iterable[pa.Table]) -> int:

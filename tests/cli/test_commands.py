@@ -22,7 +22,9 @@ def test_info_says_why_a_backend_is_unavailable():
 
 
 def test_demo():
-    assert float(re.search(r"Accuracy: (.*)%", accel_knn("demo").stdout)[1]) > 97
+    printed = accel_knn("demo").stdout
+    assert re.findall(r"^\$ accel-knn (\w+) .* --backend numba$", printed, re.M) == ["evaluate", "fit", "predict"]
+    assert float(re.search(r"Accuracy on the 450 new images: (.*)%\nTime", printed)[1]) > 97
 
 
 def test_bench():

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+
+from accel_knn.tables.cleaning import Cleaning, Scale
+
+from ..files import plants, read_dataset, saved
+
+ROWS = np.arange(90)
+SHUFFLED = np.random.default_rng(0).permutation(90)
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda frame, **choices: read_dataset(saved(frame, tmp_path / "t.csv"), **{"target": "kind"} | choices)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("n", SHUFFLED + 1, "row counter"),
+        ("n", ROWS + ROWS // 10, "row counter"),
+        ("PatientID", SHUFFLED // 3, "identifier"),
+        ("Sample code number", SHUFFLED * 977, "identifier"),
+        ("tag", [f"t{row}" for row in ROWS], "identifier"),
+        ("remark", [f"it grew well in plot {row}" for row in ROWS], "free text"),
+        ("site", "north", "constant"),
+        ("blank", "?", "empty"),
+        ("income", SHUFFLED * 977, None),
+        ("humid", SHUFFLED / 7, None),
+        ("number", SHUFFLED % 4, None),
+    ],
+)
+def test_which_columns_are_features(name, cells, reason, read):
+    frame = plants().assign(**{name: cells})
+    assert read(frame)[0].schema.ignored.get(name) == reason
+    assert read(frame, keep=[name])[0].schema.features[-1].name == name
+    assert name in read(frame, drop=[name.upper()])[0].schema.ignored
+
+
+def test_a_typo_leaves_a_column_numeric_and_is_reported(read):
+    frame = plants().astype({"mass": object})
+    frame.loc[10, "mass"] = "15O0"
+    data, notes = read(frame)
+    assert data.schema.features[1].levels is None and np.flatnonzero(np.isnan(data.values[:, 1])).tolist() == [10]
+    assert "'mass' that are no number, read as missing: 1 (line 12)" in notes
+
+
+def test_numbers_among_words_are_categories_and_say_so(read):
+    data, notes = read(plants().assign(doors=np.array(["2", "4", "more"])[ROWS % 3]))
+    assert data.schema.features[-1].levels == ["2", "4", "more"] and "'doors' mixes" in notes
+
+
+def test_a_row_of_units_is_refused(read):
+    text = plants().to_csv(index=False).replace("\n", "\n,cm,g,type,name\n", 1)
+    with pytest.raises(ValueError, match="line 2 has text in most numeric columns"):
+        read(text)
+
+
+def test_rows_without_a_label_are_left_out_and_counted(read):
+    frame = plants()
+    frame.loc[[3, 4], ["soil", "kind"]] = ["peat", "?"]
+    data, notes = read(frame)
+    assert len(data) == 88 and "without a label, left out: 2 (lines 5, 6)" in notes
+    assert [data.schema.features[2].levels[int(code)] for code in data.values[:3, 2]] == frame["soil"][:3].tolist()
+    assert "peat" not in data.schema.features[2].levels
+
+
+@pytest.mark.parametrize(("target", "name"), [(None, "kind"), ("SOIL", "soil"), ("2", "height"), ("-2", "soil")])
+def test_naming_the_target(target, name, read):
+    data, notes = read(plants(), target=target)
+    assert data.target.name == name and ("last column" in notes) == (target is None)
+
+
+@pytest.mark.parametrize(
+    ("cells", "task"), [(ROWS % 12, "classification"), (ROWS % 30, "regression"), (ROWS % 4 / 3, "regression")]
+)
+def test_the_task_is_guessed(cells, task, read):
+    assert read(plants().assign(kind=cells))[0].target.task == task
+
+
+def test_a_typo_in_a_numeric_target_is_refused(read):
+    with pytest.raises(ValueError, match=r"line 91.*'1.5x'"):
+        read(plants().assign(kind=[*ROWS[1:] / 7, "1.5x"]))
+
+
+def test_too_many_categories_are_refused(read):
+    with pytest.raises(ValueError, match="'town' has 1,001 categories; the limit is 1,000"):
+        read(plants(3003).assign(town=[f"t{row % 1001}" for row in range(3003)]))
+
+
+@pytest.mark.parametrize(
+    ("scale", "scaler"), [(Scale.MINMAX, MinMaxScaler()), (Scale.STANDARD, StandardScaler()), (Scale.NONE, None)]
+)
+def test_cleaning_matches_scikit_learn(scale, scaler, read):
+    data = read(plants())[0]
+    train, test = data.values[:40][data.values[:40, 2] != 1], data.values[40:]
+    numbers = make_pipeline(SimpleImputer(strategy="median"), scaler or "passthrough").fit(train[:, :2])
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    levels = make_pipeline(SimpleImputer(strategy="most_frequent"), one_hot).fit(train[:, 2:])
+    expected = np.hstack([numbers.transform(test[:, :2]), levels.transform(test[:, 2:])])
+    np.testing.assert_allclose(Cleaning.fit(train, data.schema.features, scale).apply(test), expected, atol=1e-12)

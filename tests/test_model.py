@@ -1,0 +1,76 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import accel_knn as ak
+from accel_knn import model as model_module
+
+from .files import ROOT, plants, printed, saved
+
+NEW = plants(40, seed=1)
+
+
+@pytest.fixture
+def path(tmp_path):
+    printed("fit", saved(plants(), tmp_path / "plants.csv"), "-k", 5, "-o", tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_model_of_format_version_1_still_predicts():
+    """Made by `accel-knn fit sizes.csv -k 3`, where row n of 30 has x = 1.5 n, a colour, and is small below 15."""
+    model = ak.Model.load(ROOT / "tests" / "models" / "version-1.model")
+    new = {"colour": ["red", "blue", None, "red"], "x": [2.0, 40.0, 43.0, 21.0]}
+    labels, confidence = model.predict_with_confidence(new)
+    assert labels.tolist() == ["small", "large", "large", "small"] and confidence.tolist() == [1, 1, 1, 2 / 3]
+
+
+def test_every_kind_of_frame_gives_the_command_s_predictions(path, tmp_path):
+    printed("predict", path, saved(NEW, tmp_path / "new.csv"), "-o", tmp_path / "out.tsv")
+    expected = [line.split('"')[3] for line in (tmp_path / "out.tsv").read_text().splitlines()[1:]]
+    model, mixed = ak.Model.load(path), NEW.astype(object).fillna("?")
+    for frame in (
+        NEW,
+        mixed,
+        NEW.convert_dtypes(),
+        NEW.astype({"soil": "category"}),
+        pa.table(NEW),
+        NEW.to_dict("list"),
+    ):
+        assert model.predict(frame).tolist() == expected
+    assert model.classes[model.predict_proba(NEW).argmax(axis=1)].tolist() == expected
+    assert model.predict(NEW[:0]).shape == (0,)
+
+
+def test_numbered_classes_come_back_as_numbers(tmp_path):
+    frame = plants().assign(kind=np.arange(90) % 12)
+    printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, "-o", tmp_path / "model")
+    assert ak.Model.load(tmp_path / "model").predict(frame).tolist() == frame["kind"].tolist()
+
+
+def test_faults_in_a_frame(path):
+    model = ak.Model.load(path)
+    with pytest.raises(ValueError, match="lacks the column 'soil'"):
+        model.predict(NEW.drop(columns="soil"))
+    with pytest.warns(UserWarning, match="unseen in training: 40"):
+        model.predict(NEW.assign(soil="peat"))
+
+
+def test_damage_anywhere_is_noticed(path):
+    whole = path.read_bytes()
+    for place in range(0, len(whole), 23):
+        for damaged in (whole[:place], whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(ValueError, match="damaged"):
+                ak.Model.load(path)
+
+
+def test_a_newer_format_and_an_index_are_refused(path, monkeypatch):
+    model = ak.Model.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(model_module, "FILE_KIND", model_module.FILE_KIND._replace(version=2))
+        model.save(path)
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        ak.Model.load(path)
+    ak.Index(np.eye(3)).save(path)
+    with pytest.raises(ValueError, match="not a saved model"):
+        ak.Model.load(path)
