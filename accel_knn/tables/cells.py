@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ..metrics import MAX_MAGNITUDE
 
 MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
-NO_NUMBER = MISSING | {"none", "-", "--", "."}  # these can be real categories, but not real numbers
+NO_NUMBER = MISSING | {"-", "--", "."}  # these can be real categories, but not real numbers
 
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
@@ -27,11 +27,11 @@ class AmbiguousNumberError(ValueError):
 
 def tidy(text: str) -> str:
     """Without stray spaces, and with one spelling of each character."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def folded(text: str) -> str:
-    return tidy(text).casefold()
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 
 def category_key(text: str, decimal: str | None) -> str | None:

@@ -30,21 +30,14 @@ class Cleaning:
 
     @classmethod
     def fit(cls, values: np.ndarray, features: Sequence[Feature], scale: Scale) -> "Cleaning":
-        cleaning = cls([], [], [], [])
-        for column, feature in zip(values.T, features, strict=True):
-            missing = np.isnan(column)
-            known = column[~missing] if not missing.all() else np.zeros(1)
-            codes, offset, spread = None, 0.0, 1.0
-            if feature.levels is None:
-                fill = np.median(known)
-                offset, spread = _scaling(np.where(missing, fill, column), scale)
-            else:
-                counts = np.bincount(known.astype(np.int64))
-                fill, codes = counts.argmax(), np.flatnonzero(counts).tolist()
-            cleaning.fill.append(float(fill))
-            cleaning.offset.append(offset)
-            cleaning.spread.append(spread)
-            cleaning.codes.append(codes)
+        missing, fill = np.isnan(values), _medians(values)
+        codes: list[list[int] | None] = [None] * len(features)
+        for place, feature in enumerate(features):
+            if feature.levels is not None:
+                counts = np.bincount(values[~missing[:, place], place].astype(np.int64), minlength=1)
+                fill[place], codes[place] = counts.argmax(), np.flatnonzero(counts).tolist() or [0]
+        offset, spread = _scaling(np.where(missing, fill, values), scale)
+        cleaning = cls(fill.tolist(), offset.tolist(), spread.tolist(), codes)
         if cleaning.width > MAX_COORDINATES:
             raise ValueError(
                 f"The features and their categories make {cleaning.width:,} columns; the limit is "
@@ -71,10 +64,16 @@ class Cleaning:
         return rows
 
 
-def _scaling(column: np.ndarray, scale: Scale) -> tuple[float, float]:
-    low, high = float(column.min()), float(column.max())
+def _medians(values: np.ndarray) -> np.ndarray:
+    """0 for a column of gaps. `np.nanmedian` would warn of those, and loops over the columns in Python."""
+    ordered, known = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    middles = np.take_along_axis(ordered, np.stack([(known - 1) // 2, known // 2]), axis=0)
+    return np.nan_to_num(middles.mean(axis=0))
+
+
+def _scaling(filled: np.ndarray, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+    offset, span = filled.min(axis=0), np.ptp(filled, axis=0)
     if scale == Scale.NONE:
-        return 0.0, 1.0
-    if scale == Scale.MINMAX or low == high:
-        return low, high - low or 1.0
-    return float(column.mean()), float(column.std()) or 1.0
+        return np.zeros_like(offset), np.ones_like(offset)
+    offset, spread = (offset, span) if scale == Scale.MINMAX else (filled.mean(axis=0), filled.std(axis=0))
+    return offset, np.where((span > 0) & (spread > 0), spread, 1)

@@ -78,7 +78,10 @@ class Schema:
                 words_in_row, numeric = words_in_row + is_word, numeric + 1
             else:
                 values[:, place] = _codes(table, name, levels, notes)
-        for row in np.flatnonzero(words_in_row > max(1, numeric / 2))[:1]:
+        # Two markers, such as "unknown", can meet in a row by chance. Units stand first.
+        is_text = words_in_row > max(2, numeric / 2)
+        is_text[:1] |= words_in_row[:1] > max(1, numeric / 2)
+        for row in np.flatnonzero(is_text)[:1]:
             raise ValueError(f"{table.place(row)} has text in most numeric columns, like units or a header. Remove it.")
         return values
 

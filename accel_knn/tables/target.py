@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .cells import read_number, spellings, tidy
+from .cells import NO_NUMBER, read_number, spellings, tidy
 from .notes import Notes, quoted
 from .roles import holds_numbers
 from .table import Table
@@ -64,8 +64,8 @@ class Target:
                 f"The target {quoted(self.name)} has {len(self.classes) + len(new):,} classes; the limit is "
                 f"{MAX_CLASSES:,}. Choose another with --target, or pass --task regression."
             )
-        if all(read_number(key) is not None for key, _ in new):
-            new.sort(key=lambda pair: read_number(pair[0]) or 0)
+        if all(read_number(key) is not None for key in [*self.classes, *found.keys]):
+            new = sorted((pair for pair in new if pair[0] not in NO_NUMBER), key=lambda pair: read_number(pair[0]) or 0)
         texts, places = spellings(table[self.name])
         usual = {*found.names}
         respelt = np.array([tidy(text) not in usual for text in texts])[places] & (found.codes >= 0)
@@ -86,7 +86,7 @@ class Target:
             _refuse_words(table, self.name, numbers.is_word)
             return numbers.values
         found, code_of = table.categories(self.name), {key: code for code, key in enumerate(self.classes)}
-        return np.array([*(code_of[key] for key in found.keys), np.nan])[found.codes]
+        return np.array([*(code_of.get(key, np.nan) for key in found.keys), np.nan])[found.codes]
 
 
 def _refuse_words(table: Table, name: str, is_word: np.ndarray) -> None:

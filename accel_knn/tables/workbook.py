@@ -1,6 +1,7 @@
 """One sheet of a spreadsheet."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from ..memory import check_fits
@@ -22,7 +23,9 @@ def read_workbook(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Ta
         if not wanted:
             raise ValueError(f"{path} has no sheet {quoted(options.sheet)}. It has {listing(book.sheet_names)}.")
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
-        sheet = next((sheet for sheet in sheets if sheet.start), None)
+        first = next((sheet for sheet in sheets if sheet.start), None)
+        # A cover sheet is a column of remarks.
+        sheet = next((sheet for sheet in chain([first], sheets) if sheet and sheet.width > 1), first)
     except CalamineError as error:
         raise ValueError(f"{path} is damaged or not a workbook ({error}).") from None
     if sheet is None or sheet.start is None:

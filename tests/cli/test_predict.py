@@ -89,6 +89,13 @@ def test_unseen_categories_are_counted_over_the_whole_file(predict, small_batche
     assert "'soil' with a category unseen in training: 3 (lines 2, 32, 61)" in predict(new)[1]
 
 
+def test_markers_in_every_numeric_column_of_a_row_are_gaps(predict):
+    new = NEW.astype(object)
+    new.loc[8, ["height", "mass"]] = "unknown"
+    out, text = predict(new)
+    assert len(out) == 60 and "'mass' that are no number, read as missing: 1 (line 10)" in text
+
+
 def test_copied_text_stays_text_in_a_spreadsheet(predict):
     new = NEW[:5].assign(id=["=1+1", "@sum", "-5", "+a,b", "+"], prediction="old", **{"=x": 1})
     out, _ = predict(new, "--keep", "prediction,=x")

@@ -81,6 +81,12 @@ def test_the_task_is_guessed(cells, task, read):
     assert read(plants().assign(kind=cells))[0].target.task == task
 
 
+@pytest.mark.parametrize(("other", "rows", "classes"), [("1", 89, ["1", "2"]), ("m²", 90, ["-", "2", "m²"])])
+def test_a_dash_is_no_label_only_among_numbers(other, rows, classes, read):
+    data, _ = read(plants().assign(kind=["-", *["2"] * 29, *[other] * 60]))
+    assert (len(data), data.target.names) == (rows, classes)
+
+
 def test_a_typo_in_a_numeric_target_is_refused(read):
     with pytest.raises(ValueError, match=r"line 91.*'1.5x'"):
         read(plants().assign(kind=[*ROWS[1:] / 7, "1.5x"]))

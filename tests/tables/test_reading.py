@@ -78,6 +78,7 @@ def test_parquet(tmp_path):
 
 def test_a_workbook_keeps_its_row_numbers(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "plants.xlsx") as book:
+        pd.Series(["Exported in May"]).to_excel(book, sheet_name="About", index=False)
         FRAME.to_excel(book, sheet_name="All", index=False, startrow=3, startcol=1)
         book.sheets["All"]["A2"] = "Plants"
         FRAME[:30].to_excel(book, sheet_name="Some", index=False)
