@@ -14,11 +14,19 @@ import accel_knn as ak
 
 from .workloads import Arrays, Problem
 
-# Does the timed work, and returns labels, a matrix, or (distances, indices).
+# Does the timed work, and returns labels, scores, a matrix, or (distances, indices).
 Run = Callable[[], Any]
 
-_WIDEST_FOR_TREES = 16
+_WIDEST_FOR_TREES = 12  # at 16 columns a k-d tree is already 50 times slower than a scan
 _FAISS_BLOCK_BYTES = 2**19
+_AVX2_ONLY = {
+    "ACCEL_KNN_ISA": "avx2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_SIMD_LEVEL": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,9 @@ class Contender:
 
 
 def _accel_knn(backend: str, problem: Problem, arrays: Arrays) -> Run:
+    if problem.task == "sweep":
+        model, ks = ak.KNeighborsClassifier(ties="lowest", backend=backend), range(1, problem.k + 1)
+        return lambda: ak.sweep_k(model, arrays["data"], arrays["labels"], ks).mean_scores
     if problem.task == "top_k":
         return partial(ak.top_k, arrays["matrix"], problem.k, backend=backend)
     data, queries = arrays["data"], arrays["queries"]
@@ -93,6 +104,15 @@ def _scikit_learn(package: str, problem: Problem, arrays: Arrays) -> Run:
     return partial(neighbors.NearestNeighbors(algorithm="brute").fit(data).kneighbors, queries, problem.k)
 
 
+def _grid_search(problem: Problem, arrays: Arrays) -> Run:
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.neighbors import KNeighborsClassifier
+
+    # The classifier uses every core by itself.
+    grid = GridSearchCV(KNeighborsClassifier(algorithm="brute"), {"n_neighbors": range(1, problem.k + 1)}, refit=False)
+    return lambda: grid.fit(arrays["data"], arrays["labels"]).cv_results_["mean_test_score"]
+
+
 def _kd_tree(problem: Problem, arrays: Arrays) -> Run:
     from scipy.spatial import cKDTree
 
@@ -121,14 +141,15 @@ def _usearch_enters(problem: Problem) -> bool:
 
 
 _PEERS = [
-    Contender("FAISS", "faiss", lambda problem: True, _faiss, squares=True),
+    Contender("FAISS", "faiss", lambda problem: problem.task != "sweep", _faiss, squares=True),
     Contender("FAISS, small blocks", "faiss", _searches("hamming"), _faiss_with_small_blocks),
     Contender(
         "scikit-learn",
         "sklearn",
-        lambda problem: problem.metric == "euclidean" and problem.task != "top_k",
+        lambda problem: problem.metric == "euclidean" and problem.task not in ("top_k", "sweep"),
         partial(_scikit_learn, "sklearn"),
     ),
+    Contender("GridSearchCV", "sklearn", lambda problem: problem.task == "sweep", _grid_search),
     Contender("intelex", "sklearnex", _searches("euclidean"), partial(_scikit_learn, "sklearnex")),
     Contender(
         "cKDTree",
@@ -150,7 +171,7 @@ def contenders_for(problem: Problem) -> list[Contender]:
     return ours + [peer for peer in _PEERS if peer.enters(problem) and find_spec(peer.module)]
 
 
-def fair_environment() -> dict[str, str]:
+def fair_environment(avx2_only: bool = False) -> dict[str, str]:
     """FAISS's OpenBLAS misreads newer CPUs, and runs several times slower, unless it is told their family."""
     from llvmlite.binding import get_host_cpu_features
 
@@ -158,4 +179,4 @@ def fair_environment() -> dict[str, str]:
     for feature, family in (("avx2", "Haswell"), ("avx512bw", "SkylakeX")):
         if get_host_cpu_features().get(feature):
             environment["OPENBLAS_CORETYPE"] = family
-    return environment
+    return environment | _AVX2_ONLY if avx2_only else environment
