@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from .backends import BackendUnavailableError, available_backends
 from .index import Index, search
+from .loading import load as _load
 from .matrix import pairwise_distances, top_k
 from .neighbors import Neighbors, RadiusNeighbors
 
@@ -42,13 +43,7 @@ def __getattr__(name: str) -> object:
     # These load on first use, since scikit-learn takes a second to import.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "Model":
-        from .model import Model
-
-        return Model
-    from . import estimators
-
-    return getattr(estimators, name)
+    return getattr(_load(f"{__name__}.{'model' if name == 'Model' else 'estimators'}"), name)
 
 
 def __dir__() -> list[str]:

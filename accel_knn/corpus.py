@@ -115,7 +115,8 @@ class Corpus:
 
 
 def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str) -> Corpus:
-    return Corpus(rows, metric_named(metric, p), backend, resident=True, file=WatchedFile.under(rows))
+    file = WatchedFile.under(rows)
+    return Corpus(rows, metric_named(metric, p), backend, resident=file is None, file=file)
 
 
 def _allocate_like(rows: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:

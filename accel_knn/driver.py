@@ -7,6 +7,7 @@ and the back end's scan 80.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 from . import places
 from .backends.protocol import Block, Collect, Scope
 from .corpus import ROW_OVERHEAD_BYTES, Corpus
+from .gpu_arrays import to_host
 from .job import Job
 from .memory import MB, spans
 from .neighbors import Neighbors, RadiusNeighbors
@@ -59,18 +61,22 @@ class Search:
 
     def nearest(self, k: int, job: Job) -> Neighbors:
         k, way_out = self.check_k(k), "Search fewer queries at a time, or lower k."
-        shape = (len(self.queries), k)
-        best = Neighbors(*places.allocate_beside(self.queries, shape, np.float64, np.int64, way_out=way_out))
-        pieces = spans(len(self.queries), BATCH_BYTES // (8 * k))
+        dtypes = self.corpus.metric.distance_dtype, np.int64
+        result = Neighbors(*places.allocate_beside(self.queries, (len(self.queries), k), *dtypes, way_out=way_out))
+        self._fill_nearest(result, job)
+        return result
+
+    def _fill_nearest(self, result: Neighbors, job: Job) -> None:
+        k = result.indices.shape[1]
+        best = Neighbors(result.distances.view(np.float64), result.indices)
+        pieces = list(product(spans(len(self.queries), BATCH_BYTES // (8 * k)), spans(k, BATCH_BYTES // 8)))
         for piece in pieces:
             places.assign(best.distances[piece], np.inf)
             places.assign(best.indices[piece], -1)
         self._scan(lambda block, queries, scope, batch: block.nearest(queries, scope, best.of(batch), job), job, k)
-        distances = best.distances.view(self.corpus.metric.distance_dtype)
-        if distances.dtype != best.distances.dtype:
+        if result.distances.dtype != best.distances.dtype:
             for piece in pieces:  # in place, since a second result might not fit
-                places.assign(distances[piece], best.distances[piece])
-        return Neighbors(distances, best.indices)
+                places.assign(result.distances[piece], best.distances[piece])
 
     def within(self, radius: float, job: Job) -> RadiusNeighbors:
         radius, dtype = check_radius(radius), self.corpus.metric.distance_dtype
@@ -83,7 +89,11 @@ class Search:
 
             self._scan(scan, job)
 
-        return gather_sorted(find_pairs, len(self.queries), dtype)
+        def find_nearest(query: int, result: Neighbors) -> None:
+            one = self.part(slice(query, query + 1))
+            replace(one, queries=to_host(one.queries))._fill_nearest(result, job)
+
+        return gather_sorted(find_pairs, find_nearest, len(self.queries), dtype)
 
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""

@@ -12,10 +12,13 @@ from .corpus import Corpus
 from .driver import Search
 from .gpu_arrays import to_host
 from .job import Job
+from .loading import hold_over_fork
 from .metrics import metric_named
 from .neighbors import Neighbors, RadiusNeighbors
 from .storage import PathLike, load_index, save_index
 from .validation import as_array, as_rows
+
+_adding = hold_over_fork(threading.RLock())
 
 
 def search(
@@ -55,7 +58,7 @@ class Index:
         n_jobs: int | None = None,
     ) -> None:
         self._corpus = Corpus.index(as_rows(data, "data"), "data", metric_named(metric, p), backend, copy, Job(n_jobs))
-        self._n_jobs, self._adding = n_jobs, threading.Lock()
+        self._n_jobs = n_jobs
 
     def search(
         self,
@@ -90,7 +93,7 @@ class Index:
 
     def add(self, rows: ArrayLike) -> None:
         """Append rows, which take the next row numbers. After an error the index is as it was."""
-        with self._adding:
+        with _adding:
             more = _one_or_many_rows(as_array(rows, "rows"), "rows", self._corpus)
             self._corpus = self._corpus.extended(more, "rows")
 
@@ -124,9 +127,6 @@ class Index:
     def __getstate__(self) -> dict[str, Any]:
         # Without the buffer, so that a shallow copy does not add rows where this index will.
         return {"_corpus": replace(self._corpus, buffer=None), "_n_jobs": self._n_jobs}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _adding=threading.Lock())
 
     def _job(self, n_jobs: int | None, progress: bool) -> Job:
         return Job(self._n_jobs if n_jobs is None else n_jobs, progress)

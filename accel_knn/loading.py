@@ -1,4 +1,4 @@
-"""Imports on first use that neither Ctrl-C nor a fork can leave half done."""
+"""Imports on first use, and other work, that neither Ctrl-C nor a fork may leave half done."""
 
 import os
 import threading
@@ -6,13 +6,30 @@ from concurrent.futures import Future
 from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 _importing = threading.RLock()
+_held_over_fork: list[Any] = [_importing]  # it comes first, since an import may add to the list
+
+
+def hold_over_fork(lock: Any) -> Any:
+    """Make a fork wait for `lock`. A child would otherwise inherit it held by a thread that is gone."""
+    _held_over_fork.append(lock)
+    return lock
+
+
+def _acquire_all() -> None:
+    for lock in _held_over_fork:
+        lock.acquire()
+
+
+def _release_all() -> None:
+    for lock in reversed(_held_over_fork):
+        lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of another thread's import would wait for that import for ever.
-    os.register_at_fork(
-        before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
-    )
+    os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all)
 
 
 @cache

@@ -88,7 +88,9 @@ class Cosine(Norm):
 
     def operand(self, rows: np.ndarray) -> np.ndarray:
         rows = super().operand(rows)
-        exponents = np.frexp(np.maximum(rows.max(axis=1), -rows.min(axis=1)))[1]
+        exponents = np.empty(len(rows), np.int16)
+        for span in spans(len(rows), MB // rows[0].nbytes):
+            exponents[span] = np.frexp(np.abs(rows[span]).max(axis=1))[1]
         extreme = np.abs(exponents) >= 60
         if not extreme.any():
             return rows

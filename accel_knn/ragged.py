@@ -7,16 +7,22 @@ import numpy as np
 
 from .backends.protocol import Collect
 from .memory import MB, allocate_result, check_fits
-from .neighbors import RadiusNeighbors
+from .neighbors import Neighbors, RadiusNeighbors
 
 HELD_PAIRS = 32 * MB // 24  # more than these are only counted, and found again once the result has its place
 SORTED_AT_ONCE = 2**18
+MOST_SORTED = 2**21  # of one query's neighbours
 
 _WAY_OUT = "Lower the radius, or search fewer queries at a time."
 
 
-def gather_sorted(find_pairs: Callable[[Collect], None], queries: int, dtype: np.dtype) -> RadiusNeighbors:
-    """Lay out by query, distance and row what `find_pairs` hands its argument. It may be called twice."""
+def gather_sorted(
+    find_pairs: Callable[[Collect], None], find_nearest: Callable[[int, Neighbors], None], queries: int, dtype: np.dtype
+) -> RadiusNeighbors:
+    """Lay out by query, distance and row what `find_pairs` hands its argument. It may be called twice.
+
+    A query with too many neighbours to sort is searched again by `find_nearest`, which fills them in in order.
+    """
     offsets, lock = np.zeros(queries + 1, np.int64), threading.Lock()
     held: list[tuple[np.ndarray, ...]] = []
     total, next_check = 0, HELD_PAIRS
@@ -51,16 +57,19 @@ def gather_sorted(find_pairs: Callable[[Collect], None], queries: int, dtype: np
         find_pairs(place)
     while held:
         place(*held.pop())
-    _sort_each_query(result)
+    _sort_each_query(result, find_nearest)
     return result
 
 
-def _sort_each_query(result: RadiusNeighbors) -> None:
+def _sort_each_query(result: RadiusNeighbors, find_nearest: Callable[[int, Neighbors], None]) -> None:
     offsets, first = result.offsets, 0
     while first < len(offsets) - 1:
         last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + SORTED_AT_ONCE, "right")) - 1)
         distances, indices = (array[offsets[first] : offsets[last]] for array in result[1:])
-        query = np.repeat(np.arange(last - first), np.diff(offsets[first : last + 1]))
-        order = np.lexsort((indices, distances, query))
-        distances[:], indices[:] = distances[order], indices[order]
+        if len(indices) > MOST_SORTED:
+            find_nearest(first, Neighbors(distances[None], indices[None]))
+        else:
+            query = np.repeat(np.arange(last - first), np.diff(offsets[first : last + 1]))
+            order = np.lexsort((indices, distances, query))
+            distances[:], indices[:] = distances[order], indices[order]
         first = last

@@ -21,7 +21,8 @@ def as_array(given: ArrayLike, name: str) -> np.ndarray:
 
     What lies on a GPU stays there, as a CuPy array.
     """
-    if any(kind.__name__ == "MaskedArray" for kind in type(given).__mro__):
+    kinds = set(map(type, given)) if isinstance(given, list | tuple) else [type(given)]
+    if any(base.__name__ == "MaskedArray" for kind in kinds for base in kind.__mro__):
         raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
     if hasattr(given, "nnz"):
         raise TypeError(f"{name} is sparse, and only dense input is supported. Pass {name}.toarray().")
@@ -148,7 +149,9 @@ def _refuse_integers_lost_in_conversion(given: Any, array: np.ndarray, name: str
     if array.size == 0 or max(-array.min(), array.max()) < _EVERY_INTEGER_FITS:
         return
     if hasattr(given, "columns"):
-        for column in given.columns:
-            refuse_rounding(as_array(given[column], name), name)
+        for place, column in enumerate(given.columns):  # Arrow lists the columns there, and the others their names
+            if hasattr(given, "iloc"):  # by place, since pandas's names may repeat
+                column = given.iloc[:, place]
+            refuse_rounding(as_array(given[column] if isinstance(column, str) else column, name), name)
     elif isinstance(given, list | tuple):
         _from_objects(np.array(given, dtype=object), name)

@@ -108,6 +108,35 @@ def test_ctrl_c_stops_a_search_and_its_threads(backend, n_jobs):
     assert printed == "stopped True"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+@pytest.mark.parametrize("disturbance", ["ctrl-c", "fork"])
+def test_the_first_import_of_numba_survives(disturbance):
+    printed = run_python(f"""
+        import os, signal, sys, threading, time, accel_knn as ak
+        def search():
+            print(ak.search([[0.0], [2.0]], [1.5], 1, backend="numba").indices, flush=True)
+        def wait_for_the_import():
+            while "numba.core" not in sys.modules:
+                time.sleep(0.001)
+        if "{disturbance}" == "fork":
+            threading.Thread(target=ak.available_backends).start()
+            wait_for_the_import()
+            if os.fork() == 0:
+                signal.alarm(60)
+                search()
+                os._exit(0)
+            os.wait()
+        else:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            threading.Thread(target=lambda: (wait_for_the_import(), os.kill(os.getpid(), signal.SIGINT))).start()
+            try:
+                search()
+            except KeyboardInterrupt:
+                search()
+    """)
+    assert printed == "[1]"
+
+
 def test_importing_and_a_small_job_load_only_numpy():
     printed = run_python("""
         import sys, numpy

@@ -2,6 +2,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -70,6 +71,9 @@ BAD_ROWS = [
     (GOOD.astype("M8[s]"), "datetime64"),
     (scipy.sparse.csr_matrix(GOOD), "sparse"),
     (np.ma.masked_less(GOOD, 1), "masked"),
+    (list(np.ma.masked_less(GOOD, 1)), "masked"),
+    (pd.DataFrame([[0.5, 1], [0.5, 2**53 + 1]], columns=["a", "a"]), r"Row 1 .*Subtract an origin"),
+    (pa.table({"x": [0.5, 1.5], "ns": [0, 2**53 + 1]}), r"Row 1 .*Subtract an origin"),
     ([[1, 2], [3]], "equal length"),
     (np.ones((2, 2, 2)), "must be 2-D"),
     (np.ones((6, 0)), "no columns"),

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..loading import load
 from .protocol import Backend, BackendUnavailableError, SelfTestError
 from .reference import ReferenceBackend
 
@@ -25,14 +26,12 @@ _warned_of_self_test = False
 
 def _load_numba() -> Backend:
     try:
-        import numba
+        numba = load("numba")
     except (ImportError, OSError) as error:
         raise BackendUnavailableError(f"Numba does not import ({error}). Run: pip install --upgrade numba") from error
     if numba.config.DISABLE_JIT:
         raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
-    from .cpu import NumbaBackend
-
-    return NumbaBackend()
+    return load(f"{__name__}.cpu").NumbaBackend()
 
 
 def load_cupy(card: int | None = None) -> "CudaBackend":

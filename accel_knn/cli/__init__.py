@@ -15,13 +15,14 @@ from .info import info
 from .predict import predict
 from .search import search
 from .terminal import say
+from .warm_up import warm_up
 
 app = typer.Typer(
     help="Exact k-nearest-neighbour search and prediction.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (evaluate, fit, predict, search, info, demo, bench):
+for command in (evaluate, fit, predict, search, info, demo, bench, warm_up):
     app.command()(command)
 
 

@@ -37,3 +37,10 @@ def test_a_mistake_is_one_line():
     done = accel_knn("bench", "--metric", "[red]taxi")
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Unknown metric '[red]taxi'") and done.stderr.count("\n") == 1
+
+
+def test_after_warm_up_nothing_is_left_to_compile(tmp_path):
+    assert str(tmp_path) in accel_knn("warm-up", ACCEL_KNN_CACHE_DIR=str(tmp_path)).stdout
+    files = set(tmp_path.iterdir())
+    assert accel_knn("demo", ACCEL_KNN_CACHE_DIR=str(tmp_path)).returncode == 0
+    assert set(tmp_path.iterdir()) == files

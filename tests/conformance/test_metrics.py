@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
+from accel_knn import ragged
 
 from ..helpers import (
     EXACT_METRICS,
@@ -122,3 +123,14 @@ def test_added_rows_give_a_fresh_indexs_answers(backend, metric):
     assert_same(index.search(None, 6, mask=mask), fresh.search(None, 6, mask=mask))
     radius = fresh.search(queries, 6).distances.max()
     assert_same(index.radius_search(queries, radius), fresh.radius_search(queries, radius))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+def test_queries_with_too_many_neighbours_to_sort(backend, monkeypatch, metric):
+    monkeypatch.setattr(ragged, "SORTED_AT_ONCE", 5)
+    monkeypatch.setattr(ragged, "MOST_SORTED", 12)
+    data, mask = normal(30, 6) > 0, np.arange(30) % 5 > 0
+    radius = 3 if metric == "hamming" else 1.8
+    found = ak.Index(data, metric=metric, backend=backend).radius_search(None, radius, mask=mask)
+    assert np.diff(found.offsets).min() <= 12 < np.diff(found.offsets).max()
+    assert_same(found, expected_within(full_matrix(data, None, metric, mask), radius, metric))

@@ -4,7 +4,7 @@
     group.py      one task: changes screen when one is defeated
     scan.py       in Numba: sweep, refine the survivors (exact.py), offer them to a collector (collectors.py)
     sweep.py      runs a screen's tile down the rows
-    screens.py    the bounds: int8 (codes.py), float32, float64, popcount
+    screens.py    the bounds: int8 (codes.py), float32, float64, popcount (and nibbles.py)
     tiles.py      the register tiles, which pairwise.py uses too
     formulas.py   each metric's arithmetic, for the tiles and the refinement alike
     vectors.py    the notation that vector code is written in, for any instruction set of isa.py

@@ -20,14 +20,11 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from ...loading import hold_over_fork
 from .isa import InstructionSet
 from .vectors import Function
 
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would inherit a lock that nobody releases.
-    _lock = global_compiler_lock._lock
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
+hold_over_fork(global_compiler_lock._lock)
 
 # Numba sets LLVM up and imports most of itself here, rather than in the middle of some search.
 cpu_target.typing_context.refresh()
