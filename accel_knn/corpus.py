@@ -15,6 +15,8 @@ from .job import Job
 from .mapped import WatchedFile
 from .memory import MB, spans
 from .metrics import Metric, metric_named
+from .streaming import CheckedWhenRead, StoredRows, read_in_order
+from .validation import counting_from
 
 BLOCK_BYTES = 96 * MB  # of rows converted and encoded at once, where no codes are kept
 ROW_OVERHEAD_BYTES = 32
@@ -26,7 +28,7 @@ _QUERIES_EXPECTED_OF_AN_INDEX = 32
 class Corpus:
     """Checked rows. It never changes, so a search that has begun is safe from `extended`."""
 
-    rows: np.ndarray
+    rows: np.ndarray  # or StoredRows, if not resident
     metric: Metric
     backend: str
     resident: bool  # whether to keep what back ends prepare
@@ -49,6 +51,27 @@ class Corpus:
         if corpus.resident:
             corpus._kept_blocks(chosen, job)
         return corpus
+
+    @classmethod
+    def in_place(cls, rows: np.ndarray, name: str, metric: Metric, backend: str) -> "Corpus":
+        """Borrow `rows` and prepare nothing. Those of a read-only map are checked as the first search reads them."""
+        rows = places.reachable(rows, backend)
+        if not lies_on_gpu(rows) and (file := WatchedFile.under(rows)):
+            return cls.streamed(rows, name, metric, backend, file)
+        places.check(rows, name, metric)
+        return cls(rows, metric, backend, resident=False)
+
+    @classmethod
+    def streamed(
+        cls, rows: np.ndarray | StoredRows, name: str, metric: Metric, backend: str, file: WatchedFile | None = None
+    ) -> "Corpus":
+        """Reads no row now."""
+
+        def check(block: np.ndarray, first_row: int) -> None:
+            with counting_from(first_row):
+                metric.check(block, name)
+
+        return cls(CheckedWhenRead(rows, check).as_matrix(), metric, backend, resident=False, file=file)
 
     def extended(self, more: np.ndarray, name: str) -> "Corpus":
         """These rows and then `more`. It may write to the buffer's spare room, so extend a corpus only once."""
@@ -86,8 +109,11 @@ class Corpus:
         elif queries:
             row_bytes = self.metric.row_bytes(self.rows) + self.rows.shape[1] + ROW_OVERHEAD_BYTES
             step = len(self.rows) if lies_on_gpu(self.rows) else BLOCK_BYTES // row_bytes  # a GPU cuts its own pieces
-            for span in spans(len(self.rows), step):
-                scan(span, self._prepare(span, backend, queries, job))  # unnamed, so freed before the next is made
+            cuts = spans(len(self.rows), step)
+            pieces = read_in_order(self.rows, cuts)
+            for span in cuts:
+                scan(span, self._prepare(next(pieces), backend, queries, job))  # unnamed, so freed before the next
+                self.check_unchanged()  # reading on in a map whose file has shrunk would kill the process
         self.check_unchanged()
 
     def check_unchanged(self) -> None:
@@ -101,12 +127,12 @@ class Corpus:
         if start < count:
             while blocks and start - blocks[-1][0].start <= 2 * (count - start):
                 start = blocks.pop()[0].start
-            blocks.append((slice(start, count), self._prepare(slice(start, count), backend, math.inf, job)))
+            blocks.append((slice(start, count), self._prepare(self.rows[start:count], backend, math.inf, job)))
             self.prepared[backend.name] = blocks  # no lock: threads that race here prepare equal blocks
         return blocks
 
-    def _prepare(self, span: slice, backend: Backend, queries: float, job: Job) -> Block:
-        return backend.prepare(places.operand(self.rows[span], self.metric), self.metric, queries, job)
+    def _prepare(self, rows: np.ndarray, backend: Backend, queries: float, job: Job) -> Block:
+        return backend.prepare(places.operand(rows, self.metric), self.metric, queries, job)
 
     def __reduce__(self) -> tuple[Callable[..., "Corpus"], tuple[Any, ...]]:
         """Only the rows travel: what was prepared suits one machine, and is made again on first use."""

@@ -1,5 +1,6 @@
 """`search` and `Index`."""
 
+import os
 import threading
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from .job import Job
 from .loading import hold_over_fork
 from .metrics import metric_named
 from .neighbors import Neighbors, RadiusNeighbors
-from .storage import PathLike, load_index, save_index
+from .storage import PathLike, load_index, map_index, save_index
 from .validation import as_array, as_rows
 
 _adding = hold_over_fork(threading.RLock())
@@ -35,9 +36,7 @@ def search(
 ) -> Neighbors:
     """The `k` rows of `data` nearest to each query, as `Index.search` gives them, with no copy of `data`."""
     rows, measure, job = as_rows(data, "data"), metric_named(metric, p), Job(n_jobs, progress)
-    rows = places.reachable(rows, backend)
-    places.check(rows, "data", measure)
-    return _nearest(Corpus(rows, measure, backend, resident=False), queries, k, mask, job)
+    return _nearest(Corpus.in_place(rows, "data", measure, backend), queries, k, mask, job)
 
 
 class Index:
@@ -104,7 +103,13 @@ class Index:
         save_index(path, to_host(corpus.rows), corpus.metric)
 
     @classmethod
-    def load(cls, path: PathLike, *, backend: str = "auto", n_jobs: int | None = None) -> "Index":
+    def load(cls, path: PathLike, *, mmap: bool = False, backend: str = "auto", n_jobs: int | None = None) -> "Index":
+        """With `mmap` the rows stay in the file, and each block of them is verified when it is first read."""
+        if mmap:
+            stored, metric, file = map_index(path)
+            index = cls.__new__(cls)
+            index._corpus, index._n_jobs = Corpus.streamed(stored, os.fspath(path), metric, backend, file), n_jobs
+            return index
         rows, metric = load_index(path)
         return cls(rows, metric=metric.name, p=metric.p, backend=backend, copy=False, n_jobs=n_jobs)
 

@@ -12,6 +12,10 @@ from numpy.lib.array_utils import byte_bounds
 _CLOCK_TICK_NS = 20_000_000
 
 
+class FileChangedError(RuntimeError):
+    """A file has changed while its rows were in use where they lie."""
+
+
 def _memory_map(array: np.ndarray) -> np.memmap | None:
     """The whole map of a named file that `array` is a view of, if there is one."""
     while isinstance(array.base, np.ndarray):
@@ -53,7 +57,7 @@ class WatchedFile:
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or self._read_stamp() != self._stamp:
-            raise RuntimeError(
+            raise FileChangedError(
                 f"{self.path} has changed since it was indexed in place. Open it and build the index again."
             )
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from .memory import MB, spans
-from .validation import MAX_COLUMNS, refuse_rounding, refuse_rows
+from .validation import MAX_COLUMNS, BadRowError, refuse_rounding, refuse_rows
 
 MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
 
@@ -80,7 +80,7 @@ class Norm(Metric):
             fault = f"{value:.3g}, a magnitude above {MAX_MAGNITUDE:.0e}. Scale the data down"
         else:
             fault = f"{'NaN' if np.isnan(value) else 'infinity'}. Fill or drop such values"
-        raise ValueError(f"Row {first_row + row} of {name} (column {column}) holds {fault} first.")
+        raise BadRowError(first_row + row, f"{name} (column {column}) holds {fault} first.")
 
 
 class Cosine(Norm):

@@ -1,6 +1,7 @@
 """Turns what users pass into arrays, or says what is wrong with it. Rules of one metric are in metrics.py."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +15,23 @@ from .memory import MB, spans
 MAX_COLUMNS = 2**22
 _EVERY_INTEGER_FITS = 2**53
 _ROUNDED_INTEGER = "an integer that float64 would round. Subtract an origin (the smallest value, say) first"
+
+
+class BadRowError(ValueError):
+    """Its arguments are the row's number, and the rest of the sentence."""
+
+    def __str__(self) -> str:
+        return "Row {} of {}".format(*self.args)
+
+
+@contextmanager
+def counting_from(first_row: int) -> Iterator[None]:
+    """While a piece of a larger array is checked, so that a bad row gets its number in the whole."""
+    try:
+        yield
+    except BadRowError as error:
+        error.args = first_row + int(error.args[0]), error.args[1]
+        raise
 
 
 def as_array(given: ArrayLike, name: str) -> np.ndarray:
@@ -110,7 +128,7 @@ def refuse_rows(rows: np.ndarray, name: str, fault: str, is_bad: Callable[[np.nd
         with np.errstate(all="ignore"):
             bad = is_bad(rows[span])
         if bad.any():
-            raise ValueError(f"Row {span.start + np.argwhere(bad)[0, 0]} of {name} holds {fault}.")
+            raise BadRowError(span.start + np.argwhere(bad)[0, 0], f"{name} holds {fault}.")
 
 
 def refuse_rounding(rows: np.ndarray, name: str) -> None:
