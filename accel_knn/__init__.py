@@ -9,6 +9,7 @@ from .matrix import pairwise_distances, top_k
 from .neighbors import Neighbors, RadiusNeighbors
 
 if TYPE_CHECKING:
+    from . import distributed as distributed
     from .estimators import (
         KNeighborsClassifier,
         KNeighborsRegressor,
@@ -40,6 +41,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    if name == "distributed":  # not in __all__, since Dask is optional
+        return _load(f"{__name__}.distributed")
     # These load on first use, since scikit-learn takes a second to import.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

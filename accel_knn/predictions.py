@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .memory import spans
 from .model import Answers, Model
 from .tables.cells import folded
 from .tables.notes import Notes
 from .tables.roles import has_identifier_name
 from .tables.table import Table
+
+BATCH_ROWS = 32_768
 
 
 class Extras(NamedTuple):
@@ -19,8 +22,16 @@ class Extras(NamedTuple):
     columns: Sequence[str] = ()  # to copy, beside the identifiers
 
 
-def predict_tables(model: Model, tables: Iterable[Table], extras: Extras, notes: Notes) -> Iterator[pa.Table]:
-    """One row for each row of `tables`, in order."""
+class Batch(NamedTuple):
+    """Rows that have been read, and wait for their answers."""
+
+    values: np.ndarray
+    copied: dict[str, pa.Array]
+    extras: Extras
+
+
+def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int, notes: Notes) -> Iterator[Batch]:
+    """The rows of `tables` in order, at most `size` at a time."""
     if extras.probabilities and not model.target.classes:
         raise ValueError("This model predicts quantities, which have no probabilities.")
     for table in map(model.schema.named, tables):
@@ -28,10 +39,19 @@ def predict_tables(model: Model, tables: Iterable[Table], extras: Extras, notes:
         values = model.schema.values(table, notes)
         gaps = table.lines[np.isnan(values).any(axis=1)]
         notes.count("Rows with missing cells, filled with the training rows' median or mode", gaps, table.unit)
-        for batch, answers in model.answer(values, extras.probabilities):
-            results = dict(_result_columns(model, answers, extras))
-            names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
-            yield pa.table([*(table[name][batch] for name in copied), *results.values()], [*names, *results])
+        for span in spans(len(table), size) or [slice(0, 0)]:
+            # Taken, since Arrow would send a slice to a worker with its whole column.
+            rows = np.arange(span.start, span.stop)
+            yield Batch(values[span], {name: table[name].take(rows) for name in copied}, extras)
+
+
+def predict_batch(model: Model, batch: Batch) -> Iterator[pa.Table]:
+    """One row for each row of the batch, in at least one table."""
+    values, copied, extras = batch
+    for span, answers in model.answer(values, extras.probabilities):
+        results = dict(_result_columns(model, answers, extras))
+        names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
+        yield pa.table([*(column[span] for column in copied.values()), *results.values()], [*names, *results])
 
 
 def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:

@@ -20,6 +20,7 @@ from .streaming import StoredRows, read_in_order
 
 VERSION = 1  # of the saved index
 CHECKED_BLOCK_BYTES = 4 * MB
+DRAFTS = ".accel-knn-*.tmp"  # the names of files that are still being written
 _BLOCKS_PER_SYNC = 16  # Ctrl-C cannot interrupt a sync, so none may be long
 _TYPES = {"BOOL": np.dtype(bool), "F32": np.dtype("<f4"), "F64": np.dtype("<f8")} | {
     f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)
@@ -133,7 +134,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"{path} is not a regular file.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = target.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
         try:
             draft.touch()

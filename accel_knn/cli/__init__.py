@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from ..backends import BackendUnavailableError
+from ..mapped import FileChangedError
 from .bench import bench
 from .demo import demo
 from .evaluate import evaluate
@@ -34,7 +35,7 @@ def run(arguments: Sequence[str]) -> int:
         status, message = 2, error.format_message()
     except OSError as error:
         status, message = 1, f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    except (BackendUnavailableError, MemoryError, TypeError, ValueError) as error:
+    except (BackendUnavailableError, FileChangedError, MemoryError, TypeError, ValueError) as error:
         status, message = 1, str(error)
     say([f"Error: {message}"], error=True)
     return status

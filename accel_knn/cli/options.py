@@ -29,6 +29,10 @@ def _reading(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Reading files", show_default=False)
 
 
+def _long_runs(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Long runs", show_default=False, **settings)
+
+
 Data = Annotated[Path, typer.Argument(help="Labelled rows: CSV or other delimited text, ARFF, Parquet or xlsx.")]
 Target = Annotated[
     str | None, typer.Option(help="The column to predict: a name, or a position from 1.", show_default="last")
@@ -50,6 +54,12 @@ Keep = Annotated[list[str] | None, typer.Option(help="Columns to use whatever th
 Seed = Annotated[int, typer.Option(min=0, help="Decides which rows share a fold.")]
 Backend = Annotated[str, typer.Option(help="auto, numpy, numba or cupy.")]
 Jobs = Annotated[int | None, typer.Option(help="Threads to search with.", show_default="all cores")]
+Scheduler = Annotated[
+    str | None,
+    _long_runs(help="The address of a Dask scheduler to run on, or 'local' to start one.", metavar="ADDRESS"),
+]
+Resume = Annotated[bool, _long_runs("--resume", help="Finish the interrupted run in the output folder.")]
+BatchSize = Annotated[int | None, _long_runs(min=1, help="The most queries in a batch, and so in a folder's part.")]
 Header = Annotated[bool | None, _reading("--header/--no-header", help="Whether the table starts with column names.")]
 Delimiter = Annotated[str | None, _reading(help="The character between fields, or 'tab'.")]
 Decimal = Annotated[DecimalMark | None, _reading(help="The decimal mark, which settles how 1,234 is read.")]
@@ -91,5 +101,7 @@ def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence
         raise ValueError(f"The output {output} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
     if not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")
+    if any(path and path.is_dir() and output.parent.samefile(path) for path in inputs):
+        raise ValueError(f"The output {output} would lie among the shards of an input. Write it elsewhere.")
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"The output {output} is also an input, which writing would destroy.")

@@ -1,19 +1,20 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..tables.table import Table
-from . import options
+from . import long_runs, options
 from .terminal import progress, say
 
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A file written by fit.")],
     new: Annotated[Path, typer.Argument(help="The rows to predict, in any format that fit reads.")],
-    output: Annotated[Path, typer.Option("-o", "--output", help="The .csv, .tsv or .parquet file to write.")],
+    output: Annotated[str, typer.Option("-o", "--output", help="A .csv, .tsv or .parquet file, or a folder.")],
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's share of the vote.")] = False,
     neighbors: Annotated[
         bool, typer.Option("--neighbors", "--neighbours", help="Add each neighbour's line, distance and label.")
@@ -21,6 +22,9 @@ def predict(
     keep: Annotated[list[str] | None, typer.Option(help="Columns to copy to the output, beside identifiers.")] = None,
     backend: options.Backend = "auto",
     jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    resume: options.Resume = False,
+    batch_size: options.BatchSize = None,
     header: options.Header = None,
     delimiter: options.Delimiter = None,
     decimal: options.Decimal = None,
@@ -29,21 +33,39 @@ def predict(
 ) -> None:
     """Predict every row of a file of any length."""
     from ..model import Model
-    from ..predictions import Extras, predict_tables
+    from ..predictions import BATCH_ROWS, Batch, Extras, batches_of, predict_batch
     from ..tables.notes import Notes
     from ..tables.reading import read_batches
     from ..tables.writing import TABLE_SUFFIXES, write_tables
 
-    options.check_output(output, [model, new], TABLE_SUFFIXES)
+    parts = long_runs.part_folder(output, [model, new], TABLE_SUFFIXES, resume)
     reading, notes = options.read_options(header, delimiter, decimal, encoding, sheet), Notes()
-    fitted = Model.load(model, backend=backend, n_jobs=jobs)
-    with progress("Predicting rows") as advance:
+    fitted, size, rows = Model.load(model, backend=backend, n_jobs=jobs), batch_size or BATCH_ROWS, 0
+    if parts:
+        typed = long_runs.as_typed(
+            reading, probabilities=probabilities, neighbors=neighbors, keep=keep, batch_size=size
+        )
+        parts.identify({"the model": [model], "the input": [new]}, typed)
 
-        def batches() -> Iterator[Table]:
+    with long_runs.cluster(scheduler, jobs) as client, progress("Predicting rows") as advance:
+
+        def tables() -> Iterator[Table]:
+            nonlocal rows
             for table in read_batches(new, replace(reading, expected_names=fitted.schema.columns), notes):
                 yield table
+                rows += len(table)
                 advance(len(table))
 
-        extras = Extras(probabilities, neighbors, keep or ())
-        rows = write_tables(output, predict_tables(fitted, batches(), extras, notes))
-    say([*notes, f"Wrote {rows:,} predictions to {output}"])
+        def answer(batches: Iterable[Batch]) -> Iterable[Iterable[Any]]:
+            if not client:
+                return (predict_batch(fitted, batch) for batch in batches)
+            from ..distributed.cluster import in_order
+
+            return in_order(client, predict_batch, fitted, batches)
+
+        batches = batches_of(fitted, tables(), Extras(probabilities, neighbors, keep or ()), size, notes)
+        if parts:
+            parts.fill(batches, answer, write_tables)
+        else:
+            write_tables(Path(output), chain.from_iterable(answer(batches)))
+    say([*notes, f"Wrote {rows:,} predictions to {output}" + (f" ({parts.summary()})" if parts else "")])

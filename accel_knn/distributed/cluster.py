@@ -1,0 +1,96 @@
+"""The command's batches on a cluster. The command reads the queries and writes the answers."""
+
+import logging
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.utils import parse_bytes
+from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed.deploy.utils import nprocesses_nthreads
+
+from ..backends import BackendUnavailableError
+from ..job import Job
+from ..mapped import FileChangedError
+from ..metrics import Metric
+from ..neighbors import Neighbors
+from ..streaming import StoredRows
+from .predicting import sent_once
+from .searching import cluster_threads, search
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
+
+QUERIES_PER_CHUNK = 512  # the fewest that one scan gets
+BATCHES_PER_THREAD = 2  # under way at once, while predicting
+
+
+@contextmanager
+def connect(address: str, threads: int) -> Iterator[Client]:
+    """The address "local" starts a cluster of that many threads, on loopback, for as long as it is needed."""
+    with ExitStack() as stack:
+        # Queries and models have to travel in the graph.
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
+        target: str | LocalCluster = address
+        if address == "local":
+            workers, each = nprocesses_nthreads(threads)
+            settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+            target = stack.enter_context(LocalCluster(n_workers=workers, threads_per_worker=each, **settings))
+        try:
+            client = stack.enter_context(Client(target))
+        except (OSError, TypeError, ValueError) as error:
+            raise OSError(f"Could not reach a Dask scheduler at {address} ({error}).") from None
+        try:
+            yield client
+        except (BackendUnavailableError, FileChangedError):
+            raise
+        except KilledWorker:
+            raise OSError("Workers died again and again on one task. They may be short of memory.") from None
+        except (CancelledError, ImportError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise OSError(f"The cluster failed: {cause}") from None
+
+
+def searcher(
+    rows: np.ndarray | StoredRows, k: int, metric: Metric, backend: str, job: Job
+) -> Callable[[np.ndarray], Neighbors]:
+    """Gives the function that searches one batch of queries. The workers read `StoredRows` for themselves."""
+    shard_rows = parse_bytes(dask.config.get("array.chunk-size")) // (rows.shape[1] * rows.dtype.itemsize)
+    data = da.from_array(rows, (max(1, shard_rows), -1), name=False, getitem=_read_shard, meta=rows[:0])
+
+    def find(queries: np.ndarray) -> Neighbors:
+        chunked = da.from_array(queries, (QUERIES_PER_CHUNK, -1), name=False)
+        found = dask.compute(*search(data, chunked, k, metric=metric.name, p=metric.p, backend=backend))
+        job.advance(len(queries) * len(rows))
+        return Neighbors(*found)
+
+    return find
+
+
+def in_order(
+    client: Client, function: Callable[[Any, Batch], Iterable[Result]], model: Any, batches: Iterable[Batch]
+) -> Iterator[list[Result]]:
+    """What `function(model, batch)` yields on a worker, for each batch. It reads only a few batches ahead."""
+    sent, name = client.compute(sent_once(model)), f"knn-predict-{uuid.uuid4().hex}"
+    under_way: deque[Future] = deque()
+    for number, batch in enumerate(batches):
+        under_way.append(client.submit(_listed, function, sent, batch, key=(name, number)))
+        most = BATCHES_PER_THREAD * cluster_threads()  # workers may come and go
+        while under_way and (len(under_way) > most or under_way[0].done()):
+            yield under_way.popleft().result()
+    while under_way:
+        yield under_way.popleft().result()
+
+
+def _read_shard(rows: np.ndarray | StoredRows, place: tuple[slice, slice]) -> np.ndarray:
+    return rows[place[0]]
+
+
+def _listed(function: Callable[..., Iterable[Result]], *arguments: Any) -> list[Result]:
+    return list(function(*arguments))

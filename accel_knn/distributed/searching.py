@@ -1,0 +1,177 @@
+"""A search as a Dask graph. A shard is one chunk of the data's rows."""
+
+import threading
+from itertools import accumulate
+from operator import getitem
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, GraphNode, Task, TaskRef
+from dask.utils import parse_bytes
+from distributed import default_client
+
+from .. import places
+from ..corpus import ROW_OVERHEAD_BYTES, Corpus
+from ..driver import Search
+from ..gpu_arrays import to_host
+from ..job import Job, usable_cores
+from ..memory import spans
+from ..metrics import Metric, metric_named
+from ..neighbors import Neighbors
+from ..validation import as_rows, check_k, counting_from
+
+MERGED_AT_ONCE = 4
+SCANS_PER_THREAD = 4  # so that the threads finish together
+
+
+def search(
+    data: Any, queries: Any, k: int, *, metric: str = "euclidean", p: float | None = None, backend: str = "auto"
+) -> Neighbors:
+    """What `accel_knn.search` gives, as two lazy Dask arrays that are chunked like the queries.
+
+    Compute both in one call, `dask.compute(*found)`, since each alone costs the whole search.
+    Every worker resolves `backend` for itself.
+    """
+    measure = metric_named(metric, p)
+    data, queries = as_row_chunks(data, "data"), as_row_chunks(queries, "queries")
+    if not len(data):
+        raise ValueError("data has no rows.")
+    k, outlines = check_k(k, len(data)), (_outline(data, "data"), _outline(queries, "queries"))
+    measure.check(outlines[0], "data")
+    measure.check(outlines[1], "queries")
+    measure.check_pair(*outlines, ("the data", "queries"))
+
+    batches = queries.rechunk({0: _batch_lengths(queries, data.numblocks[0], k)}, method="tasks")
+    graph = _Graph(tokenize(data, batches, k, measure.name, measure.p, backend))
+    shards = [
+        graph.add("shard", Shard.checked, chunk, first_row, measure, backend)
+        for (chunk, first_row), length in zip(_chunks_of(data), data.chunks[0], strict=True)
+        if length
+    ]
+    results = []
+    for chunk, first_row in _chunks_of(batches):
+        batch = graph.add("queries", _checked_queries, chunk, first_row, measure)
+        results.append(graph.merged([graph.add("scan", Shard.nearest, shard, batch, k) for shard in shards], k))
+    found = graph.as_array(results, (batches.chunks[0], (k,)), [data, batches])
+
+    def field(place: int, dtype: np.dtype) -> Any:
+        in_batches = found.map_blocks(getitem, place, meta=np.empty((0, 0), dtype))
+        return in_batches.rechunk({0: queries.chunks[0]}, method="tasks")
+
+    return Neighbors(field(0, measure.distance_dtype), field(1, np.dtype(np.int64)))
+
+
+class Shard:
+    """Its first scan prepares it, for the back end of the worker that runs it. If Dask moves it, only rows travel."""
+
+    def __init__(self, corpus: Corpus, first_row: int) -> None:
+        self._corpus, self._first_row, self._preparing = corpus, first_row, threading.Lock()
+
+    @classmethod
+    def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str) -> "Shard":
+        with counting_from(first_row):
+            rows = places.reachable(as_rows(chunk, "data"), backend)
+            places.check(rows, "data", metric)
+        return cls(Corpus(rows, metric, backend, resident=True), first_row)
+
+    def nearest(self, queries: np.ndarray, k: int) -> Neighbors:
+        """Fewer than k, if the shard has fewer rows."""
+        corpus, job, k = self._corpus, Job(1), min(k, len(self._corpus.rows))
+        corpus.metric.check_pair(corpus.rows, queries, ("the data", "queries"))
+        with self._preparing:  # or each of the worker's threads would prepare it
+            corpus.for_each_block(lambda span, block: None, queries, k, job)
+        distances, indices = Search(corpus, queries).nearest(k, job)
+        return Neighbors(distances, indices + self._first_row)
+
+    def __reduce__(self) -> tuple[type, tuple[Corpus, int]]:
+        return Shard, (self._corpus, self._first_row)
+
+    def __sizeof__(self) -> int:
+        """By which Dask decides what to move and what to spill."""
+        rows, metric = self._corpus.rows, self._corpus.metric
+        converted = 0 if rows.dtype == metric.working_dtype(rows.dtype) else metric.row_bytes(rows)
+        return rows.nbytes + len(rows) * (converted + rows.shape[1] + ROW_OVERHEAD_BYTES)
+
+
+def as_row_chunks(given: Any, name: str) -> da.Array:
+    """A two-dimensional Dask array whose chunks hold whole rows."""
+    if not dask.is_dask_collection(given):
+        given = da.from_array(as_rows(given, name, may_be_empty=True))
+    if not isinstance(given, da.Array):
+        raise TypeError(f"{name} must be a Dask array. A data frame becomes one with .to_dask_array(lengths=True).")
+    if given.ndim != 2:
+        raise ValueError(f"{name} must be 2-D (rows × columns), but has shape {given.shape}.")
+    if np.isnan(given.shape).any():
+        raise ValueError(f"{name} has chunks of unknown size. Call its compute_chunk_sizes() first.")
+    return given.rechunk({1: -1}, method="tasks")
+
+
+def cluster_threads() -> int:
+    try:
+        return max(usable_cores(), sum(default_client().nthreads().values()))
+    except ValueError:  # there is no client, so Dask will use this machine
+        return usable_cores()
+
+
+class _Graph:
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self.tasks: dict[Any, GraphNode] = {}
+
+    def add(self, step: str, function: Any, *arguments: Any) -> TaskRef:
+        key = f"knn-{step}-{self._token}", len(self.tasks)
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def merged(self, partial: list[TaskRef], k: int) -> TaskRef:
+        while len(partial) > 1:
+            partial = [self.add("merge", _merge, k, *partial[span]) for span in spans(len(partial), MERGED_AT_ONCE)]
+        return partial[0]
+
+    def as_array(self, results: list[TaskRef], chunks: tuple[tuple[int, ...], ...], sources: list[Any]) -> da.Array:
+        """An array with those results where its chunks would be."""
+        name = f"knn-found-{self._token}"
+        self.tasks.update({(name, n, 0): Alias((name, n, 0), result.key) for n, result in enumerate(results)})
+        return da.Array(HighLevelGraph.from_collections(name, self.tasks, sources), name, chunks, dtype=object)
+
+
+def _batch_lengths(queries: da.Array, shards: int, k: int) -> tuple[int, ...]:
+    """Joins chunks of queries as far as every thread keeps work. Dask may copy a shard for each scan of it."""
+    batches_wanted = -(-SCANS_PER_THREAD * cluster_threads() // shards)
+    query_bytes = queries.shape[1] * queries.itemsize + 16 * k
+    longest = min(-(-len(queries) // batches_wanted), parse_bytes(dask.config.get("array.chunk-size")) // query_bytes)
+    lengths = [0]
+    for length in queries.chunks[0]:
+        if lengths[-1] and lengths[-1] + length > longest:
+            lengths.append(0)
+        lengths[-1] += length
+    return tuple(lengths)
+
+
+def _chunks_of(array: da.Array) -> list[tuple[TaskRef, int]]:
+    """Each chunk, and the number of its first row."""
+    starts = accumulate(array.chunks[0][:-1], initial=0)
+    return [(TaskRef((array.name, number, 0)), start) for number, start in enumerate(starts)]
+
+
+def _outline(array: da.Array, name: str) -> np.ndarray:
+    """No rows, but the type and the width, so that a mistake in those is raised before anything runs."""
+    return as_rows(np.empty((0, array.shape[1]), array.dtype), name, may_be_empty=True)
+
+
+def _checked_queries(chunk: Any, first_row: int, metric: Metric) -> np.ndarray:
+    with counting_from(first_row):
+        queries = to_host(as_rows(chunk, "queries", may_be_empty=True))
+        metric.check(queries, "queries")
+    return queries
+
+
+def _merge(k: int, *partial: Neighbors) -> Neighbors:
+    """They come in row order, so a stable sort by distance orders by (distance, row)."""
+    distances, indices = (np.concatenate(field, axis=1) for field in zip(*partial, strict=True))
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return Neighbors(np.take_along_axis(distances, nearest, axis=1), np.take_along_axis(indices, nearest, axis=1))
