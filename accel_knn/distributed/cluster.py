@@ -39,9 +39,7 @@ def connect(address: str, threads: int) -> Iterator[Client]:
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
         target: str | LocalCluster = address
         if address == "local":
-            workers, each = nprocesses_nthreads(threads)
-            settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-            target = stack.enter_context(LocalCluster(n_workers=workers, threads_per_worker=each, **settings))
+            target = stack.enter_context(_local_cluster(threads))
         try:
             client = stack.enter_context(Client(target))
         except (OSError, TypeError, ValueError) as error:
@@ -86,6 +84,18 @@ def in_order(
             yield under_way.popleft().result()
     while under_way:
         yield under_way.popleft().result()
+
+
+def _local_cluster(threads: int) -> LocalCluster:
+    workers, threads_each = nprocesses_nthreads(threads)
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads_each,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # else it takes port 8787 even with no dashboard
+        silence_logs=logging.CRITICAL,  # a task's error reaches the user once, from the command
+    )
 
 
 def _read_shard(rows: np.ndarray | StoredRows, place: tuple[slice, slice]) -> np.ndarray:

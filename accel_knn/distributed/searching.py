@@ -47,15 +47,18 @@ def search(
 
     batches = queries.rechunk({0: _batch_lengths(queries, data.numblocks[0], k)}, method="tasks")
     graph = _Graph(tokenize(data, batches, k, measure.name, measure.p, backend))
+    asked = [graph.add("queries", _checked_queries, *chunk, measure) for chunk in _chunks_of(batches)]
+    # Left alone, Dask finishes one batch first, and holds every shard until the last. If the shards wait for all
+    # the queries, each meets every batch at once and is dropped. So the smaller side is the one kept in memory.
+    awaited = []
+    if len(asked) > 1 and queries.nbytes < data.nbytes:
+        awaited.append(graph.add("start", max, *(graph.add("ready", len, batch) for batch in asked)))
     shards = [
-        graph.add("shard", Shard.checked, chunk, first_row, measure, backend)
+        graph.add("shard", Shard.checked, chunk, first_row, measure, backend, *awaited)
         for (chunk, first_row), length in zip(_chunks_of(data), data.chunks[0], strict=True)
         if length
     ]
-    results = []
-    for chunk, first_row in _chunks_of(batches):
-        batch = graph.add("queries", _checked_queries, chunk, first_row, measure)
-        results.append(graph.merged([graph.add("scan", Shard.nearest, shard, batch, k) for shard in shards], k))
+    results = [graph.merged([graph.add("scan", Shard.nearest, one, batch, k) for one in shards], k) for batch in asked]
     found = graph.as_array(results, (batches.chunks[0], (k,)), [data, batches])
 
     def field(place: int, dtype: np.dtype) -> Any:
@@ -72,7 +75,7 @@ class Shard:
         self._corpus, self._first_row, self._preparing = corpus, first_row, threading.Lock()
 
     @classmethod
-    def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str) -> "Shard":
+    def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str, *awaited: object) -> "Shard":
         with counting_from(first_row):
             rows = places.reachable(as_rows(chunk, "data"), backend)
             places.check(rows, "data", metric)

@@ -1,0 +1,178 @@
+"""Data larger than the memory that a process may use, and a cluster beside one process. docs/scale.md has the figures.
+
+The first group needs 25 GB of disk, and 12 GB of memory for the searches that it is compared with.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import dask
+import dask.array as da
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from distributed import wait
+
+import accel_knn as ak
+from accel_knn.distributed.cluster import connect
+from accel_knn.memory import spans
+
+ROWS, COLUMNS, QUERIES, K, SHARD_ROWS, CAP = 16_000_000, 128, 2_000, 10, 250_000, 10**9
+CLUSTER_ROWS, CLUSTER_QUERIES, QUERY_CHUNK = 2_000_000, 48_000, 2_000
+
+# It times the search each time it is sent a line, and watches its own anonymous memory throughout.
+CHILD = """
+import json, resource, sys, threading, time
+if {cap}:
+    resource.setrlimit(resource.RLIMIT_DATA, ({cap}, {cap}))
+import numpy as np, psutil, accel_knn as ak
+from accel_knn.cli import run
+def command(data):
+    assert run(["search", data, "queries.npy", "-k", "{k}", "-o", "found.npz"]) == 0
+    return np.load("found.npz").values()
+peak = 0
+def watch():
+    global peak
+    while not time.sleep(0.01):
+        used = psutil.Process().memory_info()
+        peak = max(peak, used.rss - used.shared)
+threading.Thread(target=watch, daemon=True).start()
+queries, k, mapped = np.load("queries.npy"), {k}, np.load("data.npy", mmap_mode="r")
+ak.search(queries, queries, k, backend="numba")
+{setup}
+print(file=sys.stderr, flush=True)
+for _ in sys.stdin:
+    np.savez("answer.npz", *{search})
+    print(json.dumps(peak), file=sys.stderr, flush=True)
+"""
+
+
+def normal(rows, seed):
+    return np.random.default_rng(seed).standard_normal((rows, COLUMNS), np.float32)
+
+
+def write_index(data, path):
+    ak.Index(data).save(path)
+
+
+def write_npy_shards(data, path):
+    path.mkdir()
+    for number, span in enumerate(spans(len(data), SHARD_ROWS)):
+        np.save(path / f"{number}.npy", data[span])
+
+
+def write_parquet_shards(data, path):
+    path.mkdir()
+    for number, span in enumerate(spans(len(data), SHARD_ROWS)):
+        table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(data[span].ravel(), COLUMNS)})
+        pyarrow.parquet.write_table(table, path / f"{number}.parquet", use_dictionary=False)
+
+
+# The cap, what writes its own form of the data, what is not timed, and what is.
+WAYS = {
+    "memory-index": (0, None, "index = ak.Index(mapped, copy=True)", "index.search(queries, k)"),
+    "memory-search": (0, None, "data = np.load('data.npy')", "ak.search(data, queries, k)"),
+    "capped-search": (CAP, None, "", "ak.search(mapped, queries, k)"),
+    "capped-index": (CAP, None, "index = ak.Index(mapped)", "index.search(queries, k)"),
+    "capped-load": (CAP, write_index, "", "ak.Index.load('own', mmap=True).search(queries, k)"),
+    "capped-npy-shards": (CAP, write_npy_shards, "", "command('own')"),
+    "capped-parquet-shards": (CAP, write_parquet_shards, "", "command('own')"),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scale")
+    data = np.lib.format.open_memmap(folder / "data.npy", "w+", np.float32, (ROWS, COLUMNS))
+    for span in spans(ROWS, SHARD_ROWS):
+        data[span] = normal(SHARD_ROWS, span.start)
+    data.flush()
+    np.save(folder / "queries.npy", normal(QUERIES, 1))
+    del data
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def by_reference(folder):
+    """For the first two queries."""
+    return ak.search(
+        np.load(folder / "data.npy", mmap_mode="r"), np.load(folder / "queries.npy")[:2], K, backend="numpy"
+    )
+
+
+@pytest.fixture(scope="module")
+def first_answers():
+    return {}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does RLIMIT_DATA cap all anonymous memory")
+@pytest.mark.parametrize("way", WAYS)
+def test_larger_than_memory(benchmark, folder, by_reference, first_answers, way):
+    cap, write, setup, search = WAYS[way]
+    if write:
+        write(np.load(folder / "data.npy", mmap_mode="r"), folder / "own")
+    command = [sys.executable, "-c", CHILD.format(cap=cap, k=K, setup=setup, search=search)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=folder, text=True, bufsize=1, **pipes) as child:
+
+        def search_once():
+            child.stdin.write("\n")
+            line = child.stderr.readline()
+            assert line.strip().isdigit(), line + child.stderr.read()
+            return json.loads(line)
+
+        assert child.stderr.readline() == "\n", child.stderr.read()
+        benchmark.group = "8 GB of rows"
+        peak = benchmark.pedantic(search_once, rounds=2)  # the first also fills the page cache
+    if write:
+        shutil.rmtree(folder / "own") if (folder / "own").is_dir() else (folder / "own").unlink()
+    benchmark.extra_info["peak_anonymous_bytes"] = peak
+    assert not cap or peak < cap
+    with np.load(folder / "answer.npz") as answer:
+        found = ak.Neighbors(*answer.values())
+    assert_same(found.of(slice(2)), by_reference)
+    assert_same(found, first_answers.setdefault("8 GB", found))
+
+
+@pytest.mark.parametrize("way", ["one-process", "two-workers"])
+def test_cluster(benchmark, first_answers, way):
+    """Each side starts with the rows in its memory and the kernels loaded, and ends with the result in this process."""
+    benchmark.group = "Two workers beside one process"
+    data = da.random.default_rng(0).standard_normal((CLUSTER_ROWS, COLUMNS), chunks=(SHARD_ROWS, -1), dtype="f4")
+    queries = normal(CLUSTER_QUERIES, 1)
+    if way == "one-process":
+        data = data.compute()
+        ak.search(data[:1000], queries[:1000], K, backend="numba")
+        found = benchmark.pedantic(ak.search, (data, queries, K), {"backend": "numba", "n_jobs": 2}, rounds=2)
+    else:
+        with connect("local", 2) as client:
+            assert list(client.nthreads().values()) == [1, 1]
+            data, chunked = data.persist(), da.from_array(queries, (QUERY_CHUNK, -1))
+            wait(data)
+            client.run(ak.search, queries[:1000], queries[:1000], K, backend="numba")
+
+            def search():
+                return dask.compute(*ak.distributed.search(data, chunked, K, backend="numba"))
+
+            found = benchmark.pedantic(search, rounds=2)
+    assert_same(found, first_answers.setdefault("cluster", found))
+
+
+def test_row_numbers_past_32_bits(benchmark, tmp_path):
+    """The file is sparse where the system allows it."""
+    rows = 2**31 + 10
+    data = np.lib.format.open_memmap(tmp_path / "data.npy", "w+", np.uint8, (rows, 1))
+    data[[5, rows - 7, rows - 1], 0] = 201, 202, 200
+    del data
+    benchmark.group = "Row numbers past 2³¹"
+    found = benchmark.pedantic(ak.search, (np.load(tmp_path / "data.npy", mmap_mode="r"), [200], 3))
+    assert found.indices.tolist() == [rows - 1, 5, rows - 7]
+
+
+def assert_same(found, expected):
+    for got, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
