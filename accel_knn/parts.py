@@ -33,7 +33,7 @@ class PartFolder:
     def identify(self, inputs: Mapping[str, Sequence[Path]], options: Mapping[str, object]) -> None:
         """Take note of all that decides the answers. Raises if the folder's parts came from anything else."""
         files = {name: _fingerprint(paths) for name, paths in inputs.items()}
-        given = {"the release of accel-knn": __version__, **files, **options}
+        given = {"the release of accel-knn": __version__, "the format": self._suffix, **files, **options}
         self._record = json.dumps(given, indent=1)
         if not self._resuming:
             return

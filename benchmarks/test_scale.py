@@ -1,12 +1,14 @@
 """Data larger than the memory that a process may use, and a cluster beside one process. docs/scale.md has the figures.
 
-The first group needs 25 GB of disk, and 12 GB of memory for the searches that it is compared with.
+The first group needs 33 GB of disk, and 12 GB of memory for the searches that it is compared with. Its files are kept
+between runs if SCALE_DATA_DIR names a folder.
 """
 
-import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -25,7 +27,7 @@ CLUSTER_ROWS, CLUSTER_QUERIES, QUERY_CHUNK = 2_000_000, 48_000, 2_000
 
 # It times the search each time it is sent a line, and watches its own anonymous memory throughout.
 CHILD = """
-import json, resource, sys, threading, time
+import resource, sys, threading, time
 if {cap}:
     resource.setrlimit(resource.RLIMIT_DATA, ({cap}, {cap}))
 import numpy as np, psutil, accel_knn as ak
@@ -46,7 +48,7 @@ ak.search(queries, queries, k, backend="numba")
 print(file=sys.stderr, flush=True)
 for _ in sys.stdin:
     np.savez("answer.npz", *{search})
-    print(json.dumps(peak), file=sys.stderr, flush=True)
+    print(peak, file=sys.stderr, flush=True)
 """
 
 
@@ -54,54 +56,65 @@ def normal(rows, seed):
     return np.random.default_rng(seed).standard_normal((rows, COLUMNS), np.float32)
 
 
+def write_data(_, path):
+    data = np.lib.format.open_memmap(path, "w+", np.float32, (ROWS, COLUMNS))
+    for span in spans(ROWS, SHARD_ROWS):
+        data[span] = normal(SHARD_ROWS, span.start)
+
+
+def write_reference(data, path):
+    """The reference back end's answer to the first two queries."""
+    np.savez(path, *ak.search(data, normal(QUERIES, 1)[:2], K, backend="numpy"))
+
+
 def write_index(data, path):
     ak.Index(data).save(path)
 
 
 def write_npy_shards(data, path):
-    path.mkdir()
+    path.mkdir(exist_ok=True)
     for number, span in enumerate(spans(len(data), SHARD_ROWS)):
         np.save(path / f"{number}.npy", data[span])
 
 
 def write_parquet_shards(data, path):
-    path.mkdir()
+    path.mkdir(exist_ok=True)
     for number, span in enumerate(spans(len(data), SHARD_ROWS)):
         table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(data[span].ravel(), COLUMNS)})
         pyarrow.parquet.write_table(table, path / f"{number}.parquet", use_dictionary=False)
 
 
-# The cap, what writes its own form of the data, what is not timed, and what is.
+FILES = {
+    "data.npy": write_data,
+    "reference.npz": write_reference,
+    "index": write_index,
+    "npy": write_npy_shards,
+    "parquet": write_parquet_shards,
+}
+# The cap, what is not timed, and what is.
 WAYS = {
-    "memory-index": (0, None, "index = ak.Index(mapped, copy=True)", "index.search(queries, k)"),
-    "memory-search": (0, None, "data = np.load('data.npy')", "ak.search(data, queries, k)"),
-    "capped-search": (CAP, None, "", "ak.search(mapped, queries, k)"),
-    "capped-index": (CAP, None, "index = ak.Index(mapped)", "index.search(queries, k)"),
-    "capped-load": (CAP, write_index, "", "ak.Index.load('own', mmap=True).search(queries, k)"),
-    "capped-npy-shards": (CAP, write_npy_shards, "", "command('own')"),
-    "capped-parquet-shards": (CAP, write_parquet_shards, "", "command('own')"),
+    "memory-index": (0, "index = ak.Index(mapped, copy=True)", "index.search(queries, k)"),
+    "memory-search": (0, "data = np.load('data.npy')", "ak.search(data, queries, k)"),
+    "capped-search": (CAP, "", "ak.search(mapped, queries, k)"),
+    "capped-index": (CAP, "index = ak.Index(mapped)", "index.search(queries, k)"),
+    "capped-load": (CAP, "", "ak.Index.load('index', mmap=True).search(queries, k)"),
+    "capped-npy": (CAP, "", "command('npy')"),
+    "capped-parquet": (CAP, "", "command('parquet')"),
 }
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scale")
-    data = np.lib.format.open_memmap(folder / "data.npy", "w+", np.float32, (ROWS, COLUMNS))
-    for span in spans(ROWS, SHARD_ROWS):
-        data[span] = normal(SHARD_ROWS, span.start)
-    data.flush()
+    kept = os.environ.get("SCALE_DATA_DIR")
+    folder = Path(kept) if kept else tmp_path_factory.mktemp("scale")
     np.save(folder / "queries.npy", normal(QUERIES, 1))
-    del data
+    for name, write in FILES.items():
+        if not (folder / name).exists():
+            write(name == "data.npy" or np.load(folder / "data.npy", mmap_mode="r"), folder / f"draft-{name}")
+            (folder / f"draft-{name}").rename(folder / name)
     yield folder
-    shutil.rmtree(folder)
-
-
-@pytest.fixture(scope="module")
-def by_reference(folder):
-    """For the first two queries."""
-    return ak.search(
-        np.load(folder / "data.npy", mmap_mode="r"), np.load(folder / "queries.npy")[:2], K, backend="numpy"
-    )
+    if not kept:
+        shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
@@ -111,10 +124,8 @@ def first_answers():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does RLIMIT_DATA cap all anonymous memory")
 @pytest.mark.parametrize("way", WAYS)
-def test_larger_than_memory(benchmark, folder, by_reference, first_answers, way):
-    cap, write, setup, search = WAYS[way]
-    if write:
-        write(np.load(folder / "data.npy", mmap_mode="r"), folder / "own")
+def test_larger_than_memory(benchmark, folder, first_answers, way):
+    cap, setup, search = WAYS[way]
     command = [sys.executable, "-c", CHILD.format(cap=cap, k=K, setup=setup, search=search)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=folder, text=True, bufsize=1, **pipes) as child:
@@ -123,18 +134,16 @@ def test_larger_than_memory(benchmark, folder, by_reference, first_answers, way)
             child.stdin.write("\n")
             line = child.stderr.readline()
             assert line.strip().isdigit(), line + child.stderr.read()
-            return json.loads(line)
+            return int(line)
 
         assert child.stderr.readline() == "\n", child.stderr.read()
         benchmark.group = "8 GB of rows"
         peak = benchmark.pedantic(search_once, rounds=2)  # the first also fills the page cache
-    if write:
-        shutil.rmtree(folder / "own") if (folder / "own").is_dir() else (folder / "own").unlink()
     benchmark.extra_info["peak_anonymous_bytes"] = peak
     assert not cap or peak < cap
-    with np.load(folder / "answer.npz") as answer:
+    with np.load(folder / "answer.npz") as answer, np.load(folder / "reference.npz") as reference:
         found = ak.Neighbors(*answer.values())
-    assert_same(found.of(slice(2)), by_reference)
+        assert_same(found.of(slice(2)), reference.values())
     assert_same(found, first_answers.setdefault("8 GB", found))
 
 

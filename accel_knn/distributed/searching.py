@@ -114,9 +114,10 @@ def as_row_chunks(given: Any, name: str) -> da.Array:
 
 
 def cluster_threads() -> int:
+    """This machine's cores stand in where there is no client, or no worker yet."""
     try:
-        return max(usable_cores(), sum(default_client().nthreads().values()))
-    except ValueError:  # there is no client, so Dask will use this machine
+        return sum(default_client().nthreads().values()) or usable_cores()
+    except ValueError:
         return usable_cores()
 
 

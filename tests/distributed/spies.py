@@ -1,0 +1,76 @@
+"""What the tests run inside workers, to see what those do."""
+
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from distributed import get_worker
+from sklearn.preprocessing import StandardScaler
+
+from accel_knn import corpus, driver
+from accel_knn.tables import shards
+
+from ..helpers import normal
+
+_patches = pytest.MonkeyPatch()
+_events = []
+
+
+def _before(owner, name, action):
+    original = getattr(owner, name)
+
+    def spied_on(*arguments):
+        action(*arguments)
+        return original(*arguments)
+
+    _patches.setattr(owner, name, spied_on)
+
+
+def start():
+    def prepare(corpus, rows, backend, *rest):
+        _events.extend(["prepare", backend.name])
+        time.sleep(0.01)  # so that threads which may race, do
+
+    _events.clear()
+    _before(corpus.Corpus, "_prepare", prepare)
+    _before(driver.Search, "nearest", lambda search, k, job: _events.append(f"scan on {job.threads}"))
+    _before(shards.NpyShard, "runs", lambda shard, *span: _events.append(f"read {shard.path.name}"))
+
+
+def stop():
+    _patches.undo()
+
+
+def events():
+    return list(_events)
+
+
+def set_variable(name, value):
+    _patches.setenv(name, value)
+
+
+def die_in_third_scan(mark):
+    """Only the first worker to get that far, which leaves the folder `mark`."""
+    scans = iter(range(1, 10**6))
+
+    def die(*arguments):
+        if next(scans) == 3:
+            try:
+                Path(mark).mkdir()
+            except FileExistsError:
+                return
+            psutil.Process().kill()
+
+    _before(driver.Search, "nearest", die)
+
+
+def rows_made_on_a_worker(block_id=None):
+    get_worker()  # raises anywhere else
+    return normal(20, 8, seed=block_id[0])
+
+
+class SpyingScaler(StandardScaler):
+    def __setstate__(self, state):
+        _events.append("estimator")
+        super().__setstate__(state)
