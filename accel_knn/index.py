@@ -15,6 +15,7 @@ from .job import Job
 from .loading import hold_over_fork
 from .metrics import metric_named
 from .neighbors import Neighbors, RadiusNeighbors
+from .small import nearest_at_once
 from .storage import PathLike, load_index, save_index
 from .validation import as_array, as_rows
 
@@ -74,6 +75,8 @@ class Index:
         One 1-D query gets a 1-D answer. `None` asks for each row's own neighbours, itself left out.
         A `mask`, one boolean for each row, leaves out the rows where it is false.
         """
+        if mask is None and n_jobs is None and not progress and (found := nearest_at_once(self._corpus, queries, k)):
+            return found
         return _nearest(self._corpus, queries, k, mask, self._job(n_jobs, progress))
 
     def radius_search(

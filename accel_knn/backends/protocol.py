@@ -34,6 +34,9 @@ class Scope:
     own_row: int | None = None  # if given, query i leaves out the row numbered own_row + i
     mask: np.ndarray | None = None  # if given, true for each of the block's rows that may be returned
 
+    def from_query(self, first: int) -> "Scope":
+        return self if self.own_row is None else Scope(self.first_row, self.own_row + first, self.mask)
+
 
 # Takes equally long arrays of query numbers, row numbers and float64 distances, in any order, from any thread.
 # It copies what it keeps, and may raise to end the scan.

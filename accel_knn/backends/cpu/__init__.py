@@ -36,7 +36,8 @@ class NumbaBackend:
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock:
         ready = Rows(rows, metric, unit_factors(rows, self.isa, job) if metric == COSINE else np.empty(0))
-        return CpuBlock(ready, planner.screens_for(ready, expected_queries, self.isa, job), self.isa)
+        walker = planner.walker_for(ready, expected_queries, self.isa, job)
+        return CpuBlock(ready, planner.Screens(ready, expected_queries, self.isa, job), walker, self.isa)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         pairwise.pairwise(x, y, metric, out, self.isa, job)

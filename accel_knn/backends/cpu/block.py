@@ -1,8 +1,8 @@
-"""A block of rows on the CPU, which hands its scans out to threads."""
+"""A block of rows on the CPU, which hands its walks and scans out to threads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -12,84 +12,173 @@ from ...metrics import COSINE
 from ...neighbors import Neighbors, merge_into
 from ..protocol import Collect, Scope
 from . import planner
-from .collectors import Ball, Heaps
-from .exact import unit_vectors
+from .collectors import Ball, Collector, Lists
+from .compiler import read_only
+from .direct import measure_all
+from .exact import exact_distances, unit_vectors
 from .group import FIRST_CHUNK_TILES, GroupScan
+from .guess import scan_from_guess
 from .isa import InstructionSet
-from .screens import Rows, Screen
-from .selection import heaps_from_sorted, sort_heaps
+from .scan import own_row_of
+from .screens import Rows
 from .threads import run_all
+from .tree import LEAF_ROWS
+from .walk import Walk, Walker, walk
 
 BALL_ROWS = 2**8  # a task's list of pairs has room for this many rows of each query
 
-# Scans a task's rows for its queries. Takes the collector, and `make_room` if that can fill up.
-ScanInto = Callable[..., None]
+_NO_MASK = read_only(np.zeros(0, bool))
+_NEVER_CANCELLED = np.zeros(1, bool)
+
+# Walks a span of the queries into a collector, and returns how many of them it finished.
+WalkInto = Callable[[slice, Collector], int]
 
 
 @dataclass(frozen=True)
 class CpuBlock:
     rows: Rows
-    screens: list[Screen]
+    screens: planner.Screens
+    walker: Walker | None
     isa: InstructionSet
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        queries = self._comparable(queries, job)
+
+        def walk_group(group: slice, walk_into: WalkInto) -> int:
+            return walk_into(group, Lists.over(best.of(group)))
+
+        for left in self._walk(walk_group, queries, scope, best.indices.shape[1], job):
+            self._scan_nearest(queries[left], scope.from_query(left.start), best.of(left), job)
+
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
+        queries = self._comparable(queries, job)
+
+        def walk_group(group: slice, walk_into: WalkInto) -> int:
+            ball, start = Ball.empty(planner.TASK_QUERIES * BALL_ROWS + LEAF_ROWS, bound), group.start
+            while True:
+                finished, full = walk_into(slice(start, group.stop), ball), len(ball.rows) - ball.length[0] < LEAF_ROWS
+                query, rows, distances = ball.take()
+                whole = query < finished
+                collect(start + query[whole], rows[whole], distances[whole])
+                start += finished
+                if not (finished and full and start < group.stop):
+                    return start - group.start
+
+        for left in self._walk(walk_group, queries, scope, 1, job):
+            self._scan_within(queries[left], scope.from_query(left.start), bound, collect, left.start, job)
+
+    def nearest_at_once(self, queries: np.ndarray, first_row: int, best: Neighbors) -> bool:
+        count, (rows, columns), k = len(queries), self.rows.values.shape, best.indices.shape[1]
+        if not planner.is_small(count, rows, columns, k, self.rows.metric, self.walker is not None):
+            return False
+        if self.rows.metric is COSINE:
+            queries = self._comparable(queries, Job(1))
+        if self.walker is None:
+            measure = exact_distances(self.rows.metric, queries.dtype, self.rows.values.dtype, self.isa)
+            measure_all(measure.address, queries.ctypes.data, self._addresses, first_row, Lists.over(best))
+            return True
+        steps = planner.steps_worth_a_scan(count, rows, columns, k)
+        state = Walk(first_row, own_row_of(None), _NO_MASK, steps, _NEVER_CANCELLED)
+        return walk(self.walker, queries.astype(np.float64), Lists.over(best), state, 3 * steps)[0] == count
+
+    @cached_property
+    def _addresses(self) -> tuple[int, ...]:
+        return self.rows.values.ctypes.data, self.rows.factors.ctypes.data, *self.rows.values.shape[::-1]
+
+    def _comparable(self, queries: np.ndarray, job: Job) -> np.ndarray:
+        return unit_vectors(queries, self.isa, job) if self.rows.metric == COSINE else queries
+
+    def _walk(
+        self, walk_group: Callable[[slice, WalkInto], int], queries: np.ndarray, scope: Scope, k: int, job: Job
+    ) -> list[slice]:
+        """Serve the queries by the tree while it beats a scan, and return the spans of those that are left."""
+        if self.walker is None:
+            return [slice(0, len(queries))]
+        (rows, columns), cancelled, left, steps_taken = self.rows.values.shape, np.zeros(1, bool), [], [0]
+        mask = _NO_MASK if scope.mask is None else read_only(np.ascontiguousarray(scope.mask))
+        scanned = rows if scope.mask is None else np.count_nonzero(mask)
+        steps = planner.steps_worth_a_scan(len(queries), scanned, columns, k)
+
+        def walk_into(span: slice, collector: Collector) -> int:
+            state = Walk(scope.first_row, own_row_of(scope.from_query(span.start).own_row), mask, steps, cancelled)
+            patience = steps * (span.stop - span.start) / 4
+            finished, steps_taken[0] = walk(self.walker, queries[span].astype(np.float64), collector, state, patience)
+            job.tally("tree", finished * scanned, 0)
+            job.advance(finished * rows)
+            return finished
+
+        def task(group: slice) -> None:
+            if (stop := group.start + walk_group(group, walk_into)) < group.stop:
+                left.append(slice(stop, group.stop))
+
+        # The first few queries show whether the tree pays, and how much work it is.
+        trial = slice(0, min(len(queries), planner.TRIAL_QUERIES))
+        run_all(task, [trial], job, planner.walk_work(0, columns, k, trial.stop), cancelled=cancelled)
+        if left:
+            return [slice(left[0].start, len(queries))]
+        plan = planner.plan_walk(trial.stop, len(queries), steps_taken[0] / trial.stop, columns, k, job)
+        run_all(task, plan.groups, job, plan.work, max_threads=plan.max_threads, cancelled=cancelled)
+        return _joined(left)
+
+    def _scan_nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
         plan = planner.plan_scan(len(queries), self.rows, best.indices.shape[1], self.isa, job)
         found = [best, *(_placeholders(best) for _ in plan.parts[1:])]
 
-        def task(group: slice, part: int, scan_into: ScanInto) -> None:
-            heaps = Heaps(*found[part].of(group))
-            heaps_from_sorted(*heaps)
-            scan_into(heaps)
-            sort_heaps(*heaps)
+        def task(group: slice, part: int, scan_of: Callable[[slice], GroupScan]) -> None:
+            scan_from_guess(scan_of, Lists.over(found[part].of(group)), plan.parts[part])
 
-        self._run(plan, task, queries, scope, job)
+        self._scan(plan, task, queries, scope, job)
         for later in found[1:]:
             merge_into(best, later)
 
-    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
-        def task(group: slice, part: int, scan_into: ScanInto) -> None:
-            room = (group.stop - group.start) * max(BALL_ROWS, FIRST_CHUNK_TILES * self.isa.tile_rows)
-            ball = Ball(
-                np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room), np.zeros(1, np.int64), bound
-            )
+    def _scan_within(
+        self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, first_query: int, job: Job
+    ) -> None:
+        plan = planner.plan_scan(len(queries), self.rows, 1, self.isa, job)
+
+        def task(group: slice, part: int, scan_of: Callable[[slice], GroupScan]) -> None:
+            count = group.stop - group.start
+            ball = Ball.empty(count * max(BALL_ROWS, FIRST_CHUNK_TILES * self.isa.tile_rows), bound)
 
             def hand_over() -> None:
-                found, ball.length[0] = slice(int(ball.length[0])), 0
-                collect(ball.queries[found] + np.int64(group.start), ball.rows[found], ball.distances[found])
+                query, rows, distances = ball.take()
+                collect(first_query + group.start + query, rows, distances)
 
-            scan_into(ball, hand_over)
+            scan_of(slice(0, count)).run(plan.parts[part], ball, hand_over)
 
-        self._run(planner.plan_scan(len(queries), self.rows, 1, self.isa, job), task, queries, scope, job)
+        self._scan(plan, task, queries, scope, job)
 
-    def _run(
+    def _scan(
         self,
         plan: planner.Plan,
-        task: Callable[[slice, int, ScanInto], None],
+        task: Callable[[slice, int, Callable[[slice], GroupScan]], None],
         queries: np.ndarray,
         scope: Scope,
         job: Job,
     ) -> None:
-        if self.rows.metric == COSINE:
-            queries = unit_vectors(queries, self.isa, job)
-        cancelled = np.zeros(1, bool)
-
-        def scan_into(
-            group: slice, part: slice, collector: Heaps | Ball, make_room: Callable[[], None] = lambda: None
-        ) -> None:
-            own = replace(scope, own_row=None if scope.own_row is None else scope.own_row + group.start)
-            GroupScan(self.rows, self.screens, self.isa, queries[group], own, collector, cancelled, job, make_room).run(
-                part
-            )
-            job.advance((group.stop - group.start) * (part.stop - part.start))
+        cancelled, screens = np.zeros(1, bool), self.screens.for_more_queries(len(queries), job)
 
         def run_task(pair: tuple[slice, int]) -> None:
             group, part = pair
-            task(group, part, partial(scan_into, group, plan.parts[part]))
+
+            def scan_of(span: slice) -> GroupScan:
+                own = scope.from_query(group.start + span.start)
+                return GroupScan(self.rows, screens, self.isa, queries[group][span], own, cancelled, job)
+
+            task(group, part, scan_of)
+            job.advance((group.stop - group.start) * (plan.parts[part].stop - plan.parts[part].start))
 
         tasks = list(product(plan.groups, range(len(plan.parts))))
         run_all(run_task, tasks, job, plan.work, max_threads=plan.max_threads, cancelled=cancelled)
 
 
+def _joined(parts: list[slice]) -> list[slice]:
+    joined: list[slice] = []
+    for span in sorted(parts, key=lambda span: span.start):
+        joined.append(slice(joined.pop().start, span.stop) if joined and joined[-1].stop == span.start else span)
+    return joined
+
+
 def _placeholders(best: Neighbors) -> Neighbors:
-    """Heaps that admit only what would enter `best`. Their entries lose every tie in the merge."""
+    """Lists that admit only what would enter `best`. Their entries lose every tie in the merge."""
     return Neighbors(np.repeat(best.distances[:, -1:], best.distances.shape[1], axis=1), np.full_like(best.indices, -1))

@@ -26,6 +26,10 @@ _SAMPLE_BYTES = 4 * MB
 _ITEMS_PER_TASK = 2**19
 
 
+def words_for(columns: int) -> int:
+    return HEADER_WORDS + -(-columns // 4)
+
+
 @dataclass(frozen=True)
 class Frame:
     """Where the codes have their origin and unit. Every frame is correct; a good one prunes more."""
@@ -45,19 +49,27 @@ class Frame:
         return cls(centre, 2.0 ** -min(500, max(-500, math.frexp(spread)[1])))
 
     def encode(
-        self, rows: np.ndarray, factors: np.ndarray, levels: int, bias: int, job: Job | None = None
+        self,
+        rows: np.ndarray,
+        factors: np.ndarray,
+        levels: int,
+        bias: int,
+        job: Job | None = None,
+        moved: np.ndarray | None = None,
     ) -> np.ndarray:
         """One code per row, times its factor if there are any, as int32 words.
 
         Its bytes run from -levels to levels. `bias` is what the other side's bytes will have added to them.
+        `moved` is how far each row has been moved already, in the frame's unit; it adds to the residual.
         """
-        codes = np.zeros((len(rows), HEADER_WORDS + -(-rows.shape[1] // 4)), np.int32)
+        codes = np.zeros((len(rows), words_for(rows.shape[1])), np.int32)
 
         def encode_span(span: slice) -> None:
             words, scratch = codes[span], np.empty(rows.shape[1])
             _encode(
                 read_only(rows[span]),
                 read_only(factors[span]),
+                np.empty(0) if moved is None else moved[span],
                 self.centre,
                 self.scale,
                 levels,
@@ -79,6 +91,7 @@ class Frame:
 def _encode(
     rows: np.ndarray,
     factors: np.ndarray,
+    moved: np.ndarray,
     centre: np.ndarray,
     scale: float,
     levels: int,
@@ -97,6 +110,7 @@ def _encode(
         level_sum, level_squares, error_squares = _round_to_levels(values, step, octets[i, 4 * HEADER_WORDS :])
         length_squared = step * step * level_squares
         residual = math.sqrt(error_squares) + 2.0**-50 * math.sqrt(length_squared) + SMALLEST_STEP
+        residual += moved[i] if len(moved) else 0.0
         residual = np.float64(np.float32(residual * (1 + 2.0**-20)))  # the factor makes this round up
         integers[i, OFFSET] = -bias * level_sum
         floats[i, BASE] = (1 - ALLOWANCE) * length_squared - (1 + ALLOWANCE) * residual * residual

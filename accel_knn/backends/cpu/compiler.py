@@ -15,14 +15,19 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import caching, serialize
+from llvmlite import ir
+from numba import types
+from numba.core import caching, cgutils, serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
 from ...loading import hold_over_fork
 from .isa import InstructionSet
 from .vectors import Function
+
+OPTIONS = {"error_model": "numpy", "_nrt": False}  # no kernel allocates, so arrays need no reference counts
 
 hold_over_fork(global_compiler_lock._lock)
 
@@ -59,6 +64,33 @@ def native(emit: Callable[..., Function]) -> Callable[..., Native]:
     return compile_once
 
 
+@intrinsic
+def call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address`. One compiled scan thus serves every screen, type and instruction set."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        values = [builder.extract_value(operands[1], i) for i in range(len(arguments))]
+        function = ir.FunctionType(ir.IntType(64), [value.type for value in values])
+        return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
+
+    return types.int64(types.int64, arguments), emit
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing: Any, count: Any, dtype: Any) -> Any:
+    """An array of `count` items, a constant number, that lasts until the calling function returns."""
+    kind = types.Array(dtype.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
+        data, size = cgutils.alloca_once(builder, item, count.literal_value), context.get_abi_sizeof(item)
+        length, step = (context.get_constant(types.intp, number) for number in (count.literal_value, size))
+        context.populate_array(array, data=data, shape=[length], strides=[step], itemsize=step, meminfo=None)
+        return array._getvalue()
+
+    return (kind(count, dtype), emit) if isinstance(count, types.IntegerLiteral) else None
+
+
 def target_machine(isa: InstructionSet, triple: str) -> Any:
     features = ",".join(f"+{feature}" for feature in isa.features)
     return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=3, jit=True)
@@ -72,8 +104,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
-    """A Numba function that kernels call. None allocates, so arrays need no reference counts."""
-    return numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath, _nrt=False)
+    """A Numba function that kernels call."""
+    return numba.njit(function, nogil=True, fastmath=fastmath, **OPTIONS)
 
 
 def summing_helper(function: Callable[..., Any]) -> Any:
@@ -89,9 +121,11 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 def cache_folder() -> Path:
+    if chosen := os.environ.get("ACCEL_KNN_CACHE_DIR"):
+        return Path(chosen)
     import platformdirs
 
-    return Path(os.environ.get("ACCEL_KNN_CACHE_DIR") or platformdirs.user_cache_dir("accel_knn"))
+    return Path(platformdirs.user_cache_dir("accel_knn"))
 
 
 @cache

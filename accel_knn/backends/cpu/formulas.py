@@ -68,6 +68,7 @@ FORMULAS = {
     "chebyshev": Formula(_largest_difference),
     "minkowski": Formula(_minkowski, work=512),
     "hamming": Formula(_differing_bits),
+    "dot product": Formula(lambda pairs, p: pairs.fold(lambda total, q, x: multiply_add(q, x, total), add)),
 }
 
 

@@ -11,7 +11,7 @@ from ..protocol import Scope
 from .collectors import Collector
 from .exact import exact_distances
 from .isa import InstructionSet
-from .scan import Pace, Refinement, Sweep, scan
+from .scan import Pace, Refinement, Sweep, own_row_of, scan
 from .screens import Rows, Screen
 from .sweep import most_hits, sweep_function
 from .tiles import WIDEST_PANEL, PanelShape
@@ -23,7 +23,16 @@ SHORTEST_DETOUR = 1024  # rows left to the finer screen before the coarser one i
 MASK_ROWS_AT_ONCE = 2**16
 
 REFINEMENT_OVERHEAD = 128  # the fixed cost of refining a pair, in columns
-_NO_OWN_ROW = -(2**62)
+
+
+@dataclass
+class Trip:
+    """One pass down some rows."""
+
+    collector: Collector
+    pause: Callable[[], None]
+    tally: bool  # each pair counts once, however many passes meet it
+    rows_seen: int
 
 
 @dataclass
@@ -33,15 +42,12 @@ class GroupScan:
     isa: InstructionSet
     queries: np.ndarray
     scope: Scope
-    collector: Collector
     cancelled: np.ndarray
     job: Job
-    make_room: Callable[[], None]  # empties the collector, if it is one that can fill up
     _sweeps: dict[int, Sweep] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         rows, most_survivors = self.rows, most_hits(self.isa) * WIDEST_PANEL
-        self._rows_seen = self.scope.first_row
         self._refinement = Refinement(
             function=exact_distances(rows.metric, self.queries.dtype, rows.values.dtype, self.isa).address,
             queries=self.queries.ctypes.data,
@@ -50,47 +56,55 @@ class GroupScan:
             columns=rows.values.shape[1],
             row_bytes=rows.values[0].nbytes,
             first_row=self.scope.first_row,
-            own_row=_NO_OWN_ROW if self.scope.own_row is None else self.scope.own_row,
+            own_row=own_row_of(self.scope.own_row),
             survivors=np.empty((most_survivors, 2), np.int64),
             distances=np.empty(most_survivors),
         )
 
-    def run(self, part: slice) -> None:
+    def run(self, part: slice, collector: Collector, pause: Callable[[], None], tally: bool = True) -> None:
+        """Offer `collector` the rows of `part`. `pause` is called last, and whenever the collector needs room."""
+        trip = Trip(collector, pause, tally, self.scope.first_row)
         if self.scope.mask is None:
-            self._scan(0, 0, part.start, part.stop)
+            self._scan(trip, 0, 0, part.start, part.stop)
             return
         # The sweep reads only the listed rows, so a mask saves time in proportion to what it leaves out.
         mask = self.scope.mask[part]
         for span in spans(len(mask), MASK_ROWS_AT_ONCE):
             listed = np.flatnonzero(mask[span]).astype(np.int64, copy=False)
             listed += part.start + span.start
-            self._scan(0, listed.ctypes.data, 0, len(listed))
+            self._scan(trip, 0, listed.ctypes.data, 0, len(listed))
 
-    def _scan(self, level: int, listed: int, place: int, stop: int) -> None:
+    def run_sample(self, numbers: np.ndarray, collector: Collector, pause: Callable[[], None]) -> None:
+        """Offer it the rows with these numbers. Out of order, they may break ties in any way."""
+        listed = (numbers if self.scope.mask is None else numbers[self.scope.mask[numbers]]).astype(np.int64)
+        self._scan(Trip(collector, pause, False, 0), 0, listed.ctypes.data, 0, len(listed))
+
+    def _scan(self, trip: Trip, level: int, listed: int, place: int, stop: int) -> None:
         """Scan with the screen at `level`, and with finer ones over the stretches where it is defeated."""
         pace = self._pace(level)
         while place < stop and not self.cancelled[0]:
-            sweep = self._sweep(level)
-            sweep.bounds.reshape(-1)[: len(self.queries)] = self.collector.bounds()
-            reached, refined = scan(sweep, self._refinement, self.collector, pace, listed, place, stop)
-            self.job.tally(self.screens[level].name, (reached - place) * len(self.queries), refined)
-            self.make_room()
-            self._rows_seen += reached - place
+            sweep = self._sweep(level, listed != 0)
+            sweep.bounds.reshape(-1)[: len(self.queries)] = trip.collector.bounds()
+            reached, refined = scan(sweep, self._refinement, trip.collector, pace, listed, place, stop)
+            self.job.tally(self.screens[level].name, trip.tally * (reached - place) * len(self.queries), refined)
+            trip.pause()
+            trip.rows_seen += reached - place
             place = reached
             if pace.patience[0] < 0:
                 # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
-                place = min(stop, reached + max(SHORTEST_DETOUR, 2 * self._rows_seen))
-                self._scan(level + 1, listed, reached, place)
+                place = min(stop, reached + max(SHORTEST_DETOUR, 2 * trip.rows_seen))
+                self._scan(trip, level + 1, listed, reached, place)
                 pace = self._pace(level)
 
-    def _sweep(self, level: int) -> Sweep:
+    def _sweep(self, level: int, listed: bool) -> Sweep:
+        screen, metric = self.screens[level], self.rows.metric
+        shape = PanelShape.fitting(len(self.queries), screen.lane_dtype, metric, self.isa)
+        function = sweep_function(type(screen), metric, screen.items.dtype, shape, listed, self.isa).address
         if level not in self._sweeps:
-            screen, metric, masked = self.screens[level], self.rows.metric, self.scope.mask is not None
             encoded = screen.encode(self.queries)
-            shape = PanelShape.fitting(len(encoded), screen.lane_dtype, metric, self.isa)
             panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
             self._sweeps[level] = Sweep(
-                function=sweep_function(type(screen), metric, screen.items.dtype, shape, masked, self.isa).address,
+                function=function,
                 rows=screen.items.ctypes.data,
                 row_items=screen.items.shape[1],
                 scale=screen.scale,
@@ -99,7 +113,7 @@ class GroupScan:
                 bounds=np.zeros((len(panels), shape.queries)),
                 hits=np.zeros((most_hits(self.isa), 2), np.int64),
             )
-        return self._sweeps[level]
+        return self._sweeps[level]._replace(function=function)
 
     def _pace(self, level: int) -> Pace:
         screen, columns, tile = self.screens[level], self.rows.values.shape[1], self.isa.tile_rows

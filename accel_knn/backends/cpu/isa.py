@@ -32,6 +32,7 @@ class InstructionSet:
     tile_rows: int
     tile_vectors: int  # rows × vectors accumulators, the vectors and two spares fill the register file
     int8_dot: ByteDot | None = None
+    byte_differences: str = ""  # sums the absolute differences of eight bytes
     byte_lookup: str = ""  # looks bytes up in a table of 16; named where that counts bits faster than ctpop
 
     @property
@@ -43,28 +44,21 @@ class InstructionSet:
 _AVX2 = ("avx", "avx2", "fma", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
-_VPDPBUSD_512 = ByteDot("llvm.x86.avx512.vpdpbusd.512")
+_VPDPBUSD_256, _VPDPBUSD_512 = ByteDot("llvm.x86.avx512.vpdpbusd.256"), ByteDot("llvm.x86.avx512.vpdpbusd.512")
+_PMADD_256 = ByteDot.in_pairs("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd")
+_PMADD_512 = ByteDot.in_pairs("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512")
+_PSADBW_256, _PSADBW_512 = "llvm.x86.avx2.psad.bw", "llvm.x86.avx512.psad.bw.512"
 _PSHUFB_256, _PSHUFB_512 = "llvm.x86.avx2.pshuf.b", "llvm.x86.avx512.pshuf.b.512"
 
 BASELINE = InstructionSet("baseline", (), 16, 4, 2)  # SSE2 on x86-64
 # Each family runs from least to most capable.
 X86 = (
     BASELINE,
-    InstructionSet(
-        "avx2", _AVX2, 32, 4, 2, ByteDot.in_pairs("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"), _PSHUFB_256
-    ),
-    InstructionSet("avx_vnni", (*_AVX2, "avxvnni"), 32, 6, 2, ByteDot("llvm.x86.avx512.vpdpbusd.256"), _PSHUFB_256),
-    InstructionSet(
-        "avx512",
-        _AVX512,
-        64,
-        6,
-        4,
-        ByteDot.in_pairs("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
-        _PSHUFB_512,
-    ),
-    InstructionSet("avx512_vnni", _VNNI, 64, 6, 4, _VPDPBUSD_512, _PSHUFB_512),
-    InstructionSet("avx512_vpopcnt", (*_VNNI, "avx512vpopcntdq"), 64, 6, 4, _VPDPBUSD_512),
+    InstructionSet("avx2", _AVX2, 32, 4, 2, _PMADD_256, _PSADBW_256, _PSHUFB_256),
+    InstructionSet("avx_vnni", (*_AVX2, "avxvnni"), 32, 6, 2, _VPDPBUSD_256, _PSADBW_256, _PSHUFB_256),
+    InstructionSet("avx512", _AVX512, 64, 6, 4, _PMADD_512, _PSADBW_512, _PSHUFB_512),
+    InstructionSet("avx512_vnni", _VNNI, 64, 6, 4, _VPDPBUSD_512, _PSADBW_512, _PSHUFB_512),
+    InstructionSet("avx512_vpopcnt", (*_VNNI, "avx512vpopcntdq"), 64, 6, 4, _VPDPBUSD_512, _PSADBW_512),
 )
 _SDOT = ByteDot("llvm.aarch64.neon.sdot.v4i32.v16i8", query_bias=0, takes_bytes=True)
 ARM = (

@@ -7,13 +7,13 @@ import numpy as np
 
 from ...job import Job
 from ...memory import spans
-from ...metrics import COSINE, HAMMING, Metric
+from ...metrics import COSINE, HAMMING, Metric, Norm
 from . import formulas
 from .compiler import native
 from .exact import unit_vectors
 from .isa import InstructionSet
 from .threads import run_all
-from .tiles import PanelShape, Row, Tile, Totals
+from .tiles import WIDEST_PANEL, PanelShape, Row, Tile, Totals
 from .vectors import Function, Pointer, Value, minimum
 
 # Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
@@ -23,6 +23,8 @@ FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 CHUNK_BYTES = 2**18  # of panels, to stay in the L2 cache while a task's rows pass over them
 TASK_WORK = 2**30
 TASK_ROWS = 96
+
+_DOT_PRODUCT = Norm("dot product")  # no metric, but the same tiles compute it
 
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
@@ -63,6 +65,28 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
     x_step = max(1, pairs // (min(y_step, len(y)) * isa.tile_rows)) * isa.tile_rows
     tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))
     run_all(fill_piece, tasks, job, out.size * work_per_pair)
+
+
+class Product:
+    """Dot products with the rows of `y`, in its type. Unlike a BLAS, it keeps to a job's threads and a known error."""
+
+    def __init__(self, y: np.ndarray, isa: InstructionSet) -> None:
+        shape = PanelShape.fitting(WIDEST_PANEL, y.dtype, _DOT_PRODUCT, isa)
+        self.width, self._panels = len(y), shape.pack(y, shape.empty(*y.shape, y.dtype))
+        self._chunk = max(1, CHUNK_BYTES // self._panels[0].nbytes) * shape.queries
+        self._fill = fill_function(_DOT_PRODUCT, y.dtype, y.dtype, y.dtype, shape, isa).call
+
+    def of(self, x: np.ndarray, job: Job | None = None) -> np.ndarray:
+        """x @ y.T"""
+        x = np.ascontiguousarray(x, self._panels.dtype)
+        out = np.empty((len(x), self.width), x.dtype)
+
+        def fill(span: slice) -> None:
+            addresses = x[span].ctypes.data, self._panels.ctypes.data, out[span].ctypes.data
+            self._fill(*addresses, *out[span].shape, self.width, x.shape[1], self._chunk)
+
+        run_all(fill, spans(len(x), TASK_ROWS), job or Job(1), x.nbytes * self.width if job else 0)
+        return out
 
 
 def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtype) -> np.dtype:

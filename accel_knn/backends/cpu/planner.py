@@ -1,23 +1,41 @@
-"""Chooses the screens for a block of rows, and cuts a scan into tasks. No choice here can change an answer."""
+"""Chooses a tree or screens for a block of rows, and cuts the work into tasks. No choice can change an answer."""
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ...job import Job
 from ...memory import MB, spans
-from ...metrics import HAMMING
-from . import codes
+from ...metrics import COSINE, HAMMING, MANHATTAN, Metric
+from . import codes, rotation, tree
+from .collectors import inbox_size
+from .components import best_rotation
 from .formulas import FORMULAS
 from .group import REFINEMENT_OVERHEAD
 from .isa import InstructionSet
+from .levels import LevelScreen
 from .nibbles import NibbleScreen
 from .screens import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Rows, Screen
 from .threads import threads_for
 from .tiles import WIDEST_PANEL
+from .walk import Walker
 
 WIDEST_SCREENED = codes.MAX_COLUMNS
 NARROWEST_FOR_INT8 = 5  # below this, unpacking a dot product costs more than float32 differences do
 QUERIES_THAT_REPAY_CODES = 48
+
+NARROWEST_ROTATED = 96
+FEWEST_ROWS_ROTATED = 4096
+QUERIES_THAT_REPAY_ROTATING = 1500  # a float32 product costs a row what so many queries save it
+WORK_THAT_REPAYS_COMPONENTS = 5e10  # finding them takes about as long whatever the number of rows
+
+WIDEST_FOR_A_TREE = 12
+WIDEST_FOR_A_PASSING_TREE = 5  # one that is grown for a single search
+FEWEST_ROWS_FOR_A_TREE = 256
+QUERIES_THAT_REPAY_A_TREE = 800
+TRIAL_QUERIES = 8
+MOST_WORK_AT_ONCE = 3e7  # what takes about as long as the preparations that a small job skips
 
 TASK_QUERIES = 256  # enough to share each fetch of the rows
 SCRATCH_BYTES = 80 * MB  # for all threads together
@@ -35,7 +53,37 @@ class Plan(NamedTuple):
     work: float
 
 
-def screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> list[Screen]:
+def walker_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> Walker | None:
+    count, columns = rows.values.shape
+    widest = WIDEST_FOR_A_TREE if expected_queries == math.inf else WIDEST_FOR_A_PASSING_TREE
+    pays = columns <= widest and count >= FEWEST_ROWS_FOR_A_TREE and expected_queries >= QUERIES_THAT_REPAY_A_TREE
+    if rows.metric == HAMMING or count > tree.MAX_ROWS or not pays:
+        return None
+    with np.errstate(under="ignore"):
+        points = rows.values * rows.factors[:, None] if rows.metric == COSINE else rows.values
+    return Walker.of(tree.grow(points, job), rows.metric, isa)
+
+
+class Screens:
+    """A block's screens. A rotation is looked for once, when the queries that have come would have repaid it."""
+
+    def __init__(self, rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> None:
+        self._rows, self._isa, self._screens = rows, isa, _screens_for(rows, expected_queries, isa, job)
+        count, columns = rows.values.shape
+        fits = NARROWEST_ROTATED <= columns <= rotation.MAX_COLUMNS and count >= FEWEST_ROWS_ROTATED
+        repaying = max(QUERIES_THAT_REPAY_ROTATING, WORK_THAT_REPAYS_COMPONENTS / rows.values.size)
+        self._queries_to_go = repaying if fits and isinstance(self._screens[0], Int8Screen) else math.inf
+
+    def for_more_queries(self, queries: int, job: Job) -> list[Screen]:
+        self._queries_to_go -= queries  # no lock: at worst, two threads find the same rotation
+        if self._queries_to_go <= 0 and (dot := self._isa.int8_dot):
+            self._queries_to_go, plain = math.inf, self._screens[-3:]
+            if found := best_rotation(self._rows, self._isa, job):
+                self._screens = [rotation.RotatedScreen(self._rows, found, dot, job), *plain]
+        return self._screens
+
+
+def _screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> list[Screen]:
     """The screens to try, cheapest first. The last is never given up."""
     columns = rows.values.shape[1]
     if columns > WIDEST_SCREENED:
@@ -49,7 +97,32 @@ def screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: J
     codes_pay = columns >= NARROWEST_FOR_INT8 and expected_queries >= QUERIES_THAT_REPAY_CODES
     if isa.int8_dot and FORMULAS[rows.metric.name].squared and codes_pay:
         return [Int8Screen(rows, isa.int8_dot, job), *screens]
+    if isa.byte_differences and rows.metric == MANHATTAN and codes_pay:
+        return [LevelScreen(rows, job), *screens]
     return screens
+
+
+def is_small(queries: int, rows: int, columns: int, k: int, metric: Metric, has_tree: bool) -> bool:
+    if has_tree:
+        return queries <= 64 and queries * k <= 4096
+    return queries * rows * (columns + 32) * (512 if metric.p else 32) <= MOST_WORK_AT_ONCE
+
+
+def walk_work(steps: float, columns: int, k: int, queries: int) -> float:
+    return queries * (steps * (columns + 4) * 1000 + k * 15_000)
+
+
+def steps_worth_a_scan(queries: int, rows: int, columns: int, k: int) -> float:
+    """How many steps of a walk take as long as one query's share of a scan."""
+    sweeping = rows * (columns + 16) * max(1, 16 / queries) * (1 if columns >= NARROWEST_FOR_INT8 else 1.5)
+    return (sweeping + k * 15_000 + 3e7 / queries) / walk_work(1, columns, 0, 1)
+
+
+def plan_walk(start: int, stop: int, steps: float, columns: int, k: int, job: Job) -> Plan:
+    work, query_bytes = walk_work(steps, columns, k, stop - start), _COLLECTOR_BYTES + 16 * inbox_size(k)
+    size = max(1, min(TASK_QUERIES, MB * 4 // query_bytes, (stop - start) // (2 * threads_for(work, job))))
+    groups = [slice(start + span.start, start + span.stop) for span in spans(stop - start, size)]
+    return Plan(groups, [], SCRATCH_BYTES // max(4 * MB, (size + 2) * query_bytes), work)
 
 
 def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -> Plan:
@@ -57,13 +130,14 @@ def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -
     sweeping = max(queries, isa.lanes) * count * (columns + 16) * FORMULAS[rows.metric.name].work
     refining = queries * min(8 * k, count) * 64 * (columns + REFINEMENT_OVERHEAD)
     threads = threads_for(sweeping + refining, job)
-    groups, max_threads = _query_groups(queries, columns, threads, isa)
+    groups, max_threads = _query_groups(queries, columns, k, threads, isa)
     return Plan(groups, _row_parts(count, queries, len(groups), k, threads), max_threads, sweeping + refining)
 
 
-def _query_groups(queries: int, columns: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
+def _query_groups(queries: int, columns: int, k: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
     """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
-    affordable = SCRATCH_BYTES // (_PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + _COLLECTOR_BYTES)
+    collector_bytes = max(_COLLECTOR_BYTES, 20 * inbox_size(k))
+    affordable = SCRATCH_BYTES // (_PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + collector_bytes)
     unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else isa.lanes
     largest = max(unit, min(TASK_QUERIES, affordable // threads) // unit * unit)
     groups, start = [], 0

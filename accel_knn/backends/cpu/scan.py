@@ -1,15 +1,12 @@
 """The scan: sweep a screen over the rows, refine its survivors, and offer the near ones to a collector."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
-from .collectors import Collector, offer, room
-from .compiler import helper, kernel
+from .collectors import Collector, bound_of, offer, room
+from .compiler import call, helper, kernel
 
 
 class Sweep(NamedTuple):
@@ -46,6 +43,10 @@ class Pace(NamedTuple):
     cancelled: np.ndarray
 
 
+def own_row_of(given: int | None) -> int:
+    return -(2**62) if given is None else given
+
+
 @kernel
 def scan(
     sweep: Sweep, exact: Refinement, collector: Collector, pace: Pace, listed: int, start: int, stop: int
@@ -75,7 +76,7 @@ def scan(
 def _sweep_until_pause(sweep: Sweep, exact: Refinement, panel: int, listed: int, start: int, stop: int) -> int:
     rows = (sweep.rows, sweep.row_items, exact.factors, listed, start, stop)
     queries = (sweep.panels[panel].ctypes.data, sweep.bounds[panel].ctypes.data, sweep.scale)
-    return _call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, exact.rows, exact.row_bytes))
+    return call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, exact.rows, exact.row_bytes))
 
 
 @helper
@@ -90,7 +91,7 @@ def _refine(exact: Refinement, hits: np.ndarray, first_query: int) -> int:
             count += 1
         hit += 1
     listed = (exact.survivors.ctypes.data, count, exact.distances.ctypes.data)
-    return _call(exact.function, (exact.queries, exact.rows, exact.factors, exact.columns, *listed))
+    return call(exact.function, (exact.queries, exact.rows, exact.factors, exact.columns, *listed))
 
 
 @helper
@@ -101,18 +102,7 @@ def _collect(collector: Collector, exact: Refinement, count: int, bounds: np.nda
         query, row = exact.survivors[i, 0], exact.first_row + exact.survivors[i, 1]
         # Rows come in order, so one that ties with a query's farthest neighbour loses.
         if exact.distances[i] < bounds[query - first_query] and row != exact.own_row + query:
-            bounds[query - first_query] = offer(collector, query, row, exact.distances[i])
+            offer(collector, query, row, exact.distances[i])
+            bounds[query - first_query] = bound_of(collector, query)
             offered += 1
     return offered
-
-
-@intrinsic
-def _call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at `address`. One compiled scan thus serves every screen, type and instruction set."""
-
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        values = [builder.extract_value(operands[1], i) for i in range(len(arguments))]
-        function = ir.FunctionType(ir.IntType(64), [value.type for value in values])
-        return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
-
-    return types.int64(types.int64, arguments), emit

@@ -18,7 +18,7 @@ from .tiles import Row, Tile, Totals
 from .vectors import Value, add_byte_dot, minimum, multiply_add, where
 
 Limit = list[Value]  # a threshold for each of a vector's queries, then any terms that their scores need
-Header = Callable[[int], Value]  # loads one of the float32 words that precede the queries' columns
+Header = Callable[[int], Value]  # loads one of the floats that precede the queries' columns
 
 
 class Rows(NamedTuple):
@@ -34,7 +34,7 @@ class Screen:
     lane_dtype: ClassVar[np.dtype]
     query_header: ClassVar[int] = 0  # words before the first column
     row_header: ClassVar[int] = 0
-    cost: ClassVar[float]  # per column of a pair, as a share of what refining it costs
+    cost: float  # per column of a pair, as a share of what refining it costs
     reads_rows: ClassVar[bool] = True  # as they are, rather than codes
     scale = 1.0
 
@@ -59,7 +59,7 @@ class Screen:
         return FORMULAS[metric.name].distance(score) < threshold
 
 
-def _true_reach(bound: Value, metric: Metric) -> Value:
+def true_reach(bound: Value, metric: Metric) -> Value:
     """No pair whose computed distance is below `bound` truly differs by a longer vector than this."""
     return FORMULAS[metric.name].length(bound) * (1 + 2.0**-30) + 2.0**-520
 
@@ -87,13 +87,16 @@ class Int8Screen(Screen):
         )
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        encoded = self._frame.encode(queries, np.empty(0), self._dot.query_levels, 0)
+        return self._encode_queries(queries)
+
+    def _encode_queries(self, queries: np.ndarray, moved: np.ndarray | None = None) -> np.ndarray:
+        encoded = self._frame.encode(queries, np.empty(0), self._dot.query_levels, 0, moved=moved)
         encoded[:, codes.HEADER_WORDS :].view(np.uint8)[:] += self._dot.query_bias
         return encoded
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = _true_reach(bound, metric) * scale
+        reach = true_reach(bound, metric) * scale
         base, residual = (header(word).astype(np.float64) for word in (codes.BASE, codes.RESIDUAL))
         threshold = reach * (reach + residual * 2) * (1 + codes.ALLOWANCE) - base + 2.0**-100
         residual_factor = (minimum(reach + residual, 2.0**60) * -2).astype(np.float32)
@@ -143,7 +146,7 @@ class Float32Screen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = _true_reach(bound, metric) + header(0).astype(np.float64)
+        reach = true_reach(bound, metric) + header(0).astype(np.float64)
         allowance = (columns.astype(np.float64) + 16) * 2.0**-23
         total = reach * reach if FORMULAS[metric.name].squared else reach
         return [_float32_threshold(bound, total * (allowance + 1) + 2.0**-100)]

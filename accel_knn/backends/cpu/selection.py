@@ -1,4 +1,4 @@
-"""Keeping the k smallest (value, index) pairs in a heap whose first entry is the worst."""
+"""`top_k`: the smallest entries of each row of a matrix, kept in a heap whose first entry is the worst."""
 
 from typing import Any
 
@@ -11,54 +11,12 @@ from numba.extending import intrinsic
 from ...job import Job
 from ...memory import spans
 from ..protocol import FoundNaNError
-from .compiler import helper, kernel, read_only
+from .compiler import kernel, read_only
+from .sorting import sink, sort_heap
 from .threads import run_all
 
 _RUN = 64  # entries tested at once
 _ENTRIES_PER_TASK = 2**20
-
-
-@helper
-def _after(value: float, index: int, other_value: float, other_index: int) -> bool:
-    return (value > other_value) | ((value == other_value) & (index > other_index))
-
-
-@helper
-def sink(values: np.ndarray, indices: np.ndarray, size: int, slot: int, value: float, index: int) -> None:
-    """Replace the entry in `slot` of a heap of `size` entries."""
-    while 2 * slot + 1 < size:
-        child = 2 * slot + 1
-        if child + 1 < size:
-            child += _after(values[child + 1], indices[child + 1], values[child], indices[child])
-        if not _after(values[child], indices[child], value, index):
-            break
-        values[slot], indices[slot] = values[child], indices[child]
-        slot = child
-    values[slot], indices[slot] = value, index
-
-
-@helper
-def _sort_heap(values: np.ndarray, indices: np.ndarray) -> None:
-    for last in range(len(values) - 1, 0, -1):
-        value, index = values[last], indices[last]
-        values[last], indices[last] = values[0], indices[0]
-        sink(values, indices, last, np.int64(0), value, index)
-
-
-@kernel
-def sort_heaps(values: np.ndarray, indices: np.ndarray) -> None:
-    for i in range(len(values)):
-        _sort_heap(values[i], indices[i])
-
-
-@kernel
-def heaps_from_sorted(values: np.ndarray, indices: np.ndarray) -> None:
-    """A sorted list, reversed, is a heap."""
-    for i in range(len(values)):
-        for low in range(values.shape[1] // 2):
-            high = values.shape[1] - 1 - low
-            values[i, low], values[i, high] = values[i, high], values[i, low]
-            indices[i, low], indices[i, high] = indices[i, high], indices[i, low]
 
 
 @intrinsic
@@ -101,7 +59,7 @@ def _select(matrix: np.ndarray, values: np.ndarray, columns: np.ndarray) -> bool
                     return False
                 if entries[column] < values[0]:
                     sink(values, best, k, np.int64(0), entries[column], column)
-        _sort_heap(values, best)
+        sort_heap(values, best)
     return True
 
 

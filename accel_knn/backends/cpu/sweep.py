@@ -41,7 +41,7 @@ def sweep_function(
     columns, lanes, vectors = row_items - screen.row_header, shape.lanes, shape.vectors
 
     def header(first_lane: int, word: int) -> Value:
-        return (panel + (word * shape.queries + first_lane)).view(np.float32).load(lanes)
+        return (panel + (word * shape.queries + first_lane)).view(f"f{screen.lane_dtype.itemsize}").load(lanes)
 
     first_lanes = range(0, shape.queries, lanes)
     limits = [screen.limit((bounds + i).load(lanes), metric, partial(header, i), columns, scale) for i in first_lanes]

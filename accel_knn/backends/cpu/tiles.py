@@ -33,7 +33,7 @@ class PanelShape:
         """The widest panel that the registers hold, or a single vector if that holds all the queries."""
         lanes = isa.vector_bytes // dtype.itemsize
         # The float64 tile keeps several partial sums alive, so it takes fewer queries.
-        widest = min(isa.tile_vectors * 4 // dtype.itemsize, WIDEST_PANEL // lanes)
+        widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), WIDEST_PANEL // lanes)
         # Minkowski's powers are long enough to hide every load, and slow to compile.
         return cls(lanes, 1 if queries <= lanes or metric.p else widest)
 

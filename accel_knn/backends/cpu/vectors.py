@@ -141,6 +141,12 @@ def add_byte_dot(total: Value, query: Value, row: Value) -> Value:
     return total + total.like(_call(code, dot.widen, total.raw.type, [pairs, ones]))
 
 
+def add_byte_differences(total: Value, query: Value, row: Value) -> Value:
+    """Add to each int64 lane of `total` the absolute differences of that lane's eight unsigned bytes."""
+    octets = [side.view(np.uint8).raw for side in (query, row)]
+    return total + total.like(_call(total.code, total.code.isa.byte_differences, total.raw.type, octets))
+
+
 def _call(code: Function, name: str, result: Any, arguments: list[Any]) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return code.builder.call(code.module.globals.get(name) or ir.Function(code.module, signature, name), arguments)

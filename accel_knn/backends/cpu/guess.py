@@ -1,0 +1,50 @@
+"""Starts a scan from a guess at each query's bound, made on a sample of the rows. A wrong guess costs only time.
+
+Without one, bounds start infinite and tighten slowly: rows sorted from far to near would all enter the lists.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ...neighbors import Neighbors
+from .collectors import Lists
+from .group import GroupScan
+
+FEWEST_ROWS = 4096
+FEWEST_NEIGHBOURS = 48  # of a whole group; fewer do not repay the calls
+DEVIATIONS = 4  # leaves about one guess in 20,000 too low
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: slice) -> None:
+    """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
+    (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
+    if rows < max(FEWEST_ROWS, 4 * k) or queries * k < FEWEST_NEIGHBOURS:
+        scan.run(part, lists, lists.pause)
+        return
+    lists.window[:, 1] = guesses = _guess(scan, lists, part)
+    scan.run(part, lists, lists.pause)
+    if len(wrong := np.flatnonzero(lists.distances[:, -1] > guesses)):
+        # They have every row below the guess, and need the rest.
+        span = slice(int(wrong[0]), int(wrong[-1]) + 1)
+        again = Lists.over(Neighbors(lists.distances[span], lists.indices[span]))
+        again.window[:, 0] = guesses[span]
+        scan_of(span).run(part, again, again.pause, tally=False)
+
+
+def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
+    """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
+    queries, k = lists.indices.shape
+    stride = max(16, min(64, int(200 / math.sqrt(k))), (part.stop - part.start) // 2**16, k // 2**10)
+    expected = k / stride
+    rank = min(k, math.ceil(expected + DEVIATIONS * math.sqrt(expected) + DEVIATIONS / 2))
+    nearest = Lists.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
+    nearest.window[:, 1] = lists.bounds()
+    # One row of each stride, at a place that no period in the data follows, and the strides in a scattered order.
+    count = (part.stop - part.start) // stride
+    strides = np.argsort(np.arange(count) * _GOLDEN_RATIO % 1)
+    scan.run_sample(part.start + strides * stride + np.arange(count) % stride, nearest, nearest.pause)
+    return np.nextafter(nearest.distances[:, -1], np.inf)

@@ -1,0 +1,139 @@
+"""The walk: a query goes down the tree, nearest box first, and skips the boxes that cannot hold a neighbour."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from ...metrics import Metric
+from ..reference import PARTIAL_SUMS
+from . import formulas
+from .collectors import Collector, admits, bound_of, finish, offer, room
+from .compiler import call, helper, kernel, native, scratch
+from .formulas import Merge, Step
+from .isa import InstructionSet
+from .sorting import insert
+from .tree import CHILDREN, LEAF_ROWS, Tree
+from .vectors import Function, Value, maximum, minimum
+
+STACK = 10 * CHILDREN  # nine levels hold the most rows that a tree takes
+_LANES = 8
+
+
+class Walker(NamedTuple):
+    tree: Tree
+    to_boxes: int  # from `distance_function`
+    to_rows: int
+
+    @classmethod
+    def of(cls, tree: Tree, metric: Metric, isa: InstructionSet) -> "Walker":
+        dtype, columns = tree.leaves.dtype, tree.leaves.shape[1]
+        return cls(tree, *(distance_function(metric, dtype, columns, boxes, isa).address for boxes in (True, False)))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """One query against a point in each lane, with every column written out."""
+
+    pairs: list[tuple[Value, Value]]
+
+    def fold(self, step: Step, merge: Merge, *constants: list[Value]) -> list[Value]:
+        zero, own = self.pairs[0][0].code.constant(0, np.float64, _LANES), [each[0] for each in constants]
+        sums = [
+            reduce(lambda total, pair: step(total, *pair, *own), self.pairs[first::PARTIAL_SUMS], zero)
+            for first in range(min(PARTIAL_SUMS, len(self.pairs)))
+        ]
+        half = PARTIAL_SUMS
+        while half := half // 2:  # the partial sums that are left out would be zeros
+            sums = [reduce(merge, sums[first::half]) for first in range(min(half, len(sums)))]
+        return sums
+
+
+@native
+def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool, isa: InstructionSet) -> Function:
+    """f(a float64 query, a family of boxes or a leaf, distances to fill, a bound) -> a mask of those at most the bound
+
+    A box's distance is that of its nearest point. Rounding keeps order, so none of its rows gets a smaller one.
+    """
+    code, count = Function(np.int64, [np.int64, np.int64, np.int64, np.float64], isa), CHILDREN if boxes else LEAF_ROWS
+    query_address, points_address, distances_address, bound = code.parameters
+    query, points = code.pointer(query_address, np.float64), code.pointer(points_address, dtype)
+    wanted = [(query + column).load().broadcast(_LANES) for column in range(columns)]
+
+    def measure(first: int) -> Value:
+        def load(column: int) -> Value:
+            return (points + (column * count + first)).load(_LANES).astype(np.float64)
+
+        nearest = [maximum(load(c), minimum(q, load(columns + c))) if boxes else load(c) for c, q in enumerate(wanted)]
+        (distances,) = formulas.distances(Columns(list(zip(wanted, nearest, strict=True))), metric)
+        if boxes and metric.p:  # powers are only nearly in order
+            distances = distances * (1 - 2.0**-30) - 2.0**-1060
+        (code.pointer(distances_address, np.float64) + first).store(distances)
+        return (distances <= bound).bits() << first
+
+    return code.finish(reduce(or_, map(measure, range(0, count, _LANES))))
+
+
+class Walk(NamedTuple):
+    first_row: int
+    own_row: int
+    mask: np.ndarray  # empty if every row may be returned
+    steps_per_query: float  # beyond which a scan would be quicker
+    cancelled: np.ndarray
+
+
+@kernel
+def walk(walker: Walker, queries: np.ndarray, collector: Collector, state: Walk, patience: float) -> tuple[int, int]:
+    """Serve queries until `patience` steps are lost against a scan, or until one finds the collector full.
+
+    Returns the queries finished, and the steps taken.
+    """
+    steps = 0
+    for query in range(len(queries)):
+        if steps > patience + query * state.steps_per_query or state.cancelled[0]:
+            return query, steps
+        taken = _walk_one(walker, queries[query].ctypes.data, query, collector, state)
+        if taken < 0:
+            return query, steps
+        finish(collector, query)
+        steps += taken
+    return len(queries), steps
+
+
+@helper
+def _walk_one(walker: Walker, point: int, query: int, collector: Collector, state: Walk) -> int:
+    # The stack holds negated distances and node numbers, so that the nearest and then the first is on top.
+    stacked, nodes = scratch(STACK, np.float64), scratch(STACK, np.int64)
+    tree, measured = walker.tree, scratch(LEAF_ROWS, np.float64)
+    below = size = steps = 0
+    while True:
+        bound = bound_of(collector, query)
+        steps += 1
+        if below >= 0:
+            near = call(walker.to_boxes, (point, tree.boxes[below].ctypes.data, measured.ctypes.data, bound))
+            first = size
+            while near:
+                child = trailing_zeros(near)
+                near &= near - 1
+                insert(stacked[first:], nodes[first:], size - first, -measured[child], -(below * CHILDREN + child))
+                size += 1
+        elif room(collector) < LEAF_ROWS:
+            return -1
+        else:
+            near = call(walker.to_rows, (point, tree.leaves[~below].ctypes.data, measured.ctypes.data, bound))
+            while near:
+                place = trailing_zeros(near)
+                near &= near - 1
+                number = tree.numbers[~below, place]
+                row, allowed = state.first_row + number, len(state.mask) == 0 or state.mask[number]
+                if admits(collector, query, row, measured[place]) and allowed and row != state.own_row + query:
+                    offer(collector, query, row, measured[place])
+        while size and not admits(collector, query, state.first_row + tree.lowest[-nodes[size - 1]], -stacked[size - 1]):
+            size -= 1
+        if size == 0:
+            return steps
+        size -= 1
+        below = tree.below[-nodes[size]]
