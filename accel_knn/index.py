@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from . import places
 from .corpus import Corpus
 from .driver import Search
+from .explanation import Explanation
 from .gpu_arrays import to_host
 from .job import Job
 from .loading import hold_over_fork
@@ -78,6 +79,13 @@ class Index:
         if mask is None and n_jobs is None and not progress and (found := nearest_at_once(self._corpus, queries, k)):
             return found
         return _nearest(self._corpus, queries, k, mask, self._job(n_jobs, progress))
+
+    def explain(self, queries: ArrayLike | None, k: int, *, mask: ArrayLike | None = None) -> Explanation:
+        """Run that search, and tell how it was done. Choices are made on the way, so no less would be truthful."""
+        found = None if mask is not None else nearest_at_once(self._corpus, queries, k, job := Job(1))
+        if found is None:
+            found = _nearest(self._corpus, queries, k, mask, job := self._job(None, False))
+        return Explanation.of(job, found.indices.size // k)
 
     def radius_search(
         self,

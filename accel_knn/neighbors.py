@@ -15,8 +15,8 @@ class Neighbors(NamedTuple):
     distances: np.ndarray
     indices: np.ndarray
 
-    def of(self, queries: slice | int) -> "Neighbors":
-        """A view of some queries' neighbours."""
+    def of(self, queries: slice | int | np.ndarray) -> "Neighbors":
+        """Some queries' neighbours: a view, unless the queries are listed."""
         return Neighbors(self.distances[queries], self.indices[queries])
 
 

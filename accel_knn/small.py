@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .corpus import Corpus
+from .job import Job
 from .metrics import MAX_MAGNITUDE, Norm
 from .neighbors import Neighbors
 
@@ -13,8 +14,8 @@ MOST_VALUES = 2**14  # in the queries, and in the result
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def nearest_at_once(corpus: Corpus, queries: Any, k: Any) -> Neighbors | None:
-    """None leaves the search to the driver, and with it whatever may be wrong with the input."""
+def nearest_at_once(corpus: Corpus, queries: Any, k: Any, job: Job | None = None) -> Neighbors | None:
+    """None leaves the search to the driver, and with it whatever may be wrong with the input. `job` keeps a tally."""
     blocks, metric, (count, columns) = corpus.prepared.get("numba"), corpus.metric, corpus.rows.shape
     if not blocks or blocks[-1][0].stop != count or type(queries) is not np.ndarray or type(k) is not int:
         return None
@@ -36,7 +37,7 @@ def nearest_at_once(corpus: Corpus, queries: Any, k: Any) -> Neighbors | None:
     best.distances.fill(np.inf)
     best.indices.fill(-1)
     for span, block in blocks:
-        if not block.nearest_at_once(rows, span.start, best):  # type: ignore[attr-defined]
+        if not block.nearest_at_once(rows, span.start, best, job):  # type: ignore[attr-defined]
             return None
     if metric.distance_dtype.kind != "f":
         best = Neighbors(best.distances.astype(metric.distance_dtype), best.indices)

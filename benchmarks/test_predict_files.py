@@ -7,13 +7,15 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from core import FILES
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 from accel_knn.bench.contenders import fair_environment
 
-TRAINING_ROWS, NEW_ROWS, COLUMNS, K, TURNS = 100_000, 500_000, 32, 5, 2
+PROBLEM, TURNS = FILES.workload.problem, 2
+TRAINING_ROWS, NEW_ROWS, COLUMNS, K = PROBLEM.rows, PROBLEM.queries, PROBLEM.columns, PROBLEM.k
 
 # The quickest settings found: Arrow's parser, brute force on every core, and one search for both columns.
 PEER = """
@@ -58,7 +60,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("name", COMMANDS)
 @pytest.mark.parametrize("turn", range(TURNS))
 def test_csv_to_csv(benchmark, folder, name, turn):
-    benchmark.group = "CSV to CSV"
+    benchmark.group = FILES.workload.name
     benchmark.extra_info.update(contender=name, ours=name.startswith("accel-knn"))
     benchmark.pedantic(python, (folder, *COMMANDS[name]))
     if (folder / "peer.csv").exists():

@@ -86,6 +86,7 @@ class ReferenceBlock:
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
         for span, numbers, piece in self._pieces_in_scope(queries, scope, job, best.indices.shape[1]):
+            job.tally("reference", piece.size, piece.size)
             merge_into(best.of(span), Neighbors(piece, np.broadcast_to(numbers, piece.shape)))
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:

@@ -1,13 +1,15 @@
 """One workload, with every contender side by side."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from ..backends import available_backends
+from ..index import Index
 from .contenders import contenders_for
 from .judge import Judge
 from .worker import Worker
@@ -25,9 +27,9 @@ class Result:
 
 @contextmanager
 def started(
-    workload: Workload, announce: Callable[[str], None] = lambda step: None
+    workload: Workload, announce: Callable[[str], None] = lambda step: None, kept: dict[str, Worker] | None = None
 ) -> Iterator[tuple[Judge, list[Worker]]]:
-    """A judge, and a warm worker for each contender."""
+    """A judge, and a warm worker for each contender. Workers in `kept` are used again, and new ones are left there."""
     arrays = workload.make(workload.problem)
     announce("Running the reference")
     judge = Judge(workload.problem, arrays)
@@ -37,8 +39,22 @@ def started(
         workers = []
         for contender in contenders_for(workload.problem):
             announce(f"Starting {contender.name}")
-            workers.append(running.enter_context(closing(Worker(contender, workload.problem, Path(folder)))))
+            worker = (kept or {}).get(contender.name) or Worker(contender, workload.problem.avx2_only)
+            if kept is None:
+                running.callback(worker.close)
+            else:
+                kept[contender.name] = worker
+            worker.take_up(workload.problem, Path(folder))
+            workers.append(worker)
         yield judge, workers
+
+
+def explanation(workload: Workload) -> str:
+    """How our quickest back end does one call of a search."""
+    problem = workload.problem
+    data, queries = workload.make(problem).values()
+    index = Index(data, metric=problem.metric, backend=available_backends()[-1])
+    return str(index.explain(queries[: problem.queries], problem.k))
 
 
 def compare(workload: Workload, rounds: int, show: Callable[[str, float], None]) -> list[Result]:
@@ -64,4 +80,4 @@ def compare(workload: Workload, rounds: int, show: Callable[[str, float], None])
             )
             for worker, seconds in times.items()
         ]
-    return [*results, Result("accel_knn numpy", judge.reference_seconds, extrapolated=True)]
+    return [*results, Result("accel_knn numpy", judge.reference_seconds / workload.problem.calls, extrapolated=True)]

@@ -12,13 +12,21 @@ import numpy as np
 
 import accel_knn as ak
 
+from ..memory import spans
 from .workloads import Arrays, Problem
 
-# Does the timed work, and returns labels, scores, a matrix, or (distances, indices).
+# Does the timed work, and returns labels, scores, a matrix, or (distances, indices) for each call.
 Run = Callable[[], Any]
+Find = Callable[[np.ndarray, int], Any]  # from queries and k to (distances, indices)
 
 _WIDEST_FOR_TREES = 12  # at 16 columns a k-d tree is already 50 times slower than a scan
 _FAISS_BLOCK_BYTES = 2**19
+_FAISS_METRICS = {
+    "euclidean": "METRIC_L2",
+    "cosine": "METRIC_INNER_PRODUCT",
+    "manhattan": "METRIC_L1",
+    "chebyshev": "METRIC_Linf",
+}
 _AVX2_ONLY = {
     "ACCEL_KNN_ISA": "avx2",
     "NUMBA_CPU_NAME": "haswell",
@@ -42,66 +50,98 @@ class Contender:
         return self.module == "accel_knn"
 
 
+def _timed(problem: Problem, arrays: Arrays, build: Callable[[np.ndarray], Find]) -> Run:
+    """A searching task, for a library that `build`s an index of the rows."""
+    data, queries, k = arrays["data"], arrays["queries"], problem.k
+    if problem.task == "build":
+        return lambda: [build(data)(queries, k)]
+    find, batches = build(data), [queries[span] for span in spans(len(queries), problem.queries)]
+    if problem.task == "own":
+        return lambda: [[part[:, 1:] for part in find(queries, k + 1)]]
+    return lambda: [find(batch, k) for batch in batches]
+
+
+def _by_unit_vectors(problem: Problem, build: Callable[[np.ndarray], Find]) -> Callable[[np.ndarray], Find]:
+    """The peers' quickest way to cosine neighbours."""
+
+    def unit(rows: np.ndarray) -> np.ndarray:
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    def build_unit(data: np.ndarray) -> Find:
+        find = build(unit(data))
+        return lambda queries, k: find(unit(queries), k)
+
+    return build_unit if problem.metric == "cosine" else build
+
+
 def _accel_knn(backend: str, problem: Problem, arrays: Arrays) -> Run:
     if problem.task == "sweep":
         model, ks = ak.KNeighborsClassifier(ties="lowest", backend=backend), range(1, problem.k + 1)
         return lambda: ak.sweep_k(model, arrays["data"], arrays["labels"], ks).mean_scores
     if problem.task == "top_k":
-        return partial(ak.top_k, arrays["matrix"], problem.k, backend=backend)
+        return lambda: [ak.top_k(arrays["matrix"], problem.k, backend=backend)]
     data, queries = arrays["data"], arrays["queries"]
     if problem.task == "matrix":
         return partial(ak.pairwise_distances, queries, data, metric=problem.metric, backend=backend)
     if problem.task == "classify":
         model = ak.KNeighborsClassifier(problem.k, metric=problem.metric, backend=backend)
         return lambda: model.fit(data, arrays["labels"]).predict(queries)
-    return partial(ak.Index(data, metric=problem.metric, backend=backend).search, queries, problem.k)
+    build = partial(ak.Index, metric=problem.metric, backend=backend)
+    if problem.task == "own":
+        index = build(data)
+        return lambda: [index.search(None, problem.k)]
+    return _timed(problem, arrays, lambda rows: build(rows).search)
 
 
 def _faiss(problem: Problem, arrays: Arrays) -> Run:
     faiss = import_module("faiss")
 
     if problem.task == "top_k":
-        return lambda: faiss.kmin(arrays["matrix"], problem.k)
-    data, queries = arrays["data"], arrays["queries"]
+        return lambda: [faiss.kmin(arrays["matrix"], problem.k)]
     if problem.task == "matrix":
-        return partial(faiss.pairwise_distances, queries, data)
+        return partial(faiss.pairwise_distances, arrays["queries"], arrays["data"])
     if problem.metric == "hamming":
-        index = faiss.IndexBinaryFlat(32 * problem.columns)
-        index.add(data.view(np.uint8))
-        return partial(index.search, queries.view(np.uint8), problem.k)
+        return _faiss_bits(False, problem, arrays)
 
-    def build() -> Run:
-        index = faiss.IndexFlatL2(problem.columns)
+    def build(data: np.ndarray) -> Find:
+        index = faiss.IndexFlat(problem.columns, getattr(faiss, _FAISS_METRICS[problem.metric]))
         index.add(data)
-        return partial(index.search, queries, problem.k)
+        return index.search
 
     def classify() -> np.ndarray:
-        votes = arrays["labels"][build()()[1]]
+        votes = arrays["labels"][build(arrays["data"])(arrays["queries"], problem.k)[1]]
         return (votes[:, :, None] == np.arange(votes.max() + 1)).sum(axis=1).argmax(axis=1)
 
-    return classify if problem.task == "classify" else build()
+    return classify if problem.task == "classify" else _timed(problem, arrays, _by_unit_vectors(problem, build))
 
 
-def _faiss_with_small_blocks(problem: Problem, arrays: Arrays) -> Run:
-    """FAISS's default block of 65,536 rows overflows the cache when rows are long; these settings cure that."""
+def _faiss_bits(small_blocks: bool, problem: Problem, arrays: Arrays) -> Run:
     faiss = import_module("faiss")
 
-    faiss.cvar.hamming_batch_size = max(1, _FAISS_BLOCK_BYTES // (4 * problem.columns))
-    index = faiss.IndexBinaryFlat(32 * problem.columns)
-    index.query_batch_size = problem.queries
-    index.add(arrays["data"].view(np.uint8))
-    return partial(index.search, arrays["queries"].view(np.uint8), problem.k)
+    def build(data: np.ndarray) -> Find:
+        index = faiss.IndexBinaryFlat(32 * problem.columns)
+        if small_blocks:  # the default block of 65,536 rows overflows the cache when rows are long
+            faiss.cvar.hamming_batch_size = max(1, _FAISS_BLOCK_BYTES // (4 * problem.columns))
+            index.query_batch_size = problem.queries
+        index.add(data)
+        return index.search
+
+    return _timed(problem, {name: array.view(np.uint8) for name, array in arrays.items()}, build)
 
 
-def _scikit_learn(package: str, problem: Problem, arrays: Arrays) -> Run:
+def _scikit_learn(package: str, algorithm: str, problem: Problem, arrays: Arrays) -> Run:
     data, queries = arrays["data"], arrays["queries"]
     if problem.task == "matrix":
         return partial(import_module("sklearn.metrics").euclidean_distances, queries, data)
-    neighbors = import_module(f"{package}.neighbors")
+    neighbors, metric = import_module(f"{package}.neighbors"), problem.metric.replace("cosine", "euclidean")
     if problem.task == "classify":
-        model = neighbors.KNeighborsClassifier(problem.k, algorithm="brute")
+        model = neighbors.KNeighborsClassifier(problem.k, algorithm=algorithm)
         return lambda: model.fit(data, arrays["labels"]).predict(queries)
-    return partial(neighbors.NearestNeighbors(algorithm="brute").fit(data).kneighbors, queries, problem.k)
+
+    def build(rows: np.ndarray) -> Find:
+        return neighbors.NearestNeighbors(algorithm=algorithm, metric=metric).fit(rows).kneighbors
+
+    return _timed(problem, arrays, _by_unit_vectors(problem, build))
 
 
 def _grid_search(problem: Problem, arrays: Arrays) -> Run:
@@ -113,26 +153,29 @@ def _grid_search(problem: Problem, arrays: Arrays) -> Run:
     return lambda: grid.fit(arrays["data"], arrays["labels"]).cv_results_["mean_test_score"]
 
 
-def _kd_tree(problem: Problem, arrays: Arrays) -> Run:
+def _kd_tree(workers: int, problem: Problem, arrays: Arrays) -> Run:
     from scipy.spatial import cKDTree
 
-    return partial(cKDTree(arrays["data"]).query, arrays["queries"], problem.k, workers=-1)
+    quick_build = {"balanced_tree": False, "compact_nodes": False, "leafsize": 32} if problem.task == "build" else {}
+    return _timed(problem, arrays, lambda rows: partial(cKDTree(rows, **quick_build).query, workers=workers))
 
 
 def _usearch(problem: Problem, arrays: Arrays) -> Run:
     from usearch.index import MetricKind, search
 
-    data, queries = (arrays[name].view(np.uint8) for name in ("data", "queries"))
-
-    def run() -> tuple[np.ndarray, np.ndarray]:
-        matches = search(data, queries, problem.k, MetricKind.Hamming, exact=True)
+    def find(data: np.ndarray, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        matches = search(data, queries, k, MetricKind.Hamming, exact=True)
         return matches.distances, matches.keys
 
-    return run
+    return _timed(problem, {name: array.view(np.uint8) for name, array in arrays.items()}, partial(partial, find))
 
 
-def _searches(metric: str) -> Callable[[Problem], bool]:
-    return lambda problem: problem.metric == metric and problem.task in ("search", "classify")
+def _searches_norm(problem: Problem) -> bool:
+    return problem.metric != "hamming" and problem.task not in ("matrix", "top_k", "sweep")
+
+
+def _suits_trees(problem: Problem) -> bool:
+    return _searches_norm(problem) and problem.metric == "euclidean" and problem.columns <= _WIDEST_FOR_TREES
 
 
 def _usearch_enters(problem: Problem) -> bool:
@@ -142,20 +185,22 @@ def _usearch_enters(problem: Problem) -> bool:
 
 _PEERS = [
     Contender("FAISS", "faiss", lambda problem: problem.task != "sweep", _faiss, squares=True),
-    Contender("FAISS, small blocks", "faiss", _searches("hamming"), _faiss_with_small_blocks),
+    Contender("FAISS, small blocks", "faiss", lambda problem: problem.metric == "hamming", partial(_faiss_bits, True)),
     Contender(
         "scikit-learn",
         "sklearn",
-        lambda problem: problem.metric == "euclidean" and problem.task not in ("top_k", "sweep"),
-        partial(_scikit_learn, "sklearn"),
+        lambda problem: _searches_norm(problem) or problem.task == "matrix",
+        partial(_scikit_learn, "sklearn", "brute"),
     ),
     Contender("GridSearchCV", "sklearn", lambda problem: problem.task == "sweep", _grid_search),
-    Contender("intelex", "sklearnex", _searches("euclidean"), partial(_scikit_learn, "sklearnex")),
+    Contender("intelex", "sklearnex", _searches_norm, partial(_scikit_learn, "sklearnex", "brute")),
+    Contender("intelex k-d tree", "sklearnex", _suits_trees, partial(_scikit_learn, "sklearnex", "kd_tree")),
+    Contender("cKDTree", "scipy", _suits_trees, partial(_kd_tree, -1)),
     Contender(
-        "cKDTree",
+        "cKDTree, one thread",
         "scipy",
-        lambda problem: _searches("euclidean")(problem) and problem.columns <= _WIDEST_FOR_TREES,
-        _kd_tree,
+        lambda problem: _suits_trees(problem) and problem.queries < 1000,
+        partial(_kd_tree, 1),
     ),
     Contender("USearch", "usearch", _usearch_enters, _usearch),
 ]

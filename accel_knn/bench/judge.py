@@ -18,10 +18,10 @@ class Judge:
 
     def __init__(self, problem: Problem, arrays: Arrays) -> None:
         self._problem, self._arrays = problem, arrays
-        self._sample = np.unique(np.linspace(0, problem.queries - 1, SAMPLE_QUERIES).astype(int))
+        self._sample = np.unique(np.linspace(0, problem.all_queries - 1, SAMPLE_QUERIES).astype(int))
         start = time.perf_counter()
         self._reference = self._solve(self._sample, "numpy")
-        self.reference_seconds = (time.perf_counter() - start) * problem.queries / len(self._sample)
+        self.reference_seconds = (time.perf_counter() - start) * problem.all_queries / len(self._sample)
         if problem.task not in ("matrix", "sweep"):
             self._exact = self._solve(slice(None), "auto")
             self._require_same([part[self._sample] for part in self._exact], self._reference)
@@ -39,9 +39,10 @@ class Judge:
             most = (votes[:, :, None] == votes[:, None, :]).sum(axis=2).max(axis=1)
             wrong = (votes == answer[:, None]).sum(axis=1) < most
         else:
+            found = [np.concatenate([np.reshape(call[part], (-1, problem.k)) for call in answer]) for part in (0, 1)]
             if contender.ours:
-                self._require_same(answer, self._exact)
-            wrong = self._misses(np.asarray(answer[1], np.int64).reshape(problem.queries, problem.k))
+                self._require_same(found, self._exact)
+            wrong = self._misses(found[1].astype(np.int64))
         if contender.ours and wrong.any():
             raise AssertionError(f"{contender.name} gave a wrong answer.")
         return float(wrong.mean())
@@ -55,7 +56,9 @@ class Judge:
         chosen = arrays["queries"][queries]
         if problem.task == "matrix":
             return ak.pairwise_distances(chosen, arrays["data"], metric=problem.metric, backend=backend)
-        return ak.search(arrays["data"], chosen, problem.k, metric=problem.metric, backend=backend)
+        own = int(problem.task == "own")  # each query is then its own first neighbour
+        found = ak.search(arrays["data"], chosen, problem.k + own, metric=problem.metric, backend=backend)
+        return ak.Neighbors(found.distances[:, own:], found.indices[:, own:])
 
     def _misses(self, indices: np.ndarray) -> np.ndarray:
         """For each query, whether the rows given are farther than the nearest, by the reference's measure."""

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,19 +21,22 @@ _SECONDS_TO_SETTLE = 0.25  # OpenMP and TBB threads spin for a while after their
 
 
 class Worker:
-    """Builds the contender's index and runs it once. Then each `run` repeats the timed work."""
+    """`take_up` builds the contender's index and runs it once. Then each `run` repeats the timed work."""
 
-    def __init__(self, contender: Contender, problem: Problem, folder: Path) -> None:
+    def __init__(self, contender: Contender, avx2_only: bool) -> None:
         self.contender = contender
         command = [sys.executable, "-m", __name__]
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment(problem.avx2_only)
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment(avx2_only)
         )
-        self._ask((contender.name, problem, folder))
+
+    def take_up(self, problem: Problem, folder: Path) -> None:
+        self._ask((self.contender.name, problem, folder))
         self.peak_bytes = self._peak_growth_during("prepare")
         self.answer = self._ask("answer")
 
     def run(self) -> float:
+        """The seconds of one call."""
         return self._ask("run")
 
     @staticmethod
@@ -73,7 +77,13 @@ def _serve() -> None:
         replies.flush()
         return pickle.load(sys.stdin.buffer)
 
-    name, problem, folder = pickle.load(sys.stdin.buffer)
+    order = pickle.load(sys.stdin.buffer)
+    while True:
+        order = _serve_problem(reply, *order)
+
+
+def _serve_problem(reply: Callable[[object], Any], name: str, problem: Problem, folder: Path) -> Any:
+    """Returns the order for the next."""
     contender = next(contender for contender in contenders_for(problem) if contender.name == name)
     arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
     # A small job first, so that loading code does not count as the job's memory.
@@ -82,11 +92,12 @@ def _serve() -> None:
     run = contender.prepare(problem, arrays)
     answer = run()
     reply(None)
-    reply(answer)
-    while True:
+    order = reply(answer)
+    while order == "run":
         start = time.perf_counter()
         run()
-        reply(time.perf_counter() - start)
+        order = reply((time.perf_counter() - start) / problem.calls)
+    return order
 
 
 if __name__ == "__main__":

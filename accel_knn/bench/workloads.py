@@ -15,7 +15,8 @@ from ..metrics import metric_named
 from ..validation import check_k
 
 Arrays = dict[str, np.ndarray]  # "data" and "queries"; "labels" too to classify; only "matrix" for top_k
-Task = Literal["search", "classify", "matrix", "top_k", "sweep"]  # a sweep cross-validates every k up to the given one
+# "build" times the index too; "own" finds each row's neighbours; "sweep" cross-validates every k up to the given one.
+Task = Literal["search", "build", "own", "classify", "matrix", "top_k", "sweep"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Problem:
     k: int = 10
     metric: str = "euclidean"
     avx2_only: bool = False
+    calls: int = 1  # each with new queries: one call may be too short to time, and a repeated one is learnt by the CPU
+
+    @property
+    def all_queries(self) -> int:
+        return self.queries * self.calls
 
 
 @dataclass(frozen=True)
@@ -39,16 +45,43 @@ class Workload:
 
 
 def generated(name: str, rows: int, columns: int, queries: int, *, k: int = 10, metric: str = "euclidean") -> Workload:
-    problem = Problem("search", rows, columns, queries, check_k(k, rows), metric_named(metric).name)
+    calls = max(1, min(200 // queries, 10**8 // (rows * columns * queries)))
+    problem = Problem("search", rows, columns, queries, check_k(k, rows), metric_named(metric).name, calls=calls)
     return Workload(name, problem, standard_normal)
 
 
 def standard_normal(problem: Problem) -> Arrays:
     random, arrays = np.random.default_rng(0), {}
-    for name, count in (("data", problem.rows), ("queries", problem.queries)):
+    for name, count in (("data", problem.rows), ("queries", problem.all_queries)):
         (empty,) = allocate_result((count, problem.columns), np.float32, way_out="Ask for a smaller workload.")
         arrays[name] = random.standard_normal(dtype=np.float32, out=empty)
     return arrays
+
+
+def reshaped(change: Callable[[np.ndarray], np.ndarray]) -> Callable[[Problem], Arrays]:
+    """Standard normal rows and queries, with the same change made to both."""
+    return lambda problem: {name: change(values) for name, values in standard_normal(problem).items()}
+
+
+def own_queries(problem: Problem) -> Arrays:
+    return dict.fromkeys(["data", "queries"], standard_normal(problem)["data"])
+
+
+def far_to_near(problem: Problem) -> Arrays:
+    """The rows come in order of falling distance from a point, round which the queries lie close."""
+    data, queries = standard_normal(problem).values()
+    return {"data": data[np.argsort(-np.square(data).sum(axis=1))], "queries": queries / 10}
+
+
+def clustered(count: int, spread: float) -> Callable[[Problem], Arrays]:
+    """Standard normal clusters, whose centres lie about `spread` apart."""
+
+    def make(problem: Problem) -> Arrays:
+        random = np.random.default_rng(1)
+        centres = random.standard_normal((count, problem.columns), np.float32) * (spread / (2 * problem.columns) ** 0.5)
+        return reshaped(lambda values: values + centres[random.integers(count, size=len(values))])(problem)
+
+    return make
 
 
 def labelled(problem: Problem) -> Arrays:

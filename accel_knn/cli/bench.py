@@ -15,7 +15,7 @@ def bench(
     rounds: Annotated[int, typer.Option(min=1, help="Timed searches per contender; the best counts.")] = 3,
 ) -> None:
     """Time this machine's back ends and the installed peers on generated data, and check their answers."""
-    from ..bench.comparison import compare
+    from ..bench.comparison import compare, explanation
     from ..bench.workloads import generated
 
     workload = generated("Generated", rows, columns, queries, k=k, metric=metric)
@@ -28,11 +28,12 @@ def bench(
         table.add_column(heading, justify="right")
     fastest = min(result.seconds for result in results)
     for result in sorted(results, key=lambda result: result.seconds):
-        seconds = f"{result.seconds * 1e3:,.1f} ms{'*' if result.extrapolated else ''}"
+        seconds = f"{result.seconds * 1e3:,.3f} ms{'*' if result.extrapolated else ''}"
         memory = "" if result.peak_bytes is None else f"{result.peak_bytes / 1e6:,.0f} MB"
         table.add_row(result.name, seconds, f"{result.seconds / fastest:,.1f}", f"{result.wrong:.1%}", memory)
     console = Console(markup=False, highlight=False)
     console.print(f"{rows:,} × {columns:,} rows, {queries:,} queries, k = {k}, {metric}\n")
     console.print(table)
+    console.print(f"\nOur search: {explanation(workload)}.")
     if any(result.extrapolated for result in results):
         console.print("\n* Scaled up from the sample of queries that every other back end was checked on.")

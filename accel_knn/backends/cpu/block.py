@@ -19,16 +19,19 @@ from .exact import exact_distances, unit_vectors
 from .group import FIRST_CHUNK_TILES, GroupScan
 from .guess import scan_from_guess
 from .isa import InstructionSet
-from .scan import own_row_of
+from .rotation import RotatedScreen
 from .screens import Rows
 from .threads import run_all
+from .tiles import WIDEST_PANEL
 from .tree import LEAF_ROWS
-from .walk import Walk, Walker, walk
+from .walk import NO_OWN_ROW, Walk, Walker, walk
 
 BALL_ROWS = 2**8  # a task's list of pairs has room for this many rows of each query
 
 _NO_MASK = read_only(np.zeros(0, bool))
 _NEVER_CANCELLED = np.zeros(1, bool)
+
+Members = slice | np.ndarray  # of a group of queries
 
 # Walks a span of the queries into a collector, and returns how many of them it finished.
 WalkInto = Callable[[slice, Collector], int]
@@ -67,7 +70,8 @@ class CpuBlock:
         for left in self._walk(walk_group, queries, scope, 1, job):
             self._scan_within(queries[left], scope.from_query(left.start), bound, collect, left.start, job)
 
-    def nearest_at_once(self, queries: np.ndarray, first_row: int, best: Neighbors) -> bool:
+    def nearest_at_once(self, queries: np.ndarray, first_row: int, best: Neighbors, job: Job | None) -> bool:
+        """`nearest` with the least preparation, on this thread. False if the job turns out not to be small."""
         count, (rows, columns), k = len(queries), self.rows.values.shape, best.indices.shape[1]
         if not planner.is_small(count, rows, columns, k, self.rows.metric, self.walker is not None):
             return False
@@ -76,10 +80,15 @@ class CpuBlock:
         if self.walker is None:
             measure = exact_distances(self.rows.metric, queries.dtype, self.rows.values.dtype, self.isa)
             measure_all(measure.address, queries.ctypes.data, self._addresses, first_row, Lists.over(best))
-            return True
-        steps = planner.steps_worth_a_scan(count, rows, columns, k)
-        state = Walk(first_row, own_row_of(None), _NO_MASK, steps, _NEVER_CANCELLED)
-        return walk(self.walker, queries.astype(np.float64), Lists.over(best), state, 3 * steps)[0] == count
+            method, finished, refined = "none", count, count * rows
+        else:
+            steps = planner.steps_worth_a_scan(count, rows, columns, k) if count > 1 else 0.0
+            state = Walk(first_row, NO_OWN_ROW, _NO_MASK, steps, _NEVER_CANCELLED)
+            finished, taken = walk(self.walker, queries.astype(np.float64), Lists.over(best), state, 3 * steps)
+            method, refined = "tree", taken * LEAF_ROWS
+        if job:
+            job.tally(method, count * rows, refined)
+        return finished == count
 
     @cached_property
     def _addresses(self) -> tuple[int, ...]:
@@ -100,10 +109,11 @@ class CpuBlock:
         steps = planner.steps_worth_a_scan(len(queries), scanned, columns, k)
 
         def walk_into(span: slice, collector: Collector) -> int:
-            state = Walk(scope.first_row, own_row_of(scope.from_query(span.start).own_row), mask, steps, cancelled)
+            own_row = NO_OWN_ROW if scope.own_row is None else scope.own_row + span.start
+            state = Walk(scope.first_row, own_row, mask, steps, cancelled)
             patience = steps * (span.stop - span.start) / 4
             finished, steps_taken[0] = walk(self.walker, queries[span].astype(np.float64), collector, state, patience)
-            job.tally("tree", finished * scanned, 0)
+            job.tally("tree", finished * scanned, steps_taken[0] * LEAF_ROWS)
             job.advance(finished * rows)
             return finished
 
@@ -124,10 +134,13 @@ class CpuBlock:
         plan = planner.plan_scan(len(queries), self.rows, best.indices.shape[1], self.isa, job)
         found = [best, *(_placeholders(best) for _ in plan.parts[1:])]
 
-        def task(group: slice, part: int, scan_of: Callable[[slice], GroupScan]) -> None:
-            scan_from_guess(scan_of, Lists.over(found[part].of(group)), plan.parts[part])
+        def task(members: Members, part: int, scan_of: Callable[[slice], GroupScan]) -> None:
+            mine = found[part].of(members)
+            scan_from_guess(scan_of, Lists.over(mine), plan.parts[part])
+            if not isinstance(members, slice):
+                found[part].distances[members], found[part].indices[members] = mine
 
-        self._scan(plan, task, queries, scope, job)
+        self._scan(plan, task, queries, scope, job, regroup=best.indices.shape[1] <= planner.LONGEST_REGROUPED)
         for later in found[1:]:
             merge_into(best, later)
 
@@ -136,13 +149,15 @@ class CpuBlock:
     ) -> None:
         plan = planner.plan_scan(len(queries), self.rows, 1, self.isa, job)
 
-        def task(group: slice, part: int, scan_of: Callable[[slice], GroupScan]) -> None:
-            count = group.stop - group.start
+        numbers = first_query + np.arange(len(queries))
+
+        def task(members: Members, part: int, scan_of: Callable[[slice], GroupScan]) -> None:
+            count = len(numbers[members])
             ball = Ball.empty(count * max(BALL_ROWS, FIRST_CHUNK_TILES * self.isa.tile_rows), bound)
 
             def hand_over() -> None:
                 query, rows, distances = ball.take()
-                collect(first_query + group.start + query, rows, distances)
+                collect(numbers[members][query], rows, distances)
 
             scan_of(slice(0, count)).run(plan.parts[part], ball, hand_over)
 
@@ -151,21 +166,26 @@ class CpuBlock:
     def _scan(
         self,
         plan: planner.Plan,
-        task: Callable[[slice, int, Callable[[slice], GroupScan]], None],
+        task: Callable[[Members, int, Callable[[slice], GroupScan]], None],
         queries: np.ndarray,
         scope: Scope,
         job: Job,
+        regroup: bool = True,
     ) -> None:
-        cancelled, screens = np.zeros(1, bool), self.screens.for_more_queries(len(queries), job)
+        cancelled, screens, order = np.zeros(1, bool), self.screens.for_more_queries(len(queries), job), None
+        if regroup and isinstance(screens[0], RotatedScreen) and len(queries) > WIDEST_PANEL:
+            order = screens[0].order(queries, job)
+        own_rows = np.full(len(queries), -1) if scope.own_row is None else scope.own_row + np.arange(len(queries))
 
         def run_task(pair: tuple[slice, int]) -> None:
             group, part = pair
+            members = group if order is None else order[group]
 
             def scan_of(span: slice) -> GroupScan:
-                own = scope.from_query(group.start + span.start)
-                return GroupScan(self.rows, screens, self.isa, queries[group][span], own, cancelled, job)
+                mine, own = queries[members][span], own_rows[members][span]
+                return GroupScan(self.rows, screens, self.isa, mine, own, scope, cancelled, job)
 
-            task(group, part, scan_of)
+            task(members, part, scan_of)
             job.advance((group.stop - group.start) * (plan.parts[part].stop - plan.parts[part].start))
 
         tasks = list(product(plan.groups, range(len(plan.parts))))

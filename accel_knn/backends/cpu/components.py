@@ -1,24 +1,22 @@
-"""Finds the leading components of a sample of rows, and how many of them make the cheapest screen."""
+"""Finds the leading components of a sample of rows, and how many of them make the cheapest sieve."""
 
 import numpy as np
 
 from ...job import Job
 from ...memory import MB
 from .codes import Frame
-from .group import REFINEMENT_OVERHEAD
 from .isa import InstructionSet
 from .pairwise import Product
 from .rotation import Rotation, centred
 from .screens import Rows
 
-WIDTHS = (15, 31, 47, 63, 95, 127, 191, 255)  # with the rest's length, each fills whole words
+WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole words
 SAMPLE_ROWS = 2048
 SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
 WORTHWHILE = 0.75  # of the plain int8 screen's time
 
 _TILE_OVERHEAD = 16  # in columns
-_REFINED_COLUMN = 48  # in columns of the int8 tile
 _ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
 
 
@@ -38,14 +36,14 @@ def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
             return None
         widths = [width for width in WIDTHS if width <= columns // 2]
         axes = _leading_axes(_directions(sample(SAMPLE_ROWS)), widths[-1], isa, job)
+        if len(axes) == 0:
+            return None
         trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
-        costs, plain_cost = _costs(trial, axes, widths, isa, job)
-    if len(axes) == 0 or min(costs) > WORTHWHILE * plain_cost:
+        costs = _costs(trial, axes, widths, isa, job)
+    if min(costs) > WORTHWHILE:
         return None
-    axes = axes[: widths[int(np.argmin(costs))]]
-    mixed = Product(axes.T.copy(), isa).of(_cosine_transform(len(axes)))
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
-    return Rotation.onto(mixed.astype(np.float32), frame, typical_length / 10, isa)
+    return Rotation.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
 
 
 def _directions(values: np.ndarray) -> np.ndarray:
@@ -67,12 +65,10 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
     return axes
 
 
-def _costs(
-    trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job
-) -> tuple[list[float], float]:
-    """Of a pair, for each width and with no rotation, when some of the rows seek their nearest among the others."""
+def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job) -> list[float]:
+    """Of each width over that of no sieve, when some of the rows seek their nearest among the others."""
     columns, count = trial.shape[1], min(TRIAL_QUERIES, len(trial) // 2)
-    components = Product(axes.astype(np.float32), isa).of(trial, job) if len(axes) else trial[:, :0]
+    components = Product(axes.astype(np.float32), isa).of(trial, job)
     squares = np.square(trial).sum(axis=1)
 
     def distances(points: np.ndarray) -> np.ndarray:
@@ -80,20 +76,14 @@ def _costs(
         dots = Product(points[:count], isa).of(points[count:], job)
         return np.sqrt(np.maximum(own[count:, None] + own[:count] - 2 * dots, 0))
 
-    true = distances(trial)
-    reach = true.min(axis=0) + _ROUNDING * (np.sqrt(squares[count:, None]) + np.sqrt(squares[:count]))
+    reach = distances(trial).min(axis=0) + _ROUNDING * (np.sqrt(squares[count:, None]) + np.sqrt(squares[:count]))
 
     def cost(width: int, bounds: np.ndarray) -> float:
-        return width + _TILE_OVERHEAD + (bounds <= reach).mean() * _REFINED_COLUMN * (columns + REFINEMENT_OVERHEAD)
+        # A panel of like queries needs about the root of the share of rows that one needs.
+        return (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD) + np.sqrt((bounds <= reach).mean())
 
     def shortened(width: int) -> np.ndarray:
         leading = components[:, :width]
         return np.column_stack([leading, np.sqrt(np.maximum(squares - np.square(leading).sum(axis=1), 0))])
 
-    return [cost(width, distances(shortened(width))) for width in widths], cost(columns, true)
-
-
-def _cosine_transform(size: int) -> np.ndarray:
-    """Orthonormal. It spreads the first components over all, so that they do not dictate a coarse step."""
-    halves = np.arange(size) + 0.5
-    return np.sqrt(2 / size) * np.cos(np.pi / size * np.outer(halves, halves))
+    return [cost(width, distances(shortened(width))) for width in widths]

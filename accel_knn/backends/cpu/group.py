@@ -11,10 +11,10 @@ from ..protocol import Scope
 from .collectors import Collector
 from .exact import exact_distances
 from .isa import InstructionSet
-from .scan import Pace, Refinement, Sweep, own_row_of, scan
+from .scan import Pace, Refinement, Sieve, Sweep, scan
 from .screens import Rows, Screen
 from .sweep import most_hits, sweep_function
-from .tiles import WIDEST_PANEL, PanelShape
+from .tiles import SIFTED_PANEL, WIDEST_PANEL, PanelShape
 
 CHUNK_BYTES = 2**18  # of a screen's rows, to stay in the L2 cache
 FIRST_CHUNK_TILES = 8
@@ -41,10 +41,11 @@ class GroupScan:
     screens: list[Screen]
     isa: InstructionSet
     queries: np.ndarray
+    own_rows: np.ndarray
     scope: Scope
     cancelled: np.ndarray
     job: Job
-    _sweeps: dict[int, Sweep] = field(default_factory=dict)
+    _sweeps: dict[tuple[int, PanelShape], Sweep] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         rows, most_survivors = self.rows, most_hits(self.isa) * WIDEST_PANEL
@@ -56,7 +57,7 @@ class GroupScan:
             columns=rows.values.shape[1],
             row_bytes=rows.values[0].nbytes,
             first_row=self.scope.first_row,
-            own_row=own_row_of(self.scope.own_row),
+            own_rows=self.own_rows,
             survivors=np.empty((most_survivors, 2), np.int64),
             distances=np.empty(most_survivors),
         )
@@ -83,9 +84,9 @@ class GroupScan:
         """Scan with the screen at `level`, and with finer ones over the stretches where it is defeated."""
         pace = self._pace(level)
         while place < stop and not self.cancelled[0]:
-            sweep = self._sweep(level, listed != 0)
+            sieve, sweep = self._stages(level, listed != 0, pace.longest_chunk)
             sweep.bounds.reshape(-1)[: len(self.queries)] = trip.collector.bounds()
-            reached, refined = scan(sweep, self._refinement, trip.collector, pace, listed, place, stop)
+            reached, refined = scan(sieve, sweep, self._refinement, trip.collector, pace, listed, place, stop)
             self.job.tally(self.screens[level].name, trip.tally * (reached - place) * len(self.queries), refined)
             trip.pause()
             trip.rows_seen += reached - place
@@ -96,33 +97,46 @@ class GroupScan:
                 self._scan(trip, level + 1, listed, reached, place)
                 pace = self._pace(level)
 
-    def _sweep(self, level: int, listed: bool) -> Sweep:
+    def _stages(self, level: int, listed: bool, chunk: int) -> tuple[Sieve, Sweep]:
+        if not self.screens[level].is_sieve:
+            sweep = self._sweep(level, listed, WIDEST_PANEL)
+            return Sieve(sweep, np.empty(0, np.int64), 0.0), sweep
+        sweep = self._sweep(level, listed, SIFTED_PANEL)
+        toll = min(sweep.bounds.shape[1], len(self.queries)) * self._in_refinements(self.screens[level + 1].cost)
+        return Sieve(sweep, np.empty(chunk, np.int64), toll), self._sweep(level + 1, True, SIFTED_PANEL)
+
+    def _in_refinements(self, cost: float) -> float:
+        columns = self.rows.values.shape[1]
+        return cost * columns / (columns + REFINEMENT_OVERHEAD)
+
+    def _sweep(self, level: int, listed: bool, widest: int) -> Sweep:
         screen, metric = self.screens[level], self.rows.metric
-        shape = PanelShape.fitting(len(self.queries), screen.lane_dtype, metric, self.isa)
+        shape = PanelShape.fitting(len(self.queries), screen.lane_dtype, metric, self.isa, widest)
         function = sweep_function(type(screen), metric, screen.items.dtype, shape, listed, self.isa).address
-        if level not in self._sweeps:
+        if (level, shape) not in self._sweeps:
             encoded = screen.encode(self.queries)
             panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
-            self._sweeps[level] = Sweep(
+            self._sweeps[level, shape] = Sweep(
                 function=function,
                 rows=screen.items.ctypes.data,
                 row_items=screen.items.shape[1],
+                factors=self._refinement.factors,
                 scale=screen.scale,
                 queries=len(encoded),
                 panels=panels.reshape(len(panels), panels[0].size).view(np.uint8),
                 bounds=np.zeros((len(panels), shape.queries)),
                 hits=np.zeros((most_hits(self.isa), 2), np.int64),
             )
-        return self._sweeps[level]._replace(function=function)
+        return self._sweeps[level, shape]._replace(function=function)
 
     def _pace(self, level: int) -> Pace:
-        screen, columns, tile = self.screens[level], self.rows.values.shape[1], self.isa.tile_rows
-        longest = max(1, CHUNK_BYTES // (screen.items[0].nbytes * tile)) * tile
+        screen, tile = self.screens[level], self.isa.tile_rows
+        longest = max(1, CHUNK_BYTES // (screen.items[0].nbytes * tile * (2 if screen.is_sieve else 1))) * tile
         first, queries = min(longest, FIRST_CHUNK_TILES * tile), len(self.queries)
         if screen is self.screens[-1]:
             return Pace(first, longest, 0.0, np.array([np.inf]), self.cancelled)
         # The share of futile refinements at which the next screen becomes the cheaper way.
-        share = (self.screens[level + 1].cost - screen.cost) * columns / (columns + REFINEMENT_OVERHEAD)
+        share = self._in_refinements(self.screens[level + 1].cost - screen.cost)
         return Pace(
             first, longest, share * queries, np.array([FUTILE_PER_QUERY_AT_FIRST * queries], float), self.cancelled
         )

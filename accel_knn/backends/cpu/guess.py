@@ -14,6 +14,7 @@ from .group import GroupScan
 
 FEWEST_ROWS = 4096
 FEWEST_NEIGHBOURS = 48  # of a whole group; fewer do not repay the calls
+SAMPLED_ROWS = 200_000  # more get no larger a sample
 DEVIATIONS = 4  # leaves about one guess in 20,000 too low
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -38,13 +39,17 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: s
 def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
     """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
     queries, k = lists.indices.shape
-    stride = max(16, min(64, int(200 / math.sqrt(k))), (part.stop - part.start) // 2**16, k // 2**10)
-    expected = k / stride
-    rank = min(k, math.ceil(expected + DEVIATIONS * math.sqrt(expected) + DEVIATIONS / 2))
+    rows, stride = part.stop - part.start, max(16, min(64, int(200 / math.sqrt(k))))
+    count = min(rows, SAMPLED_ROWS) // stride
+    expected = k * count / rows
+    rank = max(1, min(k, math.ceil(expected + DEVIATIONS * (math.sqrt(expected) + 0.5))))
     nearest = Lists.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
     nearest.window[:, 1] = lists.bounds()
-    # One row of each stride, at a place that no period in the data follows, and the strides in a scattered order.
-    count = (part.stop - part.start) // stride
-    strides = np.argsort(np.arange(count) * _GOLDEN_RATIO % 1)
-    scan.run_sample(part.start + strides * stride + np.arange(count) % stride, nearest, nearest.pause)
+    scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.pause)
     return np.nextafter(nearest.distances[:, -1], np.inf)
+
+
+def _scattered(count: int) -> np.ndarray:
+    """Fractions that cover 0 to 1 evenly from the first on, and follow no period that the rows may have."""
+    multiples = np.arange(count) * _GOLDEN_RATIO
+    return multiples - np.floor(multiples)

@@ -29,6 +29,7 @@ NARROWEST_ROTATED = 96
 FEWEST_ROWS_ROTATED = 4096
 QUERIES_THAT_REPAY_ROTATING = 1500  # a float32 product costs a row what so many queries save it
 WORK_THAT_REPAYS_COMPONENTS = 5e10  # finding them takes about as long whatever the number of rows
+LONGEST_REGROUPED = 256  # k; regrouped queries' lists are copied
 
 WIDEST_FOR_A_TREE = 12
 WIDEST_FOR_A_PASSING_TREE = 5  # one that is grown for a single search
@@ -109,7 +110,7 @@ def is_small(queries: int, rows: int, columns: int, k: int, metric: Metric, has_
 
 
 def walk_work(steps: float, columns: int, k: int, queries: int) -> float:
-    return queries * (steps * (columns + 4) * 1000 + k * 15_000)
+    return queries * (steps * (columns + 8) * 2000 + k * 12_000)
 
 
 def steps_worth_a_scan(queries: int, rows: int, columns: int, k: int) -> float:

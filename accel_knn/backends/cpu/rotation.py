@@ -13,6 +13,7 @@ from .isa import ByteDot, InstructionSet
 from .pairwise import Product
 from .screens import Int8Screen, Rows
 from .threads import run_all
+from .tiles import SIFTED_PANEL
 
 MAX_COLUMNS = 2**13  # as far as `Product` keeps its error bound
 PRODUCT_ERROR = 2.0**-24 * 68
@@ -40,7 +41,11 @@ class Rotation:
 
     @classmethod
     def onto(cls, axes: np.ndarray, frame: codes.Frame, cushion: float, isa: InstructionSet) -> "Rotation":
-        """`axes` are float32 rows, and should be near orthonormal."""
+        """`axes` should be near orthonormal."""
+        # Mixing spreads the first components over all, so that they do not dictate a coarse step.
+        halves = np.arange(len(axes)) + 0.5
+        mixing = np.sqrt(2 / len(axes)) * np.cos(np.pi / len(axes) * np.outer(halves, halves))
+        axes = Product(axes.T.copy(), isa).of(mixing).astype(np.float32)
         exact = axes.astype(np.float64)
         skew = math.sqrt(np.square(Product(exact, isa).of(exact) - np.eye(len(axes))).sum()) + 2.0**-30
         error = skew + (1 + skew) * PRODUCT_ERROR * math.sqrt(len(axes))
@@ -56,9 +61,10 @@ class Rotation:
 
 
 class RotatedScreen(Int8Screen):
-    """The int8 screen, on shortened rows."""
+    """The int8 screen on shortened rows, as a sieve before the one on whole rows."""
 
     name = "rotated int8"
+    is_sieve = True
 
     def __init__(self, rows: Rows, rotation: Rotation, dot: ByteDot, job: Job) -> None:
         (count, columns), width = rows.values.shape, rotation.product.width + 1
@@ -79,6 +85,33 @@ class RotatedScreen(Int8Screen):
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         return self._encode_queries(*self._rotation.shorten(queries, np.empty(0)))
+
+    def order(self, queries: np.ndarray, job: Job) -> np.ndarray:
+        """Puts like queries side by side, so that those of a panel need the same few rows."""
+        points = np.empty((len(queries), self._rotation.product.width + 1), np.float32)
+
+        def place(span: slice) -> None:
+            points[span] = np.clip(self._rotation.shorten(queries[span], np.empty(0))[0], -(2.0**20), 2.0**20)
+
+        tasks = spans(len(queries), _BYTES_PER_TASK // (4 * queries.shape[1]))
+        run_all(place, tasks, job, 4 * queries.size * points.shape[1], max_threads=32)
+        with np.errstate(under="ignore"):
+            return _halved(points, np.arange(len(queries)))
+
+
+def _halved(points: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """`members`, split again and again across the direction in which they spread most."""
+    if len(members) <= SIFTED_PANEL:
+        return members
+    sample = points[members[:: -(-len(members) // 128)]].astype(np.float64)
+    sample -= sample.mean(axis=0)
+    direction = sample[0] - sample[-1]
+    for _ in range(3):
+        direction = sample @ direction @ sample
+        direction /= np.abs(direction).max() + 1e-30
+    members = members[np.argsort(np.einsum("ij,j", points[members], direction.astype(np.float32)))]
+    half = -(-len(members) // (2 * SIFTED_PANEL)) * SIFTED_PANEL
+    return np.concatenate([_halved(points, members[:half]), _halved(points, members[half:])])
 
 
 @kernel

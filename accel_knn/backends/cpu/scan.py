@@ -15,11 +15,20 @@ class Sweep(NamedTuple):
     function: int  # from `sweep_function`
     rows: int  # the address of the screen's rows
     row_items: int
+    factors: int
     scale: float
     queries: int
     panels: np.ndarray  # bytes, a row per panel
     bounds: np.ndarray  # (panel, lane); 0 where the lane has no query
     hits: np.ndarray  # (row, mask of lanes), up to the first mask of 0
+
+
+class Sieve(NamedTuple):
+    """A coarser sweep before the main one, which then reads only the rows that some query of a panel needs."""
+
+    sweep: Sweep
+    passed: np.ndarray  # room for a chunk's row numbers; empty if there is no sieve
+    toll: float  # what each of them takes from the patience
 
 
 class Refinement(NamedTuple):
@@ -30,7 +39,7 @@ class Refinement(NamedTuple):
     columns: int
     row_bytes: int
     first_row: int  # the number of the block's first row in the whole data
-    own_row: int  # query i leaves out the row numbered own_row + i
+    own_rows: np.ndarray  # the number of the row that each query leaves out, or -1
     survivors: np.ndarray  # room for the (query, row) pairs of one pause,
     distances: np.ndarray  # and for their distances
 
@@ -43,13 +52,9 @@ class Pace(NamedTuple):
     cancelled: np.ndarray
 
 
-def own_row_of(given: int | None) -> int:
-    return -(2**62) if given is None else given
-
-
 @kernel
 def scan(
-    sweep: Sweep, exact: Refinement, collector: Collector, pace: Pace, listed: int, start: int, stop: int
+    sieve: Sieve, sweep: Sweep, exact: Refinement, collector: Collector, pace: Pace, listed: int, start: int, stop: int
 ) -> tuple[int, int]:
     """Scan range(start, stop) of the rows, or of the list of rows at address `listed` if the sweep reads one.
 
@@ -57,13 +62,19 @@ def scan(
     """
     lanes, refined, chunk = sweep.bounds.shape[1], 0, pace.first_chunk
     while start < stop and pace.patience[0] >= 0 and room(collector) >= pace.first_chunk * sweep.queries:
+        if pace.cancelled[0]:
+            return stop, refined
         end = min(stop, start + min(chunk, room(collector) // sweep.queries))
         for panel in range(len(sweep.panels)):
-            place = start
-            while place < end:
+            numbers, place, last = listed, start, end
+            if len(sieve.passed):
+                numbers, place = np.int64(sieve.passed.ctypes.data), 0
+                last = _sift(sieve, sweep, panel, listed, start, end)
+                pace.patience[0] -= sieve.toll * last
+            while place < last:
                 if pace.cancelled[0]:
                     return stop, refined
-                place = _sweep_until_pause(sweep, exact, panel, listed, place, end)
+                place = _until_pause(sweep, sweep.bounds, panel, numbers, place, last, exact.rows, exact.row_bytes)
                 count = _refine(exact, sweep.hits, panel * lanes)
                 pace.patience[0] -= count - _collect(collector, exact, count, sweep.bounds[panel], panel * lanes)
                 refined += count
@@ -73,10 +84,28 @@ def scan(
 
 
 @helper
-def _sweep_until_pause(sweep: Sweep, exact: Refinement, panel: int, listed: int, start: int, stop: int) -> int:
-    rows = (sweep.rows, sweep.row_items, exact.factors, listed, start, stop)
-    queries = (sweep.panels[panel].ctypes.data, sweep.bounds[panel].ctypes.data, sweep.scale)
-    return call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, exact.rows, exact.row_bytes))
+def _until_pause(
+    sweep: Sweep, bounds: np.ndarray, panel: int, listed: int, start: int, stop: int, fetched: int, row_bytes: int
+) -> int:
+    """Sweep, and start fetching what will be read next of each surviving row."""
+    rows = (sweep.rows, sweep.row_items, sweep.factors, listed, start, stop)
+    queries = (sweep.panels[panel].ctypes.data, bounds[panel].ctypes.data, sweep.scale)
+    return call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, fetched, row_bytes))
+
+
+@helper
+def _sift(sieve: Sieve, main: Sweep, panel: int, listed: int, place: int, stop: int) -> int:
+    """List the rows that pass the sieve, and return their number."""
+    count = 0
+    while place < stop:
+        place, hit = (
+            _until_pause(sieve.sweep, main.bounds, panel, listed, place, stop, main.rows, 4 * main.row_items),
+            0,
+        )
+        while sieve.sweep.hits[hit, 1]:
+            sieve.passed[count] = sieve.sweep.hits[hit, 0]
+            count, hit = count + 1, hit + 1
+    return count
 
 
 @helper
@@ -101,7 +130,7 @@ def _collect(collector: Collector, exact: Refinement, count: int, bounds: np.nda
     for i in range(count):
         query, row = exact.survivors[i, 0], exact.first_row + exact.survivors[i, 1]
         # Rows come in order, so one that ties with a query's farthest neighbour loses.
-        if exact.distances[i] < bounds[query - first_query] and row != exact.own_row + query:
+        if exact.distances[i] < bounds[query - first_query] and row != exact.own_rows[query]:
             offer(collector, query, row, exact.distances[i])
             bounds[query - first_query] = bound_of(collector, query)
             offered += 1

@@ -36,6 +36,7 @@ class Screen:
     row_header: ClassVar[int] = 0
     cost: float  # per column of a pair, as a share of what refining it costs
     reads_rows: ClassVar[bool] = True  # as they are, rather than codes
+    is_sieve: ClassVar[bool] = False  # whether its survivors go on to the next screen
     scale = 1.0
 
     def __init__(self, rows: Rows) -> None:

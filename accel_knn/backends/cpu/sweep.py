@@ -36,6 +36,7 @@ def sweep_function(
     panel_address, bounds_address, scale, hits_address, originals_address, original_bytes = code.parameters[6:]
     factors = code.pointer(factors_address, np.float64) if metric == COSINE and screen.reads_rows else None
     rows = code.pointer(rows_address, row_dtype) + screen.row_header
+    listed = code.pointer(list_address, np.int64)
     panel = code.pointer(panel_address, screen.lane_dtype)
     bounds, hits = code.pointer(bounds_address, np.float64), code.pointer(hits_address, np.int64)
     columns, lanes, vectors = row_items - screen.row_header, shape.lanes, shape.vectors
@@ -49,10 +50,15 @@ def sweep_function(
     def passing(scores: list[Value]) -> list[Value]:
         return [screen.passes(score, limit[0], metric) for score, limit in zip(scores, limits, strict=True)]
 
+    def prefetch(address: Value, row_bytes: Value, row: Value) -> list[Value]:
+        first, end = code.pointer(address, np.uint8) + row * row_bytes, minimum(row_bytes, PREFETCH_BYTES)
+        return code.for_range(0, end + (_CACHE_LINE - 1), _CACHE_LINE, lambda byte: (first + byte).prefetch())
+
     def prefetch_original(hit: Value) -> list[Value]:
-        original = code.pointer(originals_address, np.uint8) + (hits + hit * 2).load() * original_bytes
-        end = minimum(original_bytes, PREFETCH_BYTES) + (_CACHE_LINE - 1)
-        return code.for_range(0, end, _CACHE_LINE, lambda byte: (original + byte).prefetch())
+        return prefetch(originals_address, original_bytes, (hits + hit * 2).load())
+
+    def prefetch_listed(place: Value) -> list[Value]:
+        return prefetch(rows_address, row_items * row_dtype.itemsize, (listed + place).load())
 
     def note_hits(numbers: list[Value], scores: list[Value], earlier: Value) -> list[Value]:
         count = earlier
@@ -68,9 +74,10 @@ def sweep_function(
     def one_tile(height: int, place: Value, count: Value) -> list[Value]:
         numbers = [place + i for i in range(height)]
         if masked:
-            numbers = [(code.pointer(list_address, np.int64) + number).load() for number in numbers]
+            numbers = [(listed + number).load() for number in numbers]
+            code.for_range(place + 2 * height, minimum(place + 3 * height, stop), 1, prefetch_listed)
         tile_rows = [Row.of(rows, number, row_items, factors) for number in numbers]
-        tile = Tile(tile_rows, panel + screen.query_header * shape.queries, shape, columns)
+        tile = Tile(tile_rows, panel + screen.query_header * shape.queries, shape, columns, not masked)
         scores = screen.scores(tile, limits, metric)
         # Most tiles have no survivor, and each query's lowest score is enough to show that.
         lowest = [reduce(minimum, scores[vector::vectors]) for vector in range(vectors)]

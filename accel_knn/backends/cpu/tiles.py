@@ -18,6 +18,7 @@ from .vectors import Pointer, Value, minimum
 
 FLOAT32_SECTION_COLUMNS = (512, 32)  # sections of sections keep the float32 matrix within its error bound
 WIDEST_PANEL = 64  # queries; a row's survivors are the bits of one integer
+SIFTED_PANEL = 32  # behind a sieve, since fewer queries need fewer rows
 _PREFETCH_ITEMS_AHEAD = 1024
 
 Totals = list[Value]  # row by row, and within a row vector by vector
@@ -29,11 +30,13 @@ class PanelShape:
     vectors: int
 
     @classmethod
-    def fitting(cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet) -> "PanelShape":
+    def fitting(
+        cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet, most: int = WIDEST_PANEL
+    ) -> "PanelShape":
         """The widest panel that the registers hold, or a single vector if that holds all the queries."""
         lanes = isa.vector_bytes // dtype.itemsize
         # The float64 tile keeps several partial sums alive, so it takes fewer queries.
-        widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), WIDEST_PANEL // lanes)
+        widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), most // lanes)
         # Minkowski's powers are long enough to hide every load, and slow to compile.
         return cls(lanes, 1 if queries <= lanes or metric.p else widest)
 
@@ -77,6 +80,7 @@ class Tile:
     panel: Pointer
     shape: PanelShape
     columns: Value
+    consecutive: bool = True  # whether the next tile's rows follow these in memory
 
     def zeros(self) -> Totals:
         zero = self.panel.code.constant(0, self.panel.dtype, self.shape.lanes)
@@ -99,7 +103,8 @@ class Tile:
         def one_column(column: Value, *totals: Value) -> Totals:
             panel_column = self.panel + column * self.shape.queries
             queries = [(panel_column + lanes * vector).load(lanes) for vector in range(self.shape.vectors)]
-            (upcoming + column * len(self.rows)).prefetch()
+            if self.consecutive:
+                (upcoming + column * len(self.rows)).prefetch()
             items = (row.load(column, self.panel.dtype).broadcast(lanes) for row in self.rows)
             pairs = ((query, item) for item in items for query in queries)
             return [step(total, *pair, *own) for total, pair, *own in zip(totals, pairs, *constants, strict=True)]

@@ -95,7 +95,11 @@ def _select(keys: np.ndarray, count: int) -> None:
         chance = (chance * 48_271) % (2**31 - 1)  # so that no order of the rows is slow
         a, c = start + chance % (stop - start), start + (chance >> 7) % (stop - start)
         b = (a + c) // 2
-        middle = b if (keys[a] < keys[b]) == (keys[b] < keys[c]) else (a if (keys[b] < keys[a]) == (keys[a] < keys[c]) else c)
+        middle = (
+            b
+            if (keys[a] < keys[b]) == (keys[b] < keys[c])
+            else (a if (keys[b] < keys[a]) == (keys[a] < keys[c]) else c)
+        )
         pivot, keys[middle] = keys[middle], keys[stop - 1]
         smaller, part = np.uint64(0), keys[start : stop - 1]
         for i in range(len(part)):  # with no branch, since it could not be predicted

@@ -20,6 +20,7 @@ from .tree import CHILDREN, LEAF_ROWS, Tree
 from .vectors import Function, Value, maximum, minimum
 
 STACK = 10 * CHILDREN  # nine levels hold the most rows that a tree takes
+NO_OWN_ROW = -(2**62)
 _LANES = 8
 
 
@@ -79,7 +80,7 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
 
 class Walk(NamedTuple):
     first_row: int
-    own_row: int
+    own_row: int  # query i leaves out the row numbered own_row + i
     mask: np.ndarray  # empty if every row may be returned
     steps_per_query: float  # beyond which a scan would be quicker
     cancelled: np.ndarray
@@ -89,7 +90,7 @@ class Walk(NamedTuple):
 def walk(walker: Walker, queries: np.ndarray, collector: Collector, state: Walk, patience: float) -> tuple[int, int]:
     """Serve queries until `patience` steps are lost against a scan, or until one finds the collector full.
 
-    Returns the queries finished, and the steps taken.
+    Returns the queries finished, and the steps taken: each is a leaf.
     """
     steps = 0
     for query in range(len(queries)):
@@ -111,7 +112,6 @@ def _walk_one(walker: Walker, point: int, query: int, collector: Collector, stat
     below = size = steps = 0
     while True:
         bound = bound_of(collector, query)
-        steps += 1
         if below >= 0:
             near = call(walker.to_boxes, (point, tree.boxes[below].ctypes.data, measured.ctypes.data, bound))
             first = size
@@ -123,6 +123,7 @@ def _walk_one(walker: Walker, point: int, query: int, collector: Collector, stat
         elif room(collector) < LEAF_ROWS:
             return -1
         else:
+            steps += 1
             near = call(walker.to_rows, (point, tree.leaves[~below].ctypes.data, measured.ctypes.data, bound))
             while near:
                 place = trailing_zeros(near)
@@ -131,7 +132,9 @@ def _walk_one(walker: Walker, point: int, query: int, collector: Collector, stat
                 row, allowed = state.first_row + number, len(state.mask) == 0 or state.mask[number]
                 if admits(collector, query, row, measured[place]) and allowed and row != state.own_row + query:
                     offer(collector, query, row, measured[place])
-        while size and not admits(collector, query, state.first_row + tree.lowest[-nodes[size - 1]], -stacked[size - 1]):
+        while size and not admits(
+            collector, query, state.first_row + tree.lowest[-nodes[size - 1]], -stacked[size - 1]
+        ):
             size -= 1
         if size == 0:
             return steps
