@@ -14,6 +14,7 @@ from .tables.roles import has_identifier_name
 from .tables.table import Table
 
 BATCH_ROWS = 32_768
+BATCH_CELLS = 2**23  # of the results
 
 
 class Extras(NamedTuple):
@@ -34,6 +35,7 @@ def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int,
     """The rows of `tables` in order, at most `size` at a time."""
     if extras.probabilities and not model.target.classes:
         raise ValueError("This model predicts quantities, which have no probabilities.")
+    size = min(size, BATCH_CELLS // (2 + len(model.target.classes) * extras.probabilities + 3 * model.settings.k))
     for table in map(model.schema.named, tables):
         copied = _copied_names(model, table, extras)
         values = model.schema.values(table, notes)
@@ -45,13 +47,14 @@ def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int,
             yield Batch(values[span], {name: table[name].take(rows) for name in copied}, extras)
 
 
-def predict_batch(model: Model, batch: Batch) -> Iterator[pa.Table]:
+def predict_batch(model: Model, batch: Batch) -> list[pa.Table]:
     """One row for each row of the batch, in at least one table."""
-    values, copied, extras = batch
+    (values, copied, extras), tables = batch, []
     for span, answers in model.answer(values, extras.probabilities):
         results = dict(_result_columns(model, answers, extras))
         names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
-        yield pa.table([*(column[span] for column in copied.values()), *results.values()], [*names, *results])
+        tables.append(pa.table([*(cells[span] for cells in copied.values()), *results.values()], [*names, *results]))
+    return tables
 
 
 def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:

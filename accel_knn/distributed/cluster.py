@@ -72,13 +72,13 @@ def searcher(
 
 
 def in_order(
-    client: Client, function: Callable[[Any, Batch], Iterable[Result]], model: Any, batches: Iterable[Batch]
-) -> Iterator[list[Result]]:
-    """What `function(model, batch)` yields on a worker, for each batch. It reads only a few batches ahead."""
+    client: Client, function: Callable[[Any, Batch], Result], model: Any, batches: Iterable[Batch]
+) -> Iterator[Result]:
+    """`function(model, batch)` for each batch, run on the workers. It reads only a few batches ahead."""
     sent, name = client.compute(sent_once(model)), f"knn-predict-{uuid.uuid4().hex}"
     under_way: deque[Future] = deque()
     for number, batch in enumerate(batches):
-        under_way.append(client.submit(_listed, function, sent, batch, key=(name, number)))
+        under_way.append(client.submit(function, sent, batch, key=(name, number)))
         most = BATCHES_PER_THREAD * cluster_threads()  # workers may come and go
         while under_way and (len(under_way) > most or under_way[0].done()):
             yield under_way.popleft().result()
@@ -100,7 +100,3 @@ def _local_cluster(threads: int) -> LocalCluster:
 
 def _read_shard(rows: np.ndarray | StoredRows, place: tuple[slice, slice]) -> np.ndarray:
     return rows[place[0]]
-
-
-def _listed(function: Callable[..., Iterable[Result]], *arguments: Any) -> list[Result]:
-    return list(function(*arguments))

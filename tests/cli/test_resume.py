@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from accel_knn import driver, parts
+from accel_knn import Model, file_search, parts
 from accel_knn.tables import delimited
 
 from ..files import ROOT, plants, printed, refusal, saved
@@ -44,9 +44,10 @@ def _inputs(tmp_path, monkeypatch):
 
 @pytest.fixture
 def searched(monkeypatch):
-    """The number of queries in each search."""
-    counts, nearest = [], driver.Search.nearest
-    monkeypatch.setattr(driver.Search, "nearest", lambda s, *rest: counts.append(len(s.queries)) or nearest(s, *rest))
+    """The number of queries in each batch that is searched or predicted."""
+    counts, find, answer = [], file_search.Search, Model.answer
+    monkeypatch.setattr(file_search, "Search", lambda *given: counts.append(len(given[1])) or find(*given))
+    monkeypatch.setattr(Model, "answer", lambda *given: counts.append(len(given[1])) or answer(*given))
     return counts
 
 

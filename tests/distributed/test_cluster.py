@@ -7,7 +7,8 @@ import subprocess
 import sys
 import weakref
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import dask
@@ -59,11 +60,13 @@ def search(data, queries, k, **options):
     return dask.compute(*ak.distributed.search(data, queries, k, **options))
 
 
-def test_nothing_listens_beyond_loopback(client):
+def test_nothing_listens_beyond_loopback_and_there_is_no_dashboard(client):
     processes = [psutil.Process(pid) for pid in [os.getpid(), *client.run(os.getpid).values()]]
     listening = {c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"}
     assert len({process.pid for process in processes}) == 3 and listening == {"127.0.0.1"}
-    assert not client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.http_application.applications)
+    with closing(HTTPConnection("127.0.0.1", client.scheduler_info()["services"]["dashboard"])) as connection:
+        connection.request("GET", "/status")
+        assert connection.getresponse().status == 404
 
 
 @pytest.mark.parametrize(
