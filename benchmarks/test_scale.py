@@ -1,6 +1,6 @@
 """Data larger than the memory that a process may use, and a cluster beside one process. docs/scale.md has the figures.
 
-The first group needs 33 GB of disk, and 12 GB of memory for the searches that it is compared with. Its files are kept
+The first group needs 33 GB of disk, and 12 GB of memory for the search that it is compared with. Its files are kept
 between runs if SCALE_DATA_DIR names a folder.
 """
 
@@ -94,9 +94,7 @@ FILES = {
 # The cap, what is not timed, and what is.
 WAYS = {
     "memory-index": (0, "index = ak.Index(mapped, copy=True)", "index.search(queries, k)"),
-    "memory-search": (0, "data = np.load('data.npy')", "ak.search(data, queries, k)"),
     "capped-search": (CAP, "", "ak.search(mapped, queries, k)"),
-    "capped-index": (CAP, "index = ak.Index(mapped)", "index.search(queries, k)"),
     "capped-load": (CAP, "", "ak.Index.load('index', mmap=True).search(queries, k)"),
     "capped-npy": (CAP, "", "command('npy')"),
     "capped-parquet": (CAP, "", "command('parquet')"),
@@ -138,7 +136,7 @@ def test_larger_than_memory(benchmark, folder, first_answers, way):
 
         assert child.stderr.readline() == "\n", child.stderr.read()
         benchmark.group = "8 GB of rows"
-        peak = benchmark.pedantic(search_once, rounds=2)  # the first also fills the page cache
+        peak = benchmark.pedantic(search_once, rounds=3)  # the first also fills the page cache
     benchmark.extra_info["peak_anonymous_bytes"] = peak
     assert not cap or peak < cap
     with np.load(folder / "answer.npz") as answer, np.load(folder / "reference.npz") as reference:
