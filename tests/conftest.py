@@ -3,7 +3,22 @@ from hypothesis import HealthCheck, settings
 
 from accel_knn import corpus, driver, matrix, ragged
 from accel_knn.backends import reference
-from accel_knn.backends.cpu import block, codes, exact, group, isa, pairwise, planner, selection, threads
+from accel_knn.backends.cpu import (
+    block,
+    codes,
+    collectors,
+    exact,
+    group,
+    guess,
+    isa,
+    levels,
+    pairwise,
+    planner,
+    rotation,
+    selection,
+    threads,
+    tree,
+)
 
 from .gpus import GPUS, TINY_GPU_PIECES, use_gpu
 
@@ -39,14 +54,19 @@ def instruction_set(request, monkeypatch):
     return isa.current()
 
 
-@pytest.fixture(params=["numpy", *(f"numba-{name}" for name in INSTRUCTION_SETS), *(f"cupy-{name}" for name in GPUS)])
+@pytest.fixture(
+    params=["numpy", "numba", *(f"numba-{name}" for name in INSTRUCTION_SETS), *(f"cupy-{name}" for name in GPUS)]
+)
 def backend(request, monkeypatch):
-    """Every back end by name, Numba on every instruction set that this CPU can run, and CuPy on every GPU."""
+    """Every back end by name, Numba's scan on every instruction set that this CPU can run, and CuPy on every GPU."""
     name, _, forced = request.param.partition("-")
     if name == "cupy":
         use_gpu(forced, request.node.nodeid, monkeypatch)
-    else:
+    elif forced:
         monkeypatch.setenv("ACCEL_KNN_ISA", forced)
+        monkeypatch.setattr(planner, "WIDEST_FOR_A_TREE", 0)
+        monkeypatch.setattr(planner, "WIDEST_FOR_A_PASSING_TREE", 0)
+        monkeypatch.setattr(planner, "MOST_WORK_AT_ONCE", 0)
     return name
 
 
@@ -83,6 +103,18 @@ def tiny_pieces(monkeypatch):
         (ragged, "SORTED_AT_ONCE", 40),
         (planner, "QUERIES_THAT_REPAY_CODES", 1),
         (planner, "_ROWS_PER_NEIGHBOUR_IN_A_PART", 1),
+        (planner, "FEWEST_ROWS_FOR_A_TREE", 1),
+        (planner, "QUERIES_THAT_REPAY_A_TREE", 1),
+        (planner, "TRIAL_QUERIES", 2),
+        (tree, "ROWS_PER_TASK", 64),
+        (guess, "FEWEST_ROWS", 16),
+        (guess, "FEWEST_NEIGHBOURS", 1),
+        (guess, "STRIDES", (2, 4)),
+        (guess, "DEVIATIONS", 0),  # so that many guesses are wrong
+        (collectors, "LONGEST_WITHOUT_INBOX", 6),
+        (collectors, "LARGEST_INBOX", 50),
+        (levels, "_ITEMS_PER_TASK", 500),
+        (rotation, "_BYTES_PER_TASK", 20_000),
         (selection, "_ENTRIES_PER_TASK", 500),
         (threads, "WORK_PER_THREAD", 1),
         *TINY_GPU_PIECES,

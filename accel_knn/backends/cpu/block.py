@@ -105,7 +105,7 @@ class CpuBlock:
             return [slice(0, len(queries))]
         (rows, columns), cancelled, left, steps_taken = self.rows.values.shape, np.zeros(1, bool), [], [0]
         mask = _NO_MASK if scope.mask is None else read_only(np.ascontiguousarray(scope.mask))
-        scanned = rows if scope.mask is None else np.count_nonzero(mask)
+        scanned = rows if scope.mask is None else int(np.count_nonzero(mask))
         steps = planner.steps_worth_a_scan(len(queries), scanned, columns, k)
 
         def walk_into(span: slice, collector: Collector) -> int:

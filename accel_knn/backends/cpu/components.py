@@ -7,7 +7,7 @@ from ...memory import MB
 from .codes import Frame
 from .isa import InstructionSet
 from .pairwise import Product
-from .rotation import Rotation, centred
+from .rotation import LARGEST_ERROR, Rotation, centred
 from .screens import Rows
 
 WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole words
@@ -43,7 +43,8 @@ def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
     if min(costs) > WORTHWHILE:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
-    return Rotation.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
+    rotation = Rotation.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
+    return rotation if rotation.error < LARGEST_ERROR else None
 
 
 def _directions(values: np.ndarray) -> np.ndarray:

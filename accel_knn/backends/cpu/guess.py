@@ -14,6 +14,7 @@ from .group import GroupScan
 
 FEWEST_ROWS = 4096
 FEWEST_NEIGHBOURS = 48  # of a whole group; fewer do not repay the calls
+STRIDES = (16, 64)  # rows per row of the sample: for a large k, and for a small one
 SAMPLED_ROWS = 200_000  # more get no larger a sample
 DEVIATIONS = 4  # leaves about one guess in 20,000 too low
 
@@ -39,7 +40,7 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: s
 def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
     """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
     queries, k = lists.indices.shape
-    rows, stride = part.stop - part.start, max(16, min(64, int(200 / math.sqrt(k))))
+    rows, stride = part.stop - part.start, max(STRIDES[0], min(STRIDES[1], int(200 / math.sqrt(k))))
     count = min(rows, SAMPLED_ROWS) // stride
     expected = k * count / rows
     rank = max(1, min(k, math.ceil(expected + DEVIATIONS * (math.sqrt(expected) + 0.5))))

@@ -5,7 +5,7 @@ from operator import add
 import numpy as np
 
 from ...metrics import Metric
-from .screens import Header, Limit, Screen
+from .screens import Header, Limit, Screen, rounded_up
 from .tiles import Tile, Totals
 from .vectors import Value, intrinsic, minimum
 
@@ -29,7 +29,7 @@ class NibbleScreen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        return [minimum(bound, 2**15 - 1).astype(np.int16)]
+        return [rounded_up(minimum(bound, 2**15 - 1), np.int16)]
 
     @staticmethod
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:

@@ -72,7 +72,7 @@ class Product:
 
     def __init__(self, y: np.ndarray, isa: InstructionSet) -> None:
         shape = PanelShape.fitting(WIDEST_PANEL, y.dtype, _DOT_PRODUCT, isa)
-        self.width, self._panels = len(y), shape.pack(y, shape.empty(*y.shape, y.dtype))
+        self.width, self._panels = len(y), shape.pack(y, shape.empty(len(y), y.shape[1], y.dtype))
         self._chunk = max(1, CHUNK_BYTES // self._panels[0].nbytes) * shape.queries
         self._fill = fill_function(_DOT_PRODUCT, y.dtype, y.dtype, y.dtype, shape, isa).call
 

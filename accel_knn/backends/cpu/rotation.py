@@ -17,6 +17,7 @@ from .tiles import SIFTED_PANEL
 
 MAX_COLUMNS = 2**13  # as far as `Product` keeps its error bound
 PRODUCT_ERROR = 2.0**-24 * 68
+LARGEST_ERROR = 2.0**-8  # keeps residuals within the range that the int8 bound needs
 LONGEST_SQUARED = 2.0**40  # rows beyond it are never screened out
 
 _BYTES_PER_TASK = MB

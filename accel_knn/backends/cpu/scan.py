@@ -68,7 +68,7 @@ def scan(
         for panel in range(len(sweep.panels)):
             numbers, place, last = listed, start, end
             if len(sieve.passed):
-                numbers, place = np.int64(sieve.passed.ctypes.data), 0
+                numbers, place = int(np.int64(sieve.passed.ctypes.data)), 0
                 last = _sift(sieve, sweep, panel, listed, start, end)
                 pace.patience[0] -= sieve.toll * last
             while place < last:

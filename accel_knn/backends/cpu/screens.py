@@ -65,6 +65,12 @@ def true_reach(bound: Value, metric: Metric) -> Value:
     return FORMULAS[metric.name].length(bound) * (1 + 2.0**-30) + 2.0**-520
 
 
+def rounded_up(bound: Value, dtype: type) -> Value:
+    """A whole number is below the bound if it is below this."""
+    whole = bound.astype(dtype)
+    return whole + (whole.astype(np.float64) < bound).astype(dtype)
+
+
 def _float32_threshold(bound: Value, threshold: Value) -> Value:
     """Nothing is below a bound of 0, however many duplicates follow."""
     return where(bound > 0, threshold, -np.inf).astype(np.float32)
@@ -174,7 +180,7 @@ class PopcountScreen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        return [minimum(bound, 2**31 - 1).astype(np.int32)]
+        return [rounded_up(minimum(bound, 2**31 - 1), np.int32)]
 
 
 class NoScreen(Screen):

@@ -1,5 +1,6 @@
 """A tree of boxes round narrow rows. Rows are halved along their widest column, and a node takes three halvings."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,14 +40,15 @@ def grow(rows: np.ndarray, job: Job) -> Tree:
     while size > max(LEAF_ROWS, ROWS_PER_TASK):
         parts = [keys[start : start + size] for start in range(0, count, size)]
         size //= 2
-        run_all(lambda part, half=size: _halve(rows, part, half), parts, job, count * _WORK_PER_ROW_AND_HALVING)
+        run_all(partial(_halve, rows, half=size), parts, job, count * _WORK_PER_ROW_AND_HALVING)
 
     def complete(start: int) -> None:
         mine = slice(start // LEAF_ROWS, (start + size) // LEAF_ROWS)
         _complete(rows, keys[start : start + size], size, leaves[mine], numbers[mine], boxes[mine], lowest[mine])
 
     run_all(complete, range(0, count, size), job, count * _WORK_PER_ROW_AND_HALVING * (size // LEAF_ROWS).bit_length())
-    return Tree(*_levels_above(boxes, lowest), leaves, numbers)
+    boxes, below, lowest = _levels_above(boxes, lowest)
+    return Tree(boxes, below, lowest, leaves, numbers)
 
 
 def _levels_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:
@@ -106,7 +108,7 @@ def _select(keys: np.ndarray, count: int) -> None:
             key = part[i]
             part[i], part[smaller] = part[smaller], key
             smaller += np.uint64(key < pivot)
-        place = start + np.int64(smaller)
+        place = start + int(np.int64(smaller))
         keys[stop - 1], keys[place] = keys[place], pivot
         start, stop = (place + 1, stop) if place < count else (start, place)
 

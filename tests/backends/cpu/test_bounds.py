@@ -12,7 +12,9 @@ import accel_knn as ak
 from accel_knn.backends import reference
 from accel_knn.backends.cpu import codes, isa, screens
 from accel_knn.backends.cpu.exact import unit_factors, unit_vectors
+from accel_knn.backends.cpu.levels import LevelScreen
 from accel_knn.backends.cpu.nibbles import NibbleScreen
+from accel_knn.backends.cpu.rotation import MAX_COLUMNS, RotatedScreen, Rotation
 from accel_knn.backends.cpu.sweep import most_hits, sweep_function
 from accel_knn.backends.cpu.tiles import PanelShape
 from accel_knn.job import Job
@@ -25,13 +27,25 @@ CASES = [
     for each in isa.runnable()
     for screen, metrics in [
         (screens.Int8Screen, [EUCLIDEAN, COSINE] if each.int8_dot else []),
+        (RotatedScreen, [EUCLIDEAN, COSINE] if each.int8_dot and each is isa.runnable()[-1] else []),
+        (LevelScreen, [MANHATTAN] if each.byte_differences else []),
         (screens.Float32Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
         (screens.Float64Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
     ]
     for metric in metrics
-    if metric == EUCLIDEAN or each in (isa.runnable()[0], isa.runnable()[-1])
+    if metric == EUCLIDEAN or screen is LevelScreen or each in (isa.runnable()[0], isa.runnable()[-1])
 ]
 every_screen = pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(part.name for part in case))
+
+
+def make_screen(kind, rows, isa):
+    if kind is RotatedScreen:
+        columns, frame = rows.values.shape[1], codes.Frame.around(rows.values, rows.factors)
+        axes = np.linalg.qr(normal(columns, 16, np.float64))[0].T
+        return kind(rows, Rotation.onto(axes, frame, 0.5, isa), isa.int8_dot, Job())
+    if kind is screens.Int8Screen:
+        return kind(rows, isa.int8_dot, Job())
+    return kind(rows, Job()) if kind is LevelScreen else kind(rows)
 
 
 def passes(case, data, queries, bounds_from):
@@ -41,8 +55,7 @@ def passes(case, data, queries, bounds_from):
     bounds, factors = bounds_from(reference.distances(queries, data, metric)), np.empty(0)
     if metric == COSINE:
         factors, queries = unit_factors(data, isa, Job()), unit_vectors(queries, isa, Job())
-    given = screens.Rows(data, metric, factors)
-    screen = kind(given, isa.int8_dot, Job()) if kind is screens.Int8Screen else kind(given)
+    screen = make_screen(kind, screens.Rows(data, metric, factors), isa)
     encoded, rows = screen.encode(queries), screen.items
     shape = PanelShape.fitting(64, screen.lane_dtype, metric, isa)
     panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
@@ -123,6 +136,7 @@ def test_where_the_triangle_inequality_is_tight(case, seed, columns, exponent, o
 @every_screen
 @pytest.mark.parametrize("columns", [70_000, codes.MAX_COLUMNS])
 def test_the_largest_dot_products(case, columns):
+    columns = MAX_COLUMNS if case[0] is RotatedScreen else columns
     data = np.repeat(np.array([[0.3], [-0.3], [0.2999], [-0.2999]], np.float32), columns, axis=1)
     assert_keeps_every_pair(case, data, data)
 
@@ -140,15 +154,47 @@ def test_the_edges_of_float32s_range(case, exponent):
 
 @every_screen
 def test_a_long_sum_that_rounds_up_at_every_step(case):
-    data = np.zeros((2, codes.MAX_COLUMNS), np.float32)
+    data = np.zeros((2, MAX_COLUMNS if case[0] is RotatedScreen else codes.MAX_COLUMNS), np.float32)
     data[:, 0], data[0, 512::512], data[1, 512::512] = 1, 1.01 * 2.0**-24, 1.01 * 2.0**-12
     assert_keeps_every_pair(case, data, np.zeros_like(data[:1]))
 
 
 @every_screen
 def test_pairs_well_beyond_the_bound_are_dropped(case):
-    data, queries = normal(20, 64), normal(70, 64)
-    assert not passes(case, data, queries, lambda distances: 0.93 * distances).any()
+    columns, margin = (16, 0.7) if case[0] is RotatedScreen else (64, 0.93)
+    data, queries = normal(20, columns), normal(70, columns)
+    assert not passes(case, data, queries, lambda distances: margin * distances).any()
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case[0] is LevelScreen], ids=lambda case: case[2].name)
+@given(seed=st.integers(0, 2**32), columns=st.sampled_from([1, 8, 9, 700]), nudge=st.sampled_from([0, 0.25, 0.499999]))
+def test_levels_that_round_away_from_each_other(case, seed, columns, nudge):
+    random = np.random.default_rng(seed)
+    ends = np.repeat([[27.5], [227.5]], columns, axis=1)  # which put the levels on the whole numbers
+    levels = random.integers(30, 220, (4, columns))
+    data, queries = np.r_[ends, levels + nudge], levels + random.integers(1, 99, (4, columns)) - nudge
+    assert_keeps_every_pair(case, data, queries)
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    columns=st.sampled_from([16, 100, MAX_COLUMNS]),
+    skew=st.sampled_from([0, 1e-6, 1e-4]),
+    rest=st.sampled_from([0, 1e-4, 1]),
+    exponent=st.integers(-160, 12),
+)
+def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, rest, exponent):
+    """Within its stated error, which is largest where the rest is near 0."""
+    random = np.random.default_rng(seed)
+    axes = np.linalg.qr(random.standard_normal((columns, 15)))[0].T
+    rows = (random.standard_normal((9, 15)) @ axes + rest * random.standard_normal((9, columns))) * 2.0**exponent
+    rotation = Rotation.onto(axes * (1 + skew), codes.Frame(np.zeros(columns), 1.0), 0, isa.current())
+    short, moved = rotation.shorten(rows, np.empty(0))
+    stored = rotation.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
+    left, _, right = np.linalg.svd(stored, full_matrices=False)
+    components = rows @ (left @ right).T
+    rests = np.hypot(np.linalg.norm(rows - components @ left @ right, axis=1), rotation.cushion)
+    assert (np.linalg.norm(short - np.c_[components, rests], axis=1) <= moved).all()
 
 
 @pytest.mark.parametrize("words", [1, 2, 7, 15, 16, 17, 64, 129])
@@ -156,6 +202,7 @@ def test_popcount_is_exact(instruction_set, words):
     data, queries = normal(14, words).view(np.uint32), normal(70, words).view(np.uint32)
     case = NibbleScreen if instruction_set.byte_lookup else screens.PopcountScreen, HAMMING, instruction_set
     assert passes(case, data, queries, lambda counts: counts + 1).all()
+    assert passes(case, data, queries, lambda counts: np.nextafter(counts, np.inf)).all()
     assert not passes(case, data, queries, lambda counts: counts).any()
 
 

@@ -56,8 +56,8 @@ def test_endless_ties_end_on_the_exact_tile(instruction_set):
 
 def test_the_coarser_screen_returns_after_a_hard_stretch(instruction_set):
     data = normal(ROWS, 24)
-    data[:2000] = data[0]
-    job = checked_tally(data, normal(QUERIES, 24))
+    data[:2000] = 0
+    job = checked_tally(data, normal(QUERIES, 24) / 2)
     assert share(job, "float64") > 0
     assert share(job, "int8" if instruction_set.int8_dot else "float32") > 0.85
 
@@ -89,11 +89,12 @@ def test_only_the_very_widest_rows_go_unscreened(extra):
 
 
 @pytest.mark.parametrize(
-    ("metric", "screen"), [("cosine", "int8"), ("manhattan", "float32"), ("chebyshev", "float32"), (3.0, "float64")]
+    ("metric", "screen"), [("cosine", "int8"), ("manhattan", "uint8"), ("chebyshev", "float32"), (3.0, "float64")]
 )
 def test_other_metrics_prune(metric, screen):
     _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, metric)
-    assert share(job, "float32" if screen == "int8" and not isa.current().int8_dot else screen) > 0.95
+    lacking = {"int8": not isa.current().int8_dot, "uint8": not isa.current().byte_differences}
+    assert share(job, "float32" if lacking.get(screen) else screen) > 0.95
     assert job.refined < 0.01 * ROWS * QUERIES
 
 
