@@ -5,7 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import dask
@@ -37,13 +37,11 @@ def connect(address: str, threads: int) -> Iterator[Client]:
     with ExitStack() as stack:
         # Queries and models have to travel in the graph.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
-        target: str | LocalCluster = address
-        if address == "local":
-            target = stack.enter_context(_local_cluster(threads))
         try:
+            target = stack.enter_context(_local_cluster(threads)) if address == "local" else address
             client = stack.enter_context(Client(target))
-        except (OSError, TypeError, ValueError) as error:
-            raise OSError(f"Could not reach a Dask scheduler at {address} ({error}).") from None
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            raise OSError(f"Could not reach a Dask scheduler at {address} ({_one_line(error)}).") from None
         try:
             yield client
         except (BackendUnavailableError, FileChangedError):
@@ -51,8 +49,7 @@ def connect(address: str, threads: int) -> Iterator[Client]:
         except KilledWorker:
             raise OSError("Workers died again and again on one task. They may be short of memory.") from None
         except (CancelledError, ImportError, RuntimeError) as error:
-            cause = " ".join(str(error).split())
-            raise OSError(f"The cluster failed: {cause}") from None
+            raise OSError(f"The cluster failed: {_one_line(error)}") from None
 
 
 def searcher(
@@ -86,9 +83,10 @@ def in_order(
         yield under_way.popleft().result()
 
 
-def _local_cluster(threads: int) -> LocalCluster:
+@contextmanager
+def _local_cluster(threads: int) -> Iterator[LocalCluster]:
     workers, threads_each = nprocesses_nthreads(threads)
-    return LocalCluster(
+    cluster = LocalCluster(
         n_workers=workers,
         threads_per_worker=threads_each,
         host="127.0.0.1",
@@ -96,6 +94,15 @@ def _local_cluster(threads: int) -> LocalCluster:
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # else it takes port 8787 even with no dashboard
         silence_logs=logging.CRITICAL,  # a task's error reaches the user once, from the command
     )
+    try:
+        yield cluster
+    finally:
+        with suppress(TimeoutError):  # on a busy machine; the work is done, and workers end with this process
+            cluster.close()
+
+
+def _one_line(error: BaseException) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 def _read_shard(rows: np.ndarray | StoredRows, place: tuple[slice, slice]) -> np.ndarray:
