@@ -69,7 +69,7 @@ def read_outcomes(rows: list[Row], groups: dict[str, list[dict]]) -> list[Outcom
     for row in rows:
         turns = [Timing(**figures) for figures in groups.get(row.workload.name, [])]
         best = {timing.contender: timing for timing in sorted(turns, reverse=True)}
-        if any(not timing.ours for timing in turns):
+        if {timing.ours for timing in turns} == {True, False}:
             outcomes.append(Outcome(row, sorted(best.values())))
     return outcomes
 

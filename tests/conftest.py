@@ -117,6 +117,7 @@ def tiny_pieces(monkeypatch):
         (rotation, "_BYTES_PER_TASK", 20_000),
         (selection, "_ENTRIES_PER_TASK", 500),
         (threads, "WORK_PER_THREAD", 1),
+        (threads, "BRIEF_WORK", 2e6),
         *TINY_GPU_PIECES,
     ]:
         monkeypatch.setattr(module, name, value)

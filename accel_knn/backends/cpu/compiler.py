@@ -108,6 +108,11 @@ def helper(function: Callable[..., Any], fastmath: set[str] | bool = False) -> A
     return numba.njit(function, nogil=True, fastmath=fastmath, **OPTIONS)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper whose arguments would cost more to pass than its work."""
+    return numba.njit(function, forceinline=True, **OPTIONS)
+
+
 def summing_helper(function: Callable[..., Any]) -> Any:
     """A helper whose sums may be taken in any order, which lets them vectorise."""
     return helper(function, {"reassoc"})

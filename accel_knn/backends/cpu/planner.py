@@ -116,7 +116,7 @@ def walk_work(steps: float, columns: int, k: int, queries: int) -> float:
 def steps_worth_a_scan(queries: int, rows: int, columns: int, k: int) -> float:
     """How many steps of a walk take as long as one query's share of a scan."""
     sweeping = rows * (columns + 16) * max(1, 16 / queries) * (1 if columns >= NARROWEST_FOR_INT8 else 1.5)
-    return (sweeping + k * 15_000 + 3e7 / queries) / walk_work(1, columns, 0, 1)
+    return (sweeping + k * 15_000 + 1.2e8 / queries) / walk_work(1, columns, 0, 1)
 
 
 def plan_walk(start: int, stop: int, steps: float, columns: int, k: int, job: Job) -> Plan:

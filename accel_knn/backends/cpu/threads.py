@@ -1,19 +1,29 @@
-"""Runs tasks on plain Python threads. They last for one call, so there is no pool for a fork to break."""
+"""Runs tasks on plain Python threads, which stay for a moment after a call in case another follows."""
 
+import contextlib
+import os
 import threading
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ...job import Job
 
 Task = TypeVar("Task")
+Inbox = SimpleQueue[Callable[[], None]]
 
 # Work is counted in columns of a pair as the int8 tile sees them: a core gets through 10¹¹ or more a second.
-WORK_PER_THREAD = 5e7  # less does not repay starting one
+WORK_PER_THREAD = 5e7  # less does not repay waking one
+BRIEF_WORK = 4e9  # the calling thread joins in no more, since Python cannot deliver Ctrl-C inside a kernel
 _SECONDS_TO_WIND_DOWN = 0.5
+_SECONDS_IDLE = 0.5
+
+_idle: list[Inbox] = []  # taking one out is atomic, and makes its thread one's own
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def threads_for(work: float, job: Job) -> int:
@@ -31,38 +41,80 @@ def run_all(
     cancelled: np.ndarray | None = None,
 ) -> None:
     """Call `function` on every task. After an error or Ctrl-C no task starts, and `cancelled[0]` is set."""
-    if work < 2 * WORK_PER_THREAD:
+    count, brief = min(threads_for(work, job), len(tasks), max_threads or len(tasks)), work <= BRIEF_WORK
+    if count <= brief:
         for task in tasks:
             function(task)
         return
 
-    flag = np.zeros(1, bool) if cancelled is None else cancelled
-    waiting, errors = iter(tasks), []
-
-    def work_through() -> None:
-        try:
-            for task in waiting:
-                if flag[0]:
-                    return
-                function(task)
-        except BaseException as error:
-            errors.append(error)
-            flag[0] = True
-
-    # The calling thread only waits, even for a single worker: Python cannot deliver Ctrl-C inside a kernel.
-    count = min(threads_for(work, job), len(tasks), max_threads or len(tasks))
-    workers = [threading.Thread(target=work_through, name="accel_knn", daemon=True) for _ in range(count)]
+    crew = _Crew(function, tasks, np.zeros(1, bool) if cancelled is None else cancelled)
     try:
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            while worker.is_alive():
-                worker.join(0.1)  # on Windows an endless wait ignores Ctrl-C
+        for _ in range(count - brief):
+            _hand_over(crew.help_out)
+        if brief:
+            crew.work_through()
+        while not crew.wait(0.1):  # on Windows an endless wait ignores Ctrl-C
+            pass
     except BaseException:
-        flag[0] = True
-        deadline = time.monotonic() + _SECONDS_TO_WIND_DOWN
-        for worker in filter(threading.Thread.is_alive, workers):
-            worker.join(max(0, deadline - time.monotonic()))
+        crew.cancelled[0] = True
+        crew.wait(_SECONDS_TO_WIND_DOWN)
         raise
-    if errors:
-        raise errors[0]
+    if crew.errors:
+        raise crew.errors[0]
+
+
+class _Crew(Generic[Task]):
+    """The threads of one call. A helper that wakes late finds no task, and nobody waits for it."""
+
+    def __init__(self, function: Callable[[Task], None], tasks: Sequence[Task], cancelled: np.ndarray) -> None:
+        self._function, self._waiting, self.cancelled = function, deque(tasks), cancelled
+        self._helping: list[None] = []  # an entry for each helper at work
+        self._left: SimpleQueue[None] = SimpleQueue()
+        self.errors: list[BaseException] = []
+
+    def work_through(self) -> None:
+        while not self.cancelled[0]:
+            try:
+                task = self._waiting.popleft()
+            except IndexError:
+                return
+            self._function(task)
+
+    def help_out(self) -> None:
+        self._helping.append(None)
+        try:
+            self.work_through()
+        except BaseException as error:
+            self.errors.append(error)
+            self.cancelled[0] = True
+        self._helping.pop()
+        self._left.put(None)
+
+    def wait(self, seconds: float) -> bool:
+        """Whether all work has ended within about that time."""
+        try:
+            while (self._waiting and not self.cancelled[0]) or self._helping:
+                self._left.get(timeout=seconds)
+        except Empty:
+            return False
+        return True
+
+
+def _hand_over(work: Callable[[], None]) -> None:
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = Inbox()
+        threading.Thread(target=_serve, args=(inbox,), name="accel_knn", daemon=True).start()
+    inbox.put(work)
+
+
+def _serve(inbox: Inbox) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_SECONDS_IDLE)()
+            _idle.append(inbox)
+        except Empty:
+            with contextlib.suppress(ValueError):  # someone has just taken it, and work is coming
+                _idle.remove(inbox)
+                return

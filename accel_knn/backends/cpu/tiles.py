@@ -33,12 +33,12 @@ class PanelShape:
     def fitting(
         cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet, most: int = WIDEST_PANEL
     ) -> "PanelShape":
-        """The widest panel that the registers hold, or a single vector if that holds all the queries."""
+        """The widest panel that the registers hold, or one or two vectors if those hold all the queries."""
         lanes = isa.vector_bytes // dtype.itemsize
         # The float64 tile keeps several partial sums alive, so it takes fewer queries.
         widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), most // lanes)
         # Minkowski's powers are long enough to hide every load, and slow to compile.
-        return cls(lanes, 1 if queries <= lanes or metric.p else widest)
+        return cls(lanes, 1 if queries <= lanes or metric.p else min(widest, 2) if queries <= 2 * lanes else widest)
 
     @property
     def queries(self) -> int:

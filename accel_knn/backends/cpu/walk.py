@@ -12,14 +12,14 @@ from ...metrics import Metric
 from ..reference import PARTIAL_SUMS
 from . import formulas
 from .collectors import Collector, admits, bound_of, finish, offer, room
-from .compiler import call, helper, kernel, native, scratch
+from .compiler import call, helper, inlined, kernel, native, scratch
 from .formulas import Merge, Step
 from .isa import InstructionSet
-from .sorting import insert
 from .tree import CHILDREN, LEAF_ROWS, Tree
 from .vectors import Function, Value, maximum, minimum
 
-STACK = 10 * CHILDREN  # nine levels hold the most rows that a tree takes
+LEVELS = 10  # more than the largest tree has
+_BOXES = LEVELS * CHILDREN
 NO_OWN_ROW = -(2**62)
 _LANES = 8
 
@@ -70,8 +70,8 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
 
         nearest = [maximum(load(c), minimum(q, load(columns + c))) if boxes else load(c) for c, q in enumerate(wanted)]
         (distances,) = formulas.distances(Columns(list(zip(wanted, nearest, strict=True))), metric)
-        if boxes and metric.p:  # powers are only nearly in order
-            distances = distances * (1 - 2.0**-30) - 2.0**-1060
+        if metric.p and boxes:
+            distances = distances * (1 - 2.0**-30) - 2.0**-1060  # powers are only nearly in order
         (code.pointer(distances_address, np.float64) + first).store(distances)
         return (distances <= bound).bits() << first
 
@@ -106,37 +106,51 @@ def walk(walker: Walker, queries: np.ndarray, collector: Collector, state: Walk,
 
 @helper
 def _walk_one(walker: Walker, point: int, query: int, collector: Collector, state: Walk) -> int:
-    # The stack holds negated distances and node numbers, so that the nearest and then the first is on top.
-    stacked, nodes = scratch(STACK, np.float64), scratch(STACK, np.int64)
-    tree, measured = walker.tree, scratch(LEAF_ROWS, np.float64)
-    below = size = steps = 0
-    while True:
-        bound = bound_of(collector, query)
-        if below >= 0:
-            near = call(walker.to_boxes, (point, tree.boxes[below].ctypes.data, measured.ctypes.data, bound))
-            first = size
-            while near:
-                child = trailing_zeros(near)
-                near &= near - 1
-                insert(stacked[first:], nodes[first:], size - first, -measured[child], -(below * CHILDREN + child))
-                size += 1
-        elif room(collector) < LEAF_ROWS:
-            return -1
-        else:
+    """Returns the leaves visited, or -1 if the collector is full."""
+    # For each level down to the current one: a family, and its boxes' distances, infinite once they are dealt with.
+    families, distances, tree = scratch(LEVELS, np.int64), scratch(_BOXES, np.float64), walker.tree
+    level = steps = families[0] = 0
+    call(walker.to_boxes, (point, tree.boxes[0].ctypes.data, distances.ctypes.data, 0.0))
+    while level >= 0:
+        boxes = distances[level * CHILDREN :]
+        child, distance = _nearest(boxes)
+        if distance > bound_of(collector, query) or distance == np.inf:
+            level -= 1
+            continue
+        node, boxes[child] = families[level] * CHILDREN + child, np.inf
+        if not admits(collector, query, state.first_row + tree.lowest[node], distance):
+            continue
+        if tree.below[node] >= 0:
+            level += 1
+            families[level] = tree.below[node]
+            call(walker.to_boxes, (point, tree.boxes[families[level]].ctypes.data, boxes[CHILDREN:].ctypes.data, 0.0))
+        elif room(collector) >= LEAF_ROWS:
+            _visit(walker, ~tree.below[node], point, query, collector, state)
             steps += 1
-            near = call(walker.to_rows, (point, tree.leaves[~below].ctypes.data, measured.ctypes.data, bound))
-            while near:
-                place = trailing_zeros(near)
-                near &= near - 1
-                number = tree.numbers[~below, place]
-                row, allowed = state.first_row + number, len(state.mask) == 0 or state.mask[number]
-                if admits(collector, query, row, measured[place]) and allowed and row != state.own_row + query:
-                    offer(collector, query, row, measured[place])
-        while size and not admits(
-            collector, query, state.first_row + tree.lowest[-nodes[size - 1]], -stacked[size - 1]
-        ):
-            size -= 1
-        if size == 0:
-            return steps
-        size -= 1
-        below = tree.below[-nodes[size]]
+        else:
+            return -1
+    return steps
+
+
+@helper
+def _nearest(distances: np.ndarray) -> tuple[int, float]:
+    """The first of a family's nearest boxes."""
+    child, least = 0, distances[0]
+    for i in range(1, CHILDREN):
+        least = min(least, distances[i])
+    for i in range(CHILDREN):  # with no branch, since it could not be predicted
+        child |= (distances[i] == least) << i
+    return trailing_zeros(child), least
+
+
+@inlined
+def _visit(walker: Walker, leaf: int, point: int, query: int, collector: Collector, state: Walk) -> None:
+    distances, rows = scratch(LEAF_ROWS, np.float64), walker.tree.leaves[leaf].ctypes.data
+    near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(collector, query)))
+    while near:
+        place = trailing_zeros(near)
+        near &= near - 1
+        number = walker.tree.numbers[leaf, place]
+        row, allowed = state.first_row + number, len(state.mask) == 0 or state.mask[number]
+        if admits(collector, query, row, distances[place]) and allowed and row != state.own_row + query:
+            offer(collector, query, row, distances[place])
