@@ -1,6 +1,7 @@
 """Cleaning, rows, labels and k as one thing that can be saved, and that predicts from named columns."""
 
 import json
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -87,11 +88,14 @@ class Model:
 
     @cached_property
     def classes(self) -> np.ndarray:
-        """Integers if all are written as such, and otherwise text. Empty for regression."""
-        names = self.target.names
-        digits = [name.removesuffix(".0") for name in names]
-        if all(text.removeprefix("-").isdecimal() and len(text) < 19 and str(int(text)) == text for text in digits):
-            return np.array(list(map(int, digits)), np.int64)
+        """Integers, floats or booleans if all are written as such, and otherwise text. Empty for regression."""
+        keys, names = list(self.target.classes), self.target.names
+        if all(re.fullmatch(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+)?", name) for name in names):
+            return np.array([int(re.split("[.,]", name)[0]) for name in names], np.int64)
+        if all(re.fullmatch(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?", name) for name in names):
+            return np.array(list(map(float, names)))
+        if keys == ["false", "true"]:
+            return np.array([False, True])
         return np.array(names, object)
 
     def decoded(self, labels: np.ndarray) -> np.ndarray:

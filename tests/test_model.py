@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -41,8 +42,27 @@ def test_every_kind_of_frame_gives_the_command_s_predictions(path, tmp_path):
     assert model.predict(NEW[:0]).shape == (0,)
 
 
-def test_numbered_classes_come_back_as_numbers(tmp_path):
-    frame = plants().assign(kind=np.arange(90) % 12)
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (range(12), range(12)),
+        (["+1", "-1"], [1, -1]),
+        (["1.0", "0.00"], [1, 0]),
+        ([0.5, 1], [0.5, 1.0]),
+        (["TRUE", "FALSE"], [True, False]),
+        *[(texts, texts) for texts in (["01", "2"], ["1.10", "2"], ["1E5", "2"], ["true", "maybe"])],
+    ],
+    ids=str,
+)
+def test_classes_come_back_in_their_own_type(written, classes, tmp_path):
+    frame = plants().assign(kind=np.resize(written, 90))
+    printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, "-o", tmp_path / "model")
+    predicted = ak.Model.load(tmp_path / "model").predict(frame).tolist()
+    assert predicted == np.resize(classes, 90).tolist() and type(predicted[0]) is type(classes[0])
+
+
+def test_dates_are_the_same_categories_in_a_file_and_in_a_frame(tmp_path):
+    frame = pd.DataFrame({"day": pd.to_datetime(["2024-01-02", "2024-01-03"] * 9), "kind": ["a", "b"] * 9})
     printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, "-o", tmp_path / "model")
     assert ak.Model.load(tmp_path / "model").predict(frame).tolist() == frame["kind"].tolist()
 

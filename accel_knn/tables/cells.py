@@ -12,13 +12,18 @@ import pyarrow.compute as pc
 
 from ..metrics import MAX_MAGNITUDE
 
-MISSING = frozenset(["", "?", "na", "n/a", "#n/a", "nan", "null"])
+_SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"]
+MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", r"\n", *_SPREADSHEET_ERRORS])
 NO_NUMBER = MISSING | {"-", "--", "."}  # these can be real categories, but not real numbers
 
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)([.,])([0-9]+))?")
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", **dict.fromkeys("$€£¥")})
+_ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9.,' %]+)\)|([0-9.,' %]+)-")  # (12.5) or 12.5-
+_ZEROS_AFTER_DATE = re.compile(r"(?<=^\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$|(?<=\d\d:\d\d:\d\d)\.0+$")
+_CURRENCIES = str.maketrans("", "", "$€£¥")
+_INVISIBLE = str.maketrans("", "", "\0\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}", "''\"\"---")
 
 
 class AmbiguousNumberError(ValueError):
@@ -27,11 +32,11 @@ class AmbiguousNumberError(ValueError):
 
 def tidy(text: str) -> str:
     """Without stray spaces, and with one spelling of each character."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def folded(text: str) -> str:
-    return tidy(unicodedata.normalize("NFKC", text)).casefold()
+    return tidy(unicodedata.normalize("NFKC", text)).translate(_TYPOGRAPHY).casefold()
 
 
 def category_key(text: str, decimal: str | None) -> str | None:
@@ -42,7 +47,8 @@ def category_key(text: str, decimal: str | None) -> str | None:
     digits = key.replace(",", ".") if decimal == "," else key
     if _PLAIN.fullmatch(digits) and not re.match("0[0-9]", digits):  # 007 is a code, and differs from 7
         return f"{Decimal(digits).normalize(Context(prec=len(digits))):zf}"
-    return key.removesuffix(".") or key
+    # Data frames and Parquet spell a date out to the microsecond, and text files and workbooks do not.
+    return _ZEROS_AFTER_DATE.sub("", key).removesuffix(".") or key
 
 
 def read_number(text: str, decimal: str | None = ".") -> float | None:
@@ -50,7 +56,8 @@ def read_number(text: str, decimal: str | None = ".") -> float | None:
     key = folded(text)
     if key in NO_NUMBER:
         return np.nan
-    digits = key.translate(_SIGNS).removesuffix("%").strip()
+    signed = _signed(key)
+    digits = signed.removesuffix("%").strip()
     if either_way := _EITHER_WAY.fullmatch(digits):
         if decimal is None:
             raise AmbiguousNumberError(text)
@@ -61,14 +68,21 @@ def read_number(text: str, decimal: str | None = ".") -> float | None:
     digits = digits.replace(",", ".")
     if not _PLAIN.fullmatch(digits) or abs(float(digits)) > MAX_MAGNITUDE:
         return None
-    return float(Decimal(digits) / 100) if key.endswith("%") else float(digits)
+    return float(Decimal(digits) / 100) if signed.endswith("%") else float(digits)
+
+
+def _signed(key: str) -> str:
+    """With no currency, and any minus sign in front."""
+    amount = key.translate(_CURRENCIES).strip()
+    negative = _ACCOUNTING_NEGATIVE.fullmatch(amount)
+    return f"-{(negative[1] or negative[2]).strip()}" if negative else amount
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most of the numbers which can be read only one way use, if there are any."""
     marks = []
     for cell in cells:
-        digits = cell.translate(_SIGNS).strip().removesuffix("%")
+        digits = _signed(folded(cell)).removesuffix("%").strip()
         last = re.search(r"([.,])[0-9]+$", digits)
         if last and digits.count(last[1]) == 1 and not _EITHER_WAY.fullmatch(digits) and read_number(cell) is not None:
             marks.append(last[1])

@@ -19,14 +19,22 @@ def read_parquet(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Tab
     with path.open("rb") as raw:
         try:
             file = ParquetFile(raw, buffer_size=2**16, pre_buffer=False)
-            names, rows_read = column_names(file.schema_arrow.names, str(path)), 0
+            order = _index_first(file.schema_arrow)
+            names, rows_read = column_names([file.schema_arrow.names[place] for place in order], str(path)), 0
             batches = file.iter_batches(max(1, BATCH_CELLS // max(1, len(names))), use_threads=False)
             for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-                columns, rows = list(map(_numbers_or_text, batch.columns)), rows_read + 1 + np.arange(len(batch))
+                columns = [_numbers_or_text(batch.column(place)) for place in order]
+                rows = rows_read + 1 + np.arange(len(batch))
                 rows_read += len(batch)
                 yield Table(str(path), names, columns, rows, "row", decimal=options.decimal or ".")
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from None
+
+
+def _index_first(schema: pa.Schema) -> list[int]:
+    """pandas stores its index last, where it would be taken for the target."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return sorted(range(len(schema)), key=lambda place: schema.field(place).name not in index)
 
 
 def frame_table(frame: Any) -> Table:

@@ -11,7 +11,7 @@ from .schema import Feature, Schema
 from .table import Table
 from .target import Target, Task
 
-_TOTALS = {"total", "totals", "grand total", "sum"}
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Dataset:
         drop: Sequence[str] = (),
         keep: Sequence[str] = (),
     ) -> "Dataset":
+        if len(table.names) == 1:
+            raise ValueError(f"{table.source} has one column, {quoted(*table.names)}. If not, pass --delimiter.")
         name = table.names[-1] if target is None else table.resolve(target)
         if target is None:
             notes.say(f"The target is the last column, {quoted(name)} (--target chooses another).")

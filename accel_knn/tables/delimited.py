@@ -22,6 +22,7 @@ BLOCK_CHARACTERS = 2**22
 MAX_LINE_CHARACTERS = 2**24
 _DELIMITERS = [",", ";", "\t", "|"]
 _SNIFFED_CHARACTERS = 20_000
+_QUOTED_CELL = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]++|"")*+"(?![^\n,;\t| ])')
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def read_delimited(path: Path, options: ReadOptions, notes: Notes) -> Iterator[T
 def _detect_dialect(block: str) -> Dialect:
     import clevercsv
 
+    block = _QUOTED_CELL.sub('"text"', block)  # whose line breaks and separators part nothing
     # The last of the first lines, since a title would mislead.
     lines = [line[:_SNIFFED_CHARACTERS].strip(" ") for line in block.split("\n", 200)[:200] if line.strip()] or [""]
     lines = lines[-max(2, _SNIFFED_CHARACTERS // max(1, *map(len, lines))) :]
@@ -64,9 +66,18 @@ def _detect_dialect(block: str) -> Dialect:
     likely = likely or [mark for mark in _DELIMITERS if mark in lines[-1]]
     if not likely or (likely == ["\t"] and re.match(r"([-\d.]+ +){2}[-\d.]+\s", lines[-1])):
         return Dialect(" " if " " in lines[-1] else ",")
+    if likely == [","] and _has_decimal_commas_between_spaces(lines[1:]):
+        return Dialect(" ")
     found = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=likely)
     delimiter = found.delimiter if found and found.delimiter else likely[0]
     return Dialect(delimiter, "'" if found and found.quotechar == "'" and '"' not in sample else '"')
+
+
+def _has_decimal_commas_between_spaces(lines: list[str]) -> bool:
+    """As in 5,1 3,5 1,4."""
+    with_commas = [[word for word in line.split() if "," in word] for line in lines]
+    all_numbers = all(re.fullmatch(r"-?\d+,\d+(e[+-]?\d+)?", word) for words in with_commas for word in words)
+    return all_numbers and any(len(words) > 1 for words in with_commas)
 
 
 class TextBlocks:
@@ -93,7 +104,8 @@ class TextBlocks:
         """The block's records. It reads on where the last of them has a quoted line break."""
         before, lines = self.lines_read, io.StringIO(block).readlines()
         if dialect.comment:
-            lines = ["\n" if line.lstrip().startswith(dialect.comment) else line for line in lines]
+            comment = re.compile(rf"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(?:^|\s){dialect.comment}.*""")
+            lines = [comment.sub(r"\1", line) if dialect.comment in line else line for line in lines]
         if dialect.delimiter == " ":
             lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
         reader = csv.reader(

@@ -92,6 +92,8 @@ def find_layout(records: Iterable[Record], source: str, unit: str, options: Read
     if has_header and _lacks_name_for_row_labels(first, rows):
         header = ["", *header]
         notes.say("The header is one name short, so the first column is taken to hold row names.")
+    if header[:1] == ["#"] and all(len(row.cells) == len(header) - 1 for row in rows):
+        header = header[1:]  # NumPy's savetxt writes the names as a comment
     fields = len(header) or mode(len(row.cells) for row in rows)
     width = max(record.extent for record in [Record(0, header), *rows] if len(record.cells) == fields)
     if not has_header:
@@ -135,6 +137,7 @@ class _Columns:
         self.sample = sample
         lower = sample[len(sample) // 2 :][-50:]
         self.width = median_high(record.extent for record in lower)
+        self.most_fields = max(len(record.cells) for record in lower)
         balance = Counter[int]()
         for record in lower:
             for place, cell in enumerate(record.cells):
@@ -150,18 +153,38 @@ class _Columns:
         for place in full:
             record = top[place]
             words = {cell for cell in record.filled if not _is_number(cell)}
-            if 2 * len(expected & words) > len(record.filled) or self._names_columns(record):
+            is_expected = 2 * len(expected & words) > len(record.filled)
+            if is_expected or self._names_columns(record) or self._is_scale(place):
                 headers.append(place)
             elif len(record.cells) >= self.width:
                 break
         if headers and options.header is not False:
             # Of equally full ones, the first after the last gap: details come before a gap, and units after names.
-            gaps = {place: top[place].line - place if self.numeric else 0 for place in headers}
-            return max(headers, key=lambda place: (len(set(top[place].filled)), gaps[place])), True
+            gaps = {place: top[place].line - full.index(place) if self.numeric else 0 for place in headers}
+            fitting = [place for place in headers if self._fits_rows(top[place])]
+            return max(fitting or headers, key=lambda place: (len(set(top[place].filled)), gaps[place])), True
         start = full[0]
         while start and self._could_be_row(top[start - 1]):
             start -= 1
         return start, bool(options.header)
+
+    def _fits_rows(self, header: Record) -> bool:
+        """A title's words or commas can make more fields than any row has."""
+        return header.extent <= self.most_fields + (header.cells[0] == "#")
+
+    def _is_scale(self, place: int) -> bool:
+        """Whether a record's numbers run one way, each far from its column's, as wavelengths and years do."""
+        cells, below = self.sample[place].cells, self.sample[place + 1 :]
+        columns = [column for column, cell in enumerate(cells) if column in self.numeric and _is_number(cell)]
+        numbers = np.array([read_number(cells[column]) for column in columns], float)
+        if len(columns) < 3 or len(below) < 10 or abs(np.sign(np.diff(numbers)).sum()) < len(numbers) - 1:
+            return False
+        for column, number in zip(columns, numbers, strict=True):
+            others = [row.cells[column] for row in below if column < len(row.cells)]
+            known = np.array([read_number(cell) for cell in others if _is_number(cell)], float)
+            if not len(known) or abs(number - np.median(known)) <= 2 * np.ptp(known):
+                return False
+        return True
 
     def _could_be_row(self, record: Record) -> bool:
         return len(record.cells) >= self.width and not self._names_columns(record)

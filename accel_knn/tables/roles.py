@@ -2,14 +2,17 @@
 
 import re
 from enum import StrEnum
+from itertools import takewhile
 
 import numpy as np
 
 from .cells import Numbers
-from .table import Categories, Table
+from .table import Categories, Table, unnamed
 
 _TYPO_SHARE = 0.05
 _MANY_VALUES = 20
+MOST_MARKERS = 3  # distinct words, such as "unknown" or "<0.1", among measurements
+_PANDAS_INDEX = re.compile(r"unnamed: 0(\.\d+)*|__index_level_\d+__", re.IGNORECASE)
 _ALWAYS_IDENTIFIES = {"id", "uuid", "guid", "identifier", "rownames", "rowname", "rowid"}
 _MAY_IDENTIFY = {"index", "idx", "key", "no", "nr", "num", "number", "code", "serial", "row", "unnamed", "phone"}
 
@@ -31,17 +34,23 @@ IDENTIFYING = (Role.IDENTIFIER, Role.COUNTER)
 def holds_numbers(table: Table, name: str, numbers: Numbers) -> bool:
     """Whether the column's words, if it has any, are slips among numbers."""
     words, values = int(numbers.is_word.sum()), numbers.values[~np.isnan(numbers.values)]
-    if name in table.declared_text or (words and words >= len(values)):
+    if name in table.declared_text:
         return False
-    if words <= max(1, _TYPO_SHARE * len(values)):
+    if not words or (words < len(values) and words <= max(1, _TYPO_SHARE * len(values))):
         return True
-    # A few markers, such as "unknown" or "<0.1", among measurements.
-    return len(table[name].filter(numbers.is_word).unique()) <= 3 and len(np.unique(values)) > _MANY_VALUES
+    return len(table[name].filter(numbers.is_word).unique()) <= MOST_MARKERS and len(np.unique(values)) > _MANY_VALUES
+
+
+def is_saved_index(table: Table, name: str, values: np.ndarray) -> bool:
+    """Whole numbers that lead a header with no name are a data frame's index, however it was sampled or joined."""
+    leading = takewhile(lambda place: table.names[place] == unnamed(place), range(len(table.names)))
+    whole = not (values % 1 > 0).any() and not np.isnan(values).any()
+    return table.has_header and name in map(unnamed, leading) and whole
 
 
 def has_identifier_name(name: str) -> bool:
     words = _words(name)
-    return bool(words) and not _ALWAYS_IDENTIFIES.isdisjoint([words[0], words[-1]])
+    return bool(_PANDAS_INDEX.fullmatch(name)) or not _ALWAYS_IDENTIFIES.isdisjoint(words[:1] + words[-1:])
 
 
 def name_may_identify(name: str) -> bool:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..memory import allocate_result
+from .cells import folded
 from .notes import Notes, listing, quoted
-from .roles import IDENTIFYING, Role, holds_numbers, numeric_role, text_role
+from .roles import IDENTIFYING, MOST_MARKERS, Role, holds_numbers, is_saved_index, numeric_role, text_role
 from .table import Table, unnamed
 
 MAX_CATEGORIES = 1_000
@@ -44,8 +47,8 @@ class Schema:
                     ignored[name] = role
         if not features:
             reasons = "".join(f" {quoted(name)}: {role}." for name, role in list(ignored.items())[:10])
-            way_out = "--keep overrules this." if ignored else "If it has more columns, pass --delimiter."
-            raise ValueError(f"{table.source} has no feature beside the target {quoted(target)}.{reasons} {way_out}")
+            fault = f"{table.source} has no feature beside the target {quoted(target)}"
+            raise ValueError(f"{fault}.{reasons} --keep overrules this.")
         return cls(table.names, target, features, ignored)
 
     @property
@@ -69,32 +72,55 @@ class Schema:
 
     def values(self, table: Table, notes: Notes) -> np.ndarray:
         """A column for each feature: its numbers or category codes, and NaN where a cell is missing."""
+        _refuse_repeated_header(table)
         shape = len(self.features), len(table)
         values = allocate_result(shape, np.float64, way_out="Use a sample of the rows.")[0].T
-        words_in_row, numeric = np.zeros(len(table), np.int64), 0
+        is_word: dict[str, np.ndarray] = {}
         for place, (name, levels) in enumerate(self.features):
             if levels is None:
-                values[:, place], is_word = _numbers(table, name, notes)
-                words_in_row, numeric = words_in_row + is_word, numeric + 1
+                values[:, place], is_word[name] = _numbers(table, name, notes)
             else:
                 values[:, place] = _codes(table, name, levels, notes)
-        # Two markers, such as "unknown", can meet in a row by chance. Units stand first.
-        is_text = words_in_row > max(2, numeric / 2)
-        is_text[:1] |= words_in_row[:1] > max(1, numeric / 2)
-        for row in np.flatnonzero(is_text)[:1]:
-            raise ValueError(f"{table.place(row)} has text in most numeric columns, like units or a header. Remove it.")
+        _refuse_rows_of_text(table, is_word)
         return values
+
+
+def _refuse_repeated_header(table: Table) -> None:
+    """As where files were joined end to end."""
+    if not table.has_header or not all(pa.types.is_string(column.type) for column in table.columns):
+        return
+    named = [name for position, name in enumerate(table.names) if name != unnamed(position)]
+    for row in pc.indices_nonzero(pc.equal(table[named[-1]], named[-1]))[:1].to_pylist() if named[1:] else []:
+        if all(folded(table[name][row].as_py() or "") == folded(name) for name in named):
+            raise ValueError(f"{table.place(row)} repeats the header. Remove it.")
+
+
+def _refuse_rows_of_text(table: Table, is_word: dict[str, np.ndarray]) -> None:
+    """Markers such as "unknown" can fill a row too, but they are few, and other rows have them as well."""
+    words_in_row = sum(is_word.values(), np.zeros(len(table), np.int64))
+    suspect = words_in_row > max(MOST_MARKERS, len(is_word) / 2)
+    suspect[:1] = words_in_row[:1] > max(1, len(is_word) / 2)  # units stand first
+    for row in np.flatnonzero(suspect).tolist():
+        words = {name: table[name][row] for name, flags in is_word.items() if flags[row]}
+        are_units = row == 0 and len(table) > 1 and all(table[n].index(w, 1).as_py() < 0 for n, w in words.items())
+        if are_units or len(set(words.values())) > MOST_MARKERS:
+            raise ValueError(f"{table.place(row)} has text in most numeric columns, like units or a header. Remove it.")
 
 
 def _examine(table: Table, name: str, leads_unnamed: bool, notes: Notes) -> tuple[Role, Feature]:
     numbers = table.numbers(name)
     if holds_numbers(table, name, numbers):
-        return numeric_role(name, numbers.values, leads_unnamed), Feature(name)
+        role = numeric_role(name, numbers.values, leads_unnamed)
+        is_index = role == Role.NUMBERS and is_saved_index(table, name, numbers.values)
+        return Role.IDENTIFIER if is_index else role, Feature(name)
     categories = table.categories(name)
     role = text_role(name, categories)
-    if role == Role.CATEGORIES and not np.isnan(numbers.values).all():
-        example = table[name][int(numbers.is_word.argmax())]
-        notes.say(f"{quoted(name)} mixes numbers with words, such as {quoted(example)}, and is read as categories.")
+    numeric = int(np.isfinite(numbers.values).sum())
+    if numbers.is_word.any() and numeric > (0 if role == Role.CATEGORIES else numbers.is_word.sum()):
+        row = int(numbers.is_word.argmax())
+        example = f"{quoted(table[name][row])} ({table.unit} {table.lines[row]})"
+        outcome = "categories" if role == Role.CATEGORIES else "text"
+        notes.say(f"{quoted(name)} mixes numbers with words, such as {example}, and is read as {outcome}.")
     return role, Feature(name, categories.keys)
 
 
@@ -110,7 +136,8 @@ def _within_limit(feature: Feature) -> Feature:
 def _numbers(table: Table, name: str, notes: Notes) -> tuple[np.ndarray, np.ndarray]:
     values, is_word = table.numbers(name)
     words = np.flatnonzero(is_word)
-    if len(words) > max(1, int(np.isfinite(values).sum())):
+    numeric = int(np.isfinite(values).sum())
+    if len(words) > max(1, numeric) and (not numeric or len(table[name].take(words).unique()) > MOST_MARKERS):
         example = quoted(table[name][int(words[0])])
         raise ValueError(f"{table.place(words[0])}: {quoted(name)} should hold numbers, but holds text like {example}.")
     notes.count(f"Cells of {quoted(name)} that are no number, read as missing", table.lines[words], table.unit)

@@ -1,5 +1,6 @@
 """The column to predict: which it is, whether it holds classes or quantities, and its values."""
 
+import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -13,6 +14,7 @@ from .table import Table
 
 MAX_CLASSES = 1_000
 _MOST_NUMBERED_CLASSES = 20
+_SCIENTIFIC = re.compile(r"-?\d\.\d+e[+-]\d\d")  # NumPy's savetxt writes even class numbers so
 
 
 class Task(StrEnum):
@@ -58,7 +60,8 @@ class Target:
         if self.task == Task.REGRESSION:
             return self
         found = table.categories(self.name)
-        new = [(key, name) for key, name in zip(found.keys, found.names, strict=True) if key not in self.classes]
+        spelt = zip(found.keys, found.names, strict=True)
+        new = [(key, key if _SCIENTIFIC.fullmatch(name) else name) for key, name in spelt if key not in self.classes]
         if len(self.classes) + len(new) > MAX_CLASSES:
             raise ValueError(
                 f"The target {quoted(self.name)} has {len(self.classes) + len(new):,} classes; the limit is "

@@ -1,10 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
 from accel_knn.tables.cleaning import Cleaning, Scale
+from accel_knn.tables.table import ReadOptions
 
 from ..files import plants, read_dataset, saved
 
@@ -40,6 +42,37 @@ def test_which_columns_are_features(name, cells, reason, read):
     assert name in read(frame, drop=[name.upper()])[0].schema.ignored
 
 
+@pytest.mark.parametrize("index", [SHUFFLED * 7, ROWS % 45], ids=["sampled", "joined"])
+@pytest.mark.parametrize("name", ["t.csv", "twice.csv", "t.xlsx", "t.parquet"])
+def test_a_saved_index_is_neither_feature_nor_target(index, name, tmp_path):
+    frame, path = plants().set_axis(index), tmp_path / name
+    getattr(frame, {".csv": "to_csv", ".xlsx": "to_excel", ".parquet": "to_parquet"}[path.suffix])(path)
+    if name == "twice.csv":
+        pd.read_csv(path).to_csv(path, index=False)
+    schema = read_dataset(path)[0].schema
+    assert (schema.target, [feature.name for feature in schema.features]) == ("kind", ["height", "mass", "soil"])
+    assert schema.identifiers == [schema.columns[0], "id"]
+
+
+@pytest.mark.parametrize("gaps", [ROWS % 9 == 0, ROWS % 3 > 0], ids=["some", "most"])
+def test_markers_may_fill_whole_rows(gaps, read):
+    numbers = np.where(gaps[:, None], np.nan, np.random.default_rng(0).random((90, 5)))
+    data, _ = read(pd.DataFrame(numbers, columns=[*"abcde"]).assign(kind=ROWS % 2).to_csv(index=False, na_rep="None"))
+    np.testing.assert_array_equal(data.values, numbers)
+
+
+def test_a_column_left_out_for_its_many_words_names_the_first(read):
+    data, notes = read(plants().assign(mass=[f"<{row}" if row % 9 == 4 else row / 7 for row in ROWS]))
+    assert "mass" in data.schema.ignored and "'mass' mixes numbers with words, such as '<4' (line 6)" in notes
+
+
+@pytest.mark.parametrize("columns", [["id", "height", "mass", "kind"], ["soil", "kind"]])
+def test_the_second_header_of_joined_files_is_refused(columns, tmp_path):
+    path = saved(plants(rows=200)[columns].to_csv(index=False) * 2, tmp_path / "t.csv")
+    with pytest.raises(ValueError, match="line 202 repeats the header"):
+        read_dataset(path, ReadOptions(header=True))
+
+
 def test_a_typo_leaves_a_column_numeric_and_is_reported(read):
     frame = plants().astype({"mass": object})
     frame.loc[10, "mass"] = "15O0"
@@ -57,6 +90,12 @@ def test_a_row_of_units_is_refused(read):
     text = plants().to_csv(index=False).replace("\n", "\n,cm,g,type,name\n", 1)
     with pytest.raises(ValueError, match="line 2 has text in most numeric columns"):
         read(text)
+
+
+def test_a_row_of_remarks_among_numbers_is_refused(read):
+    lines = plants().assign(a=ROWS / 3, b=ROWS / 7).to_csv(index=False).splitlines()
+    with pytest.raises(ValueError, match="line 51 has text in most numeric columns"):
+        read("\n".join([*lines[:50], "plot,tall,heavy,soil,fern,wet,dry", *lines[50:]]))
 
 
 def test_rows_without_a_label_are_left_out_and_counted(read):

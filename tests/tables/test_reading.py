@@ -35,6 +35,11 @@ SAVED_OTHERWISE = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "a NUL": CLEAN.replace("clay", "clay\0"),
+    "averages": CLEAN + "Average,2,2800,,moss\n",
+    "comments with commas": "# by Ann, Bo, Cy, Di, Ed\n# in May\n" + CLEAN,
+    "spaces and a long title": "Plants of the northern plots in May\n" + FRAME.to_csv(index=False, sep=" ", na_rep="?"),
+    "spaces and decimal commas": FRAME.to_csv(index=False, header=False, sep=" ", decimal=",", na_rep="?"),
+    "remarks of several lines": FRAME.assign(id=FRAME["id"] + ", a\nb, c\nd, e\nf, g").to_csv(index=False, sep=";"),
     "totals": CLEAN + "Total,180,250000,,\n",
 }
 
@@ -89,7 +94,8 @@ def test_a_workbook_keeps_its_row_numbers(tmp_path):
 def test_arff(blocks, tmp_path):
     head = "% plants\n@RELATION p\n@attribute id string\n@attribute 'leaf height' real\n@ATTRIBUTE mass NUMERIC\n"
     head += "@attribute soil {clay, loam, sand}\n@attribute kind {fern,moss,reed}\n@DATA\n% it's rows\n"
-    rows = FRAME.to_csv(index=False, header=False, na_rep="?").replace("clay", "'clay'")
+    rows = FRAME.to_csv(index=False, header=False, na_rep="?", lineterminator="\n").replace("clay", "'clay'")
+    rows = rows.replace("fern\n", "fern % it's green\n", 3).replace("p0-1,", "'p0 %1',")
     data = assert_reads_as_clean(saved(head + rows, tmp_path / "plants.arff"))
     assert (data.schema.features[0].name, data.lines[0]) == ("leaf height", 10)
 
@@ -139,12 +145,29 @@ def test_a_row_that_cannot_be_mended_names_its_line(row, blocks, tmp_path):
         ("?,?,3,a\n5,3,8,a\n2,9,1,b\n", False),
         (",,,a\n5,3,8,a\n2,9,1,b\n", False),
         ("1,2x,4,a\n5,3,8,a\n2,9,1,b\n", False),
+        pytest.param("400.5,402.1,403.9,kind\n" + "5,3,8,a\n2,9,1,b\n" * 6, True, id="wavelengths"),
+        pytest.param("1.5,2.1,9.9,rare\n" + "5,3,8,a\n2,9,1,b\n" * 6, False, id="a row that happens to rise"),
     ],
 )
 def test_finding_the_header(text, has_header, tmp_path):
     lines = text.count("\n")
     assert len(table_of(text, tmp_path)[0]) == lines - has_header
     assert len(table_of(text, tmp_path, header=not has_header)[0]) == lines - (not has_header)
+
+
+def test_a_file_from_savetxt(tmp_path):
+    rows = FRAME[["height", "mass"]].assign(kind=np.arange(90) % 3).to_numpy()
+    np.savetxt(tmp_path / "t.txt", rows, header="height mass kind")
+    data, _ = read_dataset(tmp_path / "t.txt")
+    assert (data.schema.columns, data.target.names) == (["height", "mass", "kind"], ["0", "1", "2"])
+    np.testing.assert_array_equal(np.c_[data.values, data.labels], rows)
+
+
+def test_an_unusual_separator_must_be_named(tmp_path):
+    path = saved(FRAME.to_csv(index=False, sep="~"), tmp_path / "t.csv")
+    with pytest.raises(ValueError, match=r"one column.*--delimiter"):
+        read_dataset(path)
+    assert read_dataset(path, ReadOptions(delimiter="~"))[0].schema.columns == list(FRAME)
 
 
 def test_numbers_aligned_with_spaces_and_tabs(tmp_path):
