@@ -2,7 +2,7 @@
 
 import os
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -45,4 +45,6 @@ def load(name: str) -> ModuleType:
             module.set_exception(error)
 
     threading.Thread(target=import_it, name="accel_knn").start()
+    while not module.done():
+        wait([module], 0.1)  # on Windows an endless wait ignores Ctrl-C
     return module.result()

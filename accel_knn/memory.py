@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +26,16 @@ def free_bytes() -> int:
     except ImportError:  # as in a bare checkout; an allocation that fails is still reported
         return sys.maxsize
 
-    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
     in_use = psutil.Process().memory_info()
-    own = in_use.rss - getattr(in_use, "shared", 0)  # mapped files can be evicted
-    return min([psutil.virtual_memory().available, *(int(text) - own for text in limits if text.isdigit())])
+    own = in_use.rss - getattr(in_use, "shared", 0)  # mapped files can be evicted; only Linux counts them
+    return min([psutil.virtual_memory().available, *(limit - own for limit in _container_limits())])
+
+
+def _container_limits() -> Iterator[int]:
+    for path in _CONTAINER_LIMITS:
+        # Only Linux has these files, a sandbox may forbid them, and "max" means no limit.
+        with suppress(OSError, ValueError):
+            yield int(path.read_bytes())
 
 
 def check_fits(size: int, what: str, way_out: str) -> None:

@@ -1,5 +1,6 @@
 """The `accel-knn` command."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,7 +34,9 @@ def run(arguments: Sequence[str]) -> int:
     except typer.TyperException as error:
         status, message = 2, error.format_message()
     except OSError as error:
-        status, message = 1, f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        # Windows refuses to rename over a file that is open, as in Excel. The second name is the user's.
+        name = error.filename2 or error.filename
+        status, message = 1, f"{name}: {error.strerror}." if name else str(error)
     except (BackendUnavailableError, MemoryError, TypeError, ValueError) as error:
         status, message = 1, str(error)
     say([f"Error: {message}"], error=True)
@@ -41,6 +44,11 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    # As an exception, so that a half-written output is removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # As exceptions, so that a half-written output is removed. Only Windows has SIGBREAK, and it has no SIGHUP.
+    for stop in signal.Signals:
+        if stop.name in ("SIGTERM", "SIGHUP", "SIGBREAK") and signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, frame: sys.exit(128 + number))
+    # Redirected output on Windows has a code page, which lacks most characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

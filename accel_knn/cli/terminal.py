@@ -22,10 +22,8 @@ def plain(text: str) -> str:
 
 
 def say(lines: Iterable[str], *, error: bool = False) -> None:
-    stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
     for line in lines:
-        print(plain(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        print(plain(line), file=sys.stderr if error else sys.stdout)
 
 
 def say_grid(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

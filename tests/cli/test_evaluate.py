@@ -1,3 +1,4 @@
+import os
 from html.parser import HTMLParser
 
 import pytest
@@ -74,7 +75,8 @@ def test_a_test_file_may_have_its_own_order_and_classes(table, tmp_path):
 def test_a_file_s_text_stays_text(tmp_path):
     attack = '<img src=x onerror="go()">[red]\x1b[2J'
     frame = plants().replace({"fern": attack, "clay": "</td><script>go()</script>"}).rename(columns={"mass": "<hr>"})
-    text = printed("evaluate", saved(frame, tmp_path / "<u>.csv"), "--report", tmp_path / "r.html")
+    name = "t.csv" if os.name == "nt" else "<u>.csv"
+    text = printed("evaluate", saved(frame, tmp_path / name), "--report", tmp_path / "r.html")
     assert "\x1b" not in text and r"[red]\x1b[2J" in text
     page = Page(tmp_path / "r.html")
     assert attack in page.text and "<hr>" in page.text
