@@ -39,9 +39,11 @@ def say_grid(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]])
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
     """Gives the function that advances the bar, which shows on a terminal only."""
+    if not sys.stderr.isatty():  # older releases of rich print an empty line even for a disabled bar
+        yield lambda steps=1: None
+        return
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    shown = sys.stderr.isatty()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(title, total=total)
         yield lambda steps=1: bar.advance(task, steps)
 
