@@ -5,12 +5,12 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import storage
+from .cached import cached_property
 from .estimators.voting import Ballot, average, weigh
 from .index import Index
 from .memory import spans

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
 
 import numpy as np
 
+from ..cached import cached_property
 from ..memory import allocate_result
 from .schema import Feature
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..cached import cached_property
 from .cells import AmbiguousNumberError, Numbers, category_key, folded, read_numbers, spellings, tidy
 from .notes import listing, quoted
 

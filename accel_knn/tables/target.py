@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
 
 import numpy as np
 
+from ..cached import cached_property
 from .cells import NO_NUMBER, read_number, spellings, tidy
 from .notes import Notes, quoted
 from .roles import holds_numbers
