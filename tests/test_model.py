@@ -28,7 +28,7 @@ def test_a_model_of_format_version_1_still_predicts():
 def test_every_kind_of_frame_gives_the_command_s_predictions(path, tmp_path):
     printed("predict", path, saved(NEW, tmp_path / "new.csv"), "-o", tmp_path / "out.tsv")
     expected = [line.split('"')[3] for line in (tmp_path / "out.tsv").read_text().splitlines()[1:]]
-    model, mixed = ak.Model.load(path), NEW.astype(object).fillna("?")
+    model, mixed = ak.Model.load(path), NEW.astype(object).where(NEW.notna(), "?")
     for frame in (
         NEW,
         mixed,
