@@ -22,10 +22,8 @@ def plain(text: str) -> str:
 
 
 def say(lines: Iterable[str], *, error: bool = False) -> None:
-    stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
     for line in lines:
-        print(plain(line).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        print(plain(line), file=sys.stderr if error else sys.stdout)
 
 
 def say_grid(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -41,9 +39,11 @@ def say_grid(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]])
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[..., None]]:
     """Gives the function that advances the bar, which shows on a terminal only."""
+    if not sys.stderr.isatty():  # older releases of rich print an empty line even for a disabled bar
+        yield lambda steps=1: None
+        return
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    shown = sys.stderr.isatty()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(title, total=total)
         yield lambda steps=1: bar.advance(task, steps)
 
