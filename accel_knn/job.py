@@ -5,9 +5,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from numbers import Integral
 
+from .cached import cached_property
 from .loading import load
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 
 import numpy as np
 
+from ...cached import cached_property
 from ...job import Job
 from ...metrics import COSINE
 from ...neighbors import Neighbors, merge_into

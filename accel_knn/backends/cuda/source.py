@@ -37,7 +37,7 @@ class Module(NamedTuple):
             if name in seen:
                 return ""
             seen.add(name)
-            return _INCLUDE.sub(lambda match: paste(match[1]), (KERNELS / name).read_text())
+            return _INCLUDE.sub(lambda match: paste(match[1]), (KERNELS / name).read_text("utf-8"))
 
         return paste(f"{self.file}.cu")
 
