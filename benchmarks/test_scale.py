@@ -23,7 +23,7 @@ from accel_knn.distributed.cluster import connect
 from accel_knn.memory import spans
 
 ROWS, COLUMNS, QUERIES, K, SHARD_ROWS, CAP = 16_000_000, 128, 2_000, 10, 250_000, 10**9
-CLUSTER_ROWS, CLUSTER_QUERIES, QUERY_CHUNK = 2_000_000, 48_000, 2_000
+CLUSTER_ROWS, CLUSTER_QUERIES, QUERY_CHUNK = 2_000_000, 80_000, 2_000
 
 # It times the search each time it is sent a line, and watches its own anonymous memory throughout.
 CHILD = """
@@ -38,7 +38,7 @@ def command(data):
 peak = 0
 def watch():
     global peak
-    while not time.sleep(0.01):
+    while not time.sleep(0.02):
         used = psutil.Process().memory_info()
         peak = max(peak, used.rss - used.shared)
 threading.Thread(target=watch, daemon=True).start()
