@@ -47,8 +47,9 @@ ak.search(queries, queries, k, backend="numba")
 {setup}
 print(file=sys.stderr, flush=True)
 for _ in sys.stdin:
+    before = psutil.Process().io_counters().read_bytes
     np.savez("answer.npz", *{search})
-    print(peak, file=sys.stderr, flush=True)
+    print(peak, psutil.Process().io_counters().read_bytes - before, file=sys.stderr, flush=True)
 """
 
 
@@ -131,12 +132,14 @@ def test_larger_than_memory(benchmark, folder, first_answers, way):
         def search_once():
             child.stdin.write("\n")
             line = child.stderr.readline()
-            assert line.strip().isdigit(), line + child.stderr.read()
-            return int(line)
+            assert line[:1].isdigit(), line + child.stderr.read()
+            peak, from_disk = map(int, line.split())
+            benchmark.extra_info.setdefault("bytes_from_disk", []).append(from_disk)
+            return peak
 
         assert child.stderr.readline() == "\n", child.stderr.read()
         benchmark.group = "8 GB of rows"
-        peak = benchmark.pedantic(search_once, rounds=3)  # the first also fills the page cache
+        peak = benchmark.pedantic(search_once, rounds=5)  # the first ones fill the page cache
     benchmark.extra_info["peak_anonymous_bytes"] = peak
     assert not cap or peak < cap
     with np.load(folder / "answer.npz") as answer, np.load(folder / "reference.npz") as reference:

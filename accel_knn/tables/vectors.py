@@ -1,6 +1,5 @@
 """The files of a search: NumPy and TEXMEX files, and tables of numbers."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from .writing import TABLE_SUFFIXES, write_tables
 NEIGHBOR_SUFFIXES = (*TABLE_SUFFIXES, ".npz", ".npy", ".ivecs")
 _PARQUET = (".parquet", ".pq")
 _SHARD_SUFFIXES = (".npy", *TEXMEX_TYPES, *_PARQUET)
-_FRAME_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")  # as pandas and Dask store theirs
+_DASK_INDEX = "__null_dask_index__"
 
 
 class Vectors(NamedTuple):
@@ -142,7 +141,7 @@ def _chosen_names(
 
 def _coordinate_names(table: Table, drop: list[str], keep: list[str], notes: Notes) -> list[str]:
     def is_coordinate(name: str) -> bool:
-        if has_identifier_name(name) or _FRAME_INDEX.fullmatch(name):  # even if the rows seen have one value
+        if has_identifier_name(name) or name == _DASK_INDEX:  # even if the rows seen have one value
             return False
         # Coordinates can look like counters, as on a grid, so the name must agree.
         numbers, suspect = table.numbers(name), name_may_identify(name) or (table.has_header and name == unnamed(0))
