@@ -10,11 +10,13 @@ from .compiler import native
 from .isa import InstructionSet
 from .screens import Screen
 from .tiles import PanelShape, Row, Tile
-from .vectors import Function, Value, minimum
+from .vectors import Function, Value, minimum, where
 
 # A sweep pauses once this many rows have survivors, so that refining them can tighten the bounds.
-HITS_PER_PAUSE = 12
-PREFETCH_BYTES = 4096  # of a surviving row, which reaches the cache while the sweep goes on
+HITS_PER_PAUSE = 24
+# Each tile fetches some surviving rows bit by bit as it computes. Asked for at once, they would stall it.
+FETCHES_PER_TILE = 2
+PREFETCH_BYTES = 4096  # of a row that is fetched at once
 _CACHE_LINE = 64
 
 
@@ -40,6 +42,7 @@ def sweep_function(
     panel = code.pointer(panel_address, screen.lane_dtype)
     bounds, hits = code.pointer(bounds_address, np.float64), code.pointer(hits_address, np.int64)
     columns, lanes, vectors = row_items - screen.row_header, shape.lanes, shape.vectors
+    bytes_per_column = (original_bytes + columns - 1) // columns
 
     def header(first_lane: int, word: int) -> Value:
         return (panel + (word * shape.queries + first_lane)).view(f"f{screen.lane_dtype.itemsize}").load(lanes)
@@ -60,37 +63,41 @@ def sweep_function(
     def prefetch_listed(place: Value) -> list[Value]:
         return prefetch(rows_address, row_items * row_dtype.itemsize, (listed + place).load())
 
-    def note_hits(numbers: list[Value], scores: list[Value], earlier: Value) -> list[Value]:
-        count = earlier
+    def note_hits(numbers: list[Value], scores: list[Value], count: Value) -> list[Value]:
         for first in range(0, len(scores), vectors):
             passed = passing(scores[first : first + vectors])
             mask = reduce(or_, (vector.bits() << i for vector, i in zip(passed, first_lanes, strict=True)))
             (hits + count * 2).store(numbers[first // vectors])
             (hits + count * 2 + 1).store(mask)
             count += mask.differs(0).astype(np.int64)
-        code.for_range(earlier, count, 1, prefetch_original)
         return [count]
 
-    def one_tile(height: int, place: Value, count: Value) -> list[Value]:
+    def one_tile(height: int, place: Value, count: Value, fetched: Value) -> list[Value]:
         numbers = [place + i for i in range(height)]
         if masked:
             numbers = [(listed + number).load() for number in numbers]
             code.for_range(place + 2 * height, minimum(place + 3 * height, stop), 1, prefetch_listed)
         tile_rows = [Row.of(rows, number, row_items, factors) for number in numbers]
-        tile = Tile(tile_rows, panel + screen.query_header * shape.queries, shape, columns, not masked)
+        fetches = []
+        for _ in range(FETCHES_PER_TILE):
+            row = where(fetched < count, (hits + fetched * 2).load(), 0)
+            fetches.append((code.pointer(originals_address, np.uint8) + row * original_bytes, bytes_per_column))
+            fetched = minimum(fetched + 1, count)
+        tile = Tile(tile_rows, panel + screen.query_header * shape.queries, shape, columns, not masked, fetches)
         scores = screen.scores(tile, limits, metric)
         # Most tiles have no survivor, and each query's lowest score is enough to show that.
         lowest = [reduce(minimum, scores[vector::vectors]) for vector in range(vectors)]
         any_passed = reduce(or_, passing(lowest)).bits().differs(0)
         (count,) = code.when(any_passed, partial(note_hits, numbers, scores, count), [count])
-        return [place + height, count]
+        return [place + height, count, fetched]
 
-    def has_room(height: int, place: Value, count: Value) -> Value:
+    def has_room(height: int, place: Value, count: Value, fetched: Value) -> Value:
         return (place + height <= stop) & (count < HITS_PER_PAUSE)
 
-    state = [start, code.integer(0)]
+    state = [start, code.integer(0), code.integer(0)]
     for height in (isa.tile_rows, 1):
         state = code.repeat(partial(has_room, height), partial(one_tile, height), state)
-    place, count = state
+    place, count, fetched = state
+    code.for_range(fetched, count, 1, prefetch_original)
     (hits + count * 2 + 1).store(code.integer(0))
     return code.finish(place)

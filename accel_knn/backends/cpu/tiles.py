@@ -81,6 +81,7 @@ class Tile:
     shape: PanelShape
     columns: Value
     consecutive: bool = True  # whether the next tile's rows follow these in memory
+    fetches: Sequence[tuple[Pointer, Value]] = ()  # more to prefetch on the way: where from, and how far each column
 
     def zeros(self) -> Totals:
         zero = self.panel.code.constant(0, self.panel.dtype, self.shape.lanes)
@@ -103,6 +104,8 @@ class Tile:
         def one_column(column: Value, *totals: Value) -> Totals:
             panel_column = self.panel + column * self.shape.queries
             queries = [(panel_column + lanes * vector).load(lanes) for vector in range(self.shape.vectors)]
+            for first, pace in self.fetches:
+                (first + column * pace).prefetch()
             if self.consecutive:
                 (upcoming + column * len(self.rows)).prefetch()
             items = (row.load(column, self.panel.dtype).broadcast(lanes) for row in self.rows)

@@ -60,6 +60,7 @@ class Value:
     __sub__ = _operator("sub", "fsub")
     __mul__ = _operator("mul", "fmul")
     __truediv__ = _operator("", "fdiv")
+    __floordiv__ = _operator("udiv")
     __and__ = _operator("and_")
     __or__ = _operator("or_")
     __xor__ = _operator("xor")
