@@ -17,9 +17,15 @@ from ..job import usable_cores
 _STEPS = 2_000_000
 _MEMORY_BYTES = 2**30
 
+
+def _words(total: Value, x: Value) -> list[Value]:
+    dot = total.code.isa.int8_dot
+    return [total, x, x, total][: 2 * (dot.words if dot else 0)]
+
+
 # For each limit: the lanes' type, the terms that one lane handles in a step, and the step.
 _ARITHMETIC: dict[str, tuple[type, int, Callable[[Value, Value], Value]]] = {
-    "int8": (np.int32, 4, lambda total, x: add_byte_dot(total, total, x)),
+    "int8": (np.int32, 4, lambda total, x: add_byte_dot(total, *_words(total, x))),
     "float32": (np.float32, 1, lambda total, x: multiply_add(x, x, total)),
     "popcount": (np.int32, 32, lambda total, x: total + popcount(total ^ x)),
 }
@@ -50,6 +56,7 @@ def _calls_per_second(function: Callable[[int], object], threads: int) -> float:
 def _arithmetic_limit(name: str, isa: InstructionSet, threads: int) -> float:
     spin, memory = _spin(name, isa).call, np.zeros((threads, 256), np.int32)
     terms = _STEPS * isa.tile_rows * isa.tile_vectors * isa.lanes * _ARITHMETIC[name][1]
+    terms *= isa.int8_dot.words if name == "int8" and isa.int8_dot else 1
     return terms * _calls_per_second(lambda thread: spin(memory[thread].ctypes.data, _STEPS), threads)
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from ...job import Job
 from ...memory import MB, spans
 from .compiler import helper, kernel, read_only, summing_helper
+from .isa import ByteDot
 from .threads import run_all
 
 MAX_COLUMNS = 2**17  # 127² times this fits an int32
 
-# A code is a header of four 32-bit words, then one signed byte per column, padded with zeros to whole words.
+# A code is a header of four 32-bit words, then one signed byte per column, padded with zeros to whole steps.
 OFFSET, BASE, STEP, RESIDUAL = range(4)
 HEADER_WORDS = 4
 
@@ -26,8 +27,8 @@ _SAMPLE_BYTES = 4 * MB
 _ITEMS_PER_TASK = 2**19
 
 
-def words_for(columns: int) -> int:
-    return HEADER_WORDS + -(-columns // 4)
+def words_for(columns: int, dot: ByteDot) -> int:
+    return HEADER_WORDS + -(-columns // (4 * dot.words)) * dot.words
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,15 @@ class Frame:
         self,
         rows: np.ndarray,
         factors: np.ndarray,
-        levels: int,
-        bias: int,
+        dot: ByteDot,
         job: Job | None = None,
         moved: np.ndarray | None = None,
     ) -> np.ndarray:
         """One code per row, times its factor if there are any, as int32 words.
 
-        Its bytes run from -levels to levels. `bias` is what the other side's bytes will have added to them.
         `moved` is how far each row has been moved already, in the frame's unit; it adds to the residual.
         """
-        codes = np.zeros((len(rows), words_for(rows.shape[1])), np.int32)
+        codes = np.zeros((len(rows), words_for(rows.shape[1], dot)), np.int32)
 
         def encode_span(span: slice) -> None:
             words, scratch = codes[span], np.empty(rows.shape[1])
@@ -72,8 +71,8 @@ class Frame:
                 np.empty(0) if moved is None else moved[span],
                 self.centre,
                 self.scale,
-                levels,
-                bias,
+                dot.levels,
+                dot.query_bias,
                 scratch,
                 words,
                 words.view("f4"),

@@ -13,15 +13,16 @@ class ByteDot:
     """How four products of a query's and a row's bytes are added to each 32-bit lane."""
 
     intrinsic: str
-    query_levels: int = 127  # a query's bytes run from minus this to this,
-    query_bias: int = 128  # plus this, where the instruction takes them unsigned
+    levels: int = 127  # bytes run from minus this to this,
+    query_bias: int = 128  # and a query's have this added, where the instruction takes them unsigned
     takes_bytes: bool = False  # rather than words; LLVM upgrades vpdpbusd from words where it must
     widen: str = ""  # if the intrinsic only adds pairs in 16 bits, the one that adds those in 32
+    words: int = 1  # of each side, that one step takes
 
     @classmethod
     def in_pairs(cls, intrinsic: str, widen: str) -> "ByteDot":
-        """Queries get seven bits, since two products of eight would saturate."""
-        return cls(intrinsic, 63, 64, True, widen)
+        """With seven bits a side, four products fit 16 bits, and two words share one widening."""
+        return cls(intrinsic, 63, 64, True, widen, 2)
 
 
 @dataclass(frozen=True)

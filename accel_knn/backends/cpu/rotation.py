@@ -74,11 +74,11 @@ class RotatedScreen(Int8Screen):
         some = slice(0, count, -(-count // 64))
         sample, _ = rotation.shorten(np.ascontiguousarray(rows.values[some]), rows.factors[some].copy())
         self._frame = codes.Frame(np.median(np.clip(sample, -(2.0**21), 2.0**21), axis=0).astype(np.float64), 1.0)
-        self.items = np.empty((count, codes.words_for(width)), np.int32)
+        self.items = np.empty((count, codes.words_for(width, dot)), np.int32)
 
         def encode_span(span: slice) -> None:
             short, moved = rotation.shorten(rows.values[span], rows.factors[span])
-            self.items[span] = self._frame.encode(short, np.empty(0), 127, dot.query_bias, moved=moved)
+            self.items[span] = self._frame.encode(short, np.empty(0), dot, moved=moved)
 
         # Few threads at once, since each holds a span in two forms.
         tasks = spans(count, _BYTES_PER_TASK // (4 * columns))

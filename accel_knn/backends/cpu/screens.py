@@ -88,16 +88,13 @@ class Int8Screen(Screen):
     def __init__(self, rows: Rows, dot: ByteDot, job: Job) -> None:
         self._dot = dot
         self._frame = codes.Frame.around(rows.values, rows.factors)
-        self.items, self.scale = (
-            self._frame.encode(rows.values, rows.factors, 127, dot.query_bias, job),
-            self._frame.scale,
-        )
+        self.items, self.scale = self._frame.encode(rows.values, rows.factors, dot, job), self._frame.scale
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         return self._encode_queries(queries)
 
     def _encode_queries(self, queries: np.ndarray, moved: np.ndarray | None = None) -> np.ndarray:
-        encoded = self._frame.encode(queries, np.empty(0), self._dot.query_levels, 0, moved=moved)
+        encoded = self._frame.encode(queries, np.empty(0), self._dot, moved=moved)
         encoded[:, codes.HEADER_WORDS :].view(np.uint8)[:] += self._dot.query_bias
         return encoded
 
@@ -115,7 +112,9 @@ class Int8Screen(Screen):
             return (row.items + (index - codes.HEADER_WORDS)).view(dtype).load().broadcast(tile.shape.lanes)
 
         offsets = [word(row, codes.OFFSET, np.int32) for row in tile.rows]
-        dots = iter(tile.accumulate(add_byte_dot, [offset for offset in offsets for _ in limits], 0, tile.columns))
+        starts, dot = [offset for offset in offsets for _ in limits], tile.panel.code.isa.int8_dot
+        assert dot is not None
+        dots = iter(tile.accumulate(add_byte_dot, starts, 0, tile.columns, together=dot.words))
         scores = []
         for row in tile.rows:
             base, row_step, residual = (word(row, index) for index in (codes.BASE, codes.STEP, codes.RESIDUAL))

@@ -4,9 +4,10 @@ A panel holds its queries column by column, one query per lane. Each step of a t
 panel and broadcasts one item of each row, so no total is ever summed across lanes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -95,24 +96,28 @@ class Tile:
         stop: Value,
         stride: int = 1,
         constants: Sequence[Totals] = (),
+        together: int = 1,
     ) -> Totals:
-        """Apply `step` to every pair's total, over range(start, stop, stride) of the columns."""
+        """Apply `step` to every pair's total, over range(start, stop, stride) of the columns, so many `together`."""
         lanes = self.shape.lanes
         # The hardware's prefetcher does not follow several short rows at once.
         upcoming = self.rows[-1].items + (self.columns + _PREFETCH_ITEMS_AHEAD)
 
-        def one_column(column: Value, *totals: Value) -> Totals:
+        def pairs_at(column: Value) -> Iterator[tuple[Value, Value]]:
             panel_column = self.panel + column * self.shape.queries
             queries = [(panel_column + lanes * vector).load(lanes) for vector in range(self.shape.vectors)]
+            items = (row.load(column, self.panel.dtype).broadcast(lanes) for row in self.rows)
+            return ((query, item) for item in items for query in queries)
+
+        def one_column(column: Value, *totals: Value) -> Totals:
             for first, pace in self.fetches:
                 (first + column * pace).prefetch()
             if self.consecutive:
                 (upcoming + column * len(self.rows)).prefetch()
-            items = (row.load(column, self.panel.dtype).broadcast(lanes) for row in self.rows)
-            pairs = ((query, item) for item in items for query in queries)
+            pairs = map(chain, *(pairs_at(column + i if i else column) for i in range(together)))
             return [step(total, *pair, *own) for total, pair, *own in zip(totals, pairs, *constants, strict=True)]
 
-        return self.panel.code.for_range(start, stop, stride, one_column, totals)
+        return self.panel.code.for_range(start, stop, stride * together, one_column, totals)
 
     def fold(self, step: Step, merge: Merge, *constants: Totals) -> Totals:
         """Every pair's total: in the reference's order for float64, and in short sections for float32."""

@@ -130,15 +130,15 @@ def intrinsic(name: str, *operands: Value) -> Value:
     return first.like(_call(first.code, name, first.raw.type, raws))
 
 
-def add_byte_dot(total: Value, query: Value, row: Value) -> Value:
-    """Add to each int32 lane of `total` the dot product of that lane's four bytes of `query` and `row`."""
+def add_byte_dot(total: Value, *words: Value) -> Value:
+    """Add to each int32 lane of `total` the dot product of that lane's bytes of a query's and a row's words, in turn."""
     code, dot = total.code, total.code.isa.int8_dot
     assert dot is not None
-    operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in (query, row)]
+    operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in words]
     if not dot.widen:
         return total.like(_call(code, dot.intrinsic, total.raw.type, [total.raw, *operands]))
     ones = code.constant(1, np.int16, 2 * total.lanes).raw
-    pairs = _call(code, dot.intrinsic, ones.type, operands)
+    pairs = code.builder.add(*(_call(code, dot.intrinsic, ones.type, operands[i : i + 2]) for i in (0, 2)))
     return total + total.like(_call(code, dot.widen, total.raw.type, [pairs, ones]))
 
 
