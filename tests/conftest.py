@@ -4,7 +4,6 @@ from hypothesis import HealthCheck, settings
 from accel_knn import corpus, driver, matrix, ragged
 from accel_knn.backends import reference
 from accel_knn.backends.cpu import (
-    block,
     codes,
     collectors,
     exact,
@@ -96,7 +95,7 @@ def tiny_pieces(monkeypatch):
         (codes, "_ITEMS_PER_TASK", 500),
         (pairwise, "CHUNK_BYTES", 600),
         (pairwise, "TASK_WORK", 200_000),
-        (block, "BALL_ROWS", 1),
+        (planner, "BALL_ROWS", 1),
         (exact, "_ROWS_PER_TASK", 50),
         (group, "MASK_ROWS_AT_ONCE", 90),
         (ragged, "HELD_PAIRS", 300),

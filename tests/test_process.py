@@ -143,7 +143,8 @@ def test_importing_and_a_small_job_load_only_numpy():
         before = set(sys.modules)
         import accel_knn as ak
         ak.Index(numpy.ones((500, 2))).search(numpy.ones((10, 2)), 5)
-        print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"numpy"})
+        known = {"numpy", "_missing_stdlib_info"}  # the second is part of Python 3.15
+        print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - known)
     """)
     assert printed == "{'accel_knn'}"
 

@@ -6,13 +6,17 @@ from ..matrix import top_k
 
 def warm_up() -> None:
     """Compile every cached CPU kernel now, for example while a container image is built."""
-    rows = np.eye(8)
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((40_000, 4))
+    flat = rows @ random.standard_normal((4, 96))  # enough to be rotated
     for dtype in (np.float32, np.float64):
-        index = Index(rows.astype(dtype), backend="numba")
-        index.search(None, 1)
-        index.radius_search(None, 1)
+        for some, metric in [(rows, "euclidean"), (flat, "euclidean"), (flat[:99], "manhattan")]:
+            index = Index(some.astype(dtype), metric=metric, backend="numba")
+            index.radius_search(None, 0)
+            index.search(some[:99], 40)
+            index.search(some[0], 1)
     for compared in (np.float32, np.float64, np.int32, np.int64, np.uint64):
-        top_k(rows.astype(compared), 1, backend="numba")
+        top_k(np.eye(8).astype(compared), 1, backend="numba")
 
     from ..backends.cpu.compiler import cache_folder
 

@@ -5,6 +5,8 @@ import sys
 
 from accel_knn.backends.cpu import isa
 
+from ..helpers import ROOT
+
 
 def accel_knn(*arguments, **environment):
     command = [sys.executable, "-m", "accel_knn", *arguments]
@@ -42,5 +44,7 @@ def test_a_mistake_is_one_line():
 def test_after_warm_up_nothing_is_left_to_compile(tmp_path):
     assert str(tmp_path) in accel_knn("warm-up", ACCEL_KNN_CACHE_DIR=str(tmp_path)).stdout
     files = set(tmp_path.iterdir())
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "accel_knn/backends/cpu").glob("*.py"))
+    assert {file.name.partition("-")[0] for file in files} == set(re.findall(r"@kernel\ndef (\w+)", source))
     assert accel_knn("demo", ACCEL_KNN_CACHE_DIR=str(tmp_path)).returncode == 0
     assert set(tmp_path.iterdir()) == files

@@ -65,6 +65,14 @@ def test_threads_and_batch_size_change_nothing(backend, tiny_pieces, n_jobs):
         assert_same(index.search(queries[:count], 6), expected.of(slice(count)))
 
 
+@pytest.mark.parametrize("columns", [3, 20])
+def test_64_threads_at_full_size(columns):
+    data, queries = normal(50_000, columns), normal(9_000, columns, seed=1)
+    index = ak.Index(data, backend="numba", n_jobs=64)
+    assert_same(found := index.search(queries, 40), index.search(queries, 40, n_jobs=1))
+    assert_same(found.of(slice(None, None, 1000)), by_full_sort(data, queries[::1000], 40))
+
+
 def test_unequal_squares_with_one_root_tie_by_row(backend):
     data = np.zeros((2, 8))
     data[:, 0], data[0, 1] = 1, 2.0**-26  # squares of 1 + 2⁻⁵² and 1

@@ -1,16 +1,24 @@
-"""The Numba back end: screen, then refine.
+"""The Numba back end: prove most rows too far, and measure the rest.
 
-    block.py      hands out tasks (planner.py, threads.py)
-    group.py      one task: changes screen when one is defeated
-    scan.py       in Numba: sweep, refine the survivors (exact.py), offer them to a collector (collectors.py)
-    sweep.py      runs a screen's tile down the rows
-    screens.py    the bounds: int8 (codes.py), float32, float64, popcount (and nibbles.py)
-    tiles.py      the register tiles, which pairwise.py uses too
-    formulas.py   each metric's arithmetic, for the tiles and the refinement alike
-    vectors.py    the notation that vector code is written in, for any instruction set of isa.py
-    compiler.py   turns both kinds of code into machine code
+    block.py       takes a search, by the ways that planner.py chooses
+    collectors.py  keep what is near enough (sorting.py)
 
-Only exact.py's distances reach a search's result, so all else here can change the time but not the answer.
+The scan, for any rows:
+    scan_tasks.py  hands it out to threads (threads.py), each task starting from a guessed bound (guess.py)
+    group.py       one task: changes screen when one is defeated
+    scan.py        in Numba: sweep, refine the survivors (exact.py), offer them to the collector
+    sweep.py       runs a screen's tile (tiles.py, which pairwise.py uses too) down the rows
+    screens.py     the bounds: int8 (codes.py), float32, float64, popcount; also levels.py and nibbles.py
+    rotation.py    a sieve before the int8 screen, on the leading components (components.py)
+
+The walk, for narrow rows: walk_tasks.py, walk.py and tree.py. For tiny jobs: direct.py.
+
+Beneath them:
+    formulas.py    each metric's arithmetic, written once
+    vectors.py     the notation that vector code is written in, for any instruction set of isa.py
+    compiler.py    turns both kinds of code into machine code
+
+Only exact distances reach a result, so all else here can change the time but not the answer.
 """
 
 import llvmlite.binding as llvm

@@ -37,8 +37,11 @@ FEWEST_ROWS_FOR_A_TREE = 256
 QUERIES_THAT_REPAY_A_TREE = 800
 TRIAL_QUERIES = 8
 MOST_WORK_AT_ONCE = 3e7  # what takes about as long as the preparations that a small job skips
+_WORK_PER_NEIGHBOUR = 12_000
+_WORK_TO_SET_A_SCAN_UP = 1.2e8
 
 TASK_QUERIES = 256  # enough to share each fetch of the rows
+BALL_ROWS = 2**8  # a radius search's task has room for this many rows of each query
 SCRATCH_BYTES = 80 * MB  # for all threads together
 _PANEL_BYTES_PER_COLUMN = 24  # of a query: its panels for all three screens, and copies made while packing
 _COLLECTOR_BYTES = 2**14  # of a query: a radius search's list of pairs, and the copies made of it
@@ -46,7 +49,7 @@ _ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # each part of the rows must fill its heaps 
 
 
 class Plan(NamedTuple):
-    """A scan has a task for each group of queries and each part of the rows."""
+    """A scan has a task for each group of queries and each part of the rows, and a walk one for each group."""
 
     groups: list[slice]
     parts: list[slice]
@@ -110,13 +113,14 @@ def is_small(queries: int, rows: int, columns: int, k: int, metric: Metric, has_
 
 
 def walk_work(steps: float, columns: int, k: int, queries: int) -> float:
-    return queries * (steps * (columns + 8) * 2000 + k * 12_000)
+    """In the unit of threads.py."""
+    return queries * (steps * (columns + 8) * 2000 + k * _WORK_PER_NEIGHBOUR)
 
 
 def steps_worth_a_scan(queries: int, rows: int, columns: int, k: int) -> float:
     """How many steps of a walk take as long as one query's share of a scan."""
     sweeping = rows * (columns + 16) * max(1, 16 / queries) * (1 if columns >= NARROWEST_FOR_INT8 else 1.5)
-    return (sweeping + k * 15_000 + 1.2e8 / queries) / walk_work(1, columns, 0, 1)
+    return (sweeping + k * _WORK_PER_NEIGHBOUR + _WORK_TO_SET_A_SCAN_UP / queries) / walk_work(1, columns, 0, 1)
 
 
 def plan_walk(start: int, stop: int, steps: float, columns: int, k: int, job: Job) -> Plan:

@@ -131,7 +131,7 @@ def intrinsic(name: str, *operands: Value) -> Value:
 
 
 def add_byte_dot(total: Value, *words: Value) -> Value:
-    """Add to each int32 lane of `total` the dot product of that lane's bytes of a query's and a row's words, in turn."""
+    """Add to each int32 lane of `total` the dot product of its bytes in `words`: a query's and a row's in turn."""
     code, dot = total.code, total.code.isa.int8_dot
     assert dot is not None
     operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in words]

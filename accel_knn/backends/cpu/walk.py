@@ -20,7 +20,6 @@ from .vectors import Function, Value, maximum, minimum
 
 LEVELS = 10  # more than the largest tree has
 _BOXES = LEVELS * CHILDREN
-NO_OWN_ROW = -(2**62)
 _LANES = 8
 
 
