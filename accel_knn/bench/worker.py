@@ -31,8 +31,8 @@ class Worker:
         )
 
     def take_up(self, problem: Problem, folder: Path) -> None:
-        self._ask((self.contender.name, problem, folder))
-        self.peak_bytes = self._peak_growth_during("prepare")
+        pid = self._ask((self.contender.name, problem, folder))  # on Windows, our child only launches Python
+        self.peak_bytes = self._peak_growth_during("prepare", psutil.Process(pid))
         self.answer = self._ask("answer")
 
     def run(self) -> float:
@@ -47,8 +47,7 @@ class Worker:
         self._process.kill()
         self._process.communicate()
 
-    def _peak_growth_during(self, command: str) -> int:
-        process = psutil.Process(self._process.pid)
+    def _peak_growth_during(self, command: str, process: psutil.Process) -> int:
         before = peak = process.memory_info().rss
         with ThreadPoolExecutor(1) as pool:
             reply = pool.submit(self._ask, command)
@@ -88,7 +87,7 @@ def _serve_problem(reply: Callable[[object], Any], name: str, problem: Problem, 
     arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
     # A small job first, so that loading code does not count as the job's memory.
     contender.prepare(problem, {name: array[: max(_WARM_UP_ROWS, problem.k + 1)] for name, array in arrays.items()})()
-    reply(None)
+    reply(os.getpid())
     run = contender.prepare(problem, arrays)
     answer = run()
     reply(None)
