@@ -1,6 +1,6 @@
 """Data larger than the memory that a process may use, and a cluster beside one process. docs/scale.md has the figures.
 
-The first group needs 33 GB of disk, and 12 GB of memory for the search that it is compared with. Its files are kept
+The first group needs 33 GB of disk, and 20 GB of memory for the page cache and the index beside it. Its files are kept
 between runs if SCALE_DATA_DIR names a folder.
 """
 
@@ -8,6 +8,8 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import dask
@@ -25,11 +27,10 @@ from accel_knn.memory import spans
 ROWS, COLUMNS, QUERIES, K, SHARD_ROWS, CAP = 16_000_000, 128, 2_000, 10, 250_000, 10**9
 CLUSTER_ROWS, CLUSTER_QUERIES, QUERY_CHUNK = 2_000_000, 80_000, 2_000
 
-# It times the search each time it is sent a line, and watches its own anonymous memory throughout.
+# It searches each time it is sent a line, and watches its own anonymous memory throughout.
 CHILD = """
 import resource, sys, threading, time
-if {cap}:
-    resource.setrlimit(resource.RLIMIT_DATA, ({cap}, {cap}))
+resource.setrlimit(resource.RLIMIT_DATA, ({cap}, {cap}))
 import numpy as np, psutil, accel_knn as ak
 from accel_knn.cli import run
 def command(data):
@@ -44,7 +45,6 @@ def watch():
 threading.Thread(target=watch, daemon=True).start()
 queries, k, mapped = np.load("queries.npy"), {k}, np.load("data.npy", mmap_mode="r")
 ak.search(queries, queries, k, backend="numba")
-{setup}
 print(file=sys.stderr, flush=True)
 for _ in sys.stdin:
     before = psutil.Process().io_counters().read_bytes
@@ -92,13 +92,11 @@ FILES = {
     "npy": write_npy_shards,
     "parquet": write_parquet_shards,
 }
-# The cap, what is not timed, and what is.
 WAYS = {
-    "memory-index": (0, "index = ak.Index(mapped, copy=True)", "index.search(queries, k)"),
-    "capped-search": (CAP, "", "ak.search(mapped, queries, k)"),
-    "capped-load": (CAP, "", "ak.Index.load('index', mmap=True).search(queries, k)"),
-    "capped-npy": (CAP, "", "command('npy')"),
-    "capped-parquet": (CAP, "", "command('parquet')"),
+    "map": "ak.search(mapped, queries, k)",
+    "load": "ak.Index.load('index', mmap=True).search(queries, k)",
+    "npy": "command('npy')",
+    "parquet": "command('parquet')",
 }
 
 
@@ -117,35 +115,44 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def in_memory(folder):
+    return ak.Index(np.load(folder / "data.npy", mmap_mode="r"), copy=True)
+
+
+@pytest.fixture(scope="module")
 def first_answers():
     return {}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does RLIMIT_DATA cap all anonymous memory")
 @pytest.mark.parametrize("way", WAYS)
-def test_larger_than_memory(benchmark, folder, first_answers, way):
-    cap, setup, search = WAYS[way]
-    command = [sys.executable, "-c", CHILD.format(cap=cap, k=K, setup=setup, search=search)]
+def test_larger_than_memory(benchmark, folder, in_memory, way):
+    """It takes turns with the index in memory, since a shared machine's speed drifts. Early turns fill the cache."""
+    command = [sys.executable, "-c", CHILD.format(cap=CAP, k=K, search=WAYS[way])]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    queries, expected, noted = np.load(folder / "queries.npy"), [], defaultdict(list)
+
+    def search_in_memory():
+        start = time.perf_counter()
+        expected[:] = in_memory.search(queries, K)
+        noted["seconds_in_memory"].append(time.perf_counter() - start)
+
+    def search_capped():
+        child.stdin.write("\n")
+        line = child.stderr.readline()
+        assert line[:1].isdigit(), line + child.stderr.read()
+        for name, figure in zip(["peak_anonymous_bytes", "bytes_from_disk"], line.split(), strict=True):
+            noted[name].append(int(figure))
+
+    benchmark.group = "8 GB of rows in 1 GB of memory"
     with subprocess.Popen(command, cwd=folder, text=True, bufsize=1, **pipes) as child:
-
-        def search_once():
-            child.stdin.write("\n")
-            line = child.stderr.readline()
-            assert line[:1].isdigit(), line + child.stderr.read()
-            peak, from_disk = map(int, line.split())
-            benchmark.extra_info.setdefault("bytes_from_disk", []).append(from_disk)
-            return peak
-
         assert child.stderr.readline() == "\n", child.stderr.read()
-        benchmark.group = "8 GB of rows"
-        peak = benchmark.pedantic(search_once, rounds=5)  # the first ones fill the page cache
-    benchmark.extra_info["peak_anonymous_bytes"] = peak
-    assert not cap or peak < cap
+        benchmark.pedantic(search_capped, setup=search_in_memory, rounds=4)
+    benchmark.extra_info.update(noted)
+    assert max(noted["peak_anonymous_bytes"]) < CAP
     with np.load(folder / "answer.npz") as answer, np.load(folder / "reference.npz") as reference:
-        found = ak.Neighbors(*answer.values())
-        assert_same(found.of(slice(2)), reference.values())
-    assert_same(found, first_answers.setdefault("8 GB", found))
+        assert_same(answer.values(), expected)
+        assert_same((field[:2] for field in expected), reference.values())
 
 
 @pytest.mark.parametrize("way", ["one-process", "two-workers"])

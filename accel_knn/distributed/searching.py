@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, GraphNode, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 from distributed import default_client
 
@@ -124,7 +124,7 @@ def cluster_threads() -> int:
 class _Graph:
     def __init__(self, token: str) -> None:
         self._token = token
-        self.tasks: dict[Any, GraphNode] = {}
+        self.tasks: dict[Any, Task] = {}
 
     def add(self, step: str, function: Any, *arguments: Any) -> TaskRef:
         key = f"knn-{step}-{self._token}", len(self.tasks)
@@ -139,7 +139,7 @@ class _Graph:
     def as_array(self, results: list[TaskRef], chunks: tuple[tuple[int, ...], ...], sources: list[Any]) -> da.Array:
         """An array with those results where its chunks would be."""
         name = f"knn-found-{self._token}"
-        self.tasks.update({(name, n, 0): Alias((name, n, 0), result.key) for n, result in enumerate(results)})
+        self.tasks.update({(name, n, 0): Task((name, n, 0), tuple, result) for n, result in enumerate(results)})
         return da.Array(HighLevelGraph.from_collections(name, self.tasks, sources), name, chunks, dtype=object)
 
 
