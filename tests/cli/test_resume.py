@@ -12,7 +12,7 @@ import pytest
 from accel_knn import Model, file_search, parts
 from accel_knn.tables import delimited
 
-from ..files import ROOT, plants, printed, refusal, saved
+from ..files import plants, printed, refusal, saved
 from ..helpers import normal
 
 SEARCH = ["search", "data.npy", "queries.npy", "-k", 3, "--batch-size", 10]
@@ -63,7 +63,9 @@ def assert_folder_has_the_rows_of_one_file(command):
 @BOTH
 def test_a_killed_run_is_finished_with_no_row_lost_or_doubled(command, searched):
     arguments = [sys.executable, "-c", STALLING, *map(str, command), "-o", "out"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
+    with subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    ) as process:
         assert process.stdout.readline().strip() == b"stalled"
         process.kill()
     draft, *finished = contents()

@@ -288,7 +288,7 @@ def test_a_scheduler_that_is_not_there_is_one_line(files):
 
 def test_the_command_starts_a_cluster_of_its_own(files):
     arguments = ["search", "data", "queries.npy", "-o", "out.npy", "--scheduler", "local", "--jobs", "1"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-m", "accel_knn", *arguments], capture_output=True, env=environment)
     assert (done.returncode, done.stderr) == (0, b"")
     np.testing.assert_array_equal(np.load("out.npy"), by_full_sort(DATA, QUERIES, 10).indices)
