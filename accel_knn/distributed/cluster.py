@@ -35,6 +35,8 @@ BATCHES_PER_THREAD = 2  # under way at once, while predicting
 def connect(address: str, threads: int) -> Iterator[Client]:
     """The address "local" starts a cluster of that many threads, on loopback, for as long as it is needed."""
     with ExitStack() as stack:
+        logging.disable(logging.ERROR)  # a failure reaches the user once, from the command
+        stack.callback(logging.disable, logging.NOTSET)
         # Queries and models have to travel in the graph.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
         try:
@@ -92,7 +94,8 @@ def _local_cluster(threads: int) -> Iterator[LocalCluster]:
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # else it takes port 8787 even with no dashboard
-        silence_logs=logging.CRITICAL,  # a task's error reaches the user once, from the command
+        silence_logs=logging.CRITICAL,
+        preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",  # Ctrl-C is the command's to handle
     )
     try:
         yield cluster

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -292,6 +293,10 @@ def test_the_command_starts_a_cluster_of_its_own(files):
     done = subprocess.run([sys.executable, "-m", "accel_knn", *arguments], capture_output=True, env=environment)
     assert (done.returncode, done.stderr) == (0, b"")
     np.testing.assert_array_equal(np.load("out.npy"), by_full_sort(DATA, QUERIES, 10).indices)
+
+
+def test_local_workers_leave_ctrl_c_to_the_command(client):
+    assert set(client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
 
 
 def test_without_dask_the_cure_is_named(files):
