@@ -15,7 +15,7 @@ from .job import Job
 from .mapped import WatchedFile
 from .memory import MB, spans
 from .metrics import Metric, metric_named
-from .streaming import CheckedWhenRead, StoredRows, read_in_order
+from .streaming import CheckedWhenRead, StoredRows, cuts_of, read_in_order
 from .validation import counting_from
 
 BLOCK_BYTES = 96 * MB  # of rows converted and encoded at once, where no codes are kept
@@ -109,7 +109,7 @@ class Corpus:
         elif queries:
             row_bytes = self.metric.row_bytes(self.rows) + self.rows.shape[1] + ROW_OVERHEAD_BYTES
             step = len(self.rows) if lies_on_gpu(self.rows) else BLOCK_BYTES // row_bytes  # a GPU cuts its own pieces
-            cuts = spans(len(self.rows), step)
+            cuts = cuts_of(self.rows, step)
             pieces = read_in_order(self.rows, cuts)
             for span in cuts:
                 scan(span, self._prepare(next(pieces), backend, queries, job))  # unnamed, so freed before the next

@@ -6,6 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from .memory import spans
+
 
 class StoredRows(ABC):
     """It has a matrix's shape and type, and a slice of it reads those rows. That is all that a search needs."""
@@ -21,6 +23,10 @@ class StoredRows(ABC):
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         """The rows of each cut. None is empty, and each starts where the one before it stops."""
 
+    def cuts(self, most: int) -> list[slice]:
+        """Spans of at most that many rows that cover them all, and are cheap to read."""
+        return spans(len(self), most)
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -34,6 +40,10 @@ class StoredRows(ABC):
     def as_matrix(self) -> np.ndarray:
         """Itself, under the type that the driver knows, as a CuPy array also travels."""
         return cast(np.ndarray, self)
+
+
+def cuts_of(rows: np.ndarray | StoredRows, most: int) -> list[slice]:
+    return rows.cuts(max(1, most)) if isinstance(rows, StoredRows) else spans(len(rows), most)
 
 
 def read_in_order(rows: np.ndarray | StoredRows, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
@@ -51,6 +61,9 @@ class CheckedWhenRead(StoredRows):
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         return map(self._checked, cuts, read_in_order(self._rows, cuts))
+
+    def cuts(self, most: int) -> list[slice]:
+        return cuts_of(self._rows, most)
 
     def _checked(self, cut: slice, block: np.ndarray) -> np.ndarray:
         if cut.stop > self._passed:

@@ -20,7 +20,7 @@ from ..job import Job
 from ..mapped import FileChangedError
 from ..metrics import Metric
 from ..neighbors import Neighbors
-from ..streaming import StoredRows
+from ..streaming import StoredRows, cuts_of
 from .predicting import sent_once
 from .searching import cluster_threads, search
 
@@ -59,7 +59,8 @@ def searcher(
 ) -> Callable[[np.ndarray], Neighbors]:
     """Gives the function that searches one batch of queries. The workers read `StoredRows` for themselves."""
     shard_rows = parse_bytes(dask.config.get("array.chunk-size")) // (rows.shape[1] * rows.dtype.itemsize)
-    data = da.from_array(rows, (max(1, shard_rows), -1), name=False, getitem=_read_shard, meta=rows[:0])
+    lengths = tuple(cut.stop - cut.start for cut in cuts_of(rows, shard_rows))
+    data = da.from_array(rows, (lengths, -1), name=False, getitem=_read_shard, meta=rows[:0])
 
     def find(queries: np.ndarray) -> Neighbors:
         chunked = da.from_array(queries, (QUERIES_PER_CHUNK, -1), name=False)

@@ -7,12 +7,13 @@ import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from ..mapped import FileChangedError
-from ..memory import MB
+from ..memory import MB, spans
 from ..streaming import StoredRows
 from .notes import Notes, listing
 
@@ -117,6 +118,19 @@ class Shards(StoredRows):
             return block
 
         return map(gather, cuts)
+
+    def cuts(self, most: int) -> list[slice]:
+        """A span that crosses into another shard is copied, which pays only for small shards."""
+        cuts: list[slice] = []
+        joining = False
+        for start, stop in pairwise(self._starts):
+            small = stop - start < most // 8
+            if joining and small and stop - cuts[-1].start <= most:
+                cuts[-1] = slice(cuts[-1].start, stop)
+            else:
+                cuts += [slice(start + span.start, start + span.stop) for span in spans(stop - start, most)]
+            joining = small
+        return cuts
 
     def check_unchanged(self) -> None:
         for shard in self._shards:

@@ -89,6 +89,12 @@ def test_any_span_can_be_read(kind):
         np.testing.assert_array_equal(rows[start:stop], DATA[start:stop])
 
 
+def test_only_small_shards_are_joined_into_blocks():
+    write_shards("npy")
+    cuts = read_vectors(Path("data"), ReadOptions(), Notes()).rows.cuts(40)
+    assert [(cut.start, cut.stop) for cut in cuts] == list(pairwise([0, 4, 44, 50, 64, 104, 120]))
+
+
 def test_each_batch_reads_the_shards_once_and_in_order(monkeypatch):
     write_shards("npy")
     read, runs = [], shards.NpyShard.runs
