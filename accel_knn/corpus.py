@@ -9,7 +9,7 @@ import numpy as np
 
 from . import places
 from .backends import choose_backend
-from .backends.protocol import Backend, Block
+from .backends.protocol import Backend, Block, prepared_bytes
 from .gpu_arrays import card_of, lies_on_gpu, to_host
 from .job import Job
 from .mapped import WatchedFile
@@ -19,7 +19,6 @@ from .streaming import CheckedWhenRead, StoredRows, read_in_order
 from .validation import counting_from
 
 BLOCK_BYTES = 96 * MB  # of rows converted and encoded at once, where no codes are kept
-ROW_OVERHEAD_BYTES = 32
 
 _QUERIES_EXPECTED_OF_AN_INDEX = 32
 
@@ -97,22 +96,28 @@ class Corpus:
         rows = places.reachable(self.rows, self.backend)
         return self if rows is self.rows else Corpus(rows, self.metric, self.backend, resident=False)
 
-    def for_each_block(self, scan: Callable[[slice, Block], None], asked: np.ndarray, k: int, job: Job) -> None:
-        """Call `scan` with each run of rows, in order, prepared by the back end that suits the queries `asked`."""
+    def for_each_block(
+        self, scan: Callable[[slice, Block], None], asked: np.ndarray, k: int, job: Job, share: float = 1
+    ) -> None:
+        """Call `scan` with each run of rows, in order, prepared to suit queries `asked` of that share of them."""
         queries = len(asked)
         moved = asked.nbytes + 32 * k * queries + (0 if "cupy" in self.prepared else self.rows.nbytes)
-        backend = choose_backend(self.backend, queries * self.rows.size, moved, card_of(self.rows, asked))
+        backend = choose_backend(
+            self.backend, queries * self.rows.size, moved, card_of(self.rows, asked), queries * len(self.rows)
+        )
         self.check_unchanged()
         if queries and self.resident:
             for span, block in self._kept_blocks(backend, job):
                 scan(span, block)
         elif queries:
-            row_bytes = self.metric.row_bytes(self.rows) + self.rows.shape[1] + ROW_OVERHEAD_BYTES
+            row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
             step = len(self.rows) if lies_on_gpu(self.rows) else BLOCK_BYTES // row_bytes  # a GPU cuts its own pieces
             cuts = spans(len(self.rows), step)
             pieces = read_in_order(self.rows, cuts)
             for span in cuts:
-                scan(span, self._prepare(next(pieces), backend, queries, job))  # unnamed, so freed before the next
+                scan(
+                    span, self._prepare(next(pieces), backend, queries * share, job)
+                )  # unnamed, so freed before the next
                 self.check_unchanged()  # reading on in a map whose file has shrunk would kill the process
         self.check_unchanged()
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from . import places
 from .backends.protocol import Block, Collect, Scope
-from .corpus import ROW_OVERHEAD_BYTES, Corpus
+from .corpus import Corpus
 from .gpu_arrays import to_host
 from .job import Job
 from .memory import MB, spans
@@ -23,6 +23,7 @@ from .ragged import gather_sorted
 from .validation import as_mask, check_k, check_radius
 
 BATCH_BYTES = 32 * MB
+_QUERY_OVERHEAD_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Search:
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
         metric = self.corpus.metric
-        batches = spans(len(self.queries), BATCH_BYTES // (metric.row_bytes(self.queries) + ROW_OVERHEAD_BYTES))
+        batches = spans(len(self.queries), BATCH_BYTES // (metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES))
 
         def scan_block(rows: slice, block: Block) -> None:
             mask = None if self.mask is None else self.mask[rows]
@@ -106,4 +107,5 @@ class Search:
                 part = self.part(batch)
                 scan(block, places.operand(part.queries, metric), Scope(rows.start, part.own_row, mask), batch)
 
-        self.corpus.for_each_block(scan_block, self.queries, k, job)
+        share = 1 if self.mask is None else np.count_nonzero(self.mask) / len(self.mask)
+        self.corpus.for_each_block(scan_block, self.queries, k, job, share)

@@ -64,7 +64,6 @@ def backend(request, monkeypatch):
     elif forced:
         monkeypatch.setenv("ACCEL_KNN_ISA", forced)
         monkeypatch.setattr(planner, "WIDEST_FOR_A_TREE", 0)
-        monkeypatch.setattr(planner, "WIDEST_FOR_A_PASSING_TREE", 0)
         monkeypatch.setattr(planner, "MOST_WORK_AT_ONCE", 0)
     return name
 
@@ -104,6 +103,7 @@ def tiny_pieces(monkeypatch):
         (planner, "_ROWS_PER_NEIGHBOUR_IN_A_PART", 1),
         (planner, "FEWEST_ROWS_FOR_A_TREE", 1),
         (planner, "QUERIES_THAT_REPAY_A_TREE", 1),
+        (planner, "QUERIES_THAT_REPAY_A_WIDE_TREE", 1),
         (planner, "TRIAL_QUERIES", 2),
         (tree, "ROWS_PER_TASK", 64),
         (guess, "FEWEST_ROWS", 16),

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from .cuda import CudaBackend
 
 # The reference gets through this many (query, row, column) terms in about the time that Numba takes to load.
-_WORK_THAT_REPAYS_NUMBA = 1e8
+_WORK_THAT_REPAYS_NUMBA = 2e8
+_TERMS_PER_SORTED_PAIR = 40
+_TERMS_PER_CALL = 1e5
 # Estimates from the CPU's speed, which gets through some 3e11 terms a second. None was measured on a GPU.
 _WORK_THAT_REPAYS_CUPY = 1e12  # importing it, starting CUDA, and the self-test
 _WORK_THAT_REPAYS_LAUNCHES = 2e9
@@ -53,10 +55,11 @@ def available_backends() -> list[str]:
     return [name for name in LOADERS if _load_if_available(name)]
 
 
-def choose_backend(name: str, work: float, moved: float = math.inf, card: int | None = None) -> Backend:
+def choose_backend(name: str, work: float, moved: float = math.inf, card: int | None = None, pairs: int = 0) -> Backend:
     """The back end called `name`, or for "auto" the quickest for `work` (queries × rows × columns).
 
     A GPU would have to copy `moved` bytes. `card` is the one on which the input lies, if it does.
+    The reference would have to sort `pairs` distances.
     """
     global _work_offered
     name = _resolve(name)
@@ -67,7 +70,7 @@ def choose_backend(name: str, work: float, moved: float = math.inf, card: int | 
     if gpu := _gpu_for_host_data(work, moved) if card is None else _gpu_if_sound(card):
         return gpu
     # Counted over the process's life, since many small jobs repay the load as well as a large one does.
-    _work_offered += work
+    _work_offered += work + _TERMS_PER_SORTED_PAIR * pairs + _TERMS_PER_CALL
     compiled = _load_if_available("numba") if _work_offered > _WORK_THAT_REPAYS_NUMBA else None
     return compiled or ReferenceBackend()
 

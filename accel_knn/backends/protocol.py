@@ -13,6 +13,13 @@ from ..job import Job
 from ..metrics import Metric
 from ..neighbors import Neighbors
 
+NARROW_COLUMNS = 12
+
+
+def prepared_bytes(columns: int) -> int:
+    """The most that a back end keeps for a row: two codes, or for a narrow row one and a copy in a tree."""
+    return 48 + (10 * columns if columns <= NARROW_COLUMNS else 3 * columns // 2)
+
 
 class BackendUnavailableError(RuntimeError):
     """The back end that was asked for cannot run here. The message gives the reason and the cure."""
@@ -66,7 +73,7 @@ class Backend(Protocol):
         """What it runs on, for people to read."""
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> Block:
-        """May keep `rows`, and beside them up to a byte per column and 32 bytes per row."""
+        """May keep `rows`, and beside each up to `prepared_bytes`."""
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""

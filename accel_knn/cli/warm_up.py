@@ -7,7 +7,7 @@ from ..matrix import top_k
 def warm_up() -> None:
     """Compile every cached CPU kernel now, for example while a container image is built."""
     random = np.random.default_rng(0)
-    rows = random.standard_normal((40_000, 4))
+    rows = random.standard_normal((45_000, 4))
     flat = rows @ random.standard_normal((4, 96))  # enough to be rotated
     for dtype in (np.float32, np.float64):
         for some, metric in [(rows, "euclidean"), (flat, "euclidean"), (flat[:99], "manhattan")]:

@@ -15,7 +15,8 @@ from dask.utils import parse_bytes
 from distributed import default_client
 
 from .. import places
-from ..corpus import ROW_OVERHEAD_BYTES, Corpus
+from ..backends.protocol import prepared_bytes
+from ..corpus import Corpus
 from ..driver import Search
 from ..gpu_arrays import to_host
 from ..job import Job, usable_cores
@@ -97,7 +98,7 @@ class Shard:
         """By which Dask decides what to move and what to spill."""
         rows, metric = self._corpus.rows, self._corpus.metric
         converted = 0 if rows.dtype == metric.working_dtype(rows.dtype) else metric.row_bytes(rows)
-        return rows.nbytes + len(rows) * (converted + rows.shape[1] + ROW_OVERHEAD_BYTES)
+        return rows.nbytes + len(rows) * (converted + prepared_bytes(rows.shape[1]))
 
 
 def as_row_chunks(given: Any, name: str) -> da.Array:

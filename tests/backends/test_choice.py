@@ -17,7 +17,7 @@ def test_both_cpu_backends_are_available():
 
 def test_auto_takes_numba_for_a_large_job_or_many_small_ones(monkeypatch):
     monkeypatch.setattr(backends, "_work_offered", 0)
-    names = [backends.choose_backend("auto", 3e7).name for _ in range(4)]
+    names = [backends.choose_backend("auto", 6e7).name for _ in range(4)]
     assert names == ["numpy", "numpy", "numpy", "numba"]
 
 

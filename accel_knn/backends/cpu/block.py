@@ -68,4 +68,5 @@ class CpuBlock:
         return unit_vectors(queries, self.isa, job) if self.rows.metric == COSINE else queries
 
     def _scans(self, queries: np.ndarray, scope: Scope, job: Job) -> Scans:
-        return Scans(self.rows, self.screens.for_more_queries(len(queries), job), self.isa, queries, scope, job)
+        share = 1 if scope.mask is None else np.count_nonzero(scope.mask) / len(scope.mask)
+        return Scans(self.rows, self.screens.for_more_queries(len(queries) * share, job), self.isa, queries, scope, job)

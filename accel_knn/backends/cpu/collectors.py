@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
+from ...memory import spans
 from ...neighbors import Neighbors
 from .compiler import OPTIONS, helper, kernel
 from .sorting import after, insert, merge, sort_into
@@ -84,6 +85,16 @@ def _empty_inbox(lists: Lists, query: int) -> None:
 def _empty_inboxes(lists: Lists) -> None:
     for query in range(len(lists.window)):
         _empty_inbox(lists, query)
+
+
+def forget_rows_from(distances: np.ndarray, indices: np.ndarray, first_row: int) -> None:
+    """Take those rows off one query's list, to be offered again. What they pushed off it, they would push off again."""
+    kept = 0
+    for span in spans(len(indices), LARGEST_INBOX):
+        earlier = indices[span] < first_row
+        place = slice(kept, kept := kept + int(np.count_nonzero(earlier)))
+        distances[place], indices[place] = distances[span][earlier], indices[span][earlier]
+    distances[kept:], indices[kept:] = np.inf, -1
 
 
 def _offer_to_lists(collector: Lists, query: int, row: int, distance: float) -> None:

@@ -14,9 +14,10 @@ WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole w
 SAMPLE_ROWS = 2048
 SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
-WORTHWHILE = 0.75  # of the plain int8 screen's time
+WORTHWHILE = 0.7  # of the plain int8 screen's time
 
 _TILE_OVERHEAD = 16  # in columns
+_SIEVE_SLOWNESS = 1.5  # most of its tiles have survivors to note
 _ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
 
 
@@ -81,7 +82,9 @@ def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: Instruct
 
     def cost(width: int, bounds: np.ndarray) -> float:
         # A panel of like queries needs about the root of the share of rows that one needs.
-        return (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD) + np.sqrt((bounds <= reach).mean())
+        return _SIEVE_SLOWNESS * (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD) + np.sqrt(
+            (bounds <= reach).mean()
+        )
 
     def shortened(width: int) -> np.ndarray:
         leading = components[:, :width]

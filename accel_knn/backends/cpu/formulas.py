@@ -64,7 +64,7 @@ FORMULAS = {
     "cosine": Formula(
         _sum_of_squares, lambda total: total * 0.5, lambda distance: sqrt(distance * 2), squared=True, work=1
     ),
-    "manhattan": Formula(_sum_of_differences),
+    "manhattan": Formula(_sum_of_differences, work=2),
     "chebyshev": Formula(_largest_difference),
     "minkowski": Formula(_minkowski, work=512),
     "hamming": Formula(_differing_bits),

@@ -13,7 +13,8 @@ from .collectors import Lists
 from .group import GroupScan
 
 FEWEST_ROWS = 4096
-FEWEST_NEIGHBOURS = 48  # of a whole group; fewer do not repay the calls
+FEWEST_NEIGHBOURS = 48  # of a whole group; fewer do not repay the calls,
+MANY_ROWS = 2**16  # except among so many rows
 STRIDES = (16, 64)  # rows per row of the sample: for a large k, and for a small one
 SAMPLED_ROWS = 200_000  # more get no larger a sample
 DEVIATIONS = 4  # leaves about one guess in 20,000 too low
@@ -24,7 +25,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: slice) -> None:
     """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
     (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
-    if rows < max(FEWEST_ROWS, 4 * k) or queries * k < FEWEST_NEIGHBOURS:
+    if rows < max(FEWEST_ROWS, 4 * k) or (queries * k < FEWEST_NEIGHBOURS and rows < MANY_ROWS):
         scan.run(part, lists, lists.pause)
         return
     lists.window[:, 1] = guesses = _guess(scan, lists, part)
@@ -47,7 +48,8 @@ def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
     nearest = Lists.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
     nearest.window[:, 1] = lists.bounds()
     scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.pause)
-    return np.nextafter(nearest.distances[:, -1], np.inf)
+    with np.errstate(under="ignore"):
+        return np.nextafter(nearest.distances[:, -1], np.inf)
 
 
 def _scattered(count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from ...job import Job
 from ...memory import MB, spans
 from ...metrics import COSINE, HAMMING, MANHATTAN, Metric
+from ..protocol import NARROW_COLUMNS
 from . import codes, rotation, tree
 from .collectors import inbox_size
 from .components import best_rotation
@@ -28,13 +29,13 @@ QUERIES_THAT_REPAY_CODES = 48
 NARROWEST_ROTATED = 96
 FEWEST_ROWS_ROTATED = 4096
 QUERIES_THAT_REPAY_ROTATING = 1500  # a float32 product costs a row what so many queries save it
-WORK_THAT_REPAYS_COMPONENTS = 5e10  # finding them takes about as long whatever the number of rows
+WORK_THAT_REPAYS_COMPONENTS = 1.5e11  # finding them, and compiling their tiles, takes about as long for any rows
 LONGEST_REGROUPED = 256  # k; regrouped queries' lists are copied
 
-WIDEST_FOR_A_TREE = 12
-WIDEST_FOR_A_PASSING_TREE = 5  # one that is grown for a single search
+WIDEST_FOR_A_TREE = NARROW_COLUMNS
 FEWEST_ROWS_FOR_A_TREE = 256
 QUERIES_THAT_REPAY_A_TREE = 800
+QUERIES_THAT_REPAY_A_WIDE_TREE = 8000  # its walks are longer, and the int8 screen competes
 TRIAL_QUERIES = 8
 MOST_WORK_AT_ONCE = 3e7  # what takes about as long as the preparations that a small job skips
 _WORK_PER_NEIGHBOUR = 12_000
@@ -59,8 +60,8 @@ class Plan(NamedTuple):
 
 def walker_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> Walker | None:
     count, columns = rows.values.shape
-    widest = WIDEST_FOR_A_TREE if expected_queries == math.inf else WIDEST_FOR_A_PASSING_TREE
-    pays = columns <= widest and count >= FEWEST_ROWS_FOR_A_TREE and expected_queries >= QUERIES_THAT_REPAY_A_TREE
+    repaying = QUERIES_THAT_REPAY_A_TREE if columns < NARROWEST_FOR_INT8 else QUERIES_THAT_REPAY_A_WIDE_TREE
+    pays = columns <= WIDEST_FOR_A_TREE and count >= FEWEST_ROWS_FOR_A_TREE and expected_queries >= repaying
     if rows.metric == HAMMING or count > tree.MAX_ROWS or not pays:
         return None
     with np.errstate(under="ignore"):
@@ -78,12 +79,13 @@ class Screens:
         repaying = max(QUERIES_THAT_REPAY_ROTATING, WORK_THAT_REPAYS_COMPONENTS / rows.values.size)
         self._queries_to_go = repaying if fits and isinstance(self._screens[0], Int8Screen) else math.inf
 
-    def for_more_queries(self, queries: int, job: Job) -> list[Screen]:
+    def for_more_queries(self, queries: float, job: Job) -> list[Screen]:
         self._queries_to_go -= queries  # no lock: at worst, two threads find the same rotation
         if self._queries_to_go <= 0 and (dot := self._isa.int8_dot):
             self._queries_to_go, plain = math.inf, self._screens[-3:]
-            if found := best_rotation(self._rows, self._isa, job):
-                self._screens = [rotation.RotatedScreen(self._rows, found, dot, job), *plain]
+            with np.errstate(under="ignore"):
+                if found := best_rotation(self._rows, self._isa, job):
+                    self._screens = [rotation.RotatedScreen(self._rows, found, dot, job), *plain]
         return self._screens
 
 
@@ -112,22 +114,22 @@ def is_small(queries: int, rows: int, columns: int, k: int, metric: Metric, has_
     return queries * rows * (columns + 32) * (512 if metric.p else 32) <= MOST_WORK_AT_ONCE
 
 
-def walk_work(steps: float, columns: int, k: int, queries: int) -> float:
-    """In the unit of threads.py."""
-    return queries * (steps * (columns + 8) * 2000 + k * _WORK_PER_NEIGHBOUR)
+def walk_work(walker: Walker, steps: float, k: int) -> float:
+    """Of one query, in the unit of threads.py."""
+    return steps * (walker.tree.leaves.shape[1] * (2000 + 64 * walker.work) + 16_000) + k * _WORK_PER_NEIGHBOUR
 
 
-def steps_worth_a_scan(queries: int, rows: int, columns: int, k: int) -> float:
+def steps_worth_a_scan(walker: Walker, queries: int, rows: int, k: int) -> float:
     """How many steps of a walk take as long as one query's share of a scan."""
-    sweeping = rows * (columns + 16) * max(1, 16 / queries) * (1 if columns >= NARROWEST_FOR_INT8 else 1.5)
-    return (sweeping + k * _WORK_PER_NEIGHBOUR + _WORK_TO_SET_A_SCAN_UP / queries) / walk_work(1, columns, 0, 1)
+    sweeping = rows * (walker.tree.leaves.shape[1] * walker.work + 20) * max(1, 16 / queries)
+    return (sweeping + k * _WORK_PER_NEIGHBOUR + _WORK_TO_SET_A_SCAN_UP / queries) / walk_work(walker, 1, 0)
 
 
-def plan_walk(start: int, stop: int, steps: float, columns: int, k: int, job: Job) -> Plan:
-    work, query_bytes = walk_work(steps, columns, k, stop - start), _COLLECTOR_BYTES + 16 * inbox_size(k)
+def plan_walk(walker: Walker, start: int, stop: int, steps: float, k: int, job: Job) -> Plan:
+    work, query_bytes = (stop - start) * walk_work(walker, steps, k), _COLLECTOR_BYTES + 16 * inbox_size(k)
     size = max(1, min(TASK_QUERIES, MB * 4 // query_bytes, (stop - start) // (2 * threads_for(work, job))))
     groups = [slice(start + span.start, start + span.stop) for span in spans(stop - start, size)]
-    return Plan(groups, [], SCRATCH_BYTES // max(4 * MB, (size + 2) * query_bytes), work)
+    return Plan(groups, [], SCRATCH_BYTES // max(6 * MB, (size + 2) * query_bytes), work)
 
 
 def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -> Plan:

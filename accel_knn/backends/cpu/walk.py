@@ -27,11 +27,13 @@ class Walker(NamedTuple):
     tree: Tree
     to_boxes: int  # from `distance_function`
     to_rows: int
+    work: int  # of a column, in the metric's cheapest tile
 
     @classmethod
     def of(cls, tree: Tree, metric: Metric, isa: InstructionSet) -> "Walker":
         dtype, columns = tree.leaves.dtype, tree.leaves.shape[1]
-        return cls(tree, *(distance_function(metric, dtype, columns, boxes, isa).address for boxes in (True, False)))
+        to_boxes, to_rows = (distance_function(metric, dtype, columns, boxes, isa).address for boxes in (True, False))
+        return cls(tree, to_boxes, to_rows, formulas.FORMULAS[metric.name].work)
 
 
 @dataclass(frozen=True)
@@ -87,15 +89,14 @@ class Walk(NamedTuple):
 
 @kernel
 def walk(walker: Walker, queries: np.ndarray, collector: Collector, state: Walk, patience: float) -> tuple[int, int]:
-    """Serve queries until `patience` steps are lost against a scan, or until one finds the collector full.
+    """Serve queries until `patience` steps are lost against a scan, or until the collector is full.
 
-    Returns the queries finished, and the steps taken: each is a leaf.
+    Returns the queries finished, and their steps: each is a leaf. The next may have been offered some rows.
     """
     steps = 0
     for query in range(len(queries)):
-        if steps > patience + query * state.steps_per_query or state.cancelled[0]:
-            return query, steps
-        taken = _walk_one(walker, queries[query].ctypes.data, query, collector, state)
+        allowed = patience + (query + 1) * state.steps_per_query - steps
+        taken = _walk_one(walker, queries[query].ctypes.data, query, collector, state, allowed)
         if taken < 0:
             return query, steps
         finish(collector, query)
@@ -104,8 +105,8 @@ def walk(walker: Walker, queries: np.ndarray, collector: Collector, state: Walk,
 
 
 @helper
-def _walk_one(walker: Walker, point: int, query: int, collector: Collector, state: Walk) -> int:
-    """Returns the leaves visited, or -1 if the collector is full."""
+def _walk_one(walker: Walker, point: int, query: int, collector: Collector, state: Walk, allowed: float) -> int:
+    """Returns the steps taken, or -1 if it could not finish."""
     # For each level down to the current one: a family, and its boxes' distances, infinite once they are dealt with.
     families, distances, tree = scratch(LEVELS, np.int64), scratch(_BOXES, np.float64), walker.tree
     level = steps = families[0] = 0
@@ -123,7 +124,7 @@ def _walk_one(walker: Walker, point: int, query: int, collector: Collector, stat
             level += 1
             families[level] = tree.below[node]
             call(walker.to_boxes, (point, tree.boxes[families[level]].ctypes.data, boxes[CHILDREN:].ctypes.data, 0.0))
-        elif room(collector) >= LEAF_ROWS:
+        elif room(collector) >= LEAF_ROWS and steps < allowed and not state.cancelled[0]:
             _visit(walker, ~tree.below[node], point, query, collector, state)
             steps += 1
         else:

@@ -8,7 +8,7 @@ from ...job import Job
 from ...neighbors import Neighbors
 from ..protocol import Collect, Scope
 from . import planner
-from .collectors import Ball, Collector, Lists
+from .collectors import Ball, Collector, Lists, forget_rows_from
 from .compiler import read_only
 from .threads import run_all
 from .tree import LEAF_ROWS
@@ -21,14 +21,13 @@ _NEVER_CANCELLED = np.zeros(1, bool)
 
 def walk_at_once(walker: Walker, rows: int, queries: np.ndarray, first_row: int, best: Neighbors) -> tuple[int, int]:
     """Returns the queries finished, and the steps taken."""
-    count, columns = queries.shape
-    steps = planner.steps_worth_a_scan(count, rows, columns, best.indices.shape[1]) if count > 1 else 0.0
+    steps = planner.steps_worth_a_scan(walker, len(queries), rows, best.indices.shape[1])
     state = Walk(first_row, _NO_OWN_ROW, _NO_MASK, steps, _NEVER_CANCELLED)
-    return walk(walker, queries.astype(np.float64), Lists.over(best), state, 3 * steps)
+    return walk(walker, queries.astype(np.float64), Lists.over(best), state, steps * len(queries) / 4)
 
 
 class Walks:
-    """Each search returns the spans of the queries that it leaves untouched."""
+    """Each search returns the spans of the queries that it leaves to the scan."""
 
     def __init__(self, walker: Walker, rows: int, queries: np.ndarray, scope: Scope, job: Job) -> None:
         self._walker, self._rows, self._queries, self._scope, self._job = walker, rows, queries, scope, job
@@ -38,7 +37,14 @@ class Walks:
 
     def nearest(self, best: Neighbors) -> list[slice]:
         k = best.indices.shape[1]
-        return self._run(lambda group: group.start + self._walk(group, Lists.over(best.of(group)), k), k)
+
+        def serve(group: slice) -> int:
+            stop = group.start + self._walk(group, Lists.over(best.of(group)), k)
+            if stop < group.stop:
+                forget_rows_from(best.distances[stop], best.indices[stop], self._scope.first_row)
+            return stop
+
+        return self._run(serve, k)
 
     def within(self, bound: float, collect: Collect) -> list[slice]:
         def serve(group: slice) -> int:
@@ -56,7 +62,7 @@ class Walks:
 
     def _run(self, serve: Callable[[slice], int], k: int) -> list[slice]:
         """`serve` takes a group of queries, and returns the number of the first that it did not finish."""
-        (count, columns), left = self._queries.shape, []
+        count, left = len(self._queries), []
 
         def task(group: slice) -> None:
             if (stop := serve(group)) < group.stop:
@@ -64,17 +70,17 @@ class Walks:
 
         # The first few queries show whether the tree pays, and how much work it is.
         trial = min(count, planner.TRIAL_QUERIES)
-        at_worst = planner.walk_work(self._rows / LEAF_ROWS, columns, k, 1)
+        at_worst = planner.walk_work(self._walker, self._rows / LEAF_ROWS, k)
         run_all(task, [slice(0, trial)], self._job, at_worst, cancelled=self._cancelled)
         if left:
             return [slice(left[0].start, count)]
-        plan = planner.plan_walk(trial, count, self._latest_steps / trial, columns, k, self._job)
+        plan = planner.plan_walk(self._walker, trial, count, self._latest_steps / trial, k, self._job)
         run_all(task, plan.groups, self._job, plan.work, max_threads=plan.max_threads, cancelled=self._cancelled)
         return _joined(left)
 
     def _walk(self, span: slice, collector: Collector, k: int) -> int:
-        (count, columns), scope = self._queries.shape, self._scope.from_query(span.start)
-        steps = planner.steps_worth_a_scan(count, self._allowed, columns, k)
+        scope = self._scope.from_query(span.start)
+        steps = planner.steps_worth_a_scan(self._walker, len(self._queries), self._allowed, k)
         own_row = _NO_OWN_ROW if scope.own_row is None else scope.own_row
         state = Walk(scope.first_row, own_row, self._mask, steps, self._cancelled)
         queries = self._queries[span].astype(np.float64)

@@ -41,7 +41,9 @@ def test_it_takes_the_whole_scan_of_rows_with_few_directions(soon, instruction_s
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_hard_data(always, tiny_pieces, name, metric):
     data = usable(HARD_DATA[name](few_directions(260, 33).astype(np.float64).clip(-5, 5)), metric)
-    assert_same(search_with_tally(data, None, 7, metric)[0], by_full_sort(data, None, 7, metric))
+    with np.errstate(all="raise"):
+        found, _ = search_with_tally(data, None, 7, metric)
+    assert_same(found, by_full_sort(data, None, 7, metric))
 
 
 @pytest.mark.parametrize("k", [3, planner.LONGEST_REGROUPED, planner.LONGEST_REGROUPED + 1])

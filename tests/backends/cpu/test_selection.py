@@ -51,6 +51,18 @@ def test_rows_sorted_from_far_to_near_do_not_all_enter(k, most_refined):
     assert job.refined < 128 * most_refined
 
 
+@pytest.mark.parametrize("guessed", [False, True])
+def test_one_query_gets_a_guess_among_many_rows(guessed):
+    data = np.linspace(9, 1, guess.MANY_ROWS - 1 + guessed, dtype=np.float32)[:, None] * np.ones(14, np.float32)
+    found, job = search_with_tally(data, np.zeros((1, 14)), 1)
+    assert found.indices == len(data) - 1 and (job.refined < len(data) / 4) == guessed
+
+
+def test_a_guess_of_zero_raises_no_underflow():
+    with np.errstate(all="raise"):
+        assert not search_with_tally(np.zeros((5000, 16)), np.zeros((8, 16)), 10)[0].distances.any()
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])
 @pytest.mark.parametrize("k", [5, 100])
 def test_wrong_guesses_change_nothing(monkeypatch, metric, k):

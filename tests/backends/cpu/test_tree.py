@@ -121,6 +121,26 @@ def test_the_scan_takes_the_queries_that_defeat_the_tree():
     assert search_with_tally(data, queries[::-1], 3)[1].screened["tree"] <= len(data)
 
 
+@pytest.mark.parametrize("steps", [0.5, 2, 4, 9])
+@pytest.mark.parametrize("k", [3, 40])
+def test_a_walk_that_is_given_up_midway_leaves_no_trace(tiny_pieces, monkeypatch, steps, k):
+    monkeypatch.setattr(planner, "steps_worth_a_scan", lambda *_: steps)
+    data, _ = hard_data("bytes", 900, 2, 0)
+    assert_same(search_with_tally(data, None, k, resident=False)[0], by_full_sort(data, None, k))
+    index, expected = ak.Index(data, backend="numba"), ak.Index(data, backend="numpy")
+    assert_same(index.radius_search(None, 9), expected.radius_search(None, 9))
+    assert_same(index.search(data[:3], k), expected.search(data[:3], k))
+
+
+def test_a_selective_mask_grows_no_tree_for_one_search():
+    data, mask = normal(5000, 3), np.arange(5000) % 100 == 0
+    assert "tree" not in search_with_tally(data, data, 2, resident=False, mask=mask)[1].screened
+
+
+def test_a_costly_metric_keeps_the_tree():
+    assert set(search_with_tally(normal(20_000, 12), normal(30, 12), 5, 3.0)[1].screened) == {"tree"}
+
+
 @pytest.mark.parametrize(
     ("rows", "columns", "queries", "resident", "grown"),
     [
@@ -128,9 +148,10 @@ def test_the_scan_takes_the_queries_that_defeat_the_tree():
         (planner.FEWEST_ROWS_FOR_A_TREE, 2, 1, True, True),
         (500, planner.WIDEST_FOR_A_TREE, 1, True, True),
         (500, planner.WIDEST_FOR_A_TREE + 1, 1, True, False),
-        (500, planner.WIDEST_FOR_A_PASSING_TREE, planner.QUERIES_THAT_REPAY_A_TREE, False, True),
-        (500, planner.WIDEST_FOR_A_PASSING_TREE, planner.QUERIES_THAT_REPAY_A_TREE - 1, False, False),
-        (500, planner.WIDEST_FOR_A_PASSING_TREE + 1, planner.QUERIES_THAT_REPAY_A_TREE, False, False),
+        (500, 4, planner.QUERIES_THAT_REPAY_A_TREE, False, True),
+        (500, 4, planner.QUERIES_THAT_REPAY_A_TREE - 1, False, False),
+        (500, 5, planner.QUERIES_THAT_REPAY_A_WIDE_TREE, False, True),
+        (500, 5, planner.QUERIES_THAT_REPAY_A_WIDE_TREE - 1, False, False),
     ],
 )
 def test_a_tree_is_grown_only_where_it_pays(rows, columns, queries, resident, grown):
