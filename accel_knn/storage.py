@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import sys
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -144,9 +145,17 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.chmod(permissions)
+            if sys.platform == "darwin":  # there, fsync leaves the data in the drive's cache
+                import fcntl
+
+                with suppress(OSError):  # not every file system offers it
+                    fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+        with suppress(OSError):  # FAT and some network drives have no permissions
+            draft.chmod(permissions)
         draft.replace(target)
     finally:
+        with suppress(OSError):
+            draft.chmod(0o600)  # Windows removes no read-only file
         draft.unlink(missing_ok=True)
 
 

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -45,6 +46,8 @@ def test_copy_false_borrows():
 
 @pytest.mark.parametrize("change", ["write", "replace", "truncate", "remove"])
 def test_a_read_only_map_is_used_in_place_until_its_file_changes(path, change):
+    if sys.platform == "win32" or (change == "write" and sys.platform != "linux"):
+        pytest.skip("This system forbids that change, or may not record it.")
     mapped = np.load(path, mmap_mode="r")
     index, copied = ak.Index(mapped[:], backend="numba"), ak.Index(mapped, copy=True)
     assert np.shares_memory(index._corpus.rows, mapped)
@@ -194,6 +197,7 @@ def test_other_spellings_are_the_same_metric(name, p, metric):
     assert ak.Index(DATA, metric=name, p=p).metric == metric
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems may not record the write.")
 def test_a_write_through_a_map_that_was_open_all_along_is_noticed(tmp_path):
     writer = np.memmap(tmp_path / "rows", np.float32, "w+", shape=DATA.shape)
     writer[:] = DATA

@@ -14,7 +14,7 @@ from .cells import folded
 from .notes import Notes, listing, quoted
 from .parquet_shards import ParquetShard, all_columns, list_columns
 from .reading import read_batches, read_table
-from .roles import IDENTIFYING, has_identifier_name, holds_numbers, name_may_identify, numeric_role
+from .roles import IDENTIFYING, has_identifier_name, holds_numbers, is_saved_index, name_may_identify, numeric_role
 from .shards import TEXMEX_TYPES, NpyShard, Shards, TexmexShard, shard_paths
 from .table import ReadOptions, Table, unnamed
 from .writing import TABLE_SUFFIXES, write_tables
@@ -146,7 +146,7 @@ def _coordinate_names(table: Table, drop: list[str], keep: list[str], notes: Not
         # Coordinates can look like counters, as on a grid, so the name must agree.
         numbers, suspect = table.numbers(name), name_may_identify(name) or (table.has_header and name == unnamed(0))
         identifies = suspect and numeric_role(name, numbers.values, False) in IDENTIFYING
-        return holds_numbers(table, name, numbers) and not identifies
+        return holds_numbers(table, name, numbers) and not (identifies or is_saved_index(table, name, numbers.values))
 
     names = [name for name in table.names if name not in drop and (name in keep or is_coordinate(name))]
     if not names:

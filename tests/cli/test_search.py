@@ -59,3 +59,9 @@ def test_each_sift_query_is_its_own_nearest():
     path = real_file("siftsmall_query.fvecs")
     assert "100 × 128" in search(path, path, "out.npy")
     assert np.load("out.npy")[:, 0].tolist() == list(range(100))
+
+
+def test_a_saved_index_is_no_coordinate():
+    pd.DataFrame(DATA, index=np.arange(50) % 25 * 1000, columns=list("abcde")).to_csv("data.csv")
+    search("data.csv", "queries.npy", "found.npy")
+    np.testing.assert_array_equal(np.load("found.npy"), EXPECTED.indices)
