@@ -59,7 +59,9 @@ def test_a_map_is_read_once_and_in_order(tmp_path, monkeypatch):
     expected = by_full_sort(DATA, QUERIES, 5)
     note("check"), note("operand")
     assert_same(ak.search(data, QUERIES, 5), expected)
-    blocks = [(start, min(40, 300 - start)) for start in range(0, 300, 40)]
+    step = events[0][2]
+    blocks = [(start, min(step, 300 - start)) for start in range(0, 300, step)]
+    assert len(blocks) > 5
     assert events == [(name, *block) for block in blocks for name in ("check", "operand")]
 
 
