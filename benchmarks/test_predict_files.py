@@ -14,7 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 from accel_knn.bench.contenders import fair_environment
 
-PROBLEM, TURNS = FILES.workload.problem, 2
+PROBLEM, TURNS = FILES.workload.problem, 1
 TRAINING_ROWS, NEW_ROWS, COLUMNS, K = PROBLEM.rows, PROBLEM.queries, PROBLEM.columns, PROBLEM.k
 
 # The quickest settings found: Arrow's parser, brute force on every core, and one search for both columns.

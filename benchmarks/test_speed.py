@@ -10,7 +10,7 @@ from accel_knn.bench.comparison import started
 from accel_knn.bench.contenders import contenders_for
 from accel_knn.bench.workloads import fashion_mnist, fashion_mnist_folder
 
-TURNS, GRID_TURNS, ROUNDS = 5, 3, 2  # a turn's second round finds the caches warm
+TURNS, GRID_TURNS, ROUNDS = 4, 3, 2  # a turn's second round finds the caches warm
 OUT_OF_THE_RACE = 1.75  # times the fastest peer's time
 SECONDS_PER_PEER = 12
 

@@ -20,6 +20,8 @@ from .table import column_names
 
 
 class ParquetShard(shards.Shard):
+    decoded = True
+
     def __init__(self, path: Path, names: Sequence[str], decimal: str) -> None:
         """`names` are the columns that hold the rows. `decimal` is for numbers that are stored as text."""
         super().__init__(path)

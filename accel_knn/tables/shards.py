@@ -6,7 +6,8 @@ A file is open only while it is read. So a folder may hold any number, and `Shar
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,6 +25,7 @@ TEXMEX_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 class Shard(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
+    decoded = False  # whether reading it takes a core, rather than being mapped
 
     def __init__(self, path: Path) -> None:
         self.path, self._whole_path = path, path.absolute()  # a worker has another current folder
@@ -117,10 +119,11 @@ class Shards(StoredRows):
                 filled += len(piece)
             return block
 
-        return map(gather, cuts)
+        return _one_ahead(gather, cuts) if self._shards[0].decoded else map(gather, cuts)
 
     def cuts(self, most: int) -> list[slice]:
         """A span that crosses into another shard is copied, which pays only for small shards."""
+        most = max(1, most // 2) if self._shards[0].decoded else most  # two are held at once
         cuts: list[slice] = []
         joining = False
         for start, stop in pairwise(self._starts):
@@ -144,6 +147,17 @@ class Shards(StoredRows):
         """The shards that hold any of those rows, each with the number of its first row."""
         places = range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop))
         return [(self._shards[place], self._starts[place]) for place in places]
+
+
+def _one_ahead(read: Callable[[slice], np.ndarray], cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+    """Reads each cut on a thread, while the one before it is searched."""
+    with ThreadPoolExecutor(1) as reader:
+        ahead = [reader.submit(read, cuts[0])]
+        for cut in cuts[1:]:
+            ahead[0].result()  # after an error, nothing more is read
+            ahead.append(reader.submit(read, cut))
+            yield ahead.pop(0).result()
+    yield ahead.pop().result()
 
 
 def shard_paths(folder: Path, suffixes: Collection[str], notes: Notes) -> list[Path]:
