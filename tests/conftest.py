@@ -107,7 +107,7 @@ def tiny_pieces(monkeypatch):
         (planner, "TRIAL_QUERIES", 2),
         (tree, "ROWS_PER_TASK", 64),
         (guess, "FEWEST_ROWS", 16),
-        (guess, "FEWEST_NEIGHBOURS", 1),
+        (guess, "FEWEST_NEIGHBOURS", 12),
         (guess, "STRIDES", (2, 4)),
         (guess, "DEVIATIONS", 0),  # so that many guesses are wrong
         (collectors, "LONGEST_WITHOUT_INBOX", 6),

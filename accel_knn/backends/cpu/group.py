@@ -45,6 +45,7 @@ class GroupScan:
     scope: Scope
     cancelled: np.ndarray
     job: Job
+    refined: int = 0
     _sweeps: dict[tuple[int, PanelShape], Sweep] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -88,6 +89,7 @@ class GroupScan:
             sweep.bounds.reshape(-1)[: len(self.queries)] = trip.collector.bounds()
             reached, refined = scan(sieve, sweep, self._refinement, trip.collector, pace, listed, place, stop)
             self.job.tally(self.screens[level].name, trip.tally * (reached - place) * len(self.queries), refined)
+            self.refined += refined
             trip.pause()
             trip.rows_seen += reached - place
             place = reached

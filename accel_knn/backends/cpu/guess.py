@@ -13,8 +13,7 @@ from .collectors import Lists
 from .group import GroupScan
 
 FEWEST_ROWS = 4096
-FEWEST_NEIGHBOURS = 48  # of a whole group; fewer do not repay the calls,
-MANY_ROWS = 2**16  # except among so many rows
+FEWEST_NEIGHBOURS = 48  # of a whole group; fewer repay the calls only if the first rows show a need
 STRIDES = (16, 64)  # rows per row of the sample: for a large k, and for a small one
 SAMPLED_ROWS = 200_000  # more get no larger a sample
 DEVIATIONS = 4  # leaves about one guess in 20,000 too low
@@ -25,7 +24,12 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: slice) -> None:
     """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
     (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
-    if rows < max(FEWEST_ROWS, 4 * k) or (queries * k < FEWEST_NEIGHBOURS and rows < MANY_ROWS):
+    pays = rows >= max(FEWEST_ROWS, 4 * k)
+    if pays and queries * k < FEWEST_NEIGHBOURS:
+        first, part = slice(part.start, part.start + rows // 64), slice(part.start + rows // 64, part.stop)
+        scan.run(first, lists, lists.pause)
+        pays = scan.refined > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
+    if not pays:
         scan.run(part, lists, lists.pause)
         return
     lists.window[:, 1] = guesses = _guess(scan, lists, part)

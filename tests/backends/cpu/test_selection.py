@@ -51,11 +51,14 @@ def test_rows_sorted_from_far_to_near_do_not_all_enter(k, most_refined):
     assert job.refined < 128 * most_refined
 
 
-@pytest.mark.parametrize("guessed", [False, True])
-def test_one_query_gets_a_guess_among_many_rows(guessed):
-    data = np.linspace(9, 1, guess.MANY_ROWS - 1 + guessed, dtype=np.float32)[:, None] * np.ones(14, np.float32)
-    found, job = search_with_tally(data, np.zeros((1, 14)), 1)
-    assert found.indices == len(data) - 1 and (job.refined < len(data) / 4) == guessed
+@pytest.mark.parametrize("far_first", [False, True])
+def test_one_query_gets_a_guess_only_if_the_first_rows_show_a_need(monkeypatch, far_first):
+    data, guessed, real = normal(50_000, 14), [], guess._guess
+    monkeypatch.setattr(guess, "_guess", lambda *arguments: guessed.append(1) or real(*arguments))
+    data, query = data[np.argsort(-np.linalg.norm(data, axis=1))] if far_first else data, np.zeros((1, 14))
+    found, job = search_with_tally(data, query, 3)
+    assert_same(found, by_full_sort(data, query, 3))
+    assert bool(guessed) == far_first and job.refined < len(data) / 10
 
 
 def test_a_guess_of_zero_raises_no_underflow():
