@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .cells import folded
 from .notes import Notes, quoted
+from .reading import without_totals
 from .schema import Feature, Schema
 from .table import Table
 from .target import Target, Task
-
-_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,14 @@ class Dataset:
         name = table.names[-1] if target is None else table.resolve(target)
         if target is None:
             notes.say(f"The target is the last column, {quoted(name)} (--target chooses another).")
-        table = _without_totals(table, notes)
+        table = without_totals(table, notes)
         described = Target.infer(table, name, task, notes)
         schema = Schema.infer(table, name, table.resolve_all(drop), table.resolve_all(keep), notes)
         return cls._labelled(table, schema, described, notes)._without_unused_levels()
 
     def like(self, table: Table, notes: Notes) -> "Dataset":
         """Another table's rows, read as these were."""
-        table = _without_totals(self.schema.named(table), notes)
+        table = without_totals(self.schema.named(table), notes)
         if self.target.name not in table:
             raise ValueError(f"{table.source} lacks the target column {quoted(self.target.name)}.")
         return self._labelled(table, self.schema, self.target.with_classes_of(table, notes), notes)
@@ -82,16 +80,3 @@ class Dataset:
                 used, values[filled, place] = np.unique(values[filled, place], return_inverse=True)
                 features[place] = Feature(name, [levels[int(code)] for code in used])
         return replace(self, schema=replace(self.schema, features=features), values=values)
-
-
-def _without_totals(table: Table, notes: Notes) -> Table:
-    first = table.columns[0]
-    last = first[-1].as_py()
-    if (
-        isinstance(last, str)
-        and folded(last).rstrip(":") in _TOTALS
-        and first.index(last).as_py() == len(table) - 1 > 0
-    ):
-        notes.count("Row of totals, left out", table.lines[-1:], table.unit)
-        return table.take(np.arange(len(table) - 1))
-    return table

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from ..memory import check_fits
 from .arff import read_arff
+from .cells import folded
 from .columnar import read_parquet
 from .delimited import read_delimited
 from .notes import Notes
 from .table import ReadOptions, Table
 from .workbook import read_workbook
 
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 _READERS = {
     ".arff": read_arff,
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
@@ -48,4 +50,17 @@ def read_table(path: Path, options: ReadOptions, notes: Notes) -> Table:
     table = replace(batches[0], columns=columns, lines=np.concatenate([batch.lines for batch in batches]))
     if not len(table):
         raise ValueError(f"{path} has column names but no rows.")
+    return table
+
+
+def without_totals(table: Table, notes: Notes) -> Table:
+    first = table.columns[0]
+    last = first[-1].as_py()
+    if (
+        isinstance(last, str)
+        and folded(last).rstrip(":") in _TOTALS
+        and first.index(last).as_py() == len(table) - 1 > 0
+    ):
+        notes.count("Row of totals, left out", table.lines[-1:], table.unit)
+        return table.take(np.arange(len(table) - 1))
     return table

@@ -13,7 +13,7 @@ from ..storage import replacing
 from .cells import folded
 from .notes import Notes, listing, quoted
 from .parquet_shards import ParquetShard, all_columns, list_columns
-from .reading import read_batches, read_table
+from .reading import read_batches, read_table, without_totals
 from .roles import IDENTIFYING, has_identifier_name, holds_numbers, is_saved_index, name_may_identify, numeric_role
 from .shards import TEXMEX_TYPES, NpyShard, Shards, TexmexShard, shard_paths
 from .table import ReadOptions, Table, unnamed
@@ -45,7 +45,7 @@ def read_vectors(
         return _read_parquet(files, options, notes, drop, keep)
     if len(suffixes) > 1:
         raise ValueError(f"{path} mixes {' and '.join(suffixes)} files. Shards must be of one kind.")
-    table = read_table(path, options, notes)
+    table = without_totals(read_table(path, options, notes), notes)
     names = _chosen_names(table, options, notes, drop, keep)
     rows = np.stack([_complete(table, name) for name in names], axis=1)
     return Vectors(rows, files, names if table.has_header else None)

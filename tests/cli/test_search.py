@@ -65,3 +65,11 @@ def test_a_saved_index_is_no_coordinate():
     pd.DataFrame(DATA, index=np.arange(50) % 25 * 1000, columns=list("abcde")).to_csv("data.csv")
     search("data.csv", "queries.npy", "found.npy")
     np.testing.assert_array_equal(np.load("found.npy"), EXPECTED.indices)
+
+
+def test_a_row_of_totals_is_no_query():
+    frame = pd.DataFrame(QUERIES, index=pd.Index(list("pqrstuv"), name="name"), columns=list("abcde"))
+    frame.loc["Total"] = frame.sum()
+    frame.to_csv("queries.csv")
+    search("data.npy", "queries.csv", "found.npy")
+    np.testing.assert_array_equal(np.load("found.npy"), EXPECTED.indices)

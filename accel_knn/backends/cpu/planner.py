@@ -46,7 +46,7 @@ BALL_ROWS = 2**8  # a radius search's task has room for this many rows of each q
 SCRATCH_BYTES = 80 * MB  # for all threads together
 _PANEL_BYTES_PER_COLUMN = 24  # of a query: its panels for all three screens, and copies made while packing
 _COLLECTOR_BYTES = 2**14  # of a query: a radius search's list of pairs, and the copies made of it
-_ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # each part of the rows must fill its heaps anew
+_ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # each part of the rows must fill its lists anew
 
 
 class Plan(NamedTuple):
