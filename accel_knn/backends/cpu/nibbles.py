@@ -33,25 +33,49 @@ class NibbleScreen(Screen):
 
     @staticmethod
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
-        code, shape, row_bytes = tile.panel.code, tile.shape, tile.columns * 4
-        tables = code.table(_DIFFERING_BITS)
-
-        def one_byte(place: Value, *before: Value) -> Totals:
-            counts = list(before)
-            for half in (0, 1):
-                column = tile.panel + (place * 2 + half) * shape.queries
-                nibbles = [(column + vector * shape.lanes).load(shape.lanes) for vector in range(shape.vectors)]
-                for i, row in enumerate(tile.rows):
-                    byte = (row.items.view(np.uint8) + place).load().astype(np.int64)
-                    table = (tables + (byte * 32 + half * 16)).load(16).take([lane % 16 for lane in range(shape.lanes)])
-                    for pair, nibble in enumerate(nibbles, i * shape.vectors):
-                        counts[pair] += intrinsic(code.isa.byte_lookup, table, nibble)
-            return counts
+        row_bytes = tile.columns * 4
 
         def one_section(start: Value, *totals: Value) -> Totals:
-            counts = code.for_range(start, minimum(start + _SECTION_BYTES, row_bytes), 1, one_byte, tile.zeros())
+            counts = _counted(tile, start, minimum(start + _SECTION_BYTES, row_bytes), tile.zeros())
             return list(map(add, totals, (count.astype(np.int16) for count in counts)))
 
-        return code.for_range(
-            0, row_bytes, _SECTION_BYTES, one_section, [zero.astype(np.int16) for zero in tile.zeros()]
-        )
+        zeros = [zero.astype(np.int16) for zero in tile.zeros()]
+        return tile.panel.code.for_range(0, row_bytes, _SECTION_BYTES, one_section, zeros)
+
+
+class ShortNibbleScreen(NibbleScreen):
+    """For rows of one section, whose counts stay in bytes. They are less 128, since bytes compare as signed."""
+
+    MAX_WORDS = _SECTION_BYTES // 4
+
+    @staticmethod
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
+        return [(rounded_up(minimum(bound, 255), np.int16) - 128).view(np.int8).take(range(0, 2 * bound.lanes, 2))]
+
+    @staticmethod
+    def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
+        return _counted(tile, 0, tile.columns * 4, [zero + 128 for zero in tile.zeros()])
+
+    @staticmethod
+    def passes(score: Value, threshold: Value, metric: Metric) -> Value:
+        return minimum(score, 126) < threshold  # so that the highest threshold passes every count
+
+
+def _counted(tile: Tile, start: Value | int, stop: Value, counts: Totals) -> Totals:
+    """`counts`, plus the bits that differ in those bytes of the rows."""
+    code, shape = tile.panel.code, tile.shape
+    tables = code.table(_DIFFERING_BITS)
+
+    def one_byte(place: Value, *before: Value) -> Totals:
+        counts = list(before)
+        for half in (0, 1):
+            column = tile.panel + (place * 2 + half) * shape.queries
+            nibbles = [(column + vector * shape.lanes).load(shape.lanes) for vector in range(shape.vectors)]
+            for i, row in enumerate(tile.rows):
+                byte = (row.items.view(np.uint8) + place).load().astype(np.int64)
+                table = (tables + (byte * 32 + half * 16)).load(16).take([lane % 16 for lane in range(shape.lanes)])
+                for pair, nibble in enumerate(nibbles, i * shape.vectors):
+                    counts[pair] += intrinsic(code.isa.byte_lookup, table, nibble)
+        return counts
+
+    return code.for_range(start, stop, 1, one_byte, counts)

@@ -16,7 +16,7 @@ from .formulas import FORMULAS
 from .group import REFINEMENT_OVERHEAD
 from .isa import InstructionSet
 from .levels import LevelScreen
-from .nibbles import NibbleScreen
+from .nibbles import NibbleScreen, ShortNibbleScreen
 from .screens import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Rows, Screen
 from .threads import threads_for
 from .tiles import WIDEST_PANEL
@@ -39,6 +39,7 @@ QUERIES_THAT_REPAY_A_WIDE_TREE = 8000  # its walks are longer, and the int8 scre
 TRIAL_QUERIES = 8
 MOST_WORK_AT_ONCE = 3e7  # what takes about as long as the preparations that a small job skips
 _WORK_PER_NEIGHBOUR = 12_000
+_WORK_PER_WALKING_TASK = 2e8
 _WORK_TO_SET_A_SCAN_UP = 1.2e8
 
 TASK_QUERIES = 256  # enough to share each fetch of the rows
@@ -95,8 +96,10 @@ def _screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: 
     if columns > WIDEST_SCREENED:
         return [NoScreen(rows)]
     if rows.metric == HAMMING:
-        by_lookup = isa.byte_lookup and columns <= NibbleScreen.MAX_WORDS
-        return [NibbleScreen(rows) if by_lookup else PopcountScreen(rows)]
+        by_lookup = [
+            kind for kind in (ShortNibbleScreen, NibbleScreen) if isa.byte_lookup and columns <= kind.MAX_WORDS
+        ]
+        return [by_lookup[0](rows) if by_lookup else PopcountScreen(rows)]
     if rows.metric.p:
         return [Float64Screen(rows)]
     screens = [Float32Screen(rows), Float64Screen(rows)]
@@ -126,8 +129,10 @@ def steps_worth_a_scan(walker: Walker, queries: int, rows: int, k: int) -> float
 
 
 def plan_walk(walker: Walker, start: int, stop: int, steps: float, k: int, job: Job) -> Plan:
-    work, query_bytes = (stop - start) * walk_work(walker, steps, k), _COLLECTOR_BYTES + 16 * inbox_size(k)
-    size = max(1, min(TASK_QUERIES, MB * 4 // query_bytes, (stop - start) // (2 * threads_for(work, job))))
+    work, query_bytes = (stop - start) * walk_work(walker, steps, k), 256 + 16 * inbox_size(k)
+    threads = threads_for(work, job)
+    tasks = threads * math.ceil(work / (threads * _WORK_PER_WALKING_TASK) + 1e-9)
+    size = max(1, min(MB * 4 // query_bytes, -(-(stop - start) // tasks)))
     groups = [slice(start + span.start, start + span.stop) for span in spans(stop - start, size)]
     return Plan(groups, [], SCRATCH_BYTES // max(6 * MB, (size + 2) * query_bytes), work)
 

@@ -13,7 +13,7 @@ from accel_knn.backends import reference
 from accel_knn.backends.cpu import codes, isa, screens
 from accel_knn.backends.cpu.exact import unit_factors, unit_vectors
 from accel_knn.backends.cpu.levels import LevelScreen
-from accel_knn.backends.cpu.nibbles import NibbleScreen
+from accel_knn.backends.cpu.nibbles import NibbleScreen, ShortNibbleScreen
 from accel_knn.backends.cpu.rotation import MAX_COLUMNS, RotatedScreen, Rotation
 from accel_knn.backends.cpu.sweep import most_hits, sweep_function
 from accel_knn.backends.cpu.tiles import PanelShape
@@ -197,10 +197,11 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
     assert (np.linalg.norm(short - np.c_[components, rests], axis=1) <= moved).all()
 
 
-@pytest.mark.parametrize("words", [1, 2, 7, 15, 16, 17, 64, 129])
+@pytest.mark.parametrize("words", [1, 2, 7, 8, 9, 15, 16, 17, 64, 129])
 def test_popcount_is_exact(instruction_set, words):
     data, queries = normal(14, words).view(np.uint32), normal(70, words).view(np.uint32)
-    case = NibbleScreen if instruction_set.byte_lookup else screens.PopcountScreen, HAMMING, instruction_set
+    by_lookup = ShortNibbleScreen if words <= ShortNibbleScreen.MAX_WORDS else NibbleScreen
+    case = by_lookup if instruction_set.byte_lookup else screens.PopcountScreen, HAMMING, instruction_set
     assert passes(case, data, queries, lambda counts: counts + 1).all()
     assert passes(case, data, queries, lambda counts: np.nextafter(counts, np.inf)).all()
     assert not passes(case, data, queries, lambda counts: counts).any()
@@ -209,5 +210,7 @@ def test_popcount_is_exact(instruction_set, words):
 @pytest.mark.parametrize("words", [8, NibbleScreen.MAX_WORDS, NibbleScreen.MAX_WORDS + 1])
 def test_rows_in_which_every_bit_differs(instruction_set, words):
     data = np.repeat(np.array([[0], [2**32 - 1], [2**32 - 2]], np.uint32), words, axis=1)
-    found = ak.search(data, data[0], 3, metric="hamming", backend="numba")
-    assert found.distances.tolist() == [0, 31 * words, 32 * words]
+    data = np.r_[data, data[1:2]]
+    data[-1, 0] -= 1
+    found = ak.search(data, data[0], 4, metric="hamming", backend="numba")
+    assert found.distances.tolist() == [0, 31 * words, 32 * words - 1, 32 * words]
