@@ -2,24 +2,33 @@
 
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from numbers import Integral
 
 from .cached import cached_property
 from .loading import load
 
 
+@lru_cache(1)
+def _remembered(count: Callable[[], int], second: int) -> int:
+    """Counting cores reads several files, which a short search would feel."""
+    return count()
+
+
 def usable_cores() -> int:
     """The cores this process may use: within its affinity, its container, and a worker's share."""
     joblib = load("joblib")
+    cores = _remembered(joblib.cpu_count, int(time.monotonic()))
     # joblib's and Dask's worker processes are told their share through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdigit() and int(share) > 0:
-        return min(int(share), joblib.cpu_count())
+        return min(int(share), cores)
     in_joblib_worker = joblib.parallel.get_active_backend()[0].nesting_level
-    return 1 if in_joblib_worker else joblib.cpu_count()
+    return 1 if in_joblib_worker else cores
 
 
 class Job:
