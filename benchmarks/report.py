@@ -150,8 +150,8 @@ def draw_chart(outcomes: list[Outcome], path: Path) -> None:
     axes.barh(names, np.array(ratios) - 1, left=1, color=["#2a7ab0" if ratio >= 1 else "#c8553d" for ratio in ratios])
     axes.scatter(targets, names, marker="|", s=160, color="black", label="target", zorder=3)
     for name, outcome, target in zip(names, outcomes, targets, strict=True):
-        label = f"  {outcome.ratio:.1f}× {outcome.peer.contender}"
-        axes.text(max(outcome.ratio, target, 1), name, label, va="center")
+        label = f"{outcome.ratio:.{2 if outcome.ratio < 1.1 else 1}f}× {outcome.peer.contender}"
+        axes.text(1.08 * max(outcome.ratio, target, 1), name, label, va="center")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set(xlabel="Fastest peer's time over ours (below 1 is a loss)", xscale="log", xlim=(0.25, 900))
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], list(map(str, ticks)))
