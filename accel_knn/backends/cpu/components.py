@@ -30,17 +30,16 @@ def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
         chosen = random.choice(count, min(count, size, SAMPLE_BYTES // (4 * columns)), replace=False)
         return centred(frame, rows.values[chosen], rows.factors[chosen] if len(rows.factors) else rows.factors)[0]
 
-    with np.errstate(under="ignore"):
-        few = _directions(sample(128))
-        overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
-        if np.square(overlaps).mean() * columns < 4:  # 1 for rows that spread alike in every direction
-            return None
-        widths = [width for width in WIDTHS if width <= columns // 2]
-        axes = _leading_axes(_directions(sample(SAMPLE_ROWS)), widths[-1], isa, job)
-        if len(axes) == 0:
-            return None
-        trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
-        costs = _costs(trial, axes, widths, isa, job)
+    few = _directions(sample(128))
+    overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
+    if np.square(overlaps).mean() * columns < 4:  # 1 for rows that spread alike in every direction
+        return None
+    widths = [width for width in WIDTHS if width <= columns // 2]
+    axes = _leading_axes(_directions(sample(SAMPLE_ROWS)), widths[-1], isa, job)
+    if len(axes) == 0:
+        return None
+    trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
+    costs = _costs(trial, axes, widths, isa, job)
     if min(costs) > WORTHWHILE:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))

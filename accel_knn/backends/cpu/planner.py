@@ -96,10 +96,9 @@ def _screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: 
     if columns > WIDEST_SCREENED:
         return [NoScreen(rows)]
     if rows.metric == HAMMING:
-        by_lookup = [
-            kind for kind in (ShortNibbleScreen, NibbleScreen) if isa.byte_lookup and columns <= kind.MAX_WORDS
-        ]
-        return [by_lookup[0](rows) if by_lookup else PopcountScreen(rows)]
+        if not isa.byte_lookup or columns > NibbleScreen.MAX_WORDS:
+            return [PopcountScreen(rows)]
+        return [ShortNibbleScreen(rows) if columns <= ShortNibbleScreen.MAX_WORDS else NibbleScreen(rows)]
     if rows.metric.p:
         return [Float64Screen(rows)]
     screens = [Float32Screen(rows), Float64Screen(rows)]

@@ -98,10 +98,8 @@ def _sift(sieve: Sieve, main: Sweep, panel: int, listed: int, place: int, stop: 
     """List the rows that pass the sieve, and return their number."""
     count = 0
     while place < stop:
-        place, hit = (
-            _until_pause(sieve.sweep, main.bounds, panel, listed, place, stop, main.rows, 4 * main.row_items),
-            0,
-        )
+        place = _until_pause(sieve.sweep, main.bounds, panel, listed, place, stop, main.rows, 4 * main.row_items)
+        hit = 0
         while sieve.sweep.hits[hit, 1]:
             sieve.passed[count] = sieve.sweep.hits[hit, 0]
             count, hit = count + 1, hit + 1
