@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from .backends import BackendUnavailableError, available_backends
 from .index import Index, search
-from .loading import load as _load
 from .matrix import pairwise_distances, top_k
 from .neighbors import Neighbors, RadiusNeighbors
+from .runtime.loading import load as _load
 
 if TYPE_CHECKING:
     from . import distributed as distributed

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import places
-from .corpus import Corpus
-from .driver import Search
-from .explanation import Explanation
-from .gpu_arrays import to_host
-from .job import Job
-from .loading import hold_over_fork
+from .corpus import Corpus, places
+from .corpus.storage import load_index, map_index, save_index
+from .engine.driver import Search
+from .engine.explanation import Explanation
+from .engine.fast_path import nearest_at_once
 from .metrics import metric_named
+from .metrics.validation import as_array, as_rows
 from .neighbors import Neighbors, RadiusNeighbors
-from .small import nearest_at_once
-from .storage import PathLike, load_index, map_index, save_index
-from .validation import as_array, as_rows
+from .runtime.atomic import PathLike
+from .runtime.gpu_arrays import to_host
+from .runtime.job import Job
+from .runtime.loading import hold_over_fork
 
 _adding = hold_over_fork(threading.RLock())
 

@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import places
 from .backends import choose_backend
 from .backends.protocol import FoundNaNError
-from .gpu_arrays import adopt, card_of, lies_on_gpu, to_host
-from .job import Job
-from .memory import MB, spans
+from .corpus import places
 from .metrics import metric_named
+from .metrics.validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
-from .validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
+from .runtime.gpu_arrays import adopt, card_of, lies_on_gpu, to_host
+from .runtime.job import Job
+from .runtime.memory import MB, spans
 
 PIECE_BYTES = 32 * MB  # of input converted at once
 _TERMS_PER_SORTED_ENTRY = 32  # what sorting costs the reference, in `choose_backend`'s unit

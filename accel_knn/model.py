@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import storage
-from .cached import cached_property
+from .corpus import storage
 from .estimators.voting import Ballot, average, weigh
+from .features.cleaning import Cleaning, Scale
+from .features.dataset import Dataset
+from .features.roles import Role
+from .features.schema import Feature, Schema
+from .features.target import Target, Task
+from .files.columnar import frame_table
+from .files.notes import Notes
 from .index import Index
-from .memory import spans
 from .neighbors import Neighbors
-from .tables.cleaning import Cleaning, Scale
-from .tables.columnar import frame_table
-from .tables.dataset import Dataset
-from .tables.notes import Notes
-from .tables.roles import Role
-from .tables.schema import Feature, Schema
-from .tables.target import Target, Task
+from .runtime.atomic import PathLike
+from .runtime.cached import cached_property
+from .runtime.memory import spans
 
 FILE_KIND = storage.Kind("model", 1)
 BATCH_NUMBERS = 2**21  # coordinates, neighbours and probabilities held at once
@@ -118,14 +119,14 @@ class Model:
                 vote.fill_probabilities(shares := np.empty((len(labels), len(self.target.classes))))
             yield batch, Answers(vote.winners, vote.confidence, shares, found)
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Any file that was there stays until the new one is whole."""
         parts = {name: asdict(getattr(self, name)) for name in ("schema", "target", "settings", "cleaning")}
         header = {name: json.dumps(part) for name, part in parts.items()}
         storage.save(path, FILE_KIND, storage.Contents(header, self.rows, {"labels": self.labels, "lines": self.lines}))
 
     @classmethod
-    def load(cls, path: storage.PathLike, *, backend: str = "auto", n_jobs: int | None = None) -> "Model":
+    def load(cls, path: PathLike, *, backend: str = "auto", n_jobs: int | None = None) -> "Model":
         header, rows, extras = storage.load(path, FILE_KIND, ["labels", "lines"])
         try:
             schema, target = Schema(**json.loads(header["schema"])), Target(**json.loads(header["target"]))

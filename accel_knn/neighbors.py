@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .memory import spans
+from .runtime.memory import spans
 
 MERGED_AT_ONCE = 2**20
 

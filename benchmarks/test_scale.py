@@ -22,7 +22,7 @@ from distributed import wait
 
 import accel_knn as ak
 from accel_knn.distributed.cluster import connect
-from accel_knn.memory import spans
+from accel_knn.runtime.memory import spans
 
 ROWS, COLUMNS, QUERIES, K, SHARD_ROWS, CAP = 16_000_000, 128, 2_000, 10, 250_000, 10**9
 CLUSTER_ROWS, CLUSTER_QUERIES, QUERY_CHUNK = 2_000_000, 80_000, 2_000

@@ -1,23 +1,20 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from accel_knn import corpus, driver, matrix, ragged
+from accel_knn import corpus, matrix
 from accel_knn.backends import reference
-from accel_knn.backends.cpu import (
-    codes,
-    collectors,
-    exact,
-    group,
-    guess,
-    isa,
-    levels,
-    pairwise,
-    planner,
-    rotation,
-    selection,
-    threads,
-    tree,
-)
+from accel_knn.backends.cpu import planner
+from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.kernels import collectors, exact, pairwise, selection
+from accel_knn.backends.cpu.screens import codes
+from accel_knn.backends.cpu.screens import pca as rotation
+from accel_knn.backends.cpu.screens import uint8 as levels
+from accel_knn.backends.cpu.sources import guess
+from accel_knn.backends.cpu.sources import scan_group as group
+from accel_knn.backends.cpu.sources import tree_build as tree
+from accel_knn.engine import driver
+from accel_knn.engine import radius as ragged
+from accel_knn.runtime import threads
 
 from .gpus import GPUS, TINY_GPU_PIECES, use_gpu
 

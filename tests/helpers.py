@@ -10,9 +10,9 @@ import numpy as np
 
 import accel_knn as ak
 from accel_knn.corpus import Corpus
-from accel_knn.driver import Search
-from accel_knn.job import Job
+from accel_knn.engine.driver import Search
 from accel_knn.metrics import metric_named
+from accel_knn.runtime.job import Job
 
 ROOT = Path(__file__).parent.parent
 

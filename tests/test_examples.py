@@ -2,7 +2,7 @@ import re
 import runpy
 import sys
 
-from .files import ROOT, plants, saved
+from .sample_files import ROOT, plants, saved
 
 
 def run(name, argument, monkeypatch, capsys):

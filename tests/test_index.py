@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn import memory, neighbors
+from accel_knn import neighbors
 from accel_knn.backends.reference import ReferenceBackend
+from accel_knn.runtime import memory
 
 from .helpers import assert_same, by_full_sort, normal
 

@@ -6,7 +6,7 @@ import pytest
 import accel_knn as ak
 from accel_knn import model as model_module
 
-from .files import ROOT, plants, printed, saved
+from .sample_files import ROOT, plants, printed, saved
 
 NEW = plants(40, seed=1)
 
@@ -19,7 +19,7 @@ def path(tmp_path):
 
 def test_a_model_of_format_version_1_still_predicts():
     """Made by `accel-knn fit sizes.csv -k 3`, where row n of 30 has x = 1.5 n, a colour, and is small below 15."""
-    model = ak.Model.load(ROOT / "tests" / "models" / "version-1.model")
+    model = ak.Model.load(ROOT / "tests" / "formats" / "model-v1.safetensors")
     new = {"colour": ["red", "blue", None, "red"], "x": [2.0, 40.0, 43.0, 21.0]}
     labels, confidence = model.predict_with_confidence(new)
     assert labels.tolist() == ["small", "large", "large", "small"] and confidence.tolist() == [1, 1, 1, 2 / 3]

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ..loading import load
+from ..runtime.loading import load
 from .protocol import Backend, BackendUnavailableError, SelfTestError
 from .reference import ReferenceBackend
 

@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from ..job import Job
 from ..metrics import Metric
 from ..neighbors import Neighbors
+from ..runtime.job import Job
 
 NARROW_COLUMNS = 12
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..job import Job
-from ..memory import spans
 from ..metrics import Metric
 from ..neighbors import Neighbors, merge_into
+from ..runtime.job import Job
+from ..runtime.memory import spans
 from .protocol import Collect, FoundNaNError, Scope
 
 # The order of summation, which every back end must follow to the bit: see `ordered_sum`.

@@ -12,7 +12,7 @@ import numpy as np
 
 import accel_knn as ak
 
-from ..memory import spans
+from ..runtime.memory import spans
 from .workloads import Arrays, Problem
 
 # Does the timed work, and returns labels, scores, a matrix, or (distances, indices) for each call.

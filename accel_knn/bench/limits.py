@@ -8,11 +8,11 @@ from operator import add
 
 import numpy as np
 
-from ..backends.cpu import isa as instruction_sets
-from ..backends.cpu.compiler import native
-from ..backends.cpu.isa import InstructionSet
-from ..backends.cpu.vectors import Function, Value, add_byte_dot, multiply_add, popcount
-from ..job import usable_cores
+from ..backends.cpu.codegen import isa as instruction_sets
+from ..backends.cpu.codegen.compiler import native
+from ..backends.cpu.codegen.isa import InstructionSet
+from ..backends.cpu.codegen.vectors import Function, Value, add_byte_dot, multiply_add, popcount
+from ..runtime.job import usable_cores
 
 _STEPS = 2_000_000
 _MEMORY_BYTES = 2**30

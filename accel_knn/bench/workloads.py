@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from ..matrix import pairwise_distances
-from ..memory import allocate_result
 from ..metrics import metric_named
-from ..validation import check_k
+from ..metrics.validation import check_k
+from ..runtime.memory import allocate_result
 
 Arrays = dict[str, np.ndarray]  # "data" and "queries"; "labels" too to classify; only "matrix" for top_k
 # "build" times the index too; "own" finds each row's neighbours; "sweep" cross-validates every k up to the given one.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import typer
 
 from ..backends import BackendUnavailableError
-from ..mapped import FileChangedError
+from ..runtime.mapped import FileChangedError
 from .bench import bench
 from .demo import demo
 from .evaluate import evaluate

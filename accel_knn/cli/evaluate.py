@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..tables.cleaning import Scale
+from ..features.cleaning import Scale
 from . import options
 from .terminal import progress, say, say_grid
 
@@ -42,10 +42,10 @@ def evaluate(
     from ..evaluation.report import write_report
     from ..evaluation.scores import summarise
     from ..evaluation.selection import Plan
+    from ..features.dataset import Dataset
+    from ..files.notes import Notes
+    from ..files.reading import read_table
     from ..model import Machine, Settings
-    from ..tables.dataset import Dataset
-    from ..tables.notes import Notes
-    from ..tables.reading import read_table
 
     if sum(given is not None for given in (folds, test_size, test)) > 1:
         raise ValueError("Give only one of --folds, --test-size and --test.")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..tables.cleaning import Scale
+from ..features.cleaning import Scale
 from . import options
 from .terminal import progress, say
 
@@ -34,10 +34,10 @@ def fit(
     from ..evaluation.scores import describe
     from ..evaluation.selection import Plan, fit_best
     from ..evaluation.wording import about_data
+    from ..features.dataset import Dataset
+    from ..files.notes import Notes
+    from ..files.reading import read_table
     from ..model import Machine, Settings
-    from ..tables.dataset import Dataset
-    from ..tables.notes import Notes
-    from ..tables.reading import read_table
 
     options.check_output(output, [data])
     settings, machine = Settings(p=p, weights=weights, scale=scale), Machine(backend, jobs)

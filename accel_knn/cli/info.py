@@ -3,7 +3,7 @@ from rich.table import Table
 
 from .. import __version__
 from ..backends import LOADERS, BackendUnavailableError
-from ..job import usable_cores
+from ..runtime.job import usable_cores
 
 
 def info() -> None:

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..backends import BackendUnavailableError
-from ..job import Job
-from ..loading import load
-from ..tables.table import ReadOptions
+from ..files.table import ReadOptions
+from ..runtime.job import Job
+from ..runtime.loading import load
 from .options import check_output
 from .terminal import say
 
 if TYPE_CHECKING:
-    from ..parts import PartFolder
+    from ..batch.parts import PartFolder
 
 
 def part_folder(given: str, inputs: Sequence[Path], suffixes: Sequence[str], resume: bool) -> "PartFolder | None":
     """Checks the output, and gives None if it is one file. Parts are Parquet, unless the folder ends otherwise."""
-    from ..parts import PartFolder
+    from ..batch.parts import PartFolder
 
     output = Path(given)
     if not (given.endswith(("/", os.sep)) or output.is_dir() or not output.suffix):

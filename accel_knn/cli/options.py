@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ..tables.cleaning import Scale
-from ..tables.table import ReadOptions
-from ..tables.target import Task
+from ..features.cleaning import Scale
+from ..features.target import Task
+from ..files.table import ReadOptions
 
 MAX_K = 1_000
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..tables.table import Table
+from ..files.table import Table
 from . import long_runs, options
 from .terminal import progress, say
 
@@ -32,11 +32,11 @@ def predict(
     sheet: options.Sheet = None,
 ) -> None:
     """Predict every row of a file of any length."""
+    from ..batch.predictions import BATCH_ROWS, Batch, Extras, batches_of, predict_batch
+    from ..files.notes import Notes
+    from ..files.reading import read_batches
+    from ..files.writing import TABLE_SUFFIXES, write_tables
     from ..model import Model
-    from ..predictions import BATCH_ROWS, Batch, Extras, batches_of, predict_batch
-    from ..tables.notes import Notes
-    from ..tables.reading import read_batches
-    from ..tables.writing import TABLE_SUFFIXES, write_tables
 
     parts = long_runs.part_folder(output, [model, new], TABLE_SUFFIXES, resume)
     reading, notes = options.read_options(header, delimiter, decimal, encoding, sheet), Notes()

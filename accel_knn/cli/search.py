@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ..job import Job
 from ..metrics import metric_named
 from ..neighbors import Neighbors
+from ..runtime.job import Job
 from . import long_runs, options
 from .terminal import say
 
@@ -41,9 +41,9 @@ def search(
     sheet: options.Sheet = None,
 ) -> None:
     """Find each query's nearest rows, with the numbers as they stand. Rows count from 0."""
-    from ..file_search import FileSearch
-    from ..tables.notes import Notes
-    from ..tables.vectors import NEIGHBOR_SUFFIXES, read_vectors, write_neighbors
+    from ..batch.file_search import FileSearch
+    from ..files.notes import Notes
+    from ..files.vectors import NEIGHBOR_SUFFIXES, read_vectors, write_neighbors
 
     parts = long_runs.part_folder(output, [data, queries], NEIGHBOR_SUFFIXES, resume)
     measure, job = metric_named(metric.lower(), p), Job(jobs, sys.stderr.isatty())

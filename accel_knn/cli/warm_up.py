@@ -18,7 +18,7 @@ def warm_up() -> None:
     for compared in (np.float32, np.float64, np.int32, np.int64, np.uint64):
         top_k(np.eye(8).astype(compared), 1, backend="numba")
 
-    from ..backends.cpu.compiler import cache_folder
+    from ..backends.cpu.codegen.compiler import cache_folder
 
     if not any(cache_folder().glob("*.bin")):
         raise OSError(f"Could not write to {cache_folder()}. Set ACCEL_KNN_CACHE_DIR to a writable folder.")

@@ -8,8 +8,8 @@ import dask
 import numpy as np
 from dask.base import tokenize
 
-from ..loading import load
-from ..validation import BadRowError, counting_from
+from ..metrics.validation import BadRowError, counting_from
+from ..runtime.loading import load
 from .searching import as_row_chunks
 
 

@@ -14,16 +14,15 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import parse_bytes
 from distributed import default_client
 
-from .. import places
 from ..backends.protocol import prepared_bytes
-from ..corpus import Corpus
-from ..driver import Search
-from ..gpu_arrays import to_host
-from ..job import Job, usable_cores
-from ..memory import spans
+from ..corpus import Corpus, places
+from ..engine.driver import Search
 from ..metrics import Metric, metric_named
+from ..metrics.validation import as_rows, check_k, counting_from
 from ..neighbors import Neighbors
-from ..validation import as_rows, check_k, counting_from
+from ..runtime.gpu_arrays import to_host
+from ..runtime.job import Job, usable_cores
+from ..runtime.memory import spans
 
 MERGED_AT_ONCE = 4
 SCANS_PER_THREAD = 4  # so that the threads finish together

@@ -11,13 +11,13 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from ..corpus import Corpus
-from ..driver import Search
-from ..gpu_arrays import to_host
-from ..job import Job
-from ..memory import MB, spans
+from ..engine.driver import Search
 from ..metrics import Metric, metric_named
+from ..metrics.validation import as_rows, check_k
 from ..neighbors import Neighbors
-from ..validation import as_rows, check_k
+from ..runtime.gpu_arrays import to_host
+from ..runtime.job import Job
+from ..runtime.memory import MB, spans
 from . import graphs
 
 BATCH_NEIGHBOURS = 2**19  # held at once while predicting; a vote takes about 100 bytes for each

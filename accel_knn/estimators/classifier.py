@@ -6,9 +6,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from ..memory import allocate_result
+from ..metrics.validation import as_rows
 from ..neighbors import Neighbors
-from ..validation import as_rows
+from ..runtime.memory import allocate_result
 from .base import NeighborsBase
 from .voting import TIE_RULES, Ballot, Vote, Weights, check_weights, weigh
 

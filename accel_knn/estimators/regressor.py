@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from ..memory import allocate_result
+from ..metrics.validation import as_rows
 from ..neighbors import Neighbors
-from ..validation import as_rows
+from ..runtime.memory import allocate_result
 from .base import NeighborsBase
 from .voting import Weights, average, check_weights, weigh
 

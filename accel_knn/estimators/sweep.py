@@ -11,8 +11,8 @@ from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
+from ..metrics.validation import check_k
 from ..neighbors import Neighbors
-from ..validation import check_k
 from .classifier import KNeighborsClassifier
 from .regressor import KNeighborsRegressor
 from .voting import Vote, weigh

@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..driver import Search
-from ..job import Job
+from ..engine.driver import Search
+from ..metrics.validation import as_rows, check_k, check_radius
 from ..neighbors import RadiusNeighbors
-from ..validation import as_rows, check_k, check_radius
+from ..runtime.job import Job
 from . import graphs
 from .base import NeighborsBase
 

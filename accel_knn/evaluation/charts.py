@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_curve
 from sklearn.utils.extmath import randomized_svd
 
-from ..tables.cleaning import Cleaning
+from ..features.cleaning import Cleaning
 from .scores import Summary, class_shares
 from .trial import Trial
 from .wording import figure

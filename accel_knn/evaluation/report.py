@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..storage import replacing
-from ..tables.dataset import Dataset
-from ..tables.schema import UNSEEN
+from ..features.dataset import Dataset
+from ..features.schema import UNSEEN
+from ..runtime.atomic import replacing
 from . import wording
 from .charts import charts
 from .scores import Summary, mistaken_rows

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from ..tables.dataset import Dataset
+from ..features.dataset import Dataset
 from .trial import Trial
 
 Summary = dict[str, Any]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..estimators.voting import Ballot, average, weigh
+from ..features.dataset import Dataset
 from ..metrics import metric_named
 from ..model import Machine, Model, Settings
-from ..tables.dataset import Dataset
 from .splits import Split, folds
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tables.dataset import Dataset
+from ..features.dataset import Dataset
 
 
 class Split(NamedTuple):

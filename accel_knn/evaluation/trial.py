@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..memory import allocate_result
+from ..features.dataset import Dataset
 from ..model import Model
-from ..tables.dataset import Dataset
+from ..runtime.memory import allocate_result
 from .selection import Curves, Plan, sweep
 from .splits import first_identical_row, folds, holdout
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..tables.notes import quoted
+from ..files.notes import quoted
 from .scores import Summary
 
 MOST_CLASSES_IN_MATRIX = 30

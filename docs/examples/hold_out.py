@@ -12,12 +12,12 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import accel_knn as ak
 from accel_knn.evaluation.splits import holdout
-from accel_knn.tables.cleaning import Cleaning, Scale
-from accel_knn.tables.dataset import Dataset
-from accel_knn.tables.notes import Notes
-from accel_knn.tables.reading import read_table
-from accel_knn.tables.table import ReadOptions
-from accel_knn.tables.target import Task
+from accel_knn.features.cleaning import Cleaning, Scale
+from accel_knn.features.dataset import Dataset
+from accel_knn.features.target import Task
+from accel_knn.files.notes import Notes
+from accel_knn.files.reading import read_table
+from accel_knn.files.table import ReadOptions
 
 if len(sys.argv) not in (2, 3):
     sys.exit(__doc__)

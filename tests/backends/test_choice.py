@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn import backends, small
+from accel_knn import backends
 from accel_knn.backends import cuda
 from accel_knn.backends.cuda.selftest import self_test
+from accel_knn.engine import fast_path as small
 
 from ..helpers import assert_same, by_full_sort, normal, run_python
 

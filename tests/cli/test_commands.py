@@ -3,7 +3,7 @@ import re
 import subprocess
 import sys
 
-from accel_knn.backends.cpu import isa
+from accel_knn.backends.cpu.codegen import isa
 
 from ..helpers import ROOT
 
@@ -44,7 +44,7 @@ def test_a_mistake_is_one_line():
 def test_after_warm_up_nothing_is_left_to_compile(tmp_path):
     assert str(tmp_path) in accel_knn("warm-up", ACCEL_KNN_CACHE_DIR=str(tmp_path)).stdout
     files = set(tmp_path.iterdir())
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "accel_knn/backends/cpu").glob("*.py"))
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "accel_knn/backends/cpu").rglob("*.py"))
     assert {file.name.partition("-")[0] for file in files} == set(re.findall(r"@kernel\ndef (\w+)", source))
     assert accel_knn("demo", ACCEL_KNN_CACHE_DIR=str(tmp_path)).returncode == 0
     assert set(tmp_path.iterdir()) == files

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from ..files import evaluated, plants, printed, real_file, refusal, saved
+from ..sample_files import evaluated, plants, printed, real_file, refusal, saved
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 
 import accel_knn as ak
 from accel_knn import model as model_module
-from accel_knn.tables import columnar, delimited
+from accel_knn.files import columnar, delimited
 
-from ..files import evaluated, plants, printed, refusal, saved
+from ..sample_files import evaluated, plants, printed, refusal, saved
 
 NEW = plants(60, seed=1).drop(columns="kind")
 

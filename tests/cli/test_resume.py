@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from accel_knn import Model, file_search, parts
-from accel_knn.tables import delimited
+from accel_knn import Model
+from accel_knn.batch import file_search, parts
+from accel_knn.files import delimited
 
-from ..files import plants, printed, refusal, saved
 from ..helpers import normal
+from ..sample_files import plants, printed, refusal, saved
 
 SEARCH = ["search", "data.npy", "queries.npy", "-k", 3, "--batch-size", 10]
 PREDICT = ["predict", "model", "new.csv", "--probabilities", "--batch-size", 10]

@@ -4,7 +4,7 @@ import pytest
 
 import accel_knn as ak
 
-from ..files import printed, real_file, refusal, saved
+from ..sample_files import printed, real_file, refusal, saved
 
 DATA, QUERIES = (np.random.default_rng(rows).integers(256, size=(rows, 5)) for rows in (50, 7))
 EXPECTED = ak.search(DATA, QUERIES, 3, metric="manhattan", backend="numpy")

@@ -11,13 +11,13 @@ import pytest
 
 import accel_knn as ak
 from accel_knn import corpus
-from accel_knn.tables import shards
-from accel_knn.tables.notes import Notes
-from accel_knn.tables.table import ReadOptions
-from accel_knn.tables.vectors import read_vectors, write_neighbors
+from accel_knn.files import shards
+from accel_knn.files.notes import Notes
+from accel_knn.files.table import ReadOptions
+from accel_knn.files.vectors import read_vectors, write_neighbors
 
-from ..files import printed, refusal
 from ..helpers import assert_same, by_full_sort, normal
+from ..sample_files import printed, refusal
 
 DATA, QUERIES = np.tile(normal(40, 4), (3, 1)), normal(11, 4)  # every distance ties across shards
 EXPECTED = by_full_sort(DATA, QUERIES, 5)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
-from accel_knn import ragged
+from accel_knn.engine import radius as ragged
 
 from ..helpers import (
     EXACT_METRICS,

@@ -8,8 +8,9 @@ import pytest
 from distributed import get_worker
 from sklearn.preprocessing import StandardScaler
 
-from accel_knn import corpus, driver
-from accel_knn.tables import shards
+from accel_knn import corpus
+from accel_knn.engine import driver
+from accel_knn.files import shards
 
 from ..helpers import normal
 

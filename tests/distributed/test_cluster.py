@@ -26,8 +26,8 @@ import accel_knn as ak
 from accel_knn.distributed import searching
 from accel_knn.distributed.cluster import connect
 
-from ..files import ROOT, plants, printed, refusal, saved
 from ..helpers import EXACT_METRICS, assert_same, by_full_sort, normal, run_python
+from ..sample_files import ROOT, plants, printed, refusal, saved
 from . import spies
 
 DATA, QUERIES = np.tile(normal(60, 8), (4, 1)), normal(30, 8)  # every distance ties across shards

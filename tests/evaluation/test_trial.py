@@ -17,7 +17,7 @@ from accel_knn.evaluation.splits import folds, holdout
 from accel_knn.evaluation.trial import cross_validate, hold_out, searches
 from accel_knn.model import Machine, Settings
 
-from ..files import plants, read_dataset, saved
+from ..sample_files import plants, read_dataset, saved
 
 
 def plan(ks=range(1, 20), metrics=("euclidean",), **settings):

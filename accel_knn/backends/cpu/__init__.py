@@ -25,12 +25,14 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from ...job import Job
 from ...metrics import COSINE, Metric
-from . import isa, pairwise, planner, selection
+from ...runtime.job import Job
+from . import planner
 from .block import CpuBlock
-from .exact import unit_factors
-from .screens import Rows
+from .codegen import isa
+from .kernels import pairwise, selection
+from .kernels.exact import unit_factors
+from .screens.base import Rows
 
 
 class NumbaBackend:

@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...cached import cached_property
-from ...job import Job
 from ...metrics import COSINE
 from ...neighbors import Neighbors
+from ...runtime.cached import cached_property
+from ...runtime.job import Job
 from ..protocol import Collect, Scope
 from . import planner
-from .collectors import Lists
-from .direct import measure_all
-from .exact import exact_distances, unit_vectors
-from .isa import InstructionSet
-from .scan_tasks import Scans
-from .screens import Rows
-from .tree import LEAF_ROWS
-from .walk import Walker
-from .walk_tasks import Walks, walk_at_once
+from .codegen.isa import InstructionSet
+from .kernels.collectors import Lists
+from .kernels.direct import measure_all
+from .kernels.exact import exact_distances, unit_vectors
+from .screens.base import Rows
+from .sources.scan import Scans
+from .sources.tree import Walks, walk_at_once
+from .sources.tree_build import LEAF_ROWS
+from .sources.tree_walk import Walker
 
 
 @dataclass(frozen=True)

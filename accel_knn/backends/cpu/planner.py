@@ -5,22 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...job import Job
-from ...memory import MB, spans
 from ...metrics import COSINE, HAMMING, MANHATTAN, Metric
+from ...runtime.job import Job
+from ...runtime.memory import MB, spans
+from ...runtime.threads import threads_for
 from ..protocol import NARROW_COLUMNS
-from . import codes, rotation, tree
-from .collectors import inbox_size
-from .components import best_rotation
-from .formulas import FORMULAS
-from .group import REFINEMENT_OVERHEAD
-from .isa import InstructionSet
-from .levels import LevelScreen
-from .nibbles import NibbleScreen, ShortNibbleScreen
-from .screens import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Rows, Screen
-from .threads import threads_for
-from .tiles import WIDEST_PANEL
-from .walk import Walker
+from .codegen.formulas import FORMULAS
+from .codegen.isa import InstructionSet
+from .codegen.tiles import WIDEST_PANEL
+from .kernels.collectors import inbox_size
+from .screens import codes
+from .screens import pca as rotation
+from .screens.base import Float32Screen, Float64Screen, Int8Screen, NoScreen, PopcountScreen, Rows, Screen
+from .screens.components import best_rotation
+from .screens.popcount import NibbleScreen, ShortNibbleScreen
+from .screens.uint8 import LevelScreen
+from .sources import tree_build as tree
+from .sources.scan_group import REFINEMENT_OVERHEAD
+from .sources.tree_walk import Walker
 
 WIDEST_SCREENED = codes.MAX_COLUMNS
 NARROWEST_FOR_INT8 = 5  # below this, unpacking a dot product costs more than float32 differences do

@@ -16,8 +16,8 @@ import threading
 
 import numpy as np
 
-from ...job import Job
 from ...metrics import Metric
+from ...runtime.job import Job
 from ..protocol import BackendUnavailableError, SelfTestError
 from . import matrices
 from .arrays import CardArrays

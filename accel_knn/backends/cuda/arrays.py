@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...gpu_arrays import GpuArray, lies_on_gpu
 from ...metrics import COSINE, HAMMING, MAX_MAGNITUDE, Metric
+from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from .device import CardFullError, Device, groups
 from .source import TEAM, Module
 from .structs import Matrix

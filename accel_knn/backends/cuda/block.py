@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...gpu_arrays import card_of, lies_on_gpu
-from ...job import Job
-from ...memory import MB, spans
 from ...metrics import Metric
 from ...neighbors import Neighbors
+from ...runtime.gpu_arrays import card_of, lies_on_gpu
+from ...runtime.job import Job
+from ...runtime.memory import MB, spans
 from ..protocol import Collect, Scope
 from . import operands, scan, sieves
 from .device import CardFullError, Device

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...gpu_arrays import GpuArray, lies_on_gpu
+from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ..protocol import BackendUnavailableError
 from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, Module
 from .structs import by_value

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ...gpu_arrays import lies_on_gpu
-from ...job import Job
-from ...memory import MB
 from ...metrics import Metric
+from ...runtime.gpu_arrays import lies_on_gpu
+from ...runtime.job import Job
+from ...runtime.memory import MB
 from ..protocol import FoundNaNError
 from . import operands, scan, sieves
 from .arrays import CardArrays

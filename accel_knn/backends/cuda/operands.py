@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...gpu_arrays import GpuArray, lies_on_gpu
-from ...memory import MB
 from ...metrics import COSINE, EUCLIDEAN, HAMMING, Metric
+from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
+from ...runtime.memory import MB
 from .device import Device, groups
 from .source import STAGE_BYTES, TEAM, Module
 from .structs import Codes, Matrix, Rows

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...job import Job
-from ...memory import MB
+from ...runtime.job import Job
+from ...runtime.memory import MB
 from .device import Device, groups
 from .sieves import SELECT, Sieve
 from .source import STRIPE

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...job import Job
 from ...metrics import COSINE, EUCLIDEAN, HAMMING, MANHATTAN, Metric
 from ...neighbors import Neighbors
+from ...runtime.job import Job
 from ..protocol import Backend, Scope, SelfTestError
 from ..reference import ReferenceBackend
 from .device import INSTALL, CardFullError

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...gpu_arrays import GpuArray
 from ...metrics import HAMMING, Metric
+from ...runtime.gpu_arrays import GpuArray
 from .device import Device, groups
 from .operands import Operand
 from .source import STRIPE, TILE, Module

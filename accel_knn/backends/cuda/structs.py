@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...gpu_arrays import GpuArray
+from ...runtime.gpu_arrays import GpuArray
 
 # In the order of matrix.cuh's enum.
 TYPES = [np.dtype(code) for code in ["f4", "f8", "f2", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from accel_knn import Neighbors
 from accel_knn.backends import load_cupy, reference
 from accel_knn.backends.protocol import Scope
-from accel_knn.job import Job
 from accel_knn.metrics import COSINE, EUCLIDEAN
+from accel_knn.runtime.job import Job
 
 
 def rows_lost(rows, queries, metric=EUCLIDEAN):

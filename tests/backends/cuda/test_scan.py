@@ -7,8 +7,8 @@ import accel_knn as ak
 from accel_knn.backends import load_cupy
 from accel_knn.backends.cuda import operands, scan, sieves
 from accel_knn.backends.protocol import Scope
-from accel_knn.job import Job
 from accel_knn.metrics import metric_named
+from accel_knn.runtime.job import Job
 
 from ...helpers import METRICS, assert_agrees, assert_same, by_full_sort, hard_data, normal, search_with_tally
 

@@ -1,0 +1,1 @@
+"""Generates vector code: instruction sets, a notation over LLVM, register tiles, and the compile cache."""

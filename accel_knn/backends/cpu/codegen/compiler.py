@@ -1,0 +1,191 @@
+"""Compile policy. Vector code goes straight to LLVM; control flow goes through Numba, and is cached on disk."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import caching, cgutils, serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from ....runtime.loading import hold_over_fork
+from .isa import InstructionSet
+from .vectors import Function
+
+OPTIONS = {"error_model": "numpy", "_nrt": False}  # no kernel allocates, so arrays need no reference counts
+
+hold_over_fork(global_compiler_lock._lock)
+
+# Numba sets LLVM up and imports most of itself here, rather than in the middle of some search.
+cpu_target.typing_context.refresh()
+cpu_target.target_context.refresh()
+
+
+class Native:
+    """Machine code that lives as long as this object. Python can `call` it, without the GIL; kernels use `address`."""
+
+    def __init__(self, code: Function) -> None:
+        module = llvm.parse_assembly(str(code.module))
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, target_machine(code.isa, llvm.get_process_triple()))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(code.NAME)
+        self.call = ctypes.CFUNCTYPE(*(np.ctypeslib.as_ctypes_type(dtype) for dtype in code.signature))(self.address)
+
+
+def native(emit: Callable[..., Function]) -> Callable[..., Native]:
+    """Compile what `emit` returns, once for each set of arguments, and keep it for the life of the process."""
+    compiled: dict[tuple[Any, ...], Native] = {}
+
+    @wraps(emit)
+    def compile_once(*arguments: Any) -> Native:
+        if arguments not in compiled:
+            with global_compiler_lock:
+                # A second copy would free the first while another thread runs it.
+                if arguments not in compiled:
+                    compiled[arguments] = Native(emit(*arguments))
+        return compiled[arguments]
+
+    return compile_once
+
+
+@intrinsic
+def call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address`. One compiled scan thus serves every screen, type and instruction set."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        values = [builder.extract_value(operands[1], i) for i in range(len(arguments))]
+        function = ir.FunctionType(ir.IntType(64), [value.type for value in values])
+        return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
+
+    return types.int64(types.int64, arguments), emit
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing: Any, count: Any, dtype: Any) -> Any:
+    """An array of `count` items, a constant number, that lasts until the calling function returns."""
+    kind = types.Array(dtype.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
+        data, size = cgutils.alloca_once(builder, item, count.literal_value), context.get_abi_sizeof(item)
+        length, step = (context.get_constant(types.intp, number) for number in (count.literal_value, size))
+        context.populate_array(array, data=data, shape=[length], strides=[step], itemsize=step, meminfo=None)
+        return array._getvalue()
+
+    return (kind(count, dtype), emit) if isinstance(count, types.IntegerLiteral) else None
+
+
+def target_machine(isa: InstructionSet, triple: str) -> Any:
+    features = ",".join(f"+{feature}" for feature in isa.features)
+    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=3, jit=True)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A Numba function that Python calls. It is serial and drops the GIL: Numba's own threads die in a fork."""
+    dispatcher = helper(function)
+    dispatcher._cache = DiskCache(function.__qualname__)
+    return dispatcher
+
+
+def helper(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
+    """A Numba function that kernels call."""
+    return numba.njit(function, nogil=True, fastmath=fastmath, **OPTIONS)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper whose arguments would cost more to pass than its work."""
+    return numba.njit(function, forceinline=True, **OPTIONS)
+
+
+def summing_helper(function: Callable[..., Any]) -> Any:
+    """A helper whose sums may be taken in any order, which lets them vectorise."""
+    return helper(function, {"reassoc"})
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for read-only arrays, so kernels get all their input that way."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("ACCEL_KNN_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("accel_knn"))
+
+
+@cache
+def _source_digest() -> bytes:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))  # every folder of the CPU back end
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("accel_knn: compiling kernels for this CPU; later runs will reuse them.", file=sys.stderr)
+
+
+class DiskCache(caching.NullCache):
+    """One checksummed file per compiled kernel, named after all that its machine code depends on.
+
+    Numba's own cache raises when it is read-only or damaged, and misses a change to a helper in another file.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            content = self._path(signature).read_bytes()
+        except OSError:
+            content = b""
+        checksum, payload = content[:32], content[32:]
+        if hashlib.sha256(payload).digest() != checksum:
+            _announce_compiling()
+            return None
+        return CompileResult._rebuild(context, *pickle.loads(payload))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        path, payload = self._path(signature), serialize.dumps(compiled._reduce())
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _path(self, signature: Any) -> Path:
+        cpu = cpu_target.target_context.codegen().magic_tuple()
+        key = (
+            _source_digest(),
+            signature,
+            cpu,
+            sys.version,
+            np.__version__,
+            numba.__version__,
+            llvm.llvm_version_info,
+        )
+        return cache_folder() / f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.bin"

@@ -1,0 +1,145 @@
+"""Register tiles: a few rows against a panel of queries, with every running total in a vector register.
+
+A panel holds its queries column by column, one query per lane. Each step of a tile loads one column of the
+panel and broadcasts one item of each row, so no total is ever summed across lanes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from ....metrics import Metric
+from ...reference import PARTIAL_SUMS, SECTION_COLUMNS
+from .formulas import Merge, Step
+from .isa import InstructionSet
+from .vectors import Pointer, Value, minimum
+
+FLOAT32_SECTION_COLUMNS = (512, 32)  # sections of sections keep the float32 matrix within its error bound
+WIDEST_PANEL = 64  # queries; a row's survivors are the bits of one integer
+SIFTED_PANEL = 32  # behind a sieve, since fewer queries need fewer rows
+_PREFETCH_ITEMS_AHEAD = 1024
+
+Totals = list[Value]  # row by row, and within a row vector by vector
+
+
+@dataclass(frozen=True)
+class PanelShape:
+    lanes: int
+    vectors: int
+
+    @classmethod
+    def fitting(
+        cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet, most: int = WIDEST_PANEL
+    ) -> "PanelShape":
+        """The widest panel that the registers hold, or one or two vectors if those hold all the queries."""
+        lanes = isa.vector_bytes // dtype.itemsize
+        # The float64 tile keeps several partial sums alive, so it takes fewer queries.
+        widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), most // lanes)
+        # Minkowski's powers are long enough to hide every load, and slow to compile.
+        return cls(lanes, 1 if queries <= lanes or metric.p else min(widest, 2) if queries <= 2 * lanes else widest)
+
+    @property
+    def queries(self) -> int:
+        return self.lanes * self.vectors
+
+    def empty(self, queries: int, columns: int, dtype: np.dtype) -> np.ndarray:
+        """Zeroed panels (panel, column, lane) on a cache line's edge, so that no load straddles two."""
+        shape = (-(-queries // self.queries), columns, self.queries)
+        size = shape[0] * columns * self.queries * dtype.itemsize
+        raw = np.zeros(size + 64, np.uint8)
+        return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+    def pack(self, queries: np.ndarray, panels: np.ndarray) -> np.ndarray:
+        whole, rest = divmod(len(queries), self.queries)
+        by_query = panels.transpose(0, 2, 1)
+        by_query[:whole] = queries[: whole * self.queries].reshape(whole, self.queries, queries.shape[1])
+        if rest:
+            by_query[whole, :rest] = queries[-rest:]
+        return panels
+
+
+@dataclass(frozen=True)
+class Row:
+    items: Pointer
+    factor: Value | None = None  # makes it a unit vector, for cosine distance
+
+    @classmethod
+    def of(cls, rows: Pointer, number: Value, row_items: Value, factors: Pointer | None = None) -> "Row":
+        return cls(rows + number * row_items, None if factors is None else (factors + number).load())
+
+    def load(self, column: Value, dtype: np.dtype, lanes: int = 1) -> Value:
+        items = (self.items + column).load(lanes).astype(dtype)
+        return items if self.factor is None else items * self.factor.astype(dtype)
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: list[Row]
+    panel: Pointer
+    shape: PanelShape
+    columns: Value
+    consecutive: bool = True  # whether the next tile's rows follow these in memory
+    fetches: Sequence[tuple[Pointer, Value]] = ()  # more to prefetch on the way: where from, and how far each column
+
+    def zeros(self) -> Totals:
+        zero = self.panel.code.constant(0, self.panel.dtype, self.shape.lanes)
+        return [zero] * (len(self.rows) * self.shape.vectors)
+
+    def accumulate(
+        self,
+        step: Step,
+        totals: Totals,
+        start: Value | int,
+        stop: Value,
+        stride: int = 1,
+        constants: Sequence[Totals] = (),
+        together: int = 1,
+    ) -> Totals:
+        """Apply `step` to every pair's total, over range(start, stop, stride) of the columns, so many `together`."""
+        lanes = self.shape.lanes
+        # The hardware's prefetcher does not follow several short rows at once.
+        upcoming = self.rows[-1].items + (self.columns + _PREFETCH_ITEMS_AHEAD)
+
+        def pairs_at(column: Value) -> Iterator[tuple[Value, Value]]:
+            panel_column = self.panel + column * self.shape.queries
+            queries = [(panel_column + lanes * vector).load(lanes) for vector in range(self.shape.vectors)]
+            items = (row.load(column, self.panel.dtype).broadcast(lanes) for row in self.rows)
+            return ((query, item) for item in items for query in queries)
+
+        def one_column(column: Value, *totals: Value) -> Totals:
+            for first, pace in self.fetches:
+                (first + column * pace).prefetch()
+            if self.consecutive:
+                (upcoming + column * len(self.rows)).prefetch()
+            pairs = map(chain, *(pairs_at(column + i if i else column) for i in range(together)))
+            return [step(total, *pair, *own) for total, pair, *own in zip(totals, pairs, *constants, strict=True)]
+
+        return self.panel.code.for_range(start, stop, stride * together, one_column, totals)
+
+    def fold(self, step: Step, merge: Merge, *constants: Totals) -> Totals:
+        """Every pair's total: in the reference's order for float64, and in short sections for float32."""
+
+        def run(start: Value, stop: Value, stride: int = 1) -> Totals:
+            return self.accumulate(step, self.zeros(), start, stop, stride, constants)
+
+        def tree(start: Value, stop: Value, stride: int = 1) -> Totals:
+            if stride == PARTIAL_SUMS:
+                return run(start, stop, stride)
+            return list(map(merge, tree(start, stop, 2 * stride), tree(start + stride, stop, 2 * stride)))
+
+        def in_sections(length: int, inner: Callable[[Value, Value], Totals], start: Value, stop: Value) -> Totals:
+            def one_section(first: Value, *totals: Value) -> Totals:
+                return list(map(merge, totals, inner(first, minimum(first + length, stop))))
+
+            return self.panel.code.for_range(start, stop, length, one_section, self.zeros())
+
+        everything = self.panel.code.integer(0), self.columns
+        if self.panel.dtype == np.float64:
+            return in_sections(SECTION_COLUMNS, tree, *everything)
+        if self.panel.dtype == np.float32:
+            outer, inner = FLOAT32_SECTION_COLUMNS
+            return in_sections(outer, partial(in_sections, inner, run), *everything)
+        return run(*everything)

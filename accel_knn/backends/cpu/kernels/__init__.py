@@ -1,0 +1,1 @@
+"""Exact distances, distance matrices, top-k, and the collectors that keep the nearest rows."""

@@ -1,0 +1,104 @@
+"""Keeping (value, index) pairs in order, in two arrays side by side."""
+
+import numpy as np
+
+from ..codegen.compiler import helper
+
+_LONGEST_INSERTION = 24
+
+
+@helper
+def after(value: float, index: int, other_value: float, other_index: int) -> bool:
+    return (value > other_value) | ((value == other_value) & (index > other_index))
+
+
+@helper
+def insert(values: np.ndarray, indices: np.ndarray, slot: int, value: float, index: int) -> None:
+    """Overwrite `slot`, and move the new pair down to its place among the sorted ones before it."""
+    while slot > 0 and after(values[slot - 1], indices[slot - 1], value, index):
+        values[slot], indices[slot] = values[slot - 1], indices[slot - 1]
+        slot -= 1
+    values[slot], indices[slot] = value, index
+
+
+@helper
+def sink(values: np.ndarray, indices: np.ndarray, size: int, slot: int, value: float, index: int) -> None:
+    """Replace the pair in `slot` of a heap of `size` pairs, whose first is the last in order."""
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
+        if child + 1 < size:
+            child += after(values[child + 1], indices[child + 1], values[child], indices[child])
+        if not after(values[child], indices[child], value, index):
+            break
+        values[slot], indices[slot] = values[child], indices[child]
+        slot = child
+    values[slot], indices[slot] = value, index
+
+
+@helper
+def sort_heap(values: np.ndarray, indices: np.ndarray) -> None:
+    for last in range(len(values) - 1, 0, -1):
+        value, index = values[last], indices[last]
+        values[last], indices[last] = values[0], indices[0]
+        sink(values, indices, last, np.int64(0), value, index)
+
+
+@helper
+def _sort_crowd(values: np.ndarray, indices: np.ndarray) -> None:
+    for i in range(1, len(values)):
+        if after(values[i - 1], indices[i - 1], values[i], indices[i]):  # ties from a scan are in order already
+            for slot in range(len(values) // 2, -1, -1):
+                sink(values, indices, len(values), slot, values[slot], indices[slot])
+            sort_heap(values, indices)
+            return
+
+
+@helper
+def sort_into(
+    given_values: np.ndarray, given_indices: np.ndarray, values: np.ndarray, indices: np.ndarray, places: np.ndarray
+) -> None:
+    """Sort as many given pairs as `values` holds: first into as many buckets of equal width, then within each."""
+    count, low, high = len(values), given_values[0], given_values[0]
+    for i in range(count):
+        low, high = min(low, given_values[i]), max(high, given_values[i])
+        places[i] = 0
+    per_value = (count - 1) / max(high - low, 1e-300)
+    for i in range(count):
+        places[int((given_values[i] - low) * per_value)] += 1
+    start = fullest = 0
+    for bucket in range(count):
+        fullest = max(fullest, places[bucket])
+        places[bucket], start = start, start + places[bucket]
+    for i in range(count):
+        bucket = int((given_values[i] - low) * per_value)
+        values[places[bucket]], indices[places[bucket]] = given_values[i], given_indices[i]
+        places[bucket] += 1
+    if fullest > _LONGEST_INSERTION:
+        start = 0
+        for stop in places[:count]:
+            if stop - start > _LONGEST_INSERTION:
+                _sort_crowd(values[start:stop], indices[start:stop])
+            start = stop
+    for i in range(1, count):
+        insert(values, indices, i, values[i], indices[i])
+
+
+@helper
+def merge(values: np.ndarray, indices: np.ndarray, new_values: np.ndarray, new_indices: np.ndarray) -> None:
+    """Keep in one sorted list the first pairs of it and of another, which is no longer."""
+    size, entering, too_many = len(values), 0, len(new_values) + 1
+    while too_many - entering > 1:
+        middle = (entering + too_many) // 2
+        if after(values[size - middle], indices[size - middle], new_values[middle - 1], new_indices[middle - 1]):
+            entering = middle
+        else:
+            too_many = middle
+    old, new = size - entering - 1, entering - 1
+    while (old >= 0) & (new >= 0):  # from the back, and with no branch, since it could not be predicted
+        pairs = values[old], indices[old], new_values[new], new_indices[new]
+        moves = after(*pairs)
+        values[old + new + 1] = pairs[0] if moves else pairs[2]
+        indices[old + new + 1] = pairs[1] if moves else pairs[3]
+        old, new = old - moves, new - 1 + moves
+    for i in range(new + 1):
+        values[i], indices[i] = new_values[i], new_indices[i]

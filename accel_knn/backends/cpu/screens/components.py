@@ -1,0 +1,92 @@
+"""Finds the leading components of a sample of rows, and how many of them make the cheapest sieve."""
+
+import numpy as np
+
+from ....runtime.job import Job
+from ....runtime.memory import MB
+from ..codegen.isa import InstructionSet
+from ..kernels.pairwise import Product
+from .base import Rows
+from .codes import Frame
+from .pca import LARGEST_ERROR, Rotation, centred
+
+WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole words
+SAMPLE_ROWS = 2048
+SAMPLE_BYTES = 12 * MB
+TRIAL_QUERIES = 64
+WORTHWHILE = 0.7  # of the plain int8 screen's time
+
+_TILE_OVERHEAD = 16  # in columns
+_SIEVE_SLOWNESS = 1.5  # most of its tiles have survivors to note
+_ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
+
+
+def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
+    """None if the rows spread in too many directions for any to pay."""
+    (count, columns), random = rows.values.shape, np.random.default_rng(0)
+    frame = Frame.around(rows.values, rows.factors)
+
+    def sample(size: int) -> np.ndarray:
+        chosen = random.choice(count, min(count, size, SAMPLE_BYTES // (4 * columns)), replace=False)
+        return centred(frame, rows.values[chosen], rows.factors[chosen] if len(rows.factors) else rows.factors)[0]
+
+    few = _directions(sample(128))
+    overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
+    if np.square(overlaps).mean() * columns < 4:  # 1 for rows that spread alike in every direction
+        return None
+    widths = [width for width in WIDTHS if width <= columns // 2]
+    axes = _leading_axes(_directions(sample(SAMPLE_ROWS)), widths[-1], isa, job)
+    if len(axes) == 0:
+        return None
+    trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
+    costs = _costs(trial, axes, widths, isa, job)
+    if min(costs) > WORTHWHILE:
+        return None
+    typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
+    rotation = Rotation.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
+    return rotation if rotation.error < LARGEST_ERROR else None
+
+
+def _directions(values: np.ndarray) -> np.ndarray:
+    """Unit vectors, so that no outlier counts for more than another row."""
+    return values / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1e-15)
+
+
+def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job) -> np.ndarray:
+    """Up to `count` orthonormal rows in float64, by subspace iteration from some of the sample's own rows."""
+    axes, by_column = sample[:count], Product(sample.T.copy(), isa)
+    for _ in range(2):
+        weights = Product(axes.astype(np.float32), isa).of(sample, job)
+        axes = by_column.of(weights.T.copy(), job).astype(np.float64)
+        sizes, mixtures = np.linalg.eigh(Product(axes, isa).of(axes, job))
+        kept = np.flatnonzero(sizes > 1e-10 * sizes[-1] + 1e-30)[::-1]
+        if len(kept) == 0:
+            return axes[:0]
+        axes = Product(axes.T.copy(), isa).of((mixtures[:, kept] / np.sqrt(sizes[kept])).T.copy(), job)
+    return axes
+
+
+def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job) -> list[float]:
+    """Of each width over that of no sieve, when some of the rows seek their nearest among the others."""
+    columns, count = trial.shape[1], min(TRIAL_QUERIES, len(trial) // 2)
+    components = Product(axes.astype(np.float32), isa).of(trial, job)
+    squares = np.square(trial).sum(axis=1)
+
+    def distances(points: np.ndarray) -> np.ndarray:
+        own = np.square(points).sum(axis=1)
+        dots = Product(points[:count], isa).of(points[count:], job)
+        return np.sqrt(np.maximum(own[count:, None] + own[:count] - 2 * dots, 0))
+
+    reach = distances(trial).min(axis=0) + _ROUNDING * (np.sqrt(squares[count:, None]) + np.sqrt(squares[:count]))
+
+    def cost(width: int, bounds: np.ndarray) -> float:
+        # A panel of like queries needs about the root of the share of rows that one needs.
+        return _SIEVE_SLOWNESS * (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD) + np.sqrt(
+            (bounds <= reach).mean()
+        )
+
+    def shortened(width: int) -> np.ndarray:
+        leading = components[:, :width]
+        return np.column_stack([leading, np.sqrt(np.maximum(squares - np.square(leading).sum(axis=1), 0))])
+
+    return [cost(width, distances(shortened(width))) for width in widths]

@@ -1,0 +1,87 @@
+"""A screen for Manhattan distance: values are rounded to 256 levels, and one instruction sums eight differences."""
+
+import math
+
+import numpy as np
+
+from ....metrics import Metric
+from ....runtime.job import Job
+from ....runtime.memory import MB, spans
+from ....runtime.threads import run_all
+from ..codegen.compiler import helper, kernel, read_only, summing_helper
+from ..codegen.tiles import Tile, Totals
+from ..codegen.vectors import Value, add_byte_differences, minimum, where
+from .base import Header, Limit, Rows, Screen, true_reach
+
+_SAMPLE_ROWS = 255
+_ITEMS_PER_TASK = 2**19
+
+
+class LevelScreen(Screen):
+    """A code is its rounding error, then a byte per column. Values beyond the levels are clipped to them."""
+
+    name = "uint8"
+    lane_dtype = np.dtype(np.int64)
+    query_header = row_header = 1
+    cost = 1 / 48
+    reads_rows = False
+
+    def __init__(self, rows: Rows, job: Job) -> None:
+        values = rows.values
+        count = min(len(values), _SAMPLE_ROWS, 4 * MB // (8 * values.shape[1]))
+        sample = np.sort(values[np.arange(count) * len(values) // count].astype(np.float64), axis=0)
+        low, high = sample[count // 64], sample[-1 - count // 64]  # so that outliers waste no levels
+        with np.errstate(under="ignore"):
+            self.scale = 200 / max(float((high - low).max()), 2.0**-490)
+            self._origin = (low + high) / 2 - 127.5 / self.scale
+        self.items = self._codes(values, job)
+
+    def encode(self, queries: np.ndarray) -> np.ndarray:
+        codes = self._codes(queries, Job(1))
+        codes[:, 0].view(np.float64)[:] = codes[:, 0]
+        return codes
+
+    def _codes(self, rows: np.ndarray, job: Job) -> np.ndarray:
+        codes = np.zeros((len(rows), 1 + -(-rows.shape[1] // 8)), np.int64)
+
+        def encode_span(span: slice) -> None:
+            _encode(read_only(rows[span]), self._origin, self.scale, codes[span], codes[span].view(np.uint8))
+
+        run_all(encode_span, spans(len(rows), _ITEMS_PER_TASK // rows.shape[1]), job, 64 * rows.size)
+        return codes
+
+    @staticmethod
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
+        threshold = minimum(true_reach(bound, metric) * scale + header(0), 2.0**30)
+        return [where(bound > 0, threshold, -(2.0**30)).astype(np.int64)]
+
+    @staticmethod
+    def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
+        errors = [((row.items + -1).load() * -1).broadcast(tile.shape.lanes) for row in tile.rows]
+        return tile.accumulate(add_byte_differences, [error for error in errors for _ in limits], 0, tile.columns)
+
+    @staticmethod
+    def passes(score: Value, threshold: Value, metric: Metric) -> Value:
+        return score <= threshold
+
+
+@kernel
+def _encode(rows: np.ndarray, origin: np.ndarray, scale: float, words: np.ndarray, octets: np.ndarray) -> None:
+    for i in range(len(rows)):
+        words[i, 0] = math.ceil(_round_to_levels(rows[i], origin, scale, octets[i, 8:]) + 2.0**-10)
+
+
+@summing_helper
+def _round_to_levels(row: np.ndarray, origin: np.ndarray, scale: float, octets: np.ndarray) -> float:
+    error = 0.0
+    for c in range(len(row)):
+        value = _clipped(row[c], origin[c], scale)
+        level = np.rint(value)
+        octets[c] = np.int32(level)
+        error += abs(value - level)
+    return error
+
+
+@helper
+def _clipped(value: float, origin: float, scale: float) -> float:
+    return min(max((value - origin) * scale, 0.0), 255.0)

@@ -1,0 +1,1 @@
+"""Candidate sources: each decides which (query, row) pairs are looked at."""

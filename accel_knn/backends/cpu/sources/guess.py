@@ -1,0 +1,62 @@
+"""Starts a scan from a guess at each query's bound, made on a sample of the rows. A wrong guess costs only time.
+
+Without one, bounds start infinite and tighten slowly: rows sorted from far to near would all enter the lists.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ....neighbors import Neighbors
+from ..kernels.collectors import Lists
+from .scan_group import GroupScan
+
+FEWEST_ROWS = 4096
+FEWEST_NEIGHBOURS = 48  # of a whole group; fewer repay the calls only if the first rows show a need
+STRIDES = (16, 64)  # rows per row of the sample: for a large k, and for a small one
+SAMPLED_ROWS = 200_000  # more get no larger a sample
+DEVIATIONS = 4  # leaves about one guess in 20,000 too low
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: slice) -> None:
+    """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
+    (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
+    pays = rows >= max(FEWEST_ROWS, 4 * k)
+    if pays and queries * k < FEWEST_NEIGHBOURS:
+        first, part = slice(part.start, part.start + rows // 64), slice(part.start + rows // 64, part.stop)
+        scan.run(first, lists, lists.pause)
+        pays = scan.refined > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
+    if not pays:
+        scan.run(part, lists, lists.pause)
+        return
+    lists.window[:, 1] = guesses = _guess(scan, lists, part)
+    scan.run(part, lists, lists.pause)
+    if len(wrong := np.flatnonzero(lists.distances[:, -1] > guesses)):
+        # They have every row below the guess, and need the rest.
+        span = slice(int(wrong[0]), int(wrong[-1]) + 1)
+        again = Lists.over(Neighbors(lists.distances[span], lists.indices[span]))
+        again.window[:, 0] = guesses[span]
+        scan_of(span).run(part, again, again.pause, tally=False)
+
+
+def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
+    """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
+    queries, k = lists.indices.shape
+    rows, stride = part.stop - part.start, max(STRIDES[0], min(STRIDES[1], int(200 / math.sqrt(k))))
+    count = min(rows, SAMPLED_ROWS) // stride
+    expected = k * count / rows
+    rank = max(1, min(k, math.ceil(expected + DEVIATIONS * (math.sqrt(expected) + 0.5))))
+    nearest = Lists.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
+    nearest.window[:, 1] = lists.bounds()
+    scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.pause)
+    with np.errstate(under="ignore"):
+        return np.nextafter(nearest.distances[:, -1], np.inf)
+
+
+def _scattered(count: int) -> np.ndarray:
+    """Fractions that cover 0 to 1 evenly from the first on, and follow no period that the rows may have."""
+    multiples = np.arange(count) * _GOLDEN_RATIO
+    return multiples - np.floor(multiples)

@@ -1,0 +1,143 @@
+"""A tree of boxes round narrow rows. Rows are halved along their widest column, and a node takes three halvings."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ....runtime.job import Job
+from ....runtime.threads import run_all
+from ..codegen.compiler import helper, kernel, read_only
+
+LEAF_ROWS = 32
+CHILDREN = 8
+MAX_ROWS = 2**31 - 1
+ROWS_PER_TASK = 2**15
+
+_ROW_BITS = 2**32 - 1
+_WORK_PER_ROW_AND_HALVING = 1500
+
+
+class Tree(NamedTuple):
+    """Nodes are numbered level by level from the top, in families of eight. Spare places hold infinities."""
+
+    boxes: np.ndarray  # (family, low or high, column, child)
+    below: np.ndarray  # for each node, the family of its children, or for a leaf ~its number
+    lowest: np.ndarray  # for each node, its lowest row number
+    leaves: np.ndarray  # (leaf, column, place)
+    numbers: np.ndarray  # (leaf, place): of the rows
+
+
+def grow(rows: np.ndarray, job: Job) -> Tree:
+    (count, columns), rows = rows.shape, read_only(rows)
+    leaf_count = -(-count // LEAF_ROWS)
+    leaves, numbers = np.empty((leaf_count, columns, LEAF_ROWS), rows.dtype), np.zeros((leaf_count, LEAF_ROWS), "i4")
+    boxes, lowest = np.empty((leaf_count, 2, columns), rows.dtype), np.empty(leaf_count, np.int32)
+    keys = np.arange(count, dtype=np.int64)  # a row's place along a column, above its number
+
+    # The left half of a node is always full, so a level's nodes start at the multiples of a power of two.
+    size = LEAF_ROWS << (leaf_count - 1).bit_length()
+    while size > max(LEAF_ROWS, ROWS_PER_TASK):
+        parts = [keys[start : start + size] for start in range(0, count, size)]
+        size //= 2
+        run_all(partial(_halve, rows, half=size), parts, job, count * _WORK_PER_ROW_AND_HALVING)
+
+    def complete(start: int) -> None:
+        mine = slice(start // LEAF_ROWS, (start + size) // LEAF_ROWS)
+        _complete(rows, keys[start : start + size], size, leaves[mine], numbers[mine], boxes[mine], lowest[mine])
+
+    run_all(complete, range(0, count, size), job, count * _WORK_PER_ROW_AND_HALVING * (size // LEAF_ROWS).bit_length())
+    boxes, below, lowest = _levels_above(boxes, lowest)
+    return Tree(boxes, below, lowest, leaves, numbers)
+
+
+def _levels_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:
+    levels: list[tuple[np.ndarray, np.ndarray]] = []
+    while len(boxes) > 1 or not levels:
+        spare = -len(boxes) % CHILDREN
+        empty = np.broadcast_to(np.array([[np.inf], [-np.inf]], boxes.dtype), (spare, *boxes.shape[1:]))
+        families = np.concatenate([boxes, empty]).reshape(-1, CHILDREN, *boxes.shape[1:])
+        lowest = np.concatenate([lowest, np.full(spare, MAX_ROWS, np.int32)])
+        levels.insert(0, (families.transpose(0, 2, 3, 1), lowest))
+        boxes = np.stack([families[:, :, 0].min(axis=1), families[:, :, 1].max(axis=1)], axis=1)
+        lowest = lowest.reshape(-1, CHILDREN).min(axis=1)
+    next_level = np.cumsum([len(families) for families, _ in levels])
+    below = [first + np.arange(len(nodes)) for first, (_, nodes) in zip(next_level, levels, strict=True)]
+    below[-1] = ~np.arange(len(below[-1]))
+    all_boxes, all_lowest = map(np.concatenate, zip(*levels, strict=True))
+    return [np.ascontiguousarray(all_boxes), np.concatenate(below).astype(np.int32), all_lowest]
+
+
+@kernel
+def _halve(rows: np.ndarray, keys: np.ndarray, half: int) -> None:
+    """Move to the front the `half` rows that come first along the column in which a sample spreads most."""
+    if len(keys) <= half:
+        return
+    step, column, origin, spread = max(8, len(keys) // 32), 0, 0.0, -1.0
+    for candidate in range(rows.shape[1]):
+        low = high = np.float64(rows[keys[0] & _ROW_BITS, candidate])
+        for i in range(step, len(keys), step):
+            value = rows[keys[i] & _ROW_BITS, candidate]
+            low, high = min(low, value), max(high, value)
+        if high - low > spread:
+            column, origin, spread = candidate, low, high - low
+    scale = 1 / spread if spread > 1e-300 else 1.0
+    for i in range(len(keys)):
+        row = keys[i] & _ROW_BITS
+        bits = np.int64(np.float32((rows[row, column] - origin) * scale).view(np.int32))
+        keys[i] = (bits ^ ((bits >> 31) & (2**31 - 1))) << 32 | row  # as an integer, it orders as the float does
+    _select(keys, half)
+
+
+@helper
+def _select(keys: np.ndarray, count: int) -> None:
+    """Move the `count` smallest of distinct keys to the front."""
+    start, stop, chance = 0, len(keys), len(keys)
+    while start < count < stop:
+        chance = (chance * 48_271) % (2**31 - 1)  # so that no order of the rows is slow
+        a, c = start + chance % (stop - start), start + (chance >> 7) % (stop - start)
+        b = (a + c) // 2
+        middle = (
+            b
+            if (keys[a] < keys[b]) == (keys[b] < keys[c])
+            else (a if (keys[b] < keys[a]) == (keys[a] < keys[c]) else c)
+        )
+        pivot, keys[middle] = keys[middle], keys[stop - 1]
+        smaller, part = np.uint64(0), keys[start : stop - 1]
+        for i in range(len(part)):  # with no branch, since it could not be predicted
+            key = part[i]
+            part[i], part[smaller] = part[smaller], key
+            smaller += np.uint64(key < pivot)
+        place = start + int(np.int64(smaller))
+        keys[stop - 1], keys[place] = keys[place], pivot
+        start, stop = (place + 1, stop) if place < count else (start, place)
+
+
+@kernel
+def _complete(
+    rows: np.ndarray,
+    keys: np.ndarray,
+    size: int,
+    leaves: np.ndarray,
+    numbers: np.ndarray,
+    boxes: np.ndarray,
+    lowest: np.ndarray,
+) -> None:
+    """Halve a node of up to `size` rows down to its leaves, and fill those."""
+    while size > LEAF_ROWS:
+        for start in range(0, len(keys), size):
+            _halve(rows, keys[start : start + size], size // 2)
+        size //= 2
+    for leaf in range(len(leaves)):
+        count, lowest[leaf] = min(LEAF_ROWS, len(keys) - leaf * LEAF_ROWS), MAX_ROWS
+        for place in range(count):
+            numbers[leaf, place] = keys[leaf * LEAF_ROWS + place] & _ROW_BITS
+            lowest[leaf] = min(lowest[leaf], numbers[leaf, place])
+        for column in range(rows.shape[1]):
+            low = high = rows[numbers[leaf, 0], column]
+            for place in range(count):
+                leaves[leaf, column, place] = value = rows[numbers[leaf, place], column]
+                low, high = min(low, value), max(high, value)
+            for place in range(count, LEAF_ROWS):
+                leaves[leaf, column, place] = np.inf
+            boxes[leaf, 0, column], boxes[leaf, 1, column] = low, high

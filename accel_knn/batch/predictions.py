@@ -1,0 +1,89 @@
+"""A model's answers for a file of any length, as result tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..features.roles import has_identifier_name
+from ..files.cells import folded
+from ..files.notes import Notes
+from ..files.table import Table
+from ..model import Answers, Model
+from ..runtime.memory import spans
+
+BATCH_ROWS = 32_768
+BATCH_CELLS = 2**23  # of the results
+
+
+class Extras(NamedTuple):
+    probabilities: bool = False
+    neighbors: bool = False
+    columns: Sequence[str] = ()  # to copy, beside the identifiers
+
+
+class Batch(NamedTuple):
+    """Rows that have been read, and wait for their answers."""
+
+    values: np.ndarray
+    copied: dict[str, pa.Array]
+    extras: Extras
+
+
+def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int, notes: Notes) -> Iterator[Batch]:
+    """The rows of `tables` in order, at most `size` at a time."""
+    if extras.probabilities and not model.target.classes:
+        raise ValueError("This model predicts quantities, which have no probabilities.")
+    size = min(size, BATCH_CELLS // (2 + len(model.target.classes) * extras.probabilities + 3 * model.settings.k))
+    for table in map(model.schema.named, tables):
+        copied = _copied_names(model, table, extras)
+        values = model.schema.values(table, notes)
+        gaps = table.lines[np.isnan(values).any(axis=1)]
+        notes.count("Rows with missing cells, filled with the training rows' median or mode", gaps, table.unit)
+        for span in spans(len(table), size) or [slice(0, 0)]:
+            # Taken, since Arrow would send a slice to a worker with its whole column.
+            rows = np.arange(span.start, span.stop)
+            yield Batch(values[span], {name: table[name].take(rows) for name in copied}, extras)
+
+
+def predict_batch(model: Model, batch: Batch) -> list[pa.Table]:
+    """One row for each row of the batch, in at least one table."""
+    (values, copied, extras), tables = batch, []
+    for span, answers in model.answer(values, extras.probabilities):
+        results = dict(_result_columns(model, answers, extras))
+        names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
+        tables.append(pa.table([*(cells[span] for cells in copied.values()), *results.values()], [*names, *results]))
+    return tables
+
+
+def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:
+    schema, asked = model.schema, table.resolve_all(extras.columns)
+    identifiers, known = set(map(folded, schema.identifiers)), set(map(folded, schema.columns))
+    return [
+        name
+        for name in table.names
+        if name in asked or folded(name) in identifiers or (folded(name) not in known and has_identifier_name(name))
+    ]
+
+
+def _free_name(name: str, taken: list[str]) -> str:
+    return _free_name(f"input_{name}", taken) if name in taken else name
+
+
+def _result_columns(model: Model, answers: Answers, extras: Extras) -> Iterator[tuple[str, pa.Array]]:
+    def labels(codes: np.ndarray) -> pa.Array:
+        return pa.array(model.classes).take(codes) if model.target.classes else pa.array(codes)
+
+    yield "prediction", labels(answers.predicted)
+    if answers.confidence is not None:
+        yield "confidence", pa.array(answers.confidence)
+    if answers.probabilities is not None:
+        for name, shares in zip(model.target.names, answers.probabilities.T, strict=True):
+            yield f"probability_{name}", pa.array(shares)
+    if extras.neighbors:
+        found = answers.neighbors
+        for rank, (distances, rows) in enumerate(zip(found.distances.T, found.indices.T, strict=True), 1):
+            yield f"neighbor_{rank}_line", pa.array(model.lines[rows])
+            yield f"neighbor_{rank}_distance", pa.array(distances)
+            yield f"neighbor_{rank}_label", labels(model.labels[rows])

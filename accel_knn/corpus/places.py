@@ -1,0 +1,69 @@
+"""What the driver does to arrays, for those on the host and those on a GPU alike."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..backends import load_cupy, works_on_card
+from ..metrics import Metric
+from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
+from ..runtime.memory import allocate_result
+
+if TYPE_CHECKING:
+    from ..backends.cuda.arrays import CardArrays
+
+
+def reachable(array: np.ndarray, backend: str) -> np.ndarray:
+    """`array`, copied to the host if it lies on a GPU that `backend` will not use."""
+    card = card_of(array)
+    return array if card is None or works_on_card(backend, card) else to_host(array)
+
+
+def check(rows: np.ndarray, name: str, metric: Metric) -> None:
+    """`metric.check`. Rows leave their GPU only if it finds one that may be at fault."""
+    if lies_on_gpu(rows):
+        metric.check(np.empty((0, rows.shape[1]), rows.dtype), name)
+        if not _card(rows).may_be_refused(rows, metric):
+            return
+    metric.check(to_host(rows), name)
+
+
+def operand(rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """`metric.operand`. The GPU's kernels read its arrays as they are."""
+    return rows if lies_on_gpu(rows) else metric.operand(rows)
+
+
+def allocate_beside(other: np.ndarray, shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[np.ndarray]:
+    """`allocate_result`, in the memory that holds `other`."""
+    if lies_on_gpu(other):
+        return _card(other).allocate(shape, *dtypes, way_out=way_out)
+    return allocate_result(shape, *dtypes, way_out=way_out)
+
+
+def moved_beside(other: np.ndarray, array: np.ndarray, way_out: str) -> np.ndarray:
+    """A NumPy `array`, copied to the GPU that holds `other` if one does."""
+    if not lies_on_gpu(other):
+        return array
+    (moved,) = allocate_beside(other, array.shape, array.dtype, way_out=way_out)
+    moved.set(array)  # type: ignore[attr-defined]
+    return moved
+
+
+def assign(target: np.ndarray, source: np.ndarray | float) -> None:
+    """`target[...] = source`, for a matrix."""
+    if lies_on_gpu(target):
+        _card(target, source).assign(target, source)
+    else:
+        target[...] = to_host(source)
+
+
+def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) -> None:
+    if lies_on_gpu(target):
+        _card(target).take_columns(target, source, columns)
+    else:
+        target[...] = np.take_along_axis(source, columns, axis=1)
+
+
+def _card(*arrays: object) -> "CardArrays":
+    return load_cupy(card_of(*arrays)).arrays

@@ -1,0 +1,44 @@
+"""A short way through for a few plain queries, where the driver's preparations would take longer than the search."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ..corpus import Corpus
+from ..metrics import MAX_MAGNITUDE, Norm
+from ..neighbors import Neighbors
+from ..runtime.job import Job
+
+MOST_VALUES = 2**14  # in the queries, and in the result
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def nearest_at_once(corpus: Corpus, queries: Any, k: Any, job: Job | None = None) -> Neighbors | None:
+    """None leaves the search to the driver, and with it whatever may be wrong with the input. `job` keeps a tally."""
+    blocks, metric, (count, columns) = corpus.prepared.get("numba"), corpus.metric, corpus.rows.shape
+    if not blocks or blocks[-1][0].stop != count or type(queries) is not np.ndarray or type(k) is not int:
+        return None
+    rows = queries[None] if queries.ndim == 1 else queries
+    if rows.shape[1:] != (columns,) or not (0 < k <= count and 0 < len(rows) * max(k, columns) <= MOST_VALUES):
+        return None
+    if corpus.backend == "auto" and os.environ.get("ACCEL_KNN_BACKEND", "auto") not in ("auto", "numba"):
+        return None
+    if type(metric) is Norm and rows.dtype in _FLOATS:
+        rows = rows.copy()
+        if not float(np.maximum.reduce(np.abs(rows), None)) <= MAX_MAGNITUDE:
+            return None
+    elif rows.dtype == corpus.rows.dtype:
+        metric.check(rows, "queries")
+        rows = metric.operand(rows)
+    else:
+        return None
+    best = Neighbors(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
+    best.distances.fill(np.inf)
+    best.indices.fill(-1)
+    for span, block in blocks:
+        if not block.nearest_at_once(rows, span.start, best, job):  # type: ignore[attr-defined]
+            return None
+    if metric.distance_dtype.kind != "f":
+        best = Neighbors(best.distances.astype(metric.distance_dtype), best.indices)
+    return best.of(0) if queries.ndim == 1 else best

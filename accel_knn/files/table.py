@@ -1,0 +1,133 @@
+"""Named columns of cells, each row with its place in the file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..runtime.cached import cached_property
+from .cells import AmbiguousNumberError, Numbers, category_key, folded, read_numbers, spellings, tidy
+from .notes import listing, quoted
+
+MAX_COLUMNS = 20_000
+MAX_CELL_CHARACTERS = 131_072  # the limit of Python's csv module
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+    expected_names: Sequence[str] = ()  # a row of these is the header, whatever else it looks like
+
+
+class Categories(NamedTuple):
+    keys: list[str]  # sorted
+    names: list[str]  # the commonest spelling of each
+    codes: np.ndarray  # each row's place in `keys`, or -1 where the cell is missing
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    names: list[str]
+    columns: list[pa.Array]  # of strings, or of numbers where the file stores them as such
+    lines: np.ndarray
+    unit: str = "line"  # what `lines` counts: "line" or "row"
+    has_header: bool = True
+    decimal: str | None = "."
+    declared_text: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        for name, column in zip(self.names, self.columns, strict=True):
+            if pa.types.is_string(column.type) and column.nbytes > MAX_CELL_CHARACTERS:
+                row = pc.index(pc.greater(pc.utf8_length(column), MAX_CELL_CHARACTERS), True).as_py()
+                if row >= 0:
+                    limit = f"the limit of {MAX_CELL_CHARACTERS:,} characters"
+                    raise ValueError(f"{self.place(row)}: the cell in {quoted(name)} is longer than {limit}.")
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {folded(name): position for position, name in enumerate(self.names)}
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self._positions
+
+    def __getitem__(self, name: str) -> pa.Array:
+        return self.columns[self._positions[folded(name)]]
+
+    def resolve(self, wanted: str) -> str:
+        """The name of the column that a user gave by name, or by position from 1 (from -1 for the last)."""
+        if wanted in self:
+            return self.names[self._positions[folded(wanted)]]
+        if wanted.removeprefix("-").isdecimal() and 1 <= abs(position := int(wanted)) <= len(self.names):
+            return self.names[position - 1 if position > 0 else position]
+        raise ValueError(
+            f"{self.source} has no column {quoted(wanted)}. "
+            f"Give a position from 1 to {len(self.names)}, or one of {listing(self.names)}."
+        )
+
+    def resolve_all(self, wanted: Sequence[str]) -> list[str]:
+        """As `resolve`, where each entry may also be several, with commas between."""
+        return [self.resolve(one) for entry in wanted for one in ([entry] if entry in self else entry.split(","))]
+
+    def place(self, row: int) -> str:
+        return f"{self.source}, {self.unit} {self.lines[row]}"
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return replace(self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows])
+
+    def numbers(self, name: str) -> Numbers:
+        try:
+            return read_numbers(self[name], self.decimal)
+        except AmbiguousNumberError as error:
+            row = pc.index(pc.ascii_trim_whitespace(self[name]), str(error)).as_py()
+            raise ValueError(
+                f"{self.place(row)}: the mark in {quoted(error)} ({quoted(name)}) may be for decimals or thousands. "
+                "Pass --decimal comma or --decimal point."
+            ) from None
+
+    def categories(self, name: str) -> Categories:
+        texts, places = spellings(self[name])
+        text_keys = [category_key(text, self.decimal) for text in texts]
+        uses: Counter[tuple[str, str]] = Counter()
+        for key, text, count in zip(text_keys, texts, np.bincount(places).tolist(), strict=True):
+            if key is not None:
+                uses[key, tidy(text)] += count
+        commonest = dict(spelling for spelling, _ in reversed(uses.most_common()))
+        keys = sorted(commonest)
+        code_of: dict[str | None, int] = {key: code for code, key in enumerate(keys)}
+        codes = np.array([code_of.get(key, -1) for key in text_keys], np.int64)[places]
+        return Categories(keys, [commonest[key] for key in keys], codes)
+
+
+def unnamed(position: int) -> str:
+    return f"column {position + 1}"
+
+
+def column_names(cells: Sequence[str], source: str) -> list[str]:
+    """A distinct name for each cell of a header."""
+    check_width(len(cells), source)
+    names, uses = [], Counter[str]()
+    for position, cell in enumerate(cells):
+        name = base = tidy(cell) or unnamed(position)
+        while folded(name) in uses:
+            uses[folded(base)] += 1
+            name = f"{base} ({uses[folded(base)]})"
+        uses[folded(name)] = 1
+        names.append(name)
+    return names
+
+
+def check_width(columns: int, source: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(f"{source} has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")

@@ -1,0 +1,1 @@
+"""What the process provides: threads, progress, memory limits, devices, atomic writes and lazy imports."""

@@ -1,0 +1,102 @@
+import re
+import shutil
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.codegen.compiler import target_machine
+from accel_knn.backends.cpu.codegen.tiles import PanelShape
+from accel_knn.backends.cpu.kernels import exact
+from accel_knn.backends.cpu.screens import base as screens
+from accel_knn.backends.cpu.screens.sweep import sweep_function
+from accel_knn.metrics import EUCLIDEAN, HAMMING
+
+from ....helpers import ROOT, run_python
+
+SETS = {each.name: each for each in isa.X86 + isa.ARM}
+
+
+def assembly(code):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        machine = target_machine(code.isa, f"{'x86_64' if code.isa in isa.X86 else 'aarch64'}-unknown-linux-gnu")
+    except RuntimeError:
+        pytest.skip("this LLVM lacks the target")
+    return machine.emit_assembly(llvm.parse_assembly(str(code.module)))
+
+
+def sweep_assembly(screen, name):
+    metric = HAMMING if screen is screens.PopcountScreen else EUCLIDEAN
+    shape = PanelShape.fitting(64, screen.lane_dtype, metric, SETS[name])
+    return assembly(sweep_function.__wrapped__(screen, metric, screen.lane_dtype, shape, False, SETS[name]))
+
+
+@pytest.mark.parametrize(
+    ("name", "screen", "wanted", "forbidden"),
+    [
+        ("baseline", screens.Float32Screen, r"\bmulps", "ymm|zmm"),
+        ("avx2", screens.Float32Screen, r"vfmadd\d+ps.*ymm", r"zmm|mm1[6-9]|%k\d"),
+        ("avx2", screens.Int8Screen, r"vpmaddubsw.*ymm", r"zmm|mm1[6-9]|%k\d|vpdp"),
+        ("avx_vnni", screens.Int8Screen, r"vpdpbusd.*ymm", r"zmm|mm1[6-9]|%k\d"),
+        ("neon_dot", screens.Int8Screen, r"sdot", r"\bbl\b"),
+        ("avx512", screens.PopcountScreen, r"vpshufb.*zmm", "vpopcnt"),
+        ("avx512_vnni", screens.Int8Screen, r"vpdpbusd.*zmm", "call"),
+        ("avx512_vpopcnt", screens.PopcountScreen, r"vpopcntd.*zmm", "call"),
+        ("neon", screens.Float32Screen, r"fmla.*\.4s", r"\bbl\b"),
+        ("neon", screens.PopcountScreen, r"cnt.*\.16b", r"\bbl\b"),
+    ],
+)
+def test_tiles_use_their_instruction_set_and_no_other(name, screen, wanted, forbidden):
+    text = sweep_assembly(screen, name)
+    assert len(re.findall(wanted, text)) >= SETS[name].tile_rows * SETS[name].tile_vectors
+    assert not re.search(forbidden, text)
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_exact_arithmetic_is_never_fused(name):
+    refinement = exact.exact_distances.__wrapped__(EUCLIDEAN, np.dtype("f8"), np.dtype("f4"), SETS[name])
+    for text in (assembly(refinement), sweep_assembly(screens.Float64Screen, name)):
+        assert re.search("mulpd|fmul", text) and not re.search("fmadd|fmla", text)
+
+
+SELECT = """
+    import accel_knn as ak
+    from accel_knn.backends.cpu.kernels.selection import _select
+    found = ak.top_k([[3.0, 1.0, 2.0]], 2, backend="numba")
+    print(found.indices.tolist(), "loaded" if _select.stats.cache_hits else "compiled")
+"""
+
+
+def test_the_cache_is_used_and_survives_damage(tmp_path):
+    def select():
+        return run_python(SELECT, ACCEL_KNN_CACHE_DIR=str(tmp_path))
+
+    assert select() == "[[1, 2]] compiled"
+    (file,) = tmp_path.iterdir()
+    content = bytearray(file.read_bytes())
+    content[len(content) // 3] ^= 0xFF
+    file.write_bytes(content)
+    assert select() == "[[1, 2]] compiled"
+    assert select() == "[[1, 2]] loaded"
+
+
+def test_an_unwritable_cache_costs_time_only(tmp_path):
+    (tmp_path / "file").touch()
+    assert run_python(SELECT, ACCEL_KNN_CACHE_DIR=str(tmp_path / "file" / "cache")) == "[[1, 2]] compiled"
+
+
+def test_other_source_or_another_cpu_misses_the_cache(tmp_path):
+    shutil.copytree(ROOT / "accel_knn", tmp_path / "accel_knn")
+
+    def select(**environment):
+        code = f"\n    import sys; sys.path.insert(0, {str(tmp_path)!r}){SELECT}"
+        return run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path / "cache"), **environment).split()[-1]
+
+    assert select() == "compiled"
+    assert select(NUMBA_CPU_NAME="generic") == "compiled"
+    with (tmp_path / "accel_knn/backends/cpu/screens/base.py").open("a") as other_file:
+        other_file.write("# changed\n")
+    assert select() == "compiled"

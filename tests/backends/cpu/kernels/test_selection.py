@@ -1,0 +1,85 @@
+"""Long lists, their inboxes, and scans that start from a guess."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from accel_knn.backends.cpu.kernels import collectors, sorting
+from accel_knn.backends.cpu.sources import guess
+
+from ....helpers import assert_same, by_full_sort, hard_data, normal, search_with_tally
+
+DISTANCES = arrays(float, st.integers(1, 200), elements=st.floats(0, 1e154) | st.floats(0, 1e-305) | st.integers(0, 3))
+
+
+def in_order(values, indices):
+    order = np.lexsort((indices, values))
+    return values[order], indices[order]
+
+
+@given(DISTANCES, st.integers(0, 2**32))
+def test_sorting(values, seed):
+    indices = np.random.default_rng(seed).permutation(len(values))
+    found = np.empty_like(values), np.empty_like(indices)
+    sorting.sort_into(values, indices, *found, np.empty_like(indices))
+    assert_same(found, in_order(values, indices))
+
+
+@given(DISTANCES, st.data())
+def test_merging(values, source):
+    indices, new = np.random.default_rng(0).permutation(len(values)), source.draw(st.integers(0, len(values) // 2))
+    kept = in_order(values[new:], indices[new:])
+    sorting.merge(*kept, *in_order(values[:new], indices[:new]))
+    assert_same(kept, [part[: len(values) - new] for part in in_order(values, indices)])
+
+
+@pytest.mark.parametrize("k", [collectors.LONGEST_WITHOUT_INBOX, collectors.LONGEST_WITHOUT_INBOX + 1, 1000])
+@pytest.mark.parametrize("name", ["normal", "binary", "outliers", "all rows equal"])
+@pytest.mark.parametrize("rows", [guess.FEWEST_ROWS - 1, 2 * guess.FEWEST_ROWS])
+def test_either_side_of_the_inbox_and_the_guess(name, k, rows):
+    data, queries = hard_data(name, rows, 14, 20)
+    assert_same(search_with_tally(data, queries, k)[0], by_full_sort(data, queries, k))
+
+
+@pytest.mark.parametrize(("k", "most_refined"), [(1, 600), (10, 1500), (1000, 4500)])
+def test_rows_sorted_from_far_to_near_do_not_all_enter(k, most_refined):
+    data = normal(60_000, 24)
+    data, queries = data[np.argsort(-np.linalg.norm(data, axis=1))], normal(128, 24) / 100
+    found, job = search_with_tally(data, queries, k)
+    assert_same(found.of(slice(3)), by_full_sort(data, queries[:3], k))
+    assert job.refined < 128 * most_refined
+
+
+@pytest.mark.parametrize("far_first", [False, True])
+def test_one_query_gets_a_guess_only_if_the_first_rows_show_a_need(monkeypatch, far_first):
+    data, guessed, real = normal(50_000, 14), [], guess._guess
+    monkeypatch.setattr(guess, "_guess", lambda *arguments: guessed.append(1) or real(*arguments))
+    data, query = data[np.argsort(-np.linalg.norm(data, axis=1))] if far_first else data, np.zeros((1, 14))
+    found, job = search_with_tally(data, query, 3)
+    assert_same(found, by_full_sort(data, query, 3))
+    assert bool(guessed) == far_first and job.refined < len(data) / 10
+
+
+def test_a_guess_of_zero_raises_no_underflow():
+    with np.errstate(all="raise"):
+        assert not search_with_tally(np.zeros((5000, 16)), np.zeros((8, 16)), 10)[0].distances.any()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+@pytest.mark.parametrize("k", [5, 100])
+def test_wrong_guesses_change_nothing(monkeypatch, metric, k):
+    """Some are 0, some lie on a neighbour, and some one step above it."""
+    data, _ = hard_data("binary", guess.FEWEST_ROWS, 14, 0)
+    expected, random = by_full_sort(data, data[:60], k, metric), np.random.default_rng(0)
+    guessed = []
+
+    def wrong(scan, lists, part):
+        near = random.choice([0, *expected.distances[0]], len(lists.indices))
+        guessed.append(np.nextafter(near, near + random.integers(2, size=len(near))))
+        return guessed[-1]
+
+    monkeypatch.setattr(guess, "_guess", wrong)
+    assert_same(search_with_tally(data, data[:60], k, metric)[0], expected)
+    assert guessed

@@ -1,0 +1,92 @@
+"""The sieve on leading components: when it is made, that it prunes, and that it changes no answer."""
+
+import numpy as np
+import pytest
+
+import accel_knn as ak
+from accel_knn.backends.cpu import planner
+from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.screens import components
+
+from ....helpers import HARD_DATA, assert_same, by_full_sort, full_matrix, normal, search_with_tally, usable
+
+pytestmark = pytest.mark.skipif(not isa.current().int8_dot, reason="This CPU has no int8 tile.")
+SIEVE = "rotated int8"
+
+
+def few_directions(rows, columns, seed=0):
+    return normal(rows, 6, seed=seed) @ normal(6, columns, seed=9) + normal(rows, columns, seed=seed) / 20
+
+
+@pytest.fixture
+def soon(monkeypatch):
+    for name in ("QUERIES_THAT_REPAY_ROTATING", "WORK_THAT_REPAYS_COMPONENTS", "FEWEST_ROWS_ROTATED"):
+        monkeypatch.setattr(planner, name, 1)
+
+
+@pytest.fixture
+def always(soon, monkeypatch):
+    monkeypatch.setattr(planner, "NARROWEST_ROTATED", 32)
+    monkeypatch.setattr(components, "WORTHWHILE", np.inf)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_it_takes_the_whole_scan_of_rows_with_few_directions(soon, instruction_set, metric):
+    data, queries = few_directions(20_000, 200), few_directions(300, 200, seed=1)
+    found, job = search_with_tally(data, queries, 5, metric)
+    assert_same(found.of(slice(None, None, 60)), by_full_sort(data, queries[::60], 5, metric))
+    # The sieve is given up if it passes too many rows, so this shows that it prunes.
+    assert job.screened[SIEVE] / job.screened.total() > 0.9 or not instruction_set.int8_dot
+
+
+@pytest.mark.parametrize("name", HARD_DATA)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_hard_data(always, tiny_pieces, name, metric):
+    data = usable(HARD_DATA[name](few_directions(260, 33).astype(np.float64).clip(-5, 5)), metric)
+    with np.errstate(all="raise"):
+        found, _ = search_with_tally(data, None, 7, metric)
+    assert_same(found, by_full_sort(data, None, 7, metric))
+
+
+@pytest.mark.parametrize("k", [3, planner.LONGEST_REGROUPED, planner.LONGEST_REGROUPED + 1])
+def test_masks_and_own_rows_follow_regrouped_queries(always, k):
+    data, mask = few_directions(600, 40), np.arange(600) % 3 > 0
+    found, job = search_with_tally(data, None, k, mask=mask)
+    assert job.screened[SIEVE]
+    assert_same(found, by_full_sort(data, None, k, mask=mask))
+
+
+def test_radius_search(always):
+    data = few_directions(600, 40)
+    index = ak.Index(data, backend="numba")
+    assert_same(index.radius_search(None, 9), ak.Index(data, backend="numpy").radius_search(None, 9))
+    assert (full_matrix(data, None) <= 9).any() and SIEVE in index.explain(None, 1).methods
+
+
+def test_queries_that_defeat_the_sieve_go_past_it(soon):
+    data, queries = few_directions(20_000, 200), normal(128, 200) * 300
+    found, job = search_with_tally(data, queries, 5)
+    assert_same(found.of(slice(3)), by_full_sort(data, queries[:3], 5))
+    assert 0 < job.screened[SIEVE] / job.screened.total() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("data", "rotated"),
+    [
+        (few_directions(5000, planner.NARROWEST_ROTATED), True),
+        (few_directions(5000, planner.NARROWEST_ROTATED - 1), False),
+        (normal(5000, 200), False),
+        (normal(5000, 200) + normal(5000, 1), False),  # one leading direction, which rules out too little
+    ],
+)
+def test_it_is_made_only_for_rows_that_repay_it(soon, data, rotated):
+    assert (SIEVE in search_with_tally(data, data[:70], 3)[1].screened) == rotated
+
+
+def test_queries_add_up_until_they_repay_it(monkeypatch):
+    monkeypatch.setattr(planner, "WORK_THAT_REPAYS_COMPONENTS", 1)
+    data = few_directions(planner.FEWEST_ROWS_ROTATED, 128)
+    index = ak.Index(data, backend="numba")
+    assert SIEVE not in index.explain(data[: planner.QUERIES_THAT_REPAY_ROTATING - 100], 1).methods
+    assert SIEVE in index.explain(data[:100], 1).methods
+    assert SIEVE not in ak.Index(data[1:], backend="numba").explain(None, 1).methods

@@ -1,0 +1,104 @@
+"""Which screen runs, and that it prunes: a fallback must not pass for the fast path."""
+
+import numpy as np
+import pytest
+
+import accel_knn as ak
+from accel_knn.backends.cpu import planner
+from accel_knn.backends.cpu.codegen import isa
+
+from ....helpers import assert_same, hard_data, normal, search_with_tally
+
+ROWS, QUERIES = 60_000, 64
+
+
+def checked_tally(data, queries, metric="euclidean", resident=True):
+    found, job = search_with_tally(data, queries, 5, metric, resident=resident)
+    assert_same(found.of(slice(3)), ak.search(data, queries[:3], 5, metric=metric, backend="numpy"))
+    assert job.screened.total() == len(data) * len(queries)
+    return job
+
+
+def share(job, screen):
+    return job.screened[screen] / job.screened.total()
+
+
+@pytest.mark.parametrize(
+    "name", ["normal", "float64", "timestamps in float32", "constant columns", "bytes", "binary", "duplicates"]
+)
+def test_the_first_screen_prunes_ordinary_data(instruction_set, name):
+    job = checked_tally(*hard_data(name, ROWS, 24, QUERIES))
+    assert share(job, "int8" if instruction_set.int8_dot else "float32") > 0.95
+    assert job.refined < 0.01 * ROWS * QUERIES
+
+
+@pytest.mark.parametrize(
+    "name", ["integer timestamps", "scale 1e20", "scale 1e-25", "scale 1e149", "subnormal float32"]
+)
+def test_int8_prunes_at_any_offset_and_scale(instruction_set, name):
+    job = checked_tally(*hard_data(name, ROWS // 2, 24, QUERIES))
+    assert share(job, "int8" if instruction_set.int8_dot else "float64") > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "screen"),
+    [("far clusters", "float32"), ("one huge column", "float32"), ("far clusters in float64", "float64")],
+)
+def test_a_finer_screen_takes_over(instruction_set, name, screen):
+    job = checked_tally(*hard_data(name, ROWS, 24, QUERIES))
+    assert share(job, screen) > 0.75
+    assert job.refined < 0.06 * ROWS * QUERIES
+
+
+def test_endless_ties_end_on_the_exact_tile(instruction_set):
+    job = checked_tally(np.ones((ROWS, 24), np.float32), normal(QUERIES, 24))
+    assert share(job, "float64") > 0.85
+
+
+def test_the_coarser_screen_returns_after_a_hard_stretch(instruction_set):
+    data = normal(ROWS, 24)
+    data[:2000] = 0
+    job = checked_tally(data, normal(QUERIES, 24) / 2)
+    assert share(job, "float64") > 0
+    assert share(job, "int8" if instruction_set.int8_dot else "float32") > 0.85
+
+
+def test_popcount_prunes(instruction_set):
+    job = checked_tally(normal(ROWS, 8), normal(QUERIES, 8), "hamming")
+    assert share(job, "popcount") == 1
+    assert job.refined < 0.01 * ROWS * QUERIES
+
+
+@pytest.mark.parametrize(
+    ("columns", "queries", "int8"),
+    [
+        (planner.NARROWEST_FOR_INT8 - 1, 64, False),
+        (planner.NARROWEST_FOR_INT8, 64, True),
+        (20, planner.QUERIES_THAT_REPAY_CODES - 1, False),
+        (20, planner.QUERIES_THAT_REPAY_CODES, True),
+    ],
+)
+def test_codes_are_made_only_where_they_pay(instruction_set, columns, queries, int8):
+    job = checked_tally(normal(2000, columns), normal(queries, columns), resident=False)
+    assert set(job.screened) == {"int8" if int8 and instruction_set.int8_dot else "float32"}
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_only_the_very_widest_rows_go_unscreened(extra):
+    data = normal(6, planner.WIDEST_SCREENED + extra)
+    assert ("none" in checked_tally(data, data[:2]).screened) == bool(extra)
+
+
+@pytest.mark.parametrize(
+    ("metric", "screen"), [("cosine", "int8"), ("manhattan", "uint8"), ("chebyshev", "float32"), (3.0, "float64")]
+)
+def test_other_metrics_prune(metric, screen):
+    _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, metric)
+    lacking = {"int8": not isa.current().int8_dot, "uint8": not isa.current().byte_differences}
+    assert share(job, "float32" if lacking.get(screen) else screen) > 0.95
+    assert job.refined < 0.01 * ROWS * QUERIES
+
+
+def test_rows_outside_a_mask_are_not_even_screened():
+    _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, mask=np.arange(ROWS) % 10 == 0)
+    assert job.screened.total() == ROWS // 10 * QUERIES

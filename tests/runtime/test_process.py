@@ -1,0 +1,165 @@
+"""Memory, threads, fork, Ctrl-C and imports."""
+
+import os
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+
+import accel_knn as ak
+from accel_knn.runtime.job import Job, usable_cores
+
+from ..helpers import assert_same, by_full_sort, normal, run_python
+
+
+def scratch_megabytes(call):
+    tracemalloc.start()
+    try:
+        result = call()
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    del result
+    return (peak - kept) / 1e6
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "queries", "k"), [(700_000, 128, 64, 10), (20, 128, 700_000, 10), (60, 131_072, 300, 3)]
+)
+def test_scratch_memory_is_bounded(rows, columns, queries, k):
+    """Bytes take four times their size once converted, so converting them all would break the limit."""
+    data, points = (np.random.default_rng(n).integers(256, size=(n, columns), dtype=np.uint8) for n in (rows, queries))
+    assert scratch_megabytes(lambda: ak.search(data, points, k, backend="numba", n_jobs=16)) < 256
+
+
+def test_a_mapped_index_keeps_no_codes(tmp_path):
+    np.save(tmp_path / "rows.npy", normal(50_000, 64))
+    index = ak.Index(np.load(tmp_path / "rows.npy", mmap_mode="r"), backend="numba")
+    index.search(normal(64, 64), 3)
+    assert not index._corpus.prepared
+
+
+def test_predicting_needs_no_more_memory_for_more_queries_or_classes():
+    model = ak.KNeighborsClassifier(20, backend="numba").fit(normal(2000, 2), np.arange(2000) % 1000)
+    few, many = (normal(count, 2) for count in (60_000, 300_000))
+    model.predict(few[:100])
+    assert scratch_megabytes(lambda: model.predict(many)) < scratch_megabytes(lambda: model.predict(few)) + 5 < 100
+
+
+def test_a_result_that_cannot_fit_is_refused_with_its_size():
+    rows = np.zeros((10**6, 1), np.float32)
+    with pytest.raises(MemoryError, match=r"4,000\.0 GB.*memory map as out="):
+        ak.pairwise_distances(rows)
+    with pytest.raises(MemoryError, match=r"16,000\.0 GB.*fewer queries"):
+        ak.search(rows, rows, 10**6)
+
+
+def test_many_threads_share_an_index():
+    data, queries = normal(20_000, 16), normal(200, 16)
+    index, expected = ak.Index(data, backend="numba"), by_full_sort(data, queries, 5)
+    with ThreadPoolExecutor(8) as pool:
+        for found in pool.map(lambda _: index.search(queries, 5), range(24)):
+            assert_same(found, expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_fork_while_other_threads_compile_and_search():
+    printed = run_python("""
+        import os, signal, threading, numpy as np, accel_knn as ak
+        data = np.random.default_rng(0).standard_normal((20_000, 16))
+        expected = ak.search(data, data[:200], 5, backend="numba")
+        def keep_busy():
+            for dtype in ("f4", "f8"):
+                for metric in ("euclidean", "hamming"):
+                    ak.pairwise_distances(data[:500].astype(dtype), metric=metric, backend="numba")
+            while True:
+                ak.search(data, data[:200], 5, backend="numba")
+        threading.Thread(target=keep_busy, daemon=True).start()
+        for _ in range(4):
+            if os.fork() == 0:
+                signal.alarm(60)
+                ak.search(data.astype("f4"), data[:3], 5, backend="numba")  # has to compile
+                found = ak.search(data, data[:200], 5, backend="numba")
+                os._exit(not all(map(np.array_equal, found, expected)))
+            print(os.wait()[1], end="")
+    """)
+    assert printed == "0000"
+
+
+@pytest.mark.parametrize(("backend", "n_jobs"), [("numba", 1), ("numba", 2), ("numpy", 1)])
+def test_ctrl_c_stops_a_search_and_its_threads(backend, n_jobs):
+    """Left alone, this search would far outlast the time that `run_python` allows."""
+    printed = run_python(f"""
+        import signal, threading, numpy as np, accel_knn as ak
+        data = np.random.default_rng(0).standard_normal((3_000_000, 16), "f4")
+        index = ak.Index(data, backend="{backend}", n_jobs={n_jobs})
+        before = index.search(data[:1], 3)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            index.search(None, 3)
+        except KeyboardInterrupt:
+            for thread in threading.enumerate()[1:]:
+                thread.join()
+            print("stopped", np.array_equal(index.search(data[:1], 3), before))
+    """)
+    assert printed == "stopped True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+@pytest.mark.parametrize("disturbance", ["ctrl-c", "fork"])
+def test_the_first_import_of_numba_survives(disturbance):
+    printed = run_python(f"""
+        import os, signal, sys, threading, time, accel_knn as ak
+        def search():
+            print(ak.search([[0.0], [2.0]], [1.5], 1, backend="numba").indices, flush=True)
+        def wait_for_the_import():
+            while "numba.core" not in sys.modules:
+                time.sleep(0.001)
+        if "{disturbance}" == "fork":
+            threading.Thread(target=ak.available_backends).start()
+            wait_for_the_import()
+            if os.fork() == 0:
+                signal.alarm(60)
+                search()
+                os._exit(0)
+            os.wait()
+        else:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            threading.Thread(target=lambda: (wait_for_the_import(), os.kill(os.getpid(), signal.SIGINT))).start()
+            try:
+                search()
+            except KeyboardInterrupt:
+                search()
+    """)
+    assert printed == "[1]"
+
+
+def test_importing_and_a_small_job_load_only_numpy():
+    printed = run_python("""
+        import sys, numpy
+        before = set(sys.modules)
+        import accel_knn as ak
+        ak.Index(numpy.ones((500, 2))).search(numpy.ones((10, 2)), 5)
+        known = {"numpy", "_missing_stdlib_info"}  # the second is part of Python 3.15
+        print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - known)
+    """)
+    assert printed == "{'accel_knn'}"
+
+
+def test_threads_stay_within_what_the_process_may_use(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert [Job(n).threads for n in (None, -1, -2, -20, 3)] == [8, 8, 7, 1, 3]
+    assert joblib.Parallel(2, backend="threading")([joblib.delayed(usable_cores)()]) == [1]
+    for setting, cores in [("3", 3), ("3,2", 3), ("99", 8), ("", 8)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+        assert usable_cores() == cores
+
+
+def test_a_large_radius_result_needs_no_second_copy():
+    index = ak.Index(normal(3000, 2), backend="numba")
+    index.radius_search(normal(100, 2), 1)
+    assert scratch_megabytes(lambda: index.radius_search(None, 2)) < 60  # beside a result of 90
