@@ -11,9 +11,9 @@ from .metrics.validation import as_rows, check_k, check_out, refuse_rounding, re
 from .neighbors import Neighbors
 from .runtime.gpu_arrays import adopt, card_of, lies_on_gpu, to_host
 from .runtime.job import Job
-from .runtime.memory import MB, spans
+from .runtime.memory import spans
+from .runtime.tuning import tuning
 
-PIECE_BYTES = 32 * MB  # of input converted at once
 _TERMS_PER_SORTED_ENTRY = 32  # what sorting costs the reference, in `choose_backend`'s unit
 
 
@@ -54,7 +54,7 @@ def pairwise_distances(
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
     # One step for both sides: mirrored pieces then get the same arithmetic, and the matrix is symmetric.
-    step = PIECE_BYTES // max(measure.row_bytes(x), measure.row_bytes(y))
+    step = tuning.matrix_piece_bytes // max(measure.row_bytes(x), measure.row_bytes(y))
     with job.running("Measuring", out.size):
         for x_span in spans(len(x), step):
             some_x = places.operand(x[x_span], measure)
@@ -82,7 +82,7 @@ def top_k(
     in_form = on_gpu or (entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
     row_bytes = 8 * k if in_form else 8 * entries.shape[1]
     with job.running("Selecting", entries.size):
-        for span in spans(len(entries), PIECE_BYTES // row_bytes):
+        for span in spans(len(entries), tuning.matrix_piece_bytes // row_bytes):
             piece = entries[span]
             try:
                 chosen.top_k(piece if on_gpu else np.require(piece, dtype, ["C", "A"]), best.indices[span], job)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .runtime.memory import spans
-
-MERGED_AT_ONCE = 2**20
+from .runtime.tuning import tuning
 
 
 class Neighbors(NamedTuple):
@@ -32,10 +31,10 @@ def merge_into(best: Neighbors, later: Neighbors) -> None:
     """Keep in the sorted `best` the nearest of both. Equal distances must stand in row order across the two."""
     k, pending = best.distances.shape[1], later
     # A long `best` is passed piece by piece: each keeps the nearest that it meets, and hands the rest on.
-    for piece in spans(k, MERGED_AT_ONCE):
+    for piece in spans(k, tuning.merged_at_once):
         mine = Neighbors(best.distances[:, piece], best.indices[:, piece])
         distances, indices = (np.concatenate(pair, axis=1) for pair in zip(mine, pending, strict=True))
-        whole = k <= MERGED_AT_ONCE  # if not, what is handed on may tie with later pieces and belong before them
+        whole = k <= tuning.merged_at_once  # if not, what is handed on may tie with later pieces and belong before them
         order = np.argsort(distances, axis=1, kind="stable") if whole else np.lexsort((indices, distances))
         kept, passed = np.split(order, [piece.stop - piece.start], axis=1)
         mine.distances[:], mine.indices[:] = (np.take_along_axis(each, kept, axis=1) for each in (distances, indices))

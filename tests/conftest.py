@@ -1,20 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from accel_knn import corpus, matrix
-from accel_knn.backends import reference
-from accel_knn.backends.cpu import planner
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.backends.cpu.kernels import collectors, exact, pairwise, selection
-from accel_knn.backends.cpu.screens import codes
-from accel_knn.backends.cpu.screens import pca as rotation
-from accel_knn.backends.cpu.screens import uint8 as levels
-from accel_knn.backends.cpu.sources import guess
-from accel_knn.backends.cpu.sources import scan_group as group
-from accel_knn.backends.cpu.sources import tree_build as tree
-from accel_knn.engine import driver
-from accel_knn.engine import radius as ragged
-from accel_knn.runtime import threads
+from accel_knn.runtime.tuning import tuning
 
 from .gpus import GPUS, TINY_GPU_PIECES, use_gpu
 
@@ -60,8 +48,8 @@ def backend(request, monkeypatch):
         use_gpu(forced, request.node.nodeid, monkeypatch)
     elif forced:
         monkeypatch.setenv("ACCEL_KNN_ISA", forced)
-        monkeypatch.setattr(planner, "WIDEST_FOR_A_TREE", 0)
-        monkeypatch.setattr(planner, "MOST_WORK_AT_ONCE", 0)
+        monkeypatch.setattr(tuning, "most_columns_for_a_tree", 0)
+        monkeypatch.setattr(tuning, "fast_path_work", 0)
     return name
 
 
@@ -78,42 +66,49 @@ def emulator(request, monkeypatch):
 
 
 @pytest.fixture
-def tiny_pieces(monkeypatch):
+def tune(monkeypatch):
+    """Sets fields of the tuning for one test."""
+
+    def set_fields(**fields):
+        for name, value in fields.items():
+            monkeypatch.setattr(tuning, name, value)
+
+    return set_fields
+
+
+@pytest.fixture
+def tiny_pieces(tune, monkeypatch):
     """Makes small inputs cross every boundary between blocks, batches, tasks and chunks."""
-    for module, name, value in [
-        (corpus, "BLOCK_BYTES", 20_000),
-        (driver, "BATCH_BYTES", 12_000),
-        (matrix, "PIECE_BYTES", 9_000),
-        (reference, "PIECE_TERMS", 20_000),
-        (group, "CHUNK_BYTES", 600),
-        (group, "FUTILE_PER_QUERY_AT_FIRST", 2),
-        (group, "SHORTEST_DETOUR", 7),
-        (codes, "_ITEMS_PER_TASK", 500),
-        (pairwise, "CHUNK_BYTES", 600),
-        (pairwise, "TASK_WORK", 200_000),
-        (planner, "BALL_ROWS", 1),
-        (exact, "_ROWS_PER_TASK", 50),
-        (group, "MASK_ROWS_AT_ONCE", 90),
-        (ragged, "HELD_PAIRS", 300),
-        (ragged, "SORTED_AT_ONCE", 40),
-        (planner, "QUERIES_THAT_REPAY_CODES", 1),
-        (planner, "_ROWS_PER_NEIGHBOUR_IN_A_PART", 1),
-        (planner, "FEWEST_ROWS_FOR_A_TREE", 1),
-        (planner, "QUERIES_THAT_REPAY_A_TREE", 1),
-        (planner, "QUERIES_THAT_REPAY_A_WIDE_TREE", 1),
-        (planner, "TRIAL_QUERIES", 2),
-        (tree, "ROWS_PER_TASK", 64),
-        (guess, "FEWEST_ROWS", 16),
-        (guess, "FEWEST_NEIGHBOURS", 12),
-        (guess, "STRIDES", (2, 4)),
-        (guess, "DEVIATIONS", 0),  # so that many guesses are wrong
-        (collectors, "LONGEST_WITHOUT_INBOX", 6),
-        (collectors, "LARGEST_INBOX", 50),
-        (levels, "_ITEMS_PER_TASK", 500),
-        (rotation, "_BYTES_PER_TASK", 20_000),
-        (selection, "_ENTRIES_PER_TASK", 500),
-        (threads, "WORK_PER_THREAD", 1),
-        (threads, "BRIEF_WORK", 2e6),
-        *TINY_GPU_PIECES,
-    ]:
+    tune(
+        block_bytes=20_000,
+        batch_bytes=12_000,
+        matrix_piece_bytes=9_000,
+        reference_terms=20_000,
+        chunk_bytes=600,
+        first_budget_per_query=2,
+        shortest_detour=7,
+        values_per_task=500,
+        matrix_work_per_task=200_000,
+        radius_room_per_query=1,
+        mask_rows_at_once=90,
+        held_pairs=300,
+        pairs_sorted_at_once=40,
+        queries_that_repay_codes=1,
+        rows_per_neighbour_in_a_part=1,
+        fewest_rows_for_a_tree=1,
+        queries_that_repay_a_tree=1,
+        queries_that_repay_a_wide_tree=1,
+        trial_queries=2,
+        tree_rows_per_task=64,
+        fewest_rows_for_a_guess=16,
+        fewest_neighbours_for_a_guess=12,
+        guess_strides=(2, 4),
+        guess_deviations=0,  # so that many guesses are wrong
+        longest_unbuffered_list=6,
+        largest_buffer=50,
+        entries_per_task=500,
+        work_per_thread=1,
+        brief_work=2e6,
+    )
+    for module, name, value in TINY_GPU_PIECES:
         monkeypatch.setattr(module, name, value)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn import neighbors
 from accel_knn.backends.reference import ReferenceBackend
 from accel_knn.runtime import memory
+from accel_knn.runtime.tuning import tuning
 
 from .helpers import assert_same, by_full_sort, normal
 
@@ -209,6 +209,6 @@ def test_a_write_through_a_map_that_was_open_all_along_is_noticed(tmp_path):
 
 
 def test_a_long_result_is_merged_in_pieces(monkeypatch, tiny_pieces):
-    monkeypatch.setattr(neighbors, "MERGED_AT_ONCE", 17)
+    monkeypatch.setattr(tuning, "merged_at_once", 17)
     data = normal(900, 8) > 0
     assert_same(ak.search(data, data[:3], 700, backend="numpy"), by_full_sort(data, data[:3], 700))

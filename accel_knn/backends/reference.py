@@ -10,13 +10,13 @@ from ..metrics import Metric
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import spans
+from ..runtime.tuning import tuning
 from .protocol import Collect, FoundNaNError, Scope
 
 # The order of summation, which every back end must follow to the bit: see `ordered_sum`.
 PARTIAL_SUMS = 8
 SECTION_COLUMNS = 4096
 
-PIECE_TERMS = 2**19  # (query, row, column) terms held at once
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 
 
@@ -69,8 +69,8 @@ def _pieces(
     queries: np.ndarray, rows: np.ndarray, metric: Metric, job: Job, k: int = 0
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """The distance matrix, piece by piece. Pieces are at least `k` rows long, to keep merges few."""
-    step = max(1, PIECE_TERMS // max(rows.shape[1], PARTIAL_SUMS))
-    for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, PIECE_TERMS))):
+    step = max(1, tuning.reference_terms // max(rows.shape[1], PARTIAL_SUMS))
+    for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, tuning.reference_terms))):
         some_rows = rows[row_span]
         for query_span in spans(len(queries), step // max(len(some_rows), k)):
             parts = [distances(queries[query_span], some_rows[s], metric) for s in spans(len(some_rows), step)]
@@ -125,7 +125,7 @@ class ReferenceBackend:
                 raise OverflowError
 
     def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
-        for span in spans(len(matrix), PIECE_TERMS // matrix.shape[1]):
+        for span in spans(len(matrix), tuning.reference_terms // matrix.shape[1]):
             if np.isnan(matrix[span]).any():
                 raise FoundNaNError
             columns[span] = np.argsort(matrix[span], axis=1, kind="stable")[:, : columns.shape[1]]

@@ -15,10 +15,9 @@ from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
 from ..runtime.memory import MB, spans
+from ..runtime.tuning import tuning
 from . import places
 from .streaming import CheckedWhenRead, StoredRows, cuts_of, read_in_order
-
-BLOCK_BYTES = 96 * MB  # of rows converted and encoded at once, where no codes are kept
 
 _QUERIES_EXPECTED_OF_AN_INDEX = 32
 
@@ -111,7 +110,9 @@ class Corpus:
                 scan(span, block)
         elif queries:
             row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
-            step = len(self.rows) if lies_on_gpu(self.rows) else BLOCK_BYTES // row_bytes  # a GPU cuts its own pieces
+            step = (
+                len(self.rows) if lies_on_gpu(self.rows) else tuning.block_bytes // row_bytes
+            )  # a GPU cuts its own pieces
             cuts = cuts_of(self.rows, step)
             pieces = read_in_order(self.rows, cuts)
             for span in cuts:

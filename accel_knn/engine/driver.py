@@ -18,10 +18,10 @@ from ..metrics.validation import as_mask, check_k, check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.memory import MB, spans
+from ..runtime.memory import spans
+from ..runtime.tuning import tuning
 from .radius import gather_sorted
 
-BATCH_BYTES = 32 * MB
 _QUERY_OVERHEAD_BYTES = 32
 
 
@@ -69,7 +69,9 @@ class Search:
     def _fill_nearest(self, result: Neighbors, job: Job) -> None:
         k = result.indices.shape[1]
         best = Neighbors(result.distances.view(np.float64), result.indices)
-        pieces = list(product(spans(len(self.queries), BATCH_BYTES // (8 * k)), spans(k, BATCH_BYTES // 8)))
+        pieces = list(
+            product(spans(len(self.queries), tuning.batch_bytes // (8 * k)), spans(k, tuning.batch_bytes // 8))
+        )
         for piece in pieces:
             places.assign(best.distances[piece], np.inf)
             places.assign(best.indices[piece], -1)
@@ -98,7 +100,9 @@ class Search:
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
         metric = self.corpus.metric
-        batches = spans(len(self.queries), BATCH_BYTES // (metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES))
+        batches = spans(
+            len(self.queries), tuning.batch_bytes // (metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES)
+        )
 
         def scan_block(rows: slice, block: Block) -> None:
             mask = None if self.mask is None else self.mask[rows]

@@ -9,8 +9,8 @@ from ..corpus import Corpus
 from ..metrics import MAX_MAGNITUDE, Norm
 from ..neighbors import Neighbors
 from ..runtime.job import Job
+from ..runtime.tuning import tuning
 
-MOST_VALUES = 2**14  # in the queries, and in the result
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -20,7 +20,9 @@ def nearest_at_once(corpus: Corpus, queries: Any, k: Any, job: Job | None = None
     if not blocks or blocks[-1][0].stop != count or type(queries) is not np.ndarray or type(k) is not int:
         return None
     rows = queries[None] if queries.ndim == 1 else queries
-    if rows.shape[1:] != (columns,) or not (0 < k <= count and 0 < len(rows) * max(k, columns) <= MOST_VALUES):
+    if rows.shape[1:] != (columns,) or not (
+        0 < k <= count and 0 < len(rows) * max(k, columns) <= tuning.fast_path_values
+    ):
         return None
     if corpus.backend == "auto" and os.environ.get("ACCEL_KNN_BACKEND", "auto") not in ("auto", "numba"):
         return None

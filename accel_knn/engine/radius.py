@@ -7,11 +7,8 @@ import numpy as np
 
 from ..backends.protocol import Collect
 from ..neighbors import Neighbors, RadiusNeighbors
-from ..runtime.memory import MB, allocate_result, check_fits
-
-HELD_PAIRS = 32 * MB // 24  # more than these are only counted, and found again once the result has its place
-SORTED_AT_ONCE = 2**18
-MOST_SORTED = 2**21  # of one query's neighbours
+from ..runtime.memory import allocate_result, check_fits
+from ..runtime.tuning import tuning
 
 _WAY_OUT = "Lower the radius, or search fewer queries at a time."
 
@@ -25,7 +22,7 @@ def gather_sorted(
     """
     offsets, lock = np.zeros(queries + 1, np.int64), threading.Lock()
     held: list[tuple[np.ndarray, ...]] = []
-    total, next_check = 0, HELD_PAIRS
+    total, next_check = 0, tuning.held_pairs
 
     def count(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
         nonlocal total, next_check
@@ -36,7 +33,7 @@ def gather_sorted(
                 held.clear()
                 check_fits(16 * total, f"A result of at least {total:,} neighbours", _WAY_OUT)
                 next_check = total + total // 8
-            elif total <= HELD_PAIRS and len(query):
+            elif total <= tuning.held_pairs and len(query):
                 held.append((query.copy(), rows.copy(), distances.copy()))
 
     find_pairs(count)
@@ -53,7 +50,7 @@ def gather_sorted(
             np.add.at(next_place, query, 1)
         result.indices[places], result.distances[places] = rows[order], distances[order]
 
-    if total > HELD_PAIRS:
+    if total > tuning.held_pairs:
         find_pairs(place)
     while held:
         place(*held.pop())
@@ -64,9 +61,9 @@ def gather_sorted(
 def _sort_each_query(result: RadiusNeighbors, find_nearest: Callable[[int, Neighbors], None]) -> None:
     offsets, first = result.offsets, 0
     while first < len(offsets) - 1:
-        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + SORTED_AT_ONCE, "right")) - 1)
+        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + tuning.pairs_sorted_at_once, "right")) - 1)
         distances, indices = (array[offsets[first] : offsets[last]] for array in result[1:])
-        if len(indices) > MOST_SORTED:
+        if len(indices) > tuning.longest_sorted_list:
             find_nearest(first, Neighbors(distances[None], indices[None]))
         else:
             query = np.repeat(np.arange(last - first), np.diff(offsets[first : last + 1]))

@@ -18,9 +18,9 @@ from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans
+from ..runtime.tuning import tuning
 from . import graphs
 
-BATCH_NEIGHBOURS = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 
 
@@ -103,7 +103,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         """Call `use` with each batch's neighbours, so that they are never all in memory."""
         k, job = self._k(search), Job(self.n_jobs, progress)
         with job.running("Predicting", search.pairs):
-            for batch in spans(len(search.queries), BATCH_NEIGHBOURS // (k * outputs)):
+            for batch in spans(len(search.queries), tuning.neighbours_per_vote // (k * outputs)):
                 use(batch, Neighbors(*map(to_host, search.part(batch).nearest(k, job))))
 
     def _check_targets(self, y: Any, rows: np.ndarray, **options: Any) -> np.ndarray:

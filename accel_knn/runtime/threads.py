@@ -11,13 +11,11 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from .job import Job
+from .tuning import tuning
 
 Task = TypeVar("Task")
 Inbox = SimpleQueue[Callable[[], None]]
 
-# Work is counted in columns of a pair as the int8 tile sees them: a core gets through 10¹¹ or more a second.
-WORK_PER_THREAD = 5e7  # less does not repay waking one
-BRIEF_WORK = 4e9  # the calling thread joins in no more, since Python cannot deliver Ctrl-C inside a kernel
 _SECONDS_TO_WIND_DOWN = 0.5
 _SECONDS_IDLE = 0.5
 
@@ -27,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def threads_for(work: float, job: Job) -> int:
-    worthwhile = int(work // WORK_PER_THREAD)
+    worthwhile = int(work // tuning.work_per_thread)
     return min(worthwhile, job.threads) if worthwhile > 1 else 1
 
 
@@ -41,7 +39,7 @@ def run_all(
     cancelled: np.ndarray | None = None,
 ) -> None:
     """Call `function` on every task. After an error or Ctrl-C no task starts, and `cancelled[0]` is set."""
-    count, brief = min(threads_for(work, job), len(tasks), max_threads or len(tasks)), work <= BRIEF_WORK
+    count, brief = min(threads_for(work, job), len(tasks), max_threads or len(tasks)), work <= tuning.brief_work
     if count <= brief:
         for task in tasks:
             function(task)

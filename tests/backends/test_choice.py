@@ -7,7 +7,7 @@ import accel_knn as ak
 from accel_knn import backends
 from accel_knn.backends import cuda
 from accel_knn.backends.cuda.selftest import self_test
-from accel_knn.engine import fast_path as small
+from accel_knn.runtime.tuning import tuning
 
 from ..helpers import assert_same, by_full_sort, normal, run_python
 
@@ -77,7 +77,7 @@ def test_auto_counts_an_indexs_rows_only_until_they_are_on_the_card(emulator, mo
     for name in ("_WORK_THAT_REPAYS_CUPY", "_WORK_THAT_REPAYS_LAUNCHES"):
         monkeypatch.setattr(backends, name, 0)
     monkeypatch.setattr(backends, "_WORK_THAT_REPAYS_A_BYTE", 10)
-    monkeypatch.setattr(small, "MOST_VALUES", 0)
+    monkeypatch.setattr(tuning, "fast_path_values", 0)
     index, used_gpu = ak.Index(normal(2000, 16)), []
     for count in (5, 80, 5):
         emulator.launches.clear()

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import accel_knn as ak
-from accel_knn import corpus
 from accel_knn.files import shards
 from accel_knn.files.notes import Notes
 from accel_knn.files.table import ReadOptions
 from accel_knn.files.vectors import read_vectors, write_neighbors
+from accel_knn.runtime.tuning import tuning
 
 from ..helpers import assert_same, by_full_sort, normal
 from ..sample_files import printed, refusal
@@ -53,7 +53,7 @@ WRITERS = {
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(corpus, "BLOCK_BYTES", 1_000)
+    monkeypatch.setattr(tuning, "block_bytes", 1_000)
     monkeypatch.setattr(shards, "RUN_BYTES", 200)
     np.save("queries.npy", QUERIES)
 

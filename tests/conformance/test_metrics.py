@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
-from accel_knn.engine import radius as ragged
+from accel_knn.runtime.tuning import tuning
 
 from ..helpers import (
     EXACT_METRICS,
@@ -127,8 +127,8 @@ def test_added_rows_give_a_fresh_indexs_answers(backend, metric):
 
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])
 def test_queries_with_too_many_neighbours_to_sort(backend, monkeypatch, metric):
-    monkeypatch.setattr(ragged, "SORTED_AT_ONCE", 5)
-    monkeypatch.setattr(ragged, "MOST_SORTED", 12)
+    monkeypatch.setattr(tuning, "pairs_sorted_at_once", 5)
+    monkeypatch.setattr(tuning, "longest_sorted_list", 12)
     data, mask = normal(30, 6) > 0, np.arange(30) % 5 > 0
     radius = 3 if metric == "hamming" else 1.8
     found = ak.Index(data, metric=metric, backend=backend).radius_search(None, radius, mask=mask)

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn import corpus, metrics
+from accel_knn import metrics
 from accel_knn.backends import choose_backend
 from accel_knn.backends.protocol import Scope
 from accel_knn.corpus import storage
 from accel_knn.runtime.job import Job
+from accel_knn.runtime.tuning import tuning
 
 from ..helpers import EXACT_METRICS, assert_same, by_full_sort, normal, run_python
 
@@ -23,7 +24,7 @@ DATA, QUERIES = np.tile(normal(100, 6), (3, 1)), normal(9, 6)  # every distance 
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(corpus, "BLOCK_BYTES", 2_500)
+    monkeypatch.setattr(tuning, "block_bytes", 2_500)
     monkeypatch.setattr(storage, "CHECKED_BLOCK_BYTES", 25 * 24)
 
 

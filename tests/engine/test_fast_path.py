@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends.cpu import planner
 from accel_knn.engine.fast_path import nearest_at_once
+from accel_knn.runtime.tuning import tuning
 
 from ..helpers import HARD_DATA, METRICS, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
 
@@ -60,7 +60,7 @@ def test_bad_input_is_refused(queries, k, message):
 
 def test_a_larger_search_takes_the_long_way():
     index, queries = ak.Index(normal(1000, 32), backend="numba"), normal(100, 32)
-    most = int(planner.MOST_WORK_AT_ONCE // (1000 * 64 * 32))
+    most = int(tuning.fast_path_work // (1000 * 64 * 32))
     assert list(index.explain(queries[:most], 1).methods) == ["none"]
     assert "none" not in index.explain(queries[: most + 1], 1).methods
 

@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import accel_knn as ak
-from accel_knn.estimators import base
+from accel_knn.runtime.tuning import tuning
 
 from ..helpers import normal
 
@@ -28,7 +28,7 @@ def test_scikit_learns_checks(estimator, check):
 @pytest.mark.parametrize("queries", [QUERIES, None])
 @pytest.mark.parametrize("y", [LABELS[:, 0], LABELS])
 def test_predictions_equal_scikit_learns(backend, monkeypatch, weights, queries, y):
-    monkeypatch.setattr(base, "BATCH_NEIGHBOURS", 250)
+    monkeypatch.setattr(tuning, "neighbours_per_vote", 250)
     ours = ak.KNeighborsClassifier(6, weights=weights, ties="lowest", backend=backend).fit(DATA, y)
     theirs = neighbors.KNeighborsClassifier(6, weights=weights).fit(DATA, y)
     assert np.array_equal(ours.predict(queries), theirs.predict(queries))

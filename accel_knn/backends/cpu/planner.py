@@ -9,7 +9,7 @@ from ...metrics import COSINE, HAMMING, MANHATTAN, Metric
 from ...runtime.job import Job
 from ...runtime.memory import MB, spans
 from ...runtime.threads import threads_for
-from ..protocol import NARROW_COLUMNS
+from ...runtime.tuning import tuning
 from .codegen.formulas import FORMULAS
 from .codegen.isa import InstructionSet
 from .codegen.tiles import WIDEST_PANEL
@@ -26,30 +26,15 @@ from .sources.tree_walk import Walker
 
 WIDEST_SCREENED = codes.MAX_COLUMNS
 NARROWEST_FOR_INT8 = 5  # below this, unpacking a dot product costs more than float32 differences do
-QUERIES_THAT_REPAY_CODES = 48
 
-NARROWEST_ROTATED = 96
-FEWEST_ROWS_ROTATED = 4096
-QUERIES_THAT_REPAY_ROTATING = 1500  # a float32 product costs a row what so many queries save it
-WORK_THAT_REPAYS_COMPONENTS = 1.5e11  # finding them, and compiling their tiles, takes about as long for any rows
 LONGEST_REGROUPED = 256  # k; regrouped queries' lists are copied
 
-WIDEST_FOR_A_TREE = NARROW_COLUMNS
-FEWEST_ROWS_FOR_A_TREE = 256
-QUERIES_THAT_REPAY_A_TREE = 800
-QUERIES_THAT_REPAY_A_WIDE_TREE = 8000  # its walks are longer, and the int8 screen competes
-TRIAL_QUERIES = 8
-MOST_WORK_AT_ONCE = 3e7  # what takes about as long as the preparations that a small job skips
 _WORK_PER_NEIGHBOUR = 12_000
 _WORK_PER_WALKING_TASK = 2e8
 _WORK_TO_SET_A_SCAN_UP = 1.2e8
 
-TASK_QUERIES = 256  # enough to share each fetch of the rows
-BALL_ROWS = 2**8  # a radius search's task has room for this many rows of each query
-SCRATCH_BYTES = 80 * MB  # for all threads together
 _PANEL_BYTES_PER_COLUMN = 24  # of a query: its panels for all three screens, and copies made while packing
 _COLLECTOR_BYTES = 2**14  # of a query: a radius search's list of pairs, and the copies made of it
-_ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # each part of the rows must fill its lists anew
 
 
 class Plan(NamedTuple):
@@ -63,8 +48,14 @@ class Plan(NamedTuple):
 
 def walker_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> Walker | None:
     count, columns = rows.values.shape
-    repaying = QUERIES_THAT_REPAY_A_TREE if columns < NARROWEST_FOR_INT8 else QUERIES_THAT_REPAY_A_WIDE_TREE
-    pays = columns <= WIDEST_FOR_A_TREE and count >= FEWEST_ROWS_FOR_A_TREE and expected_queries >= repaying
+    repaying = (
+        tuning.queries_that_repay_a_tree if columns < NARROWEST_FOR_INT8 else tuning.queries_that_repay_a_wide_tree
+    )
+    pays = (
+        columns <= tuning.most_columns_for_a_tree
+        and count >= tuning.fewest_rows_for_a_tree
+        and expected_queries >= repaying
+    )
     if rows.metric == HAMMING or count > tree.MAX_ROWS or not pays:
         return None
     with np.errstate(under="ignore"):
@@ -78,8 +69,8 @@ class Screens:
     def __init__(self, rows: Rows, expected_queries: float, isa: InstructionSet, job: Job) -> None:
         self._rows, self._isa, self._screens = rows, isa, _screens_for(rows, expected_queries, isa, job)
         count, columns = rows.values.shape
-        fits = NARROWEST_ROTATED <= columns <= rotation.MAX_COLUMNS and count >= FEWEST_ROWS_ROTATED
-        repaying = max(QUERIES_THAT_REPAY_ROTATING, WORK_THAT_REPAYS_COMPONENTS / rows.values.size)
+        fits = tuning.fewest_columns_for_pca <= columns <= rotation.MAX_COLUMNS and count >= tuning.fewest_rows_for_pca
+        repaying = max(tuning.queries_that_repay_pca, tuning.work_that_repays_pca / rows.values.size)
         self._queries_to_go = repaying if fits and isinstance(self._screens[0], Int8Screen) else math.inf
 
     def for_more_queries(self, queries: float, job: Job) -> list[Screen]:
@@ -104,7 +95,7 @@ def _screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: 
     if rows.metric.p:
         return [Float64Screen(rows)]
     screens = [Float32Screen(rows), Float64Screen(rows)]
-    codes_pay = columns >= NARROWEST_FOR_INT8 and expected_queries >= QUERIES_THAT_REPAY_CODES
+    codes_pay = columns >= NARROWEST_FOR_INT8 and expected_queries >= tuning.queries_that_repay_codes
     if isa.int8_dot and FORMULAS[rows.metric.name].squared and codes_pay:
         return [Int8Screen(rows, isa.int8_dot, job), *screens]
     if isa.byte_differences and rows.metric == MANHATTAN and codes_pay:
@@ -115,7 +106,7 @@ def _screens_for(rows: Rows, expected_queries: float, isa: InstructionSet, job: 
 def is_small(queries: int, rows: int, columns: int, k: int, metric: Metric, has_tree: bool) -> bool:
     if has_tree:
         return queries <= 64 and queries * k <= 4096
-    return queries * rows * (columns + 32) * (512 if metric.p else 32) <= MOST_WORK_AT_ONCE
+    return queries * rows * (columns + 32) * (512 if metric.p else 32) <= tuning.fast_path_work
 
 
 def walk_work(walker: Walker, steps: float, k: int) -> float:
@@ -135,7 +126,7 @@ def plan_walk(walker: Walker, start: int, stop: int, steps: float, k: int, job: 
     tasks = threads * math.ceil(work / (threads * _WORK_PER_WALKING_TASK) + 1e-9)
     size = max(1, min(MB * 4 // query_bytes, -(-(stop - start) // tasks)))
     groups = [slice(start + span.start, start + span.stop) for span in spans(stop - start, size)]
-    return Plan(groups, [], SCRATCH_BYTES // max(6 * MB, (size + 2) * query_bytes), work)
+    return Plan(groups, [], tuning.scratch_bytes // max(6 * MB, (size + 2) * query_bytes), work)
 
 
 def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -> Plan:
@@ -150,9 +141,9 @@ def plan_scan(queries: int, rows: Rows, k: int, isa: InstructionSet, job: Job) -
 def _query_groups(queries: int, columns: int, k: int, threads: int, isa: InstructionSet) -> tuple[list[slice], int]:
     """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
     collector_bytes = max(_COLLECTOR_BYTES, 20 * inbox_size(k))
-    affordable = SCRATCH_BYTES // (_PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + collector_bytes)
+    affordable = tuning.scratch_bytes // (_PANEL_BYTES_PER_COLUMN * min(columns, WIDEST_SCREENED) + collector_bytes)
     unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else isa.lanes
-    largest = max(unit, min(TASK_QUERIES, affordable // threads) // unit * unit)
+    largest = max(unit, min(tuning.queries_per_task, affordable // threads) // unit * unit)
     groups, start = [], 0
     while left := queries - start:
         # Groups shrink towards the end, so that the threads finish together.
@@ -167,5 +158,5 @@ def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> li
     """Spans of rows to scan apart and merge, when the query groups alone would leave threads idle."""
     wanted = threads // math.gcd(groups, threads) if groups < 2 * threads else 1
     affordable = 8 * MB // (16 * queries * k)
-    parts = max(1, min(wanted, affordable, rows // (_ROWS_PER_NEIGHBOUR_IN_A_PART * k)))
+    parts = max(1, min(wanted, affordable, rows // (tuning.rows_per_neighbour_in_a_part * k)))
     return spans(rows, -(-rows // parts))

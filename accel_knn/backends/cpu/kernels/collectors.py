@@ -8,15 +8,13 @@ from numba.extending import overload
 
 from ....neighbors import Neighbors
 from ....runtime.memory import spans
+from ....runtime.tuning import tuning
 from ..codegen.compiler import OPTIONS, helper, kernel
 from .sorting import after, insert, merge, sort_into
 
-LONGEST_WITHOUT_INBOX = 32
-LARGEST_INBOX = 2**16
-
 
 def inbox_size(k: int) -> int:
-    return 0 if k <= LONGEST_WITHOUT_INBOX else min(k, LARGEST_INBOX)
+    return 0 if k <= tuning.longest_unbuffered_list else min(k, tuning.largest_buffer)
 
 
 class Lists(NamedTuple):
@@ -90,7 +88,7 @@ def _empty_inboxes(lists: Lists) -> None:
 def forget_rows_from(distances: np.ndarray, indices: np.ndarray, first_row: int) -> None:
     """Take those rows off one query's list, to be offered again. What they pushed off it, they would push off again."""
     kept = 0
-    for span in spans(len(indices), LARGEST_INBOX):
+    for span in spans(len(indices), tuning.largest_buffer):
         earlier = indices[span] < first_row
         place = slice(kept, kept := kept + int(np.count_nonzero(earlier)))
         distances[place], indices[place] = distances[span][earlier], indices[span][earlier]

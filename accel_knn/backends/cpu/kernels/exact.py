@@ -8,6 +8,7 @@ from ....metrics import COSINE, EUCLIDEAN, HAMMING, Metric
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ...reference import PARTIAL_SUMS, SECTION_COLUMNS
 from ..codegen import formulas
 from ..codegen.compiler import native
@@ -18,7 +19,6 @@ from ..codegen.vectors import Function, Value, minimum, where
 
 # The order of one pair's additions is fixed, so each waits for the last. Another pair fills those waits.
 PAIRS_AT_ONCE = 2
-_ROWS_PER_TASK = 4096
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def unit_factors(rows: np.ndarray, isa: InstructionSet, job: Job) -> np.ndarray:
         listed = pairs.ctypes.data, len(pairs), lengths[span].ctypes.data
         measure(origin.ctypes.data, rows.ctypes.data, 0, rows.shape[1], *listed)
 
-    run_all(measure_span, spans(len(rows), _ROWS_PER_TASK), job, 16 * rows.size)
+    run_all(measure_span, spans(len(rows), tuning.values_per_task // max(rows.shape[1], 128)), job, 16 * rows.size)
     return np.divide(1, lengths, out=lengths)
 
 

@@ -9,6 +9,7 @@ from ....metrics import COSINE, HAMMING, Metric, Norm
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ..codegen import formulas
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
@@ -20,8 +21,6 @@ from .exact import unit_vectors
 FLOAT32_MAX_COLUMNS = 2**13
 FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 
-CHUNK_BYTES = 2**18  # of panels, to stay in the L2 cache while a task's rows pass over them
-TASK_WORK = 2**30
 TASK_ROWS = 96
 
 _DOT_PRODUCT = Norm("dot product")  # no metric, but the same tiles compute it
@@ -36,7 +35,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
     shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
     fill = fill_function(metric, x.dtype, lane_dtype, out.dtype, shape, isa).call
     panels = shape.empty(len(y), columns, lane_dtype)
-    chunk = max(1, CHUNK_BYTES // panels[0].nbytes) * shape.queries
+    chunk = max(1, tuning.chunk_bytes // panels[0].nbytes) * shape.queries
 
     def pack(span: slice) -> None:
         shape.pack(y[span], panels[span.start // shape.queries :])
@@ -60,7 +59,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
 
     run_all(pack, spans(len(y), chunk), job, 128 * y.size)
     work_per_pair = (columns + 64) * max(4, formulas.FORMULAS[metric.name].work)
-    pairs = TASK_WORK // work_per_pair
+    pairs = tuning.matrix_work_per_task // work_per_pair
     y_step = max(1, pairs // (TASK_ROWS * chunk)) * chunk
     x_step = max(1, pairs // (min(y_step, len(y)) * isa.tile_rows)) * isa.tile_rows
     tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))
@@ -73,7 +72,7 @@ class Product:
     def __init__(self, y: np.ndarray, isa: InstructionSet) -> None:
         shape = PanelShape.fitting(WIDEST_PANEL, y.dtype, _DOT_PRODUCT, isa)
         self.width, self._panels = len(y), shape.pack(y, shape.empty(len(y), y.shape[1], y.dtype))
-        self._chunk = max(1, CHUNK_BYTES // self._panels[0].nbytes) * shape.queries
+        self._chunk = max(1, tuning.chunk_bytes // self._panels[0].nbytes) * shape.queries
         self._fill = fill_function(_DOT_PRODUCT, y.dtype, y.dtype, y.dtype, shape, isa).call
 
     def of(self, x: np.ndarray, job: Job | None = None) -> np.ndarray:

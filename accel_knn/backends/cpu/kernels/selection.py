@@ -11,12 +11,12 @@ from numba.extending import intrinsic
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ...protocol import FoundNaNError
 from ..codegen.compiler import kernel, read_only
 from .sorting import sink, sort_heap
 
 _RUN = 64  # entries tested at once
-_ENTRIES_PER_TASK = 2**20
 
 
 @intrinsic
@@ -71,7 +71,7 @@ def top_k(matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
 
     run_all(
         select,
-        spans(len(matrix), _ENTRIES_PER_TASK // matrix.shape[1]),
+        spans(len(matrix), tuning.entries_per_task // matrix.shape[1]),
         job,
         32 * matrix.size + 4096 * columns.size,
     )

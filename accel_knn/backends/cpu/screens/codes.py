@@ -8,6 +8,7 @@ import numpy as np
 from ....runtime.job import Job
 from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
 from ..codegen.isa import ByteDot
 
@@ -24,7 +25,6 @@ ALWAYS_PASSES = -(2.0**126)
 
 _SAMPLE_ROWS = 63
 _SAMPLE_BYTES = 4 * MB
-_ITEMS_PER_TASK = 2**19
 
 
 def words_for(columns: int, dot: ByteDot) -> int:
@@ -82,7 +82,7 @@ class Frame:
         if job is None:
             encode_span(slice(None))
         else:
-            run_all(encode_span, spans(len(rows), _ITEMS_PER_TASK // rows.shape[1]), job, 64 * rows.size)
+            run_all(encode_span, spans(len(rows), tuning.values_per_task // rows.shape[1]), job, 64 * rows.size)
         return codes
 
 

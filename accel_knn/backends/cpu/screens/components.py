@@ -4,6 +4,7 @@ import numpy as np
 
 from ....runtime.job import Job
 from ....runtime.memory import MB
+from ....runtime.tuning import tuning
 from ..codegen.isa import InstructionSet
 from ..kernels.pairwise import Product
 from .base import Rows
@@ -14,7 +15,6 @@ WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole w
 SAMPLE_ROWS = 2048
 SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
-WORTHWHILE = 0.7  # of the plain int8 screen's time
 
 _TILE_OVERHEAD = 16  # in columns
 _SIEVE_SLOWNESS = 1.5  # most of its tiles have survivors to note
@@ -40,7 +40,7 @@ def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
         return None
     trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
     costs = _costs(trial, axes, widths, isa, job)
-    if min(costs) > WORTHWHILE:
+    if min(costs) > tuning.pca_worthwhile_below:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
     rotation = Rotation.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import spans
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ..codegen.compiler import kernel, read_only, summing_helper
 from ..codegen.isa import ByteDot, InstructionSet
 from ..codegen.tiles import SIFTED_PANEL
@@ -19,8 +20,6 @@ MAX_COLUMNS = 2**13  # as far as `Product` keeps its error bound
 PRODUCT_ERROR = 2.0**-24 * 68
 LARGEST_ERROR = 2.0**-8  # keeps residuals within the range that the int8 bound needs
 LONGEST_SQUARED = 2.0**40  # rows beyond it are never screened out
-
-_BYTES_PER_TASK = MB
 
 
 def centred(frame: codes.Frame, rows: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +80,7 @@ class RotatedScreen(Int8Screen):
             self.items[span] = self._frame.encode(short, np.empty(0), dot, moved=moved)
 
         # Few threads at once, since each holds a span in two forms.
-        tasks = spans(count, _BYTES_PER_TASK // (4 * columns))
+        tasks = spans(count, tuning.values_per_task // (2 * columns))
         run_all(encode_span, tasks, job, 4 * rows.values.size * width, max_threads=32)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
@@ -94,7 +93,7 @@ class RotatedScreen(Int8Screen):
         def place(span: slice) -> None:
             points[span] = np.clip(self._rotation.shorten(queries[span], np.empty(0))[0], -(2.0**20), 2.0**20)
 
-        tasks = spans(len(queries), _BYTES_PER_TASK // (4 * queries.shape[1]))
+        tasks = spans(len(queries), tuning.values_per_task // (2 * queries.shape[1]))
         run_all(place, tasks, job, 4 * queries.size * points.shape[1], max_threads=32)
         with np.errstate(under="ignore"):
             return _halved(points, np.arange(len(queries)))

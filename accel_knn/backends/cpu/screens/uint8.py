@@ -8,13 +8,13 @@ from ....metrics import Metric
 from ....runtime.job import Job
 from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, add_byte_differences, minimum, where
 from .base import Header, Limit, Rows, Screen, true_reach
 
 _SAMPLE_ROWS = 255
-_ITEMS_PER_TASK = 2**19
 
 
 class LevelScreen(Screen):
@@ -47,7 +47,7 @@ class LevelScreen(Screen):
         def encode_span(span: slice) -> None:
             _encode(read_only(rows[span]), self._origin, self.scale, codes[span], codes[span].view(np.uint8))
 
-        run_all(encode_span, spans(len(rows), _ITEMS_PER_TASK // rows.shape[1]), job, 64 * rows.size)
+        run_all(encode_span, spans(len(rows), tuning.values_per_task // rows.shape[1]), job, 64 * rows.size)
         return codes
 
     @staticmethod

@@ -9,14 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ....neighbors import Neighbors
+from ....runtime.tuning import tuning
 from ..kernels.collectors import Lists
 from .scan_group import GroupScan
 
-FEWEST_ROWS = 4096
-FEWEST_NEIGHBOURS = 48  # of a whole group; fewer repay the calls only if the first rows show a need
-STRIDES = (16, 64)  # rows per row of the sample: for a large k, and for a small one
 SAMPLED_ROWS = 200_000  # more get no larger a sample
-DEVIATIONS = 4  # leaves about one guess in 20,000 too low
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -24,8 +21,8 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: slice) -> None:
     """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
     (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
-    pays = rows >= max(FEWEST_ROWS, 4 * k)
-    if pays and queries * k < FEWEST_NEIGHBOURS:
+    pays = rows >= max(tuning.fewest_rows_for_a_guess, 4 * k)
+    if pays and queries * k < tuning.fewest_neighbours_for_a_guess:
         first, part = slice(part.start, part.start + rows // 64), slice(part.start + rows // 64, part.stop)
         scan.run(first, lists, lists.pause)
         pays = scan.refined > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
@@ -45,10 +42,13 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: s
 def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
     """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
     queries, k = lists.indices.shape
-    rows, stride = part.stop - part.start, max(STRIDES[0], min(STRIDES[1], int(200 / math.sqrt(k))))
+    rows, stride = (
+        part.stop - part.start,
+        max(tuning.guess_strides[0], min(tuning.guess_strides[1], int(200 / math.sqrt(k)))),
+    )
     count = min(rows, SAMPLED_ROWS) // stride
     expected = k * count / rows
-    rank = max(1, min(k, math.ceil(expected + DEVIATIONS * (math.sqrt(expected) + 0.5))))
+    rank = max(1, min(k, math.ceil(expected + tuning.guess_deviations * (math.sqrt(expected) + 0.5))))
     nearest = Lists.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
     nearest.window[:, 1] = lists.bounds()
     scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.pause)

@@ -9,6 +9,7 @@ import numpy as np
 from ....neighbors import Neighbors, merge_into
 from ....runtime.job import Job
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
 from .. import planner
 from ..codegen.isa import InstructionSet
@@ -53,7 +54,9 @@ class Scans:
 
         def task(members: Members, part: int, scan_of: ScanOf) -> None:
             mine = numbers[members]
-            ball = Ball.empty(len(mine) * max(planner.BALL_ROWS, FIRST_CHUNK_TILES * self.isa.tile_rows), bound)
+            ball = Ball.empty(
+                len(mine) * max(tuning.radius_room_per_query, FIRST_CHUNK_TILES * self.isa.tile_rows), bound
+            )
 
             def hand_over() -> None:
                 query, rows, distances = ball.take()

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....runtime.job import Job
 from ....runtime.memory import spans
+from ....runtime.tuning import tuning
 from ...protocol import Scope
 from ..codegen.isa import InstructionSet
 from ..codegen.tiles import SIFTED_PANEL, WIDEST_PANEL, PanelShape
@@ -16,11 +17,7 @@ from ..screens.base import Rows, Screen
 from ..screens.sweep import most_hits, sweep_function
 from .scan_kernel import Pace, Refinement, Sieve, Sweep, scan
 
-CHUNK_BYTES = 2**18  # of a screen's rows, to stay in the L2 cache
 FIRST_CHUNK_TILES = 8
-FUTILE_PER_QUERY_AT_FIRST = 96  # bounds start loose, so even a good screen begins with futile refinements
-SHORTEST_DETOUR = 1024  # rows left to the finer screen before the coarser one is tried again
-MASK_ROWS_AT_ONCE = 2**16
 
 REFINEMENT_OVERHEAD = 128  # the fixed cost of refining a pair, in columns
 
@@ -71,7 +68,7 @@ class GroupScan:
             return
         # The sweep reads only the listed rows, so a mask saves time in proportion to what it leaves out.
         mask = self.scope.mask[part]
-        for span in spans(len(mask), MASK_ROWS_AT_ONCE):
+        for span in spans(len(mask), tuning.mask_rows_at_once):
             listed = np.flatnonzero(mask[span]).astype(np.int64, copy=False)
             listed += part.start + span.start
             self._scan(trip, 0, listed.ctypes.data, 0, len(listed))
@@ -95,7 +92,7 @@ class GroupScan:
             place = reached
             if pace.patience[0] < 0:
                 # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
-                place = min(stop, reached + max(SHORTEST_DETOUR, 2 * trip.rows_seen))
+                place = min(stop, reached + max(tuning.shortest_detour, 2 * trip.rows_seen))
                 self._scan(trip, level + 1, listed, reached, place)
                 pace = self._pace(level)
 
@@ -133,12 +130,12 @@ class GroupScan:
 
     def _pace(self, level: int) -> Pace:
         screen, tile = self.screens[level], self.isa.tile_rows
-        longest = max(1, CHUNK_BYTES // (screen.items[0].nbytes * tile * (2 if screen.is_sieve else 1))) * tile
+        longest = max(1, tuning.chunk_bytes // (screen.items[0].nbytes * tile * (2 if screen.is_sieve else 1))) * tile
         first, queries = min(longest, FIRST_CHUNK_TILES * tile), len(self.queries)
         if screen is self.screens[-1]:
             return Pace(first, longest, 0.0, np.array([np.inf]), self.cancelled)
         # The share of futile refinements at which the next screen becomes the cheaper way.
         share = self._in_refinements(self.screens[level + 1].cost - screen.cost)
         return Pace(
-            first, longest, share * queries, np.array([FUTILE_PER_QUERY_AT_FIRST * queries], float), self.cancelled
+            first, longest, share * queries, np.array([tuning.first_budget_per_query * queries], float), self.cancelled
         )

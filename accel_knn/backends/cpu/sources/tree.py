@@ -7,6 +7,7 @@ import numpy as np
 from ....neighbors import Neighbors
 from ....runtime.job import Job
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
 from .. import planner
 from ..codegen.compiler import read_only
@@ -48,7 +49,10 @@ class Walks:
 
     def within(self, bound: float, collect: Collect) -> list[slice]:
         def serve(group: slice) -> int:
-            ball, start = Ball.empty(planner.TASK_QUERIES * planner.BALL_ROWS + LEAF_ROWS, bound), group.start
+            ball, start = (
+                Ball.empty(tuning.queries_per_task * tuning.radius_room_per_query + LEAF_ROWS, bound),
+                group.start,
+            )
             while True:
                 finished = self._walk(slice(start, group.stop), ball, 1)
                 query, rows, distances = ball.take()
@@ -69,7 +73,7 @@ class Walks:
                 left.append(slice(stop, group.stop))
 
         # The first few queries show whether the tree pays, and how much work it is.
-        trial = min(count, planner.TRIAL_QUERIES)
+        trial = min(count, tuning.trial_queries)
         at_worst = planner.walk_work(self._walker, self._rows / LEAF_ROWS, k)
         run_all(task, [slice(0, trial)], self._job, at_worst, cancelled=self._cancelled)
         if left:

@@ -7,12 +7,12 @@ import numpy as np
 
 from ....runtime.job import Job
 from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, kernel, read_only
 
 LEAF_ROWS = 32
 CHILDREN = 8
 MAX_ROWS = 2**31 - 1
-ROWS_PER_TASK = 2**15
 
 _ROW_BITS = 2**32 - 1
 _WORK_PER_ROW_AND_HALVING = 1500
@@ -37,7 +37,7 @@ def grow(rows: np.ndarray, job: Job) -> Tree:
 
     # The left half of a node is always full, so a level's nodes start at the multiples of a power of two.
     size = LEAF_ROWS << (leaf_count - 1).bit_length()
-    while size > max(LEAF_ROWS, ROWS_PER_TASK):
+    while size > max(LEAF_ROWS, tuning.tree_rows_per_task):
         parts = [keys[start : start + size] for start in range(0, count, size)]
         size //= 2
         run_all(partial(_halve, rows, half=size), parts, job, count * _WORK_PER_ROW_AND_HALVING)

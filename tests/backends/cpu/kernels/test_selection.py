@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from accel_knn.backends.cpu.kernels import collectors, sorting
+from accel_knn.backends.cpu.kernels import sorting
 from accel_knn.backends.cpu.sources import guess
+from accel_knn.runtime.tuning import tuning
 
 from ....helpers import assert_same, by_full_sort, hard_data, normal, search_with_tally
 
@@ -35,9 +36,9 @@ def test_merging(values, source):
     assert_same(kept, [part[: len(values) - new] for part in in_order(values, indices)])
 
 
-@pytest.mark.parametrize("k", [collectors.LONGEST_WITHOUT_INBOX, collectors.LONGEST_WITHOUT_INBOX + 1, 1000])
+@pytest.mark.parametrize("k", [tuning.longest_unbuffered_list, tuning.longest_unbuffered_list + 1, 1000])
 @pytest.mark.parametrize("name", ["normal", "binary", "outliers", "all rows equal"])
-@pytest.mark.parametrize("rows", [guess.FEWEST_ROWS - 1, 2 * guess.FEWEST_ROWS])
+@pytest.mark.parametrize("rows", [tuning.fewest_rows_for_a_guess - 1, 2 * tuning.fewest_rows_for_a_guess])
 def test_either_side_of_the_inbox_and_the_guess(name, k, rows):
     data, queries = hard_data(name, rows, 14, 20)
     assert_same(search_with_tally(data, queries, k)[0], by_full_sort(data, queries, k))
@@ -71,7 +72,7 @@ def test_a_guess_of_zero_raises_no_underflow():
 @pytest.mark.parametrize("k", [5, 100])
 def test_wrong_guesses_change_nothing(monkeypatch, metric, k):
     """Some are 0, some lie on a neighbour, and some one step above it."""
-    data, _ = hard_data("binary", guess.FEWEST_ROWS, 14, 0)
+    data, _ = hard_data("binary", tuning.fewest_rows_for_a_guess, 14, 0)
     expected, random = by_full_sort(data, data[:60], k, metric), np.random.default_rng(0)
     guessed = []
 

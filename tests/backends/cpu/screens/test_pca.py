@@ -6,7 +6,7 @@ import pytest
 import accel_knn as ak
 from accel_knn.backends.cpu import planner
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.backends.cpu.screens import components
+from accel_knn.runtime.tuning import tuning
 
 from ....helpers import HARD_DATA, assert_same, by_full_sort, full_matrix, normal, search_with_tally, usable
 
@@ -26,8 +26,8 @@ def soon(monkeypatch):
 
 @pytest.fixture
 def always(soon, monkeypatch):
-    monkeypatch.setattr(planner, "NARROWEST_ROTATED", 32)
-    monkeypatch.setattr(components, "WORTHWHILE", np.inf)
+    monkeypatch.setattr(tuning, "fewest_columns_for_pca", 32)
+    monkeypatch.setattr(tuning, "pca_worthwhile_below", np.inf)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -73,8 +73,8 @@ def test_queries_that_defeat_the_sieve_go_past_it(soon):
 @pytest.mark.parametrize(
     ("data", "rotated"),
     [
-        (few_directions(5000, planner.NARROWEST_ROTATED), True),
-        (few_directions(5000, planner.NARROWEST_ROTATED - 1), False),
+        (few_directions(5000, tuning.fewest_columns_for_pca), True),
+        (few_directions(5000, tuning.fewest_columns_for_pca - 1), False),
         (normal(5000, 200), False),
         (normal(5000, 200) + normal(5000, 1), False),  # one leading direction, which rules out too little
     ],
@@ -84,9 +84,9 @@ def test_it_is_made_only_for_rows_that_repay_it(soon, data, rotated):
 
 
 def test_queries_add_up_until_they_repay_it(monkeypatch):
-    monkeypatch.setattr(planner, "WORK_THAT_REPAYS_COMPONENTS", 1)
-    data = few_directions(planner.FEWEST_ROWS_ROTATED, 128)
+    monkeypatch.setattr(tuning, "work_that_repays_pca", 1)
+    data = few_directions(tuning.fewest_rows_for_pca, 128)
     index = ak.Index(data, backend="numba")
-    assert SIEVE not in index.explain(data[: planner.QUERIES_THAT_REPAY_ROTATING - 100], 1).methods
+    assert SIEVE not in index.explain(data[: tuning.queries_that_repay_pca - 100], 1).methods
     assert SIEVE in index.explain(data[:100], 1).methods
     assert SIEVE not in ak.Index(data[1:], backend="numba").explain(None, 1).methods

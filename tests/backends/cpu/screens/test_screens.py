@@ -6,6 +6,7 @@ import pytest
 import accel_knn as ak
 from accel_knn.backends.cpu import planner
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.runtime.tuning import tuning
 
 from ....helpers import assert_same, hard_data, normal, search_with_tally
 
@@ -74,8 +75,8 @@ def test_popcount_prunes(instruction_set):
     [
         (planner.NARROWEST_FOR_INT8 - 1, 64, False),
         (planner.NARROWEST_FOR_INT8, 64, True),
-        (20, planner.QUERIES_THAT_REPAY_CODES - 1, False),
-        (20, planner.QUERIES_THAT_REPAY_CODES, True),
+        (20, tuning.queries_that_repay_codes - 1, False),
+        (20, tuning.queries_that_repay_codes, True),
     ],
 )
 def test_codes_are_made_only_where_they_pay(instruction_set, columns, queries, int8):

@@ -13,6 +13,7 @@ from accel_knn.backends.cpu.sources import tree_build as tree
 from accel_knn.backends.cpu.sources.tree_walk import distance_function
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
+from accel_knn.runtime.tuning import tuning
 
 from ....helpers import (
     HARD_DATA,
@@ -33,7 +34,7 @@ NORMS = [metric for metric in METRICS if metric != "hamming"]
 
 @pytest.fixture
 def always_walk(monkeypatch):
-    monkeypatch.setattr(planner, "FEWEST_ROWS_FOR_A_TREE", 1)
+    monkeypatch.setattr(tuning, "fewest_rows_for_a_tree", 1)
     monkeypatch.setattr(planner, "steps_worth_a_scan", lambda *_: 1e18)
 
 
@@ -50,13 +51,13 @@ def test_hard_data(always_walk, tiny_pieces, name, metric):
     assert_agrees(walked(data, queries, 9, metric), by_full_sort(data, queries, 9, metric), metric)
 
 
-@pytest.mark.parametrize("columns", [1, 7, planner.WIDEST_FOR_A_TREE])
+@pytest.mark.parametrize("columns", [1, 7, tuning.most_columns_for_a_tree])
 def test_every_instruction_set(always_walk, instruction_set, columns):
     data = normal(600, columns, np.float64)
     assert_same(walked(data, None, 5), by_full_sort(data, None, 5))
 
 
-@pytest.mark.parametrize("columns", range(1, planner.WIDEST_FOR_A_TREE + 1))
+@pytest.mark.parametrize("columns", range(1, tuning.most_columns_for_a_tree + 1))
 def test_every_width_sums_in_the_references_order(always_walk, columns):
     data, queries = hard_data("float64", 100, columns, 10)
     assert_same(walked(data, queries, 100), by_full_sort(data, queries, 100))
@@ -145,14 +146,14 @@ def test_a_costly_metric_keeps_the_tree():
 @pytest.mark.parametrize(
     ("rows", "columns", "queries", "resident", "grown"),
     [
-        (planner.FEWEST_ROWS_FOR_A_TREE - 1, 2, 1, True, False),
-        (planner.FEWEST_ROWS_FOR_A_TREE, 2, 1, True, True),
-        (500, planner.WIDEST_FOR_A_TREE, 1, True, True),
-        (500, planner.WIDEST_FOR_A_TREE + 1, 1, True, False),
-        (500, 4, planner.QUERIES_THAT_REPAY_A_TREE, False, True),
-        (500, 4, planner.QUERIES_THAT_REPAY_A_TREE - 1, False, False),
-        (500, 5, planner.QUERIES_THAT_REPAY_A_WIDE_TREE, False, True),
-        (500, 5, planner.QUERIES_THAT_REPAY_A_WIDE_TREE - 1, False, False),
+        (tuning.fewest_rows_for_a_tree - 1, 2, 1, True, False),
+        (tuning.fewest_rows_for_a_tree, 2, 1, True, True),
+        (500, tuning.most_columns_for_a_tree, 1, True, True),
+        (500, tuning.most_columns_for_a_tree + 1, 1, True, False),
+        (500, 4, tuning.queries_that_repay_a_tree, False, True),
+        (500, 4, tuning.queries_that_repay_a_tree - 1, False, False),
+        (500, 5, tuning.queries_that_repay_a_wide_tree, False, True),
+        (500, 5, tuning.queries_that_repay_a_wide_tree - 1, False, False),
     ],
 )
 def test_a_tree_is_grown_only_where_it_pays(rows, columns, queries, resident, grown):

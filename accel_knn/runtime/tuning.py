@@ -1,0 +1,79 @@
+"""Every size and cost that decides how a search is cut up and which way it takes. None can change an answer.
+
+Code reads `tuning` when it runs, never at import, so tests can set tiny sizes and reach both sides of each switch.
+Costs that differ between CPUs belong to the instruction sets in backends/cpu/codegen/isa.py instead.
+
+"Work" is counted in columns of a (query, row) pair as the int8 screen sees them. A core does about 10¹¹ a second.
+"""
+
+from dataclasses import dataclass
+
+from .memory import MB
+
+
+@dataclass(slots=True)
+class Tuning:
+    # The engine. Its three buffers and the back end's scratch together keep within the contract's 256 MB.
+    block_bytes: int = 96 * MB  # rows that are converted and encoded at once, when no index keeps them
+    batch_bytes: int = 32 * MB  # queries that are converted at once
+    held_pairs: int = 32 * MB // 24  # a radius search that finds more counts them first, and then searches again
+    pairs_sorted_at_once: int = 2**18  # of a radius search's result
+    longest_sorted_list: int = 2**21  # a query with more neighbours in its radius gets a k-nearest search instead
+    merged_at_once: int = 2**20  # neighbours of one query, when two sorted lists are merged
+    matrix_piece_bytes: int = 32 * MB  # input that `pairwise_distances` and `top_k` convert at once
+    fast_path_values: int = 2**14  # the most values in the queries, or in the result, of a tiny search
+
+    # The estimators.
+    neighbours_per_vote: int = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
+
+    # The reference.
+    reference_terms: int = 2**19  # (query, row, column) terms held at once
+
+    # Threads.
+    work_per_thread: float = 5e7  # less work does not repay waking a thread
+    brief_work: float = 4e9  # the calling thread stays out of longer jobs, since Ctrl-C cannot reach into a kernel
+
+    # The GPU.
+
+    # The CPU: sizes of tasks.
+    scratch_bytes: int = 80 * MB  # for all threads together
+    queries_per_task: int = 256  # enough to share the cost of fetching each row
+    values_per_task: int = 2**19  # of a task that encodes or measures rows
+    entries_per_task: int = 2**20  # of `top_k`
+    matrix_work_per_task: int = 2**30
+    chunk_bytes: int = 2**18  # of rows that are reused while they are in the L2 cache
+    mask_rows_at_once: int = 2**16
+    radius_room_per_query: int = 2**8  # pairs that a radius search's task holds before it hands them over
+    rows_per_neighbour_in_a_part: int = 64  # rows are split among threads only if each part has this many times k
+    fast_path_work: float = 3e7  # below this, measuring every pair is quicker than setting up a screen
+
+    # The CPU: lists of neighbours.
+    longest_unbuffered_list: int = 32  # above this k, new neighbours are buffered and sorted in together
+    largest_buffer: int = 2**16
+
+    # The CPU: screens.
+    queries_that_repay_codes: int = 48
+    first_budget_per_query: int = 96  # wasted exact distances allowed at the start, while bounds are still loose
+    shortest_detour: int = 1024  # rows that a finer screen takes over before the coarser one is tried again
+    fewest_columns_for_pca: int = 96
+    fewest_rows_for_pca: int = 4096
+    queries_that_repay_pca: int = 1500  # projecting a row costs what this many queries save on it
+    work_that_repays_pca: float = 1.5e11  # the cost of finding the components, which hardly depends on the rows
+    pca_worthwhile_below: float = 0.7  # its estimated time as a share of the plain int8 screen's
+
+    # The CPU: the first bound of a scan, guessed from a sample.
+    fewest_rows_for_a_guess: int = 4096
+    fewest_neighbours_for_a_guess: int = 48  # queries × k; with fewer, we guess only if the rows look sorted
+    guess_strides: tuple[int, int] = (16, 64)  # rows for each sampled row, at a large k and at a small one
+    guess_deviations: float = 4  # a margin that leaves about one guess in 20,000 too low
+
+    # The CPU: the tree.
+    most_columns_for_a_tree: int = 12
+    fewest_rows_for_a_tree: int = 256
+    queries_that_repay_a_tree: int = 800
+    queries_that_repay_a_wide_tree: int = 8000  # from 5 columns walks are longer, and the int8 screen competes
+    trial_queries: int = 8  # walked first, to learn whether the tree pays
+    tree_rows_per_task: int = 2**15
+
+
+tuning = Tuning()
