@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from ..files.cells import Numbers
+from ..files.cells import Numbers, read_number
 from ..files.table import Categories, Table, unnamed
 
 _TYPO_SHARE = 0.05
@@ -34,7 +34,7 @@ IDENTIFYING = (Role.IDENTIFIER, Role.COUNTER)
 def holds_numbers(table: Table, name: str, numbers: Numbers) -> bool:
     """Whether the column's words, if it has any, are slips among numbers."""
     words, values = int(numbers.is_word.sum()), numbers.values[~np.isnan(numbers.values)]
-    if name in table.declared_text:
+    if any(read_number(level) is None for level in table.declared_levels.get(name, ())):
         return False
     if not words or (words < len(values) and words <= max(1, _TYPO_SHARE * len(values))):
         return True

@@ -1,37 +1,53 @@
-"""Weka's ARFF: a list of attributes, and then delimited text."""
+"""Weka's ARFF: a list of attributes, and then delimited text, dense or sparse."""
 
+import csv
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-from .cells import read_number
 from .delimited import Dialect, TextBlocks, open_text
-from .layout import Layout
-from .notes import Notes
+from .layout import Layout, Record
+from .notes import Notes, quoted
 from .table import ReadOptions, Table, check_width, column_names
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'((?:\\.|[^'\\])*)'|"([^"]*)"|([^\s{]+))\s*(.+)""", re.IGNORECASE)
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_BRACES = re.compile(rf"\s*\{{((?:{_QUOTED}|[^}}])*+)\}}")
+_ENTRY = re.compile(rf"\s*((?:[0-9]+\s+)?(?:{_QUOTED})|[^,]+)\s*")
+_SPARSE_CELLS_AT_ONCE = 2**20
+
+
+class _Attribute(NamedTuple):
+    name: str
+    kind: str  # "numeric", "string", "date" or "nominal"
+    levels: list[str]
 
 
 def read_arff(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    source = str(path)
     with open_text(path, options.encoding) as stream:
-        text = TextBlocks(stream, str(path))
-        attributes = _read_attributes(text, path)
-        names = column_names([name for name, _ in attributes], str(path))
-        words = frozenset(name for name, (_, kind) in zip(names, attributes, strict=True) if _has_word_levels(kind))
-        layout = Layout(str(path), names, len(names), text.lines_read + 1, declared_text=words)
+        text = TextBlocks(stream, source)
+        attributes = _read_attributes(text, source)
+        names = column_names([attribute.name for attribute in attributes], source)
+        layout = Layout(source, names, len(names), text.lines_read + 1)
         block = text.read_block()
         if re.search(r"^[ \t]*\{", block, re.MULTILINE):
-            raise ValueError(f"{path} is sparse ARFF, which is not supported. Save it in the dense form.")
-        quote = max("'\"", key=lambda mark: len(re.findall(rf"[\n,] *{mark}", "\n" + block)))
-        dialect = Dialect("," if "," in block or "\t" not in block else "\t", quote, escape="\\", comment="%")
-        yield from chain([layout.gather(text.records(block, dialect), notes)], text.tables(layout, dialect, notes))
+            tables = _sparse_tables(block, text, layout, attributes, notes)
+        else:
+            tables = _dense_tables(block, text, layout, notes)
+        by_name = dict(zip(names, attributes, strict=True))
+        texts = frozenset(name for name in names if by_name[name].kind == "string")
+        numbers = frozenset(name for name in names if by_name[name].kind == "numeric")
+        levels = {name: by_name[name].levels for name in names if by_name[name].kind == "nominal"}
+        for table in tables:
+            yield replace(table, declared_text=texts, declared_numbers=numbers, declared_levels=levels)
 
 
-def _read_attributes(text: TextBlocks, path: Path) -> list[tuple[str, str]]:
-    """Each attribute's name and type."""
-    attributes: list[tuple[str, str]] = []
+def _read_attributes(text: TextBlocks, source: str) -> list[_Attribute]:
+    attributes: list[_Attribute] = []
     for line in map(str.strip, iter(text.read_line, "")):
         text.lines_read += 1
         if line.lower().startswith("@data") and attributes:
@@ -39,12 +55,60 @@ def _read_attributes(text: TextBlocks, path: Path) -> list[tuple[str, str]]:
         if line.lower().startswith("@attribute"):
             found = _ATTRIBUTE.match(line)
             if not found or found[4].lower().startswith("relational"):
-                raise ValueError(f"{path}, line {text.lines_read}: this attribute is malformed or relational.")
-            attributes.append((found[1] or found[2] or found[3] or "", found[4]))
-            check_width(len(attributes), str(path))
-    raise ValueError(f"{path} is not ARFF: it has no @attribute lines followed by @data.")
+                raise ValueError(f"{source}, line {text.lines_read}: this attribute is malformed or relational.")
+            attributes.append(_attribute(found[1] or found[2] or found[3] or "", found[4]))
+            check_width(len(attributes), source)
+    raise ValueError(f"{source} is not ARFF: it has no @attribute lines followed by @data.")
 
 
-def _has_word_levels(kind: str) -> bool:
-    levels = kind[1:].partition("}")[0].split(",") if kind.startswith("{") else []
-    return any(read_number(level.strip(" \t'\"")) is None for level in levels)
+def _attribute(name: str, declaration: str) -> _Attribute:
+    if declaration.startswith("{"):
+        return _Attribute(name, "nominal", [_unquoted(level) for level in _entries(declaration + "}") or []])
+    kind = declaration.split()[0].lower()
+    return _Attribute(name, kind if kind in ("string", "date") else "numeric", [])
+
+
+def _entries(text: str) -> list[str] | None:
+    """What stands between the commas of {a, 'b c'}, or None if the text does not start with such braces."""
+    braces = _BRACES.match(text)
+    return [entry.strip() for entry in _ENTRY.findall(braces[1]) if entry.strip()] if braces else None
+
+
+def _unquoted(value: str) -> str:
+    return next(csv.reader([value], quotechar=value[0], escapechar="\\"))[0] if value[0] in "'\"" else value
+
+
+def _dense_tables(block: str, text: TextBlocks, layout: Layout, notes: Notes) -> Iterator[Table]:
+    quote = max("'\"", key=lambda mark: len(re.findall(rf"[\n,] *{mark}", "\n" + block)))
+    dialect = Dialect("," if "," in block or "\t" not in block else "\t", quote, escape="\\", comment="%")
+    yield layout.gather(text.records(block, dialect), notes)
+    yield from text.tables(layout, dialect, notes)
+
+
+def _sparse_tables(
+    block: str, text: TextBlocks, layout: Layout, attributes: list[_Attribute], notes: Notes
+) -> Iterator[Table]:
+    """A row such as {1 X, 3 Y} lists columns from 0. The others hold 0, or the first of their levels."""
+    defaults = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
+    records: list[Record] = []
+    lines = chain(block.removesuffix("\n").split("\n"), iter(text.read_line, ""))
+    for number, line in enumerate(lines, text.lines_read + 1):
+        if line.strip() and not line.lstrip().startswith("%"):
+            records.append(Record(number, _sparse_row(line, defaults, f"{layout.source}, line {number}")))
+        if len(records) * len(defaults) >= _SPARSE_CELLS_AT_ONCE:
+            yield layout.gather(records, notes)
+            records = []
+    yield layout.gather(records, notes)
+
+
+def _sparse_row(line: str, defaults: list[str], place: str) -> list[str]:
+    entries = _entries(line)
+    if entries is None:
+        raise ValueError(f"{place} is not in braces, as the other rows of this sparse file are.")
+    cells = defaults.copy()
+    for entry in entries:
+        column, *value = entry.split(None, 1)
+        if not value or not column.isdecimal() or int(column) >= len(cells):
+            raise ValueError(f"{place}: {quoted(entry)} is not a column from 0 to {len(cells) - 1} and its value.")
+        cells[int(column)] = _unquoted(value[0])
+    return cells

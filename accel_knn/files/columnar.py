@@ -1,6 +1,7 @@
 """Parquet files and data frames, whose columns already have types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from .notes import Notes
-from .table import ReadOptions, Table, column_names
+from .table import ReadOptions, Table, column_names, printed
+from .vector_cells import stores_vectors
 
 BATCH_CELLS = 2**20
 
@@ -19,22 +21,32 @@ def read_parquet(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Tab
     with path.open("rb") as raw:
         try:
             file = ParquetFile(raw, buffer_size=2**16, pre_buffer=False)
-            order = _index_first(file.schema_arrow)
-            names, rows_read = column_names([file.schema_arrow.names[place] for place in order], str(path)), 0
-            batches = file.iter_batches(max(1, BATCH_CELLS // max(1, len(names))), use_threads=False)
-            for batch in batches if file.metadata.num_rows else [file.schema_arrow.empty_table()]:
-                columns = [_numbers_or_text(batch.column(place)) for place in order]
-                rows = rows_read + 1 + np.arange(len(batch))
-                rows_read += len(batch)
-                yield Table(str(path), names, columns, rows, "row", decimal=options.decimal or ".")
+            schema, rows = file.schema_arrow, file.metadata.num_rows
+            batches = file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
+            yield from _tables(schema, batches if rows else [schema.empty_table()], str(path), options)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from None
 
 
-def _index_first(schema: pa.Schema) -> list[int]:
-    """pandas stores its index last, where it would be taken for the target."""
+def _values_in_a_row(metadata: Any) -> int:
+    """On average in the first row group. Each entry of a list counts."""
+    if not metadata.num_row_groups:
+        return 1
+    group = metadata.row_group(0)
+    return max(1, sum(group.column(place).num_values for place in range(group.num_columns)) // max(1, group.num_rows))
+
+
+def _tables(schema: pa.Schema, batches: Any, source: str, options: ReadOptions) -> Iterator[Table]:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return sorted(range(len(schema)), key=lambda place: schema.field(place).name not in index)
+    # pandas stores its index last, where it would be taken for the target.
+    order = sorted(range(len(schema)), key=lambda place: schema.field(place).name not in index)
+    names = column_names([schema.field(place).name for place in order], source)
+    index_names = frozenset(names[: sum(name in index for name in schema.names)])
+    next_row = 1
+    for batch in batches:
+        table = _typed_table(source, names, [batch.column(place) for place in order], next_row + np.arange(len(batch)))
+        next_row += len(batch)
+        yield replace(table, decimal=options.decimal or ".", index_names=index_names)
 
 
 def frame_table(frame: Any) -> Table:
@@ -46,26 +58,45 @@ def frame_table(frame: Any) -> Table:
         given = list(getattr(frame, "columns", frame))
     else:
         raise TypeError(f"Expected a data frame or a dict of named columns, not {type(frame).__name__}.")
-    columns = [_numbers_or_text(_as_arrow(frame[name])) for name in given]
+    columns = [_as_arrow(frame[name]) for name in given]
     if len(set(map(len, columns))) != 1 or len(set(given)) < len(given):
         raise ValueError(f"{source} must have columns, of equal length and with distinct names.")
-    named = given != list(range(len(given)))
-    return Table(source, column_names(list(map(str, given)), source), columns, np.arange(len(columns[0])), "row", named)
+    table = _typed_table(source, column_names(list(map(str, given)), source), columns, np.arange(len(columns[0])))
+    return replace(table, has_header=given != list(range(len(given))))
 
 
-def _as_arrow(values: Any) -> pa.Array:
+def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "to_arrow"):  # Polars
+        return values.to_arrow()
+    if isinstance(values, np.ndarray) and values.ndim == 2:
+        values = list(values)
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers and text in one column
         return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def _numbers_or_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks()
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return column
+def _typed_table(source: str, names: list[str], stored: Sequence[Any], rows: np.ndarray) -> Table:
+    columns, texts, numbers, levels = [], set(), set(), {}
+    for name, column in zip(names, stored, strict=True):
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
+        if pa.types.is_dictionary(column.type):
+            levels[name] = _as_text(column.dictionary.drop_null()).to_pylist()
+        elif column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            texts.add(name)
+        is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        if is_number or pa.types.is_decimal(column.type):
+            numbers.add(name)
+        columns.append(column if is_number or stores_vectors(column.type) else _as_text(column))
+    table = Table(source, names, columns, rows, "row")
+    return replace(table, declared_text=frozenset(texts), declared_numbers=frozenset(numbers), declared_levels=levels)
+
+
+def _as_text(column: pa.Array) -> pa.Array:
     try:
         return column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structures and raw bytes
-        return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return printed(column)

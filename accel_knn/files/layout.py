@@ -46,12 +46,9 @@ class Layout:
     unit: str = "line"
     has_header: bool = True
     decimal: str | None = "."
-    declared_text: frozenset[str] = frozenset()
 
     def table(self, columns: list[pa.Array], lines: np.ndarray) -> Table:
-        return Table(
-            self.source, self.names, columns, lines, self.unit, self.has_header, self.decimal, self.declared_text
-        )
+        return Table(self.source, self.names, columns, lines, self.unit, self.has_header, self.decimal)
 
     def gather(self, records: Iterable[Record], notes: Notes) -> Table:
         """The records that are rows, each mended if it must be."""

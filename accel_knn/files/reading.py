@@ -47,7 +47,12 @@ def read_table(path: Path, options: ReadOptions, notes: Notes) -> Table:
         size += sum(column.nbytes for column in batch.columns)
         check_fits(size, f"Reading {path}", "Use a sample of its rows.")
     columns = [pa.concat_arrays(parts) for parts in zip(*(batch.columns for batch in batches), strict=True)]
-    table = replace(batches[0], columns=columns, lines=np.concatenate([batch.lines for batch in batches]))
+    lines = np.concatenate([batch.lines for batch in batches])
+    levels = {  # each row group of a Parquet file has its own
+        name: list(dict.fromkeys(level for batch in batches for level in batch.declared_levels[name]))
+        for name in batches[0].declared_levels
+    }
+    table = replace(batches[0], columns=columns, lines=lines, declared_levels=levels)
     if not len(table):
         raise ValueError(f"{path} has column names but no rows.")
     return table

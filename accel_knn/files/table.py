@@ -1,8 +1,8 @@
 """Named columns of cells, each row with its place in the file."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..runtime.cached import cached_property
+from ..runtime.memory import allocate_result
 from .cells import AmbiguousNumberError, Numbers, category_key, folded, read_numbers, spellings, tidy
 from .notes import listing, quoted
+from .vector_cells import holds_vectors, stores_vectors, vector_cells
 
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 131_072  # the limit of Python's csv module
@@ -35,14 +37,20 @@ class Categories(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """Some rows of a file, with whatever the file says about its columns."""
+
     source: str
     names: list[str]
-    columns: list[pa.Array]  # of strings, or of numbers where the file stores them as such
+    columns: list[pa.Array]  # of text as it is spelt, or of numbers or vectors where the file stores them as such
     lines: np.ndarray
     unit: str = "line"  # what `lines` counts: "line" or "row"
     has_header: bool = True
     decimal: str | None = "."
-    declared_text: frozenset[str] = frozenset()
+    declared_text: frozenset[str] = frozenset()  # stored as text by a format that could have stored numbers
+    declared_numbers: frozenset[str] = frozenset()
+    declared_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each column of categories
+    index_names: frozenset[str] = frozenset()  # columns that only name the rows, such as a pandas index
+    label_name: str | None = None  # where the format has a place for the label, as LIBSVM does
 
     def __post_init__(self) -> None:
         for name, column in zip(self.names, self.columns, strict=True):
@@ -63,6 +71,12 @@ class Table:
         return folded(name) in self._positions
 
     def __getitem__(self, name: str) -> pa.Array:
+        """The column as numbers or as text."""
+        column = self.stored(name)
+        return printed(column) if stores_vectors(column.type) else column
+
+    def stored(self, name: str) -> pa.Array:
+        """The column as the file stores it, which may be as vectors."""
         return self.columns[self._positions[folded(name)]]
 
     def resolve(self, wanted: str) -> str:
@@ -96,6 +110,28 @@ class Table:
                 "Pass --decimal comma or --decimal point."
             ) from None
 
+    def holds_vectors(self, name: str) -> bool:
+        return name not in self.declared_levels and holds_vectors(self.stored(name))
+
+    def vectors(self, name: str) -> np.ndarray | None:
+        """A float64 row for each cell, with NaN for what is missing. None if the column holds no vectors."""
+        if not self.holds_vectors(name):
+            return None
+        entries, lengths = vector_cells(self.stored(name))
+        filled = np.flatnonzero(lengths)
+        width = int(lengths[filled[0]]) if len(filled) else 0
+        for row in filled[lengths[filled] != width][:1]:
+            fault = f"{quoted(name)} holds {lengths[row]:,} numbers, where the first has {width:,}"
+            raise ValueError(f"{self.place(row)}: {fault}. Correct it, or leave the column out with --drop.")
+        values, is_word = read_numbers(entries, ".")
+        for place in np.flatnonzero(is_word)[:1].tolist():
+            fault = f"the vector in {quoted(name)} holds {quoted(entries[place])}, which is no number"
+            raise ValueError(f"{self.place(filled[place // width])}: {fault}.")
+        (rows,) = allocate_result((len(self), width), np.float64, way_out="Use a sample of the rows.")
+        rows[lengths == 0] = np.nan
+        rows[filled] = values.reshape(len(filled), width)
+        return rows
+
     def categories(self, name: str) -> Categories:
         texts, places = spellings(self[name])
         text_keys = [category_key(text, self.decimal) for text in texts]
@@ -108,6 +144,11 @@ class Table:
         code_of: dict[str | None, int] = {key: code for code, key in enumerate(keys)}
         codes = np.array([code_of.get(key, -1) for key in text_keys], np.int64)[places]
         return Categories(keys, [commonest[key] for key in keys], codes)
+
+
+def printed(column: pa.Array) -> pa.Array:
+    """Cells that Arrow cannot turn into text, such as lists and raw bytes, as Python prints them."""
+    return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
 
 
 def unnamed(position: int) -> str:

@@ -1,8 +1,12 @@
 """One sheet of a spreadsheet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from ..runtime.memory import check_fits
 from .cells import folded
@@ -34,9 +38,28 @@ def read_workbook(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Ta
     check_fits(_BYTES_PER_CELL * sheet.width * sheet.height, f"Reading {path}", "Save the table as CSV.")
     if len(wanted) > 1:
         notes.say(f"Read the sheet {quoted(sheet.name)} of {listing(wanted)} (--sheet chooses another).")
-    records = [Record(row, list(map(_text, cells))) for row, cells in enumerate(sheet.to_python(), sheet.start[0] + 1)]
+    rows = dict(enumerate(sheet.to_python(), sheet.start[0] + 1))
+    records = [Record(row, list(map(_text, cells))) for row, cells in rows.items()]
     layout = find_layout(records, str(path), "row", options, notes)
-    yield layout.gather(records, notes)
+    table = layout.gather(records, notes)
+    yield _with_types(table, [rows[row] for row in table.lines.tolist()])
+
+
+def _with_types(table: Table, rows: Sequence[Sequence[Any]]) -> Table:
+    """A sheet gives each cell a type. A column has the type that all its filled cells share, if they share one."""
+    columns, texts, numbers = list(table.columns), set(), set()
+    for place, name in enumerate(table.names):
+        values = [None if row[place] == "" else row[place] for row in rows]
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds == {str}:
+            texts.add(name)
+        elif kinds and kinds <= {int, float}:
+            numbers.add(name)
+            floats = pa.array([None if value is None else float(value) for value in values])
+            # Above 2**53 a spreadsheet has already rounded a whole number, which must not pass for an exact one.
+            whole = all(value is None or (value % 1 == 0 and abs(value) <= 2**53) for value in values)
+            columns[place] = floats.cast(pa.int64()) if whole else floats
+    return replace(table, columns=columns, declared_text=frozenset(texts), declared_numbers=frozenset(numbers))
 
 
 def _text(value: object) -> str:

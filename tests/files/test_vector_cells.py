@@ -1,0 +1,94 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from accel_knn.files.columnar import frame_table
+from accel_knn.files.notes import Notes
+from accel_knn.files.reading import read_table
+from accel_knn.files.table import ReadOptions
+
+ROWS = np.array([[0.5, 0.0, -2.25, 4.0], [0.0, 0.0, 1.5, 0.125], [7.5, 8.5, 0.0, 1e-05]])
+LISTS = pa.array(ROWS.tolist())
+SPARK = [
+    {"type": 1, "size": None, "indices": None, "values": ROWS[0].tolist()},
+    {"type": 0, "size": 4, "indices": [2, 3], "values": [1.5, 0.125]},
+    {"type": 1, "size": None, "indices": None, "values": ROWS[2].tolist()},
+]
+
+
+def spelt(template, separator, mark="."):
+    return pa.array([template.format(separator.join(str(x).replace(".", mark) for x in row)) for row in ROWS])
+
+
+HELD_AS = {
+    "lists": LISTS,
+    "large lists": LISTS.cast(pa.large_list(pa.float64())),
+    "fixed lists": pa.FixedSizeListArray.from_arrays(ROWS.ravel(), 4),
+    "list views": pa.ListViewArray.from_arrays([8, 4, 0], [4, 4, 4], ROWS[::-1].ravel()),
+    "tensors": pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS.reshape(3, 2, 2)),
+    "lists of lists": pa.array(ROWS.reshape(3, 2, 2).tolist()),
+    "Spark": pa.array(SPARK),
+    "JSON": spelt("[{}]", ", "),
+    "pgvector": spelt("[{}]", ","),
+    "PostgreSQL": spelt("{{{}}}", ","),
+    "tuples": spelt("({})", ", "),
+    "NumPy's str": spelt("[ {} ]", " \n "),
+    "NumPy's repr": spelt("array([{}], dtype=float32)", ", "),
+    "NumPy scalars": spelt("[np.float32({})]", "), np.float32("),
+    "PyTorch": spelt("tensor([[{}]], device='cuda:0')", ", "),
+    "spaces": spelt("{}", " "),
+    "decimal commas": spelt("[{}]", "; ", ","),
+}
+
+
+@pytest.mark.parametrize("way", HELD_AS)
+def test_vectors_however_they_are_held(way):
+    table = frame_table(pa.table({"v": HELD_AS[way]}))
+    np.testing.assert_array_equal(table.vectors("v"), ROWS)
+    with_a_gap = HELD_AS[way].take(pa.array([2, None, 0]))
+    np.testing.assert_array_equal(frame_table({"v": with_a_gap}).vectors("v"), [ROWS[2], [np.nan] * 4, ROWS[0]])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1,234,567.89", "2,345,678.10"],
+        ["(1,234)", "(2,345.50)"],
+        ["1.234,56", "7.890,12"],
+        ["(0, 5]", "(5, 10]"],
+        ["555 123 4567", "555 765 4321"],
+        ["2024-01-02 03:04:05.5", "2024-01-03 03:04:05.5"],
+        ["[red, green]", "[blue]"],
+        ["[1, 2, 3]", "[4]"],
+        [[1, 2, 3], [4]],
+        ["", "NA"],
+        [1.5, 2.5],
+    ],
+)
+def test_cells_that_are_no_vectors(cells):
+    assert frame_table({"v": cells}).vectors("v") is None
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [("[0.5 0.25]", "holds 2 numbers, where the first has 4"), ("[0.5 0.25 ... 0.75]", "holds '...', which is no")],
+)
+def test_a_broken_vector_names_its_row(cell, words):
+    with pytest.raises(ValueError, match="row 2: ") as error:
+        frame_table({"v": ["[0.1 0.2 0.3 0.4]", "", cell]}).vectors("v")
+    assert words in str(error.value)
+
+
+def test_columns_of_frames():
+    np.testing.assert_array_equal(frame_table(pd.DataFrame({"v": list(ROWS)})).vectors("v"), ROWS)
+    np.testing.assert_array_equal(frame_table({"v": ROWS}).vectors("v"), ROWS)
+    np.testing.assert_array_equal(frame_table(pytest.importorskip("polars").DataFrame({"v": ROWS})).vectors("v"), ROWS)
+
+
+def test_vectors_in_parquet_also_read_as_text(tmp_path):
+    pq.write_table(pa.table({"v": LISTS, "t": HELD_AS["tensors"]}), tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet", ReadOptions(), Notes())
+    np.testing.assert_array_equal([table.vectors("v"), table.vectors("t")], [ROWS, ROWS])
+    assert table["v"][0].as_py() == "[0.5, 0.0, -2.25, 4.0]"
