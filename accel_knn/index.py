@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,19 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .corpus import Corpus, places
-from .corpus.storage import load_index, map_index, save_index
+from .corpus.columns import column_names
+from .corpus.ids import IdKind, Ids, as_ids
+from .corpus.index_file import load_index, save_index
+from .corpus.snapshot import Snapshot
 from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .metrics import metric_named
-from .metrics.validation import as_array, as_rows
+from .metrics.validation import as_rows, check_k
 from .neighbors import Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
-from .runtime.gpu_arrays import to_host
 from .runtime.job import Job
-from .runtime.loading import hold_over_fork
 
-_adding = hold_over_fork(threading.RLock())
+IdsLike = ArrayLike | Iterable[int] | Iterable[str]
 
 
 def search(
@@ -36,30 +38,111 @@ def search(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> Neighbors:
-    """The `k` rows of `data` nearest to each query, as `Index.search` gives them, with no copy of `data`."""
-    rows, measure, job = as_rows(data, "data"), metric_named(metric, p), Job(n_jobs, progress)
-    return _nearest(Corpus.in_place(rows, "data", measure, backend), queries, k, mask, job)
+    """Find the `k` rows of `data` nearest to each query, without building an index or copying `data`.
+
+    Parameters
+    ----------
+    data : array-like of shape (rows, columns)
+        The rows to search. A read-only memory map may be larger than memory.
+    queries, k, mask, progress
+        As for `Index.search`, with row numbers as ids.
+    metric, p, backend, n_jobs
+        As for `Index`.
+
+    Returns
+    -------
+    Neighbors
+        `distances` and `indices`, each of shape (queries, k), nearest first.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.search([[0, 0], [3, 4], [6, 8]], [[3, 0]], k=2)
+    Neighbors(distances=array([[3., 4.]]), indices=array([[0, 1]]))
+    """
+    rows = as_rows(data, "data")
+    job = Job(n_jobs, progress)
+    corpus = Corpus.in_place(rows, "data", metric_named(metric, p), backend)
+    return _nearest(Snapshot(corpus, Ids.row_numbers(len(rows)), column_names(data)), queries, k, mask, job)
 
 
 class Index:
-    """Rows prepared once, to be searched often.
+    """Rows that are prepared once and searched often. Rows can be added and removed while other threads search.
 
-    The rows are copied, so that later edits cannot change answers, unless they are a read-only memory map.
-    `copy=True` copies those too. `copy=False` borrows any array, which must then be left as it is.
+    Parameters
+    ----------
+    data : array-like of shape (rows, columns)
+        The first rows. To start with none, use `Index.empty`.
+    ids : sequence of distinct integers or of distinct strings, optional
+        One for each row. Results then hold these instead of row numbers. Without ids, rows are numbered from 0 as
+        they are added; a row keeps its number, and no number is used twice.
+    metric : str, default "euclidean"
+        The distance, such as "cosine", "inner_product" or "manhattan". docs/contract.md lists them all.
+    p : float, optional
+        The power of the "minkowski" metric.
+    backend : {"auto", "numpy", "numba", "cupy"}, default "auto"
+        Where searches run. It changes the time, and never the answer.
+    copy : bool, optional
+        By default the rows are copied, so that later edits cannot change answers, unless they are a read-only
+        memory map. True copies those too. False borrows any array, which you must then leave unchanged.
+    n_jobs : int, optional
+        The number of threads. None and -1 mean every core that the process may use.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> index = ak.Index([[0, 0], [3, 4]], ids=["origin", "far"])
+    >>> index.add([3, 1], ids="near")
+    >>> index.search([3, 0], k=2).indices.tolist()
+    ['near', 'origin']
     """
 
     def __init__(
         self,
         data: ArrayLike,
         *,
+        ids: IdsLike | None = None,
         metric: str = "euclidean",
         p: float | None = None,
         backend: str = "auto",
         copy: bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self._corpus = Corpus.index(as_rows(data, "data"), "data", metric_named(metric, p), backend, copy, Job(n_jobs))
-        self._n_jobs = n_jobs
+        rows = as_rows(data, "data")
+        row_ids = Ids().extended(len(rows), ids)
+        corpus = Corpus.index(rows, "data", metric_named(metric, p), backend, copy, Job(n_jobs))
+        self._start(Snapshot(corpus, row_ids, column_names(data)), n_jobs)
+
+    @classmethod
+    def empty(
+        cls,
+        columns: int,
+        *,
+        metric: str = "euclidean",
+        p: float | None = None,
+        backend: str = "auto",
+        n_jobs: int | None = None,
+    ) -> "Index":
+        """Make an index with no rows. The first `add` sets the type of the rows and the kind of id.
+
+        Parameters
+        ----------
+        columns : int
+            The width of every row.
+        metric, p, backend, n_jobs
+            As for `Index`.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> ak.Index.empty(384, metric="cosine")
+        Index(0 × 384, metric='cosine', backend='auto')
+        """
+        rows = np.empty((0, check_k(columns, None, name="columns")), np.float32)
+        corpus = Corpus.index(rows, "The index", metric_named(metric, p), backend, False, Job(n_jobs))
+        index = cls.__new__(cls)
+        index._start(Snapshot(corpus, Ids()), n_jobs)
+        return index
 
     def search(
         self,
@@ -70,20 +153,21 @@ class Index:
         n_jobs: int | None = None,
         progress: bool = False,
     ) -> Neighbors:
-        """The `k` nearest rows of each query, ordered by distance and then by row number.
-
-        One 1-D query gets a 1-D answer. `None` asks for each row's own neighbours, itself left out.
-        A `mask`, one boolean for each row, leaves out the rows where it is false.
-        """
-        if mask is None and n_jobs is None and not progress and (found := nearest_at_once(self._corpus, queries, k)):
-            return found
-        return _nearest(self._corpus, queries, k, mask, self._job(n_jobs, progress))
+        """The `k` nearest rows of each query, ordered by distance and then by when they were added."""
+        snapshot = self._snapshot_for(queries)
+        if mask is None and n_jobs is None and not progress and snapshot.ids.live is None:
+            found = nearest_at_once(snapshot.corpus, queries, k)
+            if found:
+                return Neighbors(found.distances, snapshot.ids_at(found.indices))
+        return _nearest(snapshot, queries, k, mask, self._job(n_jobs, progress))
 
     def explain(self, queries: ArrayLike | None, k: int, *, mask: ArrayLike | None = None) -> Explanation:
         """Run that search, and tell how it was done. Choices are made on the way, so no less would be truthful."""
-        found = None if mask is not None else nearest_at_once(self._corpus, queries, k, job := Job(1))
+        snapshot = self._snapshot_for(queries)
+        plain = mask is None and snapshot.ids.live is None
+        found = nearest_at_once(snapshot.corpus, queries, k, job := Job(1)) if plain else None
         if found is None:
-            found = _nearest(self._corpus, queries, k, mask, job := self._job(None, False))
+            found = _nearest(snapshot, queries, k, mask, job := self._job(None, False))
         return Explanation.of(job, found.indices.size // k)
 
     def radius_search(
@@ -96,75 +180,201 @@ class Index:
         progress: bool = False,
     ) -> RadiusNeighbors:
         """Every row at a distance of at most `radius` from each query, in the order that `search` uses."""
-        job, (checked, _) = self._job(n_jobs, progress), _check_search(self._corpus, queries, mask)
+        snapshot = self._snapshot_for(queries)
+        job = self._job(n_jobs, progress)
+        checked, _ = _check_search(snapshot, queries, mask)
         with job.running("Searching", checked.pairs):
             found = checked.within(radius, job)
-        return RadiusNeighbors(*(places.moved_beside(checked.queries, part, "Lower the radius.") for part in found))
+        offsets, distances, positions = (
+            places.moved_beside(checked.queries, part, "Lower the radius.") for part in found
+        )
+        return RadiusNeighbors(offsets, distances, snapshot.ids_at(positions))
 
-    def add(self, rows: ArrayLike) -> None:
-        """Append rows, which take the next row numbers. After an error the index is as it was."""
-        with _adding:
-            more = _one_or_many_rows(as_array(rows, "rows"), "rows", self._corpus)
-            self._corpus = self._corpus.extended(more, "rows")
+    def add(self, rows: ArrayLike, ids: IdsLike | None = None) -> None:
+        """Append a copy of one row or of many. After an error the index is as it was.
+
+        Parameters
+        ----------
+        rows : array-like of shape (rows, columns) or (columns,)
+            If the index's type cannot hold these values exactly, the index is widened. Nothing is rounded.
+        ids : int, str or a sequence of them, optional
+            One for each row, none of which is in use. Required if the index has ids, and refused if it has none.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> index = ak.Index.empty(2)
+        >>> index.add([[0, 0], [3, 4]], ids=[70, 30])
+        >>> index.ids
+        array([70, 30])
+        """
+        with self._lock():
+            self._snapshot = self._snapshot.with_added(rows, ids)
+
+    def remove(self, ids: IdsLike) -> None:
+        """Remove rows. An unknown or repeated id raises, and then no row is removed.
+
+        Parameters
+        ----------
+        ids : int, str or a sequence of them
+            Ids, or row numbers if the index has no ids. A removed id may be added again.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> index = ak.Index([[0], [1], [2]])
+        >>> index.remove([0])
+        >>> index.search([0], k=2).indices
+        array([1, 2])
+        """
+        with self._lock():
+            self._snapshot = self._snapshot.with_removed(ids)
+
+    def get(self, ids: IdsLike) -> np.ndarray:
+        """Copy rows out of the index.
+
+        Parameters
+        ----------
+        ids : int, str or an array-like of them, of any shape
+            Ids, or row numbers if the index has no ids. The `indices` of a search's result will do.
+
+        Returns
+        -------
+        ndarray of shape (*ids.shape, columns)
+            The values as they were added, in the index's `dtype`.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> ak.Index([[0.5, 1], [3, 4]], ids=["a", "b"]).get("b")
+        array([3., 4.])
+        """
+        snapshot = self._snapshot
+        positions = snapshot.ids.positions_of(as_ids(ids, "ids"), "ids")
+        rows = snapshot.corpus.take(positions.reshape(-1))
+        return rows if positions.ndim == 1 else rows.reshape(*positions.shape, rows.shape[1])
 
     def save(self, path: PathLike) -> None:
-        """Write the rows and the metric to one file. Any file that was there stays until the new one is whole."""
-        corpus = self._corpus
-        corpus.check_unchanged()
-        save_index(path, to_host(corpus.rows), corpus.metric)
+        """Write the live rows, their ids and the metric to one file.
+
+        Parameters
+        ----------
+        path : str or path
+            Any file that is there stays whole until the new one is complete.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> ak.Index([[0, 0], [3, 4]], ids=["a", "b"]).save("rows.safetensors")
+        >>> ak.Index.load("rows.safetensors").ids.tolist()
+        ['a', 'b']
+        """
+        save_index(path, self._snapshot)
 
     @classmethod
     def load(cls, path: PathLike, *, mmap: bool = False, backend: str = "auto", n_jobs: int | None = None) -> "Index":
-        """With `mmap` the rows stay in the file, and each block of them is verified when it is first read."""
-        if mmap:
-            stored, metric, file = map_index(path)
-            index = cls.__new__(cls)
-            index._corpus, index._n_jobs = Corpus.streamed(stored, os.fspath(path), metric, backend, file), n_jobs
-            return index
-        rows, metric = load_index(path)
-        return cls(rows, metric=metric.name, p=metric.p, backend=backend, copy=False, n_jobs=n_jobs)
+        """Open a file that `save` wrote, in this release or an earlier one. See `save` for an example.
+
+        Parameters
+        ----------
+        path : str or path
+        mmap : bool, default False
+            Leave the rows in the file, which may be larger than memory. Each block of them is verified when it
+            is first read.
+        backend, n_jobs
+            As for `Index`.
+        """
+        index = cls.__new__(cls)
+        index._start(load_index(path, mmap, backend, Job(n_jobs)), n_jobs)
+        return index
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self._corpus.rows.shape
+    def ids(self) -> np.ndarray:
+        """The ids of the rows in the order in which they were added, as a new array of int64 or of strings."""
+        return self._snapshot.ids.listed()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of rows, without the removed ones, and the number of columns."""
+        snapshot = self._snapshot
+        return len(snapshot.ids), snapshot.corpus.rows.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type in which the rows are held."""
+        return self._snapshot.corpus.rows.dtype
 
     @property
     def metric(self) -> str:
-        return self._corpus.metric.name
+        """The metric's main name."""
+        return self._snapshot.corpus.metric.name
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return len(self._snapshot.ids)
+
+    def __contains__(self, row_id: object) -> bool:
+        """Whether a row has this id."""
+        return self._snapshot.ids.holds(row_id)
 
     def __repr__(self) -> str:
         rows, columns = self.shape
-        p = "" if self._corpus.metric.p is None else f", p={self._corpus.metric.p}"
-        return f"Index({rows:,} × {columns:,}, metric={self.metric!r}{p}, backend={self._corpus.backend!r})"
+        corpus = self._snapshot.corpus
+        p = "" if corpus.metric.p is None else f", p={corpus.metric.p}"
+        return f"Index({rows:,} × {columns:,}, metric={self.metric!r}{p}, backend={corpus.backend!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Without the buffer, so that a shallow copy does not add rows where this index will.
-        return {"_corpus": replace(self._corpus, buffer=None), "_n_jobs": self._n_jobs}
+        """Plain values, so that pickles outlive changes to our classes. Removed rows are left out."""
+        snapshot = self._snapshot.compacted()
+        ids = snapshot.ids
+        return {
+            # A shallow copy shares this corpus. Without the buffer, it will not add rows where this index does.
+            "_corpus": replace(snapshot.corpus, buffer=None),
+            "_n_jobs": self._n_jobs,
+            "ids": (ids.kind.value, ids.count, None if ids.values is None else ids.listed(), ids.next_number),
+            "columns": snapshot.columns,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        corpus = state["_corpus"]
+        ids = Ids.row_numbers(len(corpus.rows))  # The first release's pickles hold no ids.
+        if "ids" in state:
+            kind, count, values, next_number = state["ids"]
+            ids = Ids(IdKind(kind), count, values, next_number)
+        self._start(Snapshot(corpus, ids, state.get("columns")), state["_n_jobs"])
+
+    def _start(self, snapshot: Snapshot, n_jobs: int | None) -> None:
+        self._snapshot = snapshot
+        self._n_jobs = n_jobs
+        self._locks: dict[int, threading.Lock] = {}
+
+    def _lock(self) -> threading.Lock:
+        """Held while the snapshot is replaced. Searches need none, since they read the snapshot once.
+
+        Each process has its own, because a forked child may inherit one that is held by a thread that is gone.
+        """
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def _snapshot_for(self, queries: ArrayLike | None) -> Snapshot:
+        """Removed rows are dropped before the rows become their own queries, which costs far less than that search."""
+        snapshot = self._snapshot
+        if queries is None and snapshot.ids.live is not None:
+            with self._lock():
+                snapshot = self._snapshot = self._snapshot.compacted()
+        return snapshot
 
     def _job(self, n_jobs: int | None, progress: bool) -> Job:
         return Job(self._n_jobs if n_jobs is None else n_jobs, progress)
 
 
-def _nearest(corpus: Corpus, queries: ArrayLike | None, k: int, mask: ArrayLike | None, job: Job) -> Neighbors:
-    checked, one_query = _check_search(corpus, queries, mask)
+def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, mask: ArrayLike | None, job: Job) -> Neighbors:
+    checked, one_query = _check_search(snapshot, queries, mask)
     with job.running("Searching", checked.pairs):
-        found = checked.nearest(k, job)
+        distances, positions = checked.nearest(k, job)
+    found = Neighbors(distances, snapshot.ids_at(positions))
     return found.of(0) if one_query else found
 
 
-def _check_search(corpus: Corpus, queries: ArrayLike | None, mask: ArrayLike | None) -> tuple[Search, bool]:
+def _check_search(snapshot: Snapshot, queries: ArrayLike | None, mask: ArrayLike | None) -> tuple[Search, bool]:
     """The search, and whether its queries were given as one 1-D row."""
-    if queries is None:
-        return Search.checked(corpus, None, "queries", mask), False
-    given = as_array(queries, "queries")
-    rows = _one_or_many_rows(given, "queries", corpus)
-    return Search.checked(corpus, rows, "queries", mask), given.ndim == len(rows) == 1
-
-
-def _one_or_many_rows(given: np.ndarray, name: str, corpus: Corpus) -> np.ndarray:
-    if given.ndim == 1:
-        given = given[None] if len(given) else corpus.rows[:0]
-    return as_rows(given, name, may_be_empty=True)
+    rows, one_query = (None, False) if queries is None else snapshot.rows_from(queries, "queries")
+    return Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(mask)), one_query

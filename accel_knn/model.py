@@ -127,7 +127,7 @@ class Model:
 
     @classmethod
     def load(cls, path: PathLike, *, backend: str = "auto", n_jobs: int | None = None) -> "Model":
-        header, rows, extras = storage.load(path, FILE_KIND, ["labels", "lines"])
+        header, rows, extras = storage.load(path, FILE_KIND)
         try:
             schema, target = Schema(**json.loads(header["schema"])), Target(**json.loads(header["target"]))
             settings, cleaning = Settings(**json.loads(header["settings"])), Cleaning(**json.loads(header["cleaning"]))

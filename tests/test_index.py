@@ -42,7 +42,7 @@ def test_later_edits_change_nothing(path):
 
 
 def test_copy_false_borrows():
-    assert ak.Index(DATA, copy=False)._corpus.rows is DATA
+    assert ak.Index(DATA, copy=False)._snapshot.corpus.rows is DATA
 
 
 @pytest.mark.parametrize("change", ["write", "replace", "truncate", "remove"])
@@ -51,7 +51,7 @@ def test_a_read_only_map_is_used_in_place_until_its_file_changes(path, change):
         pytest.skip("This system forbids that change, or may not record it.")
     mapped = np.load(path, mmap_mode="r")
     index, copied = ak.Index(mapped[:], backend="numba"), ak.Index(mapped, copy=True)
-    assert np.shares_memory(index._corpus.rows, mapped)
+    assert np.shares_memory(index._snapshot.corpus.rows, mapped)
     assert_same(index.search(QUERIES, 3), EXPECTED)
     if change == "write":
         np.load(path, mmap_mode="r+")[5] = 1
@@ -136,7 +136,7 @@ def test_adding_row_by_row_prepares_each_row_only_a_few_times(monkeypatch):
     for row in DATA[1:]:
         index.add(row)
         assert index.search(row, 1).indices == len(index) - 1
-    assert sum(prepared) < 10 * len(DATA) and len(index._corpus.prepared["numpy"]) < 9
+    assert sum(prepared) < 10 * len(DATA) and len(index._snapshot.corpus.prepared["numpy"]) < 9
 
 
 def test_threads_may_add_while_others_search():

@@ -1,4 +1,14 @@
-"""The rows that are searched: owning or borrowing them, growing them, and handing them out as prepared blocks."""
+"""The rows that are searched.
+
+    __init__.py    `Corpus`: checked rows by position, handed to a back end as prepared blocks
+    snapshot.py    all that an `Index` holds: a corpus, its ids (ids.py) and its column names (columns.py)
+    growth.py      copying and appending rows; runs.py keeps what was built from them up to date
+    streaming.py   rows that stay on the disk until they are read
+    places.py      the same operations for arrays on the host and on a GPU
+    index_file.py  the saved index, in the container of storage.py
+
+`Corpus` and `_unpickle` stay in this module, because users' pickles name it.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,29 +20,28 @@ import numpy as np
 from ..backends import choose_backend
 from ..backends.protocol import Backend, Block, prepared_bytes
 from ..metrics import Metric, metric_named
-from ..metrics.validation import counting_from
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
-from ..runtime.memory import MB, spans
 from ..runtime.tuning import tuning
-from . import places
-from .streaming import CheckedWhenRead, StoredRows, cuts_of, read_in_order
+from . import growth, places
+from .runs import extend_runs
+from .streaming import CheckedWhenRead, SelectedRows, StoredRows, cuts_within, read_in_order
 
 _QUERIES_EXPECTED_OF_AN_INDEX = 32
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Checked rows. It never changes, so a search that has begun is safe from `extended`."""
+    """Checked rows, known by position. A corpus never changes, so a search that has begun is safe from `extended`."""
 
-    rows: np.ndarray  # or StoredRows, if not resident
+    rows: np.ndarray  # may be StoredRows, unless the corpus is resident
     metric: Metric
     backend: str
-    resident: bool  # whether to keep what back ends prepare
-    file: WatchedFile | None = None
-    buffer: np.ndarray | None = None  # ours to append to; `rows` is its start
-    prepared: dict[str, list[tuple[slice, Block]]] = field(default_factory=dict)
+    resident: bool  # If so, prepared blocks are kept. If not, each search prepares them again, one at a time.
+    file: WatchedFile | None = None  # the file that the rows are mapped from
+    buffer: np.ndarray | None = None  # memory of our own that starts with `rows`, and has room for more
+    prepared: dict[str, list[tuple[slice, Block]]] = field(default_factory=dict)  # by the name of the back end
 
     @classmethod
     def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
@@ -43,7 +52,7 @@ class Corpus:
         places.check(rows, name, metric)
         dtype = metric.working_dtype(rows.dtype)
         if copy or (copy is None and file is None):
-            rows = _copy_into(_allocate_like(rows, len(rows), dtype), rows)
+            rows = growth.copy_of(rows, dtype)
         in_form = lies_on_gpu(rows) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
         corpus = cls(rows, metric, backend, resident=in_form and file is None, file=file)
         if corpus.resident:
@@ -52,7 +61,7 @@ class Corpus:
 
     @classmethod
     def in_place(cls, rows: np.ndarray, name: str, metric: Metric, backend: str) -> "Corpus":
-        """Borrow `rows` and prepare nothing. Those of a read-only map are checked as the first search reads them."""
+        """Borrow `rows` and prepare nothing. The rows of a read-only map are checked as the first search reads them."""
         rows = places.reachable(rows, backend)
         if not lies_on_gpu(rows) and (file := WatchedFile.under(rows)):
             return cls.streamed(rows, name, metric, backend, file)
@@ -63,42 +72,66 @@ class Corpus:
     def streamed(
         cls, rows: np.ndarray | StoredRows, name: str, metric: Metric, backend: str, file: WatchedFile | None = None
     ) -> "Corpus":
-        """Reads no row now."""
-
-        def check(block: np.ndarray, first_row: int) -> None:
-            with counting_from(first_row):
-                metric.check(block, name)
-
-        return cls(CheckedWhenRead(rows, check).as_matrix(), metric, backend, resident=False, file=file)
+        """Read no row now. Each is checked when a search first reads it."""
+        checked = CheckedWhenRead(rows, lambda block: metric.check(block, name))
+        return cls(checked.as_matrix(), metric, backend, resident=False, file=file)
 
     def extended(self, more: np.ndarray, name: str) -> "Corpus":
         """These rows and then `more`. It may write to the buffer's spare room, so extend a corpus only once."""
         more = places.reachable(more, self.backend)
         places.check(more, name, self.metric)
-        self.metric.check_pair(self.rows, more, ("the index", name))
-        if len(more) == 0:
+        self.check_comparable(more, ("the index", name))
+        if not len(more):
             return self
-        count, total = len(self.rows), len(self.rows) + len(more)
-        dtype, wider = (self.metric.working_dtype(rows.dtype) for rows in (self.rows, more))
-        if wider.itemsize > dtype.itemsize:
-            dtype = wider
-        buffer, prepared = self.buffer, dict(self.prepared)
-        if buffer is None or len(buffer) < total or buffer.dtype != dtype:
-            self.check_unchanged()
-            buffer, prepared = _allocate_like(self.rows, max(total, count + count // 2), dtype), {}
-            _copy_into(buffer, self.rows)
-        _copy_into(buffer[count:], more)
-        return replace(self, rows=buffer[:total], resident=True, file=None, buffer=buffer, prepared=prepared)
+        dtype = self.metric.working_dtype(more.dtype)
+        if not len(self.rows):  # The first rows decide the type, and whether the index lies on a GPU.
+            return Corpus(growth.copy_of(more, dtype), self.metric, self.backend, resident=True)
+        dtype = max(self.metric.working_dtype(self.rows.dtype), dtype, key=lambda each: each.itemsize)
+        self.check_unchanged()
+        buffer = growth.append(self.rows, self.buffer, more, dtype)
+        # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
+        prepared = dict(self.prepared) if buffer is self.buffer else {}
+        rows = buffer[: len(self.rows) + len(more)]
+        return Corpus(rows, self.metric, self.backend, resident=True, buffer=buffer, prepared=prepared)
+
+    def selected(self, positions: np.ndarray) -> "Corpus":
+        """Only the rows at these positions. Rows that are not resident stay where they lie, since they may not fit."""
+        if self.resident or lies_on_gpu(self.rows):
+            return Corpus(self.take(positions), self.metric, self.backend, self.resident)
+        return replace(self, rows=self.view_of(positions))
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        """A copy of the rows at these positions."""
+        self.check_unchanged()
+        return self.rows[positions]
+
+    def view_of(self, positions: np.ndarray | None) -> np.ndarray:
+        """The rows at these positions, or all for None, as a matrix on the host that is read a slice at a time."""
+        self.check_unchanged()
+        rows = to_host(self.rows)
+        return rows if positions is None else SelectedRows(rows, positions).as_matrix()
 
     def reachable(self) -> "Corpus":
-        """This corpus, or one on the host if its rows lie on a GPU that its back end will not use."""
+        """This corpus, or a copy on the host if its rows lie on a GPU that its back end will not use."""
         rows = places.reachable(self.rows, self.backend)
         return self if rows is self.rows else Corpus(rows, self.metric, self.backend, resident=False)
+
+    def check_comparable(self, others: np.ndarray, names: tuple[str, str]) -> None:
+        """Raise unless the metric can compare these rows with `others`. With no rows, only the width is settled."""
+        ours = self.rows if len(self.rows) else np.empty(self.rows.shape, others.dtype)
+        self.metric.check_pair(ours, others, names)
+
+    def check_unchanged(self) -> None:
+        if self.file:
+            self.file.check_unchanged()
 
     def for_each_block(
         self, scan: Callable[[slice, Block], None], asked: np.ndarray, k: int, job: Job, share: float = 1
     ) -> None:
-        """Call `scan` with each run of rows, in order, prepared to suit queries `asked` of that share of them."""
+        """Call `scan` with each block of rows in order, prepared to suit the queries `asked`.
+
+        `share` is the fraction of the rows that the search's mask keeps.
+        """
         queries = len(asked)
         moved = asked.nbytes + 32 * k * queries + (0 if "cupy" in self.prepared else self.rows.nbytes)
         backend = choose_backend(
@@ -109,55 +142,43 @@ class Corpus:
             for span, block in self._kept_blocks(backend, job):
                 scan(span, block)
         elif queries:
-            row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
-            step = (
-                len(self.rows) if lies_on_gpu(self.rows) else tuning.block_bytes // row_bytes
-            )  # a GPU cuts its own pieces
-            cuts = cuts_of(self.rows, step)
+            cuts = self._block_cuts()
             pieces = read_in_order(self.rows, cuts)
             for span in cuts:
-                scan(
-                    span, self._prepare(next(pieces), backend, queries * share, job)
-                )  # unnamed, so freed before the next
-                self.check_unchanged()  # reading on in a map whose file has shrunk would kill the process
+                # The block gets no name, so that it is freed before the next one is prepared.
+                scan(span, self._prepare(next(pieces), backend, queries * share, job))
+                self.check_unchanged()  # Reading on in a map whose file has shrunk would kill the process.
         self.check_unchanged()
 
-    def check_unchanged(self) -> None:
-        if self.file:
-            self.file.check_unchanged()
+    def _block_cuts(self) -> list[slice]:
+        if lies_on_gpu(self.rows):
+            return [slice(0, len(self.rows))]  # The GPU back end cuts its own pieces.
+        row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
+        return cuts_within(self.rows, tuning.block_bytes, row_bytes)
 
     def _kept_blocks(self, backend: Backend, job: Job) -> list[tuple[slice, Block]]:
-        """Each block is over twice as long as the next, so they are few and a row is seldom prepared again."""
-        blocks, count = list(self.prepared.get(backend.name, [])), len(self.rows)
-        start = blocks[-1][0].stop if blocks else 0
-        if start < count:
-            while blocks and start - blocks[-1][0].start <= 2 * (count - start):
-                start = blocks.pop()[0].start
-            blocks.append((slice(start, count), self._prepare(self.rows[start:count], backend, math.inf, job)))
-            self.prepared[backend.name] = blocks  # no lock: threads that race here prepare equal blocks
+        """Blocks that cover every row. There is no lock: threads that race here prepare equal blocks."""
+
+        def prepare(span: slice) -> Block:
+            return self._prepare(self.rows[span], backend, math.inf, job)
+
+        blocks = extend_runs(self.prepared.get(backend.name, []), len(self.rows), prepare)
+        self.prepared[backend.name] = blocks
         return blocks
 
     def _prepare(self, rows: np.ndarray, backend: Backend, queries: float, job: Job) -> Block:
         return backend.prepare(places.operand(rows, self.metric), self.metric, queries, job)
 
-    def __reduce__(self) -> tuple[Callable[..., "Corpus"], tuple[Any, ...]]:
-        """Only the rows travel: what was prepared suits one machine, and is made again on first use."""
-        self.check_unchanged()
-        return _unpickle, (np.asarray(to_host(self.rows)), self.metric.name, self.metric.p, self.backend)
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the rows and plain values. Prepared blocks suit one machine, and are made again on first use."""
+        rows = np.asarray(self.view_of(None))
+        return {"rows": rows, "metric": self.metric.name, "p": self.metric.p, "backend": self.backend}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(_unpickle(**state)))
 
 
 def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str) -> Corpus:
-    file = WatchedFile.under(rows)
+    """The first release's pickles call this by name."""
+    file = WatchedFile.under(rows)  # joblib may hand the rows over as a memory map.
     return Corpus(rows, metric_named(metric, p), backend, resident=file is None, file=file)
-
-
-def _allocate_like(rows: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
-    way_out = "A read-only memory map, or copy=False, indexes rows where they lie."
-    return places.allocate_beside(rows, (count, rows.shape[1]), dtype, way_out=way_out)[0]
-
-
-def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    for span in spans(len(rows), 32 * MB // buffer[0].nbytes):  # in pieces, to let Ctrl-C through
-        with np.errstate(under="ignore", invalid="ignore"):
-            places.assign(buffer[span], rows[span])
-    return buffer

@@ -6,11 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..metrics.validation import BadRowError, counting_from
 from ..runtime.memory import spans
 
 
 class StoredRows(ABC):
-    """It has a matrix's shape and type, and a slice of it reads those rows. That is all that a search needs."""
+    """Stands in for a matrix. It has a shape and a type, and indexing it with a slice or an array reads those rows."""
 
     ndim = 2
 
@@ -21,24 +22,30 @@ class StoredRows(ABC):
 
     @abstractmethod
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
-        """The rows of each cut. None is empty, and each starts where the one before it stops."""
+        """The rows of each cut in turn. The cuts are consecutive, and none of them is empty."""
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        """The rows at these positions. By default they are read one by one."""
+        return np.concatenate([self[:0], *(self[position : position + 1] for position in positions.tolist())])
 
     def cuts(self, most: int) -> list[slice]:
-        """Spans of at most that many rows that cover them all, and are cheap to read."""
+        """Spans that cover all the rows, have at most `most` rows each, and are cheap to read."""
         return spans(len(self), most)
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, span: slice) -> np.ndarray:
-        start, stop, _ = span.indices(len(self))
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        if not isinstance(rows, slice):
+            return self.take(rows)
+        start, stop, _ = rows.indices(len(self))
         return next(self.read([slice(start, stop)])) if start < stop else np.empty((0, self.shape[1]), self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype, copy=copy)
 
     def as_matrix(self) -> np.ndarray:
-        """Itself, under the type that the driver knows, as a CuPy array also travels."""
+        """This object, annotated as an array. The engine annotates every kind of matrix so, CuPy's too."""
         return cast(np.ndarray, self)
 
 
@@ -46,28 +53,58 @@ def cuts_of(rows: np.ndarray | StoredRows, most: int) -> list[slice]:
     return rows.cuts(max(1, most)) if isinstance(rows, StoredRows) else spans(len(rows), most)
 
 
+def cuts_within(rows: np.ndarray | StoredRows, budget: int, row_bytes: int) -> list[slice]:
+    """Spans that cover the rows. Each takes at most `budget` bytes at `row_bytes` a row, or has only one row."""
+    return cuts_of(rows, budget // row_bytes)
+
+
 def read_in_order(rows: np.ndarray | StoredRows, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
     return rows.read(cuts) if isinstance(rows, StoredRows) else (rows[cut] for cut in cuts)
 
 
 class CheckedWhenRead(StoredRows):
-    """Spares a pass over rows that do not fit in memory. `check` gets some of them, and the first one's number."""
+    """Checks rows as they are first read, which spares a separate pass over rows that do not fit in memory."""
 
-    def __init__(self, rows: np.ndarray | StoredRows, check: Callable[[np.ndarray, int], None]) -> None:
+    def __init__(self, rows: np.ndarray | StoredRows, check: Callable[[np.ndarray], None]) -> None:
         super().__init__(rows.shape, rows.dtype)
-        self._rows, self._check = rows, check
-        self._passed = 0  # all rows before this one; threads that race can only set it back
-        check(rows[:0], 0)  # for the type and the width
+        self._rows = rows
+        self._check = check
+        self._passed = 0  # The rows before this one have passed. A race between threads can only lower it.
+        check(rows[:0])  # A wrong type or width raises at once.
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         return map(self._checked, cuts, read_in_order(self._rows, cuts))
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        rows = self._rows[positions]
+        try:
+            self._check(rows)
+        except BadRowError as error:
+            raise BadRowError(int(positions[error.args[0]]), error.args[1]) from None
+        return rows
 
     def cuts(self, most: int) -> list[slice]:
         return cuts_of(self._rows, most)
 
     def _checked(self, cut: slice, block: np.ndarray) -> np.ndarray:
         if cut.stop > self._passed:
-            self._check(block, cut.start)
+            with counting_from(cut.start):
+                self._check(block)
             if cut.start <= self._passed:
                 self._passed = cut.stop
         return block
+
+
+class SelectedRows(StoredRows):
+    """Some rows of a matrix, copied out of it only as they are read."""
+
+    def __init__(self, rows: np.ndarray, positions: np.ndarray) -> None:
+        super().__init__((len(positions), rows.shape[1]), rows.dtype)
+        self._rows: np.ndarray = rows._rows if isinstance(rows, SelectedRows) else rows
+        self._positions: np.ndarray = rows._positions[positions] if isinstance(rows, SelectedRows) else positions
+
+    def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+        return map(self.take, cuts)
+
+    def take(self, positions: np.ndarray | slice) -> np.ndarray:
+        return self._rows[self._positions[positions]]

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..backends.protocol import Block, Collect, Scope
 from ..corpus import Corpus, places
+from ..corpus.streaming import cuts_within
 from ..metrics.validation import as_mask, check_k, check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
@@ -43,7 +44,7 @@ class Search:
             return cls(corpus, corpus.rows, 0, allowed)
         queries = places.reachable(queries, corpus.backend)
         places.check(queries, name, corpus.metric)
-        corpus.metric.check_pair(corpus.rows, queries, ("the data", name))
+        corpus.check_comparable(queries, ("the data", name))
         return cls(corpus, queries, None, allowed)
 
     @property
@@ -100,9 +101,8 @@ class Search:
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
         metric = self.corpus.metric
-        batches = spans(
-            len(self.queries), tuning.batch_bytes // (metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES)
-        )
+        query_bytes = metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES
+        batches = cuts_within(self.queries, tuning.batch_bytes, query_bytes)
 
         def scan_block(rows: slice, block: Block) -> None:
             mask = None if self.mask is None else self.mask[rows]
@@ -110,5 +110,5 @@ class Search:
                 part = self.part(batch)
                 scan(block, places.operand(part.queries, metric), Scope(rows.start, part.own_row, mask), batch)
 
-        share = 1 if self.mask is None else np.count_nonzero(self.mask) / len(self.mask)
+        share = 1 if self.mask is None else np.count_nonzero(self.mask) / max(1, len(self.mask))
         self.corpus.for_each_block(scan_block, self.queries, k, job, share)

@@ -23,6 +23,9 @@ class Tuning:
     matrix_piece_bytes: int = 32 * MB  # input that `pairwise_distances` and `top_k` convert at once
     fast_path_values: int = 2**14  # the most values in the queries, or in the result, of a tiny search
 
+    # The index.
+    most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
+
     # The estimators.
     neighbours_per_vote: int = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
 

@@ -29,7 +29,7 @@ def path(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_layout_survives(path, form):
     ak.Index(FORMS[form](DATA), copy=False).save(path)
-    assert np.array_equal(ak.Index.load(path)._corpus.rows, DATA)
+    assert np.array_equal(ak.Index.load(path)._snapshot.corpus.rows, DATA)
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -51,7 +51,7 @@ def test_packed_bits_keep_their_kind(path, dtype):
 def test_a_file_of_version_1_opens():
     index = ak.Index.load(Path(__file__).parents[1] / "formats" / "index-v1.safetensors")
     assert repr(index) == "Index(3 × 2, metric='minkowski', p=3.0, backend='auto')"
-    assert index._corpus.rows.tolist() == [[0, 1], [2, 3], [4, 5]]
+    assert index._snapshot.corpus.rows.tolist() == [[0, 1], [2, 3], [4, 5]]
 
 
 def test_the_file_is_as_documented(path):
@@ -59,7 +59,8 @@ def test_the_file_is_as_documented(path):
     with safe_open(path, "numpy") as file:
         header, rows, checksums = file.metadata(), file.get_tensor("rows"), file.get_tensor("checksums").tolist()
     checksum = header.pop("checksum")
-    assert header == {"format": "accel_knn.index", "version": "1", "metric": "euclidean", "block_rows": "7"}
+    expected = {"format": "accel_knn.index", "version": "2", "metric": "euclidean", "block_rows": "7"}
+    assert header == expected | {"id_kind": "row_numbers", "next_number": "40"}
     assert checksums == [zlib.crc32(rows[start : start + 7].tobytes()) for start in range(0, 40, 7)]
     text = json.dumps([header, "float32", [40, 5], checksums], sort_keys=True).replace(" ", "")
     assert checksum == hashlib.sha256(text.encode()).hexdigest()
@@ -83,8 +84,8 @@ def test_other_and_newer_files_are_named_as_such(path):
     safetensors.numpy.save_file({"rows": DATA}, path)
     with pytest.raises(ValueError, match="not a saved index"):
         ak.Index.load(path)
-    safetensors.numpy.save_file({"other": DATA}, path, {"format": "accel_knn.index", "version": "2"})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    safetensors.numpy.save_file({"other": DATA}, path, {"format": "accel_knn.index", "version": "3"})
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         ak.Index.load(path)
 
 

@@ -29,11 +29,11 @@ def test_added_rows_and_every_layout_take_the_short_way(columns, method):
     index.add(data[1000:1290])
     index.search(queries, 1)
     index.add(data[1290:])
-    assert nearest_at_once(index._corpus, queries, 3) is None  # the new rows are not prepared yet
+    assert nearest_at_once(index._snapshot.corpus, queries, 3) is None  # the new rows are not prepared yet
     assert_same(index.search(queries, 3), expected := by_full_sort(data, queries, 3))
     for given in (queries, np.asfortranarray(queries), np.repeat(queries, 2, axis=1)[:, ::2]):
-        assert_same(nearest_at_once(index._corpus, given, 3), expected)
-    assert_same(nearest_at_once(index._corpus, queries[1], 3), expected.of(1))
+        assert_same(nearest_at_once(index._snapshot.corpus, given, 3), expected)
+    assert_same(nearest_at_once(index._snapshot.corpus, queries[1], 3), expected.of(1))
     assert next(iter(index.explain(queries, 3).methods)) == method
 
 

@@ -38,7 +38,7 @@ def test_a_mapped_index_keeps_no_codes(tmp_path):
     np.save(tmp_path / "rows.npy", normal(50_000, 64))
     index = ak.Index(np.load(tmp_path / "rows.npy", mmap_mode="r"), backend="numba")
     index.search(normal(64, 64), 3)
-    assert not index._corpus.prepared
+    assert not index._snapshot.corpus.prepared
 
 
 def test_predicting_needs_no_more_memory_for_more_queries_or_classes():

@@ -1,0 +1,76 @@
+"""All that an index holds at one moment. `add` and `remove` make a new snapshot, so no search sees half a change."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..metrics.validation import as_array, as_mask, as_rows
+from ..runtime.gpu_arrays import lies_on_gpu, to_host
+from ..runtime.memory import spans
+from ..runtime.tuning import tuning
+from . import Corpus, places
+from .columns import ColumnNames, column_names, in_column_order
+from .ids import IdKind, Ids
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    corpus: Corpus  # It still holds the rows that were removed since it was last compacted.
+    ids: Ids
+    columns: ColumnNames = None
+
+    def rows_from(self, given: ArrayLike, name: str) -> tuple[np.ndarray, bool]:
+        """What the user gave as a matrix with the corpus's order of columns, and whether it was one 1-D row."""
+        array = as_array(in_column_order(given, name, self.columns), name)
+        if array.ndim != 1:
+            return as_rows(array, name, may_be_empty=True), False
+        return (array[None], True) if len(array) else (self.corpus.rows[:0], False)
+
+    def allowed(self, mask: ArrayLike | None) -> np.ndarray | None:
+        """The positions that a search may return, or None for all. `mask` has an entry for each live row."""
+        live = self.ids.live
+        if mask is None:
+            return live
+        chosen = as_mask(mask, len(self.ids))
+        if live is None:
+            return chosen
+        allowed = live.copy()
+        allowed[live] = chosen
+        return allowed
+
+    def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        """Translate a search's result. Integer ids overwrite the positions, since a second result might not fit."""
+        if self.ids.values is None:
+            return positions
+        if self.ids.kind == IdKind.STRINGS:
+            return self.ids.at(to_host(positions))
+        if lies_on_gpu(positions):
+            return places.moved_beside(positions, self.ids.at(to_host(positions)), "Search fewer queries at a time.")
+        flat = positions.reshape(-1)
+        for span in spans(len(flat), tuning.batch_bytes // 8):
+            flat[span] = self.ids.at(flat[span])
+        return flat.reshape(positions.shape)
+
+    def with_added(self, given: ArrayLike, given_ids: Any) -> "Snapshot":
+        rows, _ = self.rows_from(given, "rows")
+        ids = self.ids.extended(len(rows), given_ids)
+        columns = column_names(given) if self.ids.kind == IdKind.UNDECIDED and len(rows) else self.columns
+        return Snapshot(self.corpus.extended(rows, "rows"), ids, columns)
+
+    def with_removed(self, given_ids: Any) -> "Snapshot":
+        """Removed rows are only masked at first. Once they are many, dropping them repays copying the others."""
+        marked = replace(self, ids=self.ids.without(given_ids))
+        many = len(marked.ids.removed) > tuning.most_removed_share * marked.ids.count
+        return marked.compacted() if many else marked
+
+    def compacted(self) -> "Snapshot":
+        """Without the removed rows, ready to be searched."""
+        if self.ids.live is None:
+            return self
+        return Snapshot(self.corpus.selected(np.flatnonzero(self.ids.live)), self.ids.compacted(), self.columns)
+
+    def live_rows(self) -> np.ndarray:
+        """The live rows on the host, to be read in slices. None of them is copied yet."""
+        return self.corpus.view_of(None if self.ids.live is None else np.flatnonzero(self.ids.live))
