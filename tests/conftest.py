@@ -91,7 +91,7 @@ def tiny_pieces(tune, monkeypatch):
         matrix_work_per_task=200_000,
         radius_room_per_query=1,
         mask_rows_at_once=90,
-        held_pairs=300,
+        held_pair_bytes=3000,
         pairs_sorted_at_once=40,
         queries_that_repay_codes=1,
         rows_per_neighbour_in_a_part=1,

@@ -96,7 +96,10 @@ class Search:
             one = self.part(slice(query, query + 1))
             replace(one, queries=to_host(one.queries))._fill_nearest(result, job)
 
-        return gather_sorted(find_pairs, find_nearest, len(self.queries), dtype)
+        spare = tuning.block_bytes if self.corpus.resident else 0  # rows that are kept ready need no scratch block
+        return gather_sorted(
+            find_pairs, find_nearest, len(self.queries), dtype, self.corpus.backend, job, spare_bytes=spare
+        )
 
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""

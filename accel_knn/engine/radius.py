@@ -1,72 +1,136 @@
-"""Builds a radius search's result, whose size nobody knows beforehand, in bounded scratch memory."""
+"""Builds the result of a radius search, whose size is not known beforehand, in bounded scratch memory.
+
+Pairs arrive in any order. They are counted by query, so that the result can be allocated, then copied to their
+query's list, and last each list is sorted. Until the count is complete they are held in scratch memory. If they do
+not fit there, they are dropped and the search runs a second time.
+"""
 
 import threading
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
+from ..backends.pair_sorters import PairSorter, pair_sorter_for
 from ..backends.protocol import Collect
 from ..neighbors import Neighbors, RadiusNeighbors
+from ..runtime.job import Job
 from ..runtime.memory import allocate_result, check_fits
+from ..runtime.threads import run_all
 from ..runtime.tuning import tuning
 
 _WAY_OUT = "Lower the radius, or search fewer queries at a time."
+_RESULT_BYTES_PER_PAIR = 16
+_SORTING_BYTES_PER_PAIR = 40
+_SORTING_WORK_PER_PAIR = 1500  # in the tuning's unit
 
 
 def gather_sorted(
-    find_pairs: Callable[[Collect], None], find_nearest: Callable[[int, Neighbors], None], queries: int, dtype: np.dtype
+    find_pairs: Callable[[Collect], None],
+    find_nearest: Callable[[int, Neighbors], None] | None,
+    queries: int,
+    dtype: np.dtype,
+    backend: str,
+    job: Job,
+    order: Literal["distance", "row"] = "distance",
+    spare_bytes: int = 0,
 ) -> RadiusNeighbors:
-    """Lay out by query, distance and row what `find_pairs` hands its argument. It may be called twice.
+    """Each query's list of the pairs that `find_pairs` finds, sorted by (distance, row) or by row alone.
 
-    A query with too many neighbours to sort is searched again by `find_nearest`, which fills them in in order.
+    Parameters
+    ----------
+    find_pairs
+        Runs the search, and hands the pairs to its argument. It may be called twice.
+    find_nearest
+        Fills a list with one query's nearest rows. It serves a query whose list is too long to sort by distance in
+        scratch memory. With None, every list is sorted.
+    queries, dtype
+        The number of lists, and the type of their distances.
+    spare_bytes
+        Scratch memory that this search leaves unused elsewhere, and that may hold more pairs.
     """
-    offsets, lock = np.zeros(queries + 1, np.int64), threading.Lock()
-    held: list[tuple[np.ndarray, ...]] = []
-    total, next_check = 0, tuning.held_pairs
+    count = _PairCount(queries, tuning.held_pair_bytes + spare_bytes)
+    find_pairs(count.add)
+    offsets = np.cumsum(count.by_query, out=count.by_query)
+    result = RadiusNeighbors(offsets, *allocate_result((count.total,), dtype, np.int64, way_out=_WAY_OUT))
+    if count.total == 0:
+        return result
 
-    def count(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
-        nonlocal total, next_check
-        with lock:
-            np.add.at(offsets[1:], query, 1)
-            total += len(query)
-            if total > next_check:
-                held.clear()
-                check_fits(16 * total, f"A result of at least {total:,} neighbours", _WAY_OUT)
-                next_check = total + total // 8
-            elif total <= tuning.held_pairs and len(query):
-                held.append((query.copy(), rows.copy(), distances.copy()))
-
-    find_pairs(count)
-    np.cumsum(offsets, out=offsets)
-    result = RadiusNeighbors(offsets, *allocate_result((total,), dtype, np.int64, way_out=_WAY_OUT))
+    sorter = pair_sorter_for(backend)
     next_place = offsets[:-1].copy()
+    lock = threading.Lock()
 
     def place(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
-        order = np.argsort(query)
-        query = query[order]
-        rank_within_query = np.arange(len(query)) - np.searchsorted(query, query)
+        query, rows = (numbers.astype(np.int64, copy=False) for numbers in (query, rows))
         with lock:
-            places = next_place[query] + rank_within_query
-            np.add.at(next_place, query, 1)
-        result.indices[places], result.distances[places] = rows[order], distances[order]
+            sorter.place(query, (distances, rows), next_place, (result.distances, result.indices))
 
-    if total > tuning.held_pairs:
+    if not count.held:
         find_pairs(place)
-    while held:
-        place(*held.pop())
-    _sort_each_query(result, find_nearest)
+    count.held.reverse()  # rows that came in order then stay in order
+    while count.held:
+        place(*count.held.pop())
+
+    if order == "row":
+        _sort_lists(offsets, result.indices, result.distances, sorter, None, job)
+    else:
+        _sort_lists(offsets, result.distances, result.indices, sorter, find_nearest, job)
     return result
 
 
-def _sort_each_query(result: RadiusNeighbors, find_nearest: Callable[[int, Neighbors], None]) -> None:
-    offsets, first = result.offsets, 0
+class _PairCount:
+    """Counts pairs, and holds either all of them or, once they exceed `room` bytes, none."""
+
+    def __init__(self, queries: int, room: int) -> None:
+        self.by_query = np.zeros(queries + 1, np.int64)  # from entry 1, so that running sums make it the offsets
+        self.total = 0
+        self.held: list[tuple[np.ndarray, ...]] = []
+        self._room = room
+        self._next_check = 0
+        self._lock = threading.Lock()
+
+    def add(self, query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
+        if len(query) == 0:
+            return
+        lot = (_narrow_copy(query), _narrow_copy(rows), distances.copy()) if self._room >= 0 else ()
+        with self._lock:
+            np.add.at(self.by_query[1:], query, 1)
+            self.total += len(query)
+            self._room -= sum(part.nbytes for part in lot)
+            if self._room >= 0:
+                self.held.append(lot)
+            else:
+                self.held.clear()
+            if self.total > self._next_check:
+                what = f"A result of at least {self.total:,} neighbours"
+                check_fits(_RESULT_BYTES_PER_PAIR * self.total, what, _WAY_OUT)
+                self._next_check = self.total + self.total // 8
+
+
+def _narrow_copy(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.min_scalar_type(numbers.max()))
+
+
+def _sort_lists(
+    offsets: np.ndarray,
+    keys: np.ndarray,
+    others: np.ndarray,
+    sorter: PairSorter,
+    find_nearest: Callable[[int, Neighbors], None] | None,
+    job: Job,
+) -> None:
+    """Sort on all threads. A task has a few short lists, or one long one."""
+    tasks = []
+    first = largest = 0
     while first < len(offsets) - 1:
         last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + tuning.pairs_sorted_at_once, "right")) - 1)
-        distances, indices = (array[offsets[first] : offsets[last]] for array in result[1:])
-        if len(indices) > tuning.longest_sorted_list:
-            find_nearest(first, Neighbors(distances[None], indices[None]))
+        start, stop = offsets[first], offsets[last]
+        if find_nearest and stop - start > tuning.longest_sorted_list:
+            find_nearest(first, Neighbors(keys[None, start:stop], others[None, start:stop]))
         else:
-            query = np.repeat(np.arange(last - first), np.diff(offsets[first : last + 1]))
-            order = np.lexsort((indices, distances, query))
-            distances[:], indices[:] = distances[order], indices[order]
+            tasks.append(offsets[first : last + 1])
+            largest = max(largest, int(stop - start))
         first = last
+    max_threads = max(1, tuning.scratch_bytes // (_SORTING_BYTES_PER_PAIR * max(1, largest)))
+    work = _SORTING_WORK_PER_PAIR * len(keys)
+    run_all(lambda task: sorter.sort(task, keys, others), tasks, job, work, max_threads=max_threads)

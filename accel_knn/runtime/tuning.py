@@ -16,8 +16,8 @@ class Tuning:
     # The engine. Its three buffers and the back end's scratch together keep within the contract's 256 MB.
     block_bytes: int = 96 * MB  # rows that are converted and encoded at once, when no index keeps them
     batch_bytes: int = 32 * MB  # queries that are converted at once
-    held_pairs: int = 32 * MB // 24  # a radius search that finds more counts them first, and then searches again
-    pairs_sorted_at_once: int = 2**18  # of a radius search's result
+    held_pair_bytes: int = 32 * MB  # a radius search whose pairs need more counts them first, and then searches again
+    pairs_sorted_at_once: int = 2**17  # by one task, in a radius search's result
     longest_sorted_list: int = 2**21  # a query with more neighbours in its radius gets a k-nearest search instead
     merged_at_once: int = 2**20  # neighbours of one query, when two sorted lists are merged
     matrix_piece_bytes: int = 32 * MB  # input that `pairwise_distances` and `top_k` convert at once

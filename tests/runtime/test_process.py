@@ -159,7 +159,8 @@ def test_threads_stay_within_what_the_process_may_use(monkeypatch):
         assert usable_cores() == cores
 
 
-def test_a_large_radius_result_needs_no_second_copy():
+def test_a_large_radius_result_needs_no_second_copy(tune):
+    tune(block_bytes=0)  # which an index in memory lends to the pairs
     index = ak.Index(normal(3000, 2), backend="numba")
     index.radius_search(normal(100, 2), 1)
     assert scratch_megabytes(lambda: index.radius_search(None, 2)) < 60  # beside a result of 90
