@@ -3,18 +3,17 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .backends import choose_backend
+from .backends import PROVIDERS, choose_backend
 from .backends.protocol import FoundNaNError
+from .backends.request import Request
 from .corpus import places
 from .metrics import metric_named
 from .metrics.validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
-from .runtime.gpu_arrays import adopt, card_of, lies_on_gpu, to_host
+from .runtime.gpu_arrays import adopt, lies_on_gpu, to_host
 from .runtime.job import Job
 from .runtime.memory import spans
 from .runtime.tuning import tuning
-
-_TERMS_PER_SORTED_ENTRY = 32  # what sorting costs the reference, in `choose_backend`'s unit
 
 
 def pairwise_distances(
@@ -49,8 +48,8 @@ def pairwise_distances(
         places.check(y, "Y", measure)
         measure.check_pair(x, y, ("X", "Y"))
 
-    chosen = choose_backend(backend, len(x) * y.size, x.nbytes + y.nbytes + out.nbytes, card_of(x, y, out))
-    if lies_on_gpu(out) and chosen.name != "cupy":
+    chosen = choose_backend(backend, Request("matrix", measure, y, x, out=out, job=job))
+    if lies_on_gpu(out) and not PROVIDERS[chosen.name].reads_gpu_arrays:
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
     # One step for both sides: mirrored pieces then get the same arithmetic, and the matrix is symmetric.
@@ -72,7 +71,7 @@ def top_k(
     """The `k` smallest entries of each row, in the matrix's type, and their columns. Ties go by column."""
     entries, job = places.reachable(as_rows(matrix, "matrix", may_be_empty=True), backend), Job(n_jobs, progress)
     k = check_k(k, entries.shape[1], "columns")
-    chosen = choose_backend(backend, entries.size * _TERMS_PER_SORTED_ENTRY, card=card_of(entries))
+    chosen = choose_backend(backend, Request("top_k", None, entries, k=k, job=job))
     way_out = "Take fewer rows at a time, or lower k."
     best = Neighbors(*places.allocate_beside(entries, (len(entries), k), entries.dtype, np.int64, way_out=way_out))
     if entries.dtype.kind == "f":

@@ -13,7 +13,7 @@ import numpy as np
 from core import COLD_START, FILES, GRID, GRID_COLUMNS, GRID_K, GRID_QUERIES, ROWS, WARM_START, Row
 from matplotlib.colors import LogNorm
 
-from accel_knn.backends import LOADERS
+from accel_knn.backends import load_backend
 from accel_knn.bench.limits import measure_limits
 from accel_knn.runtime.job import usable_cores
 
@@ -118,7 +118,7 @@ def markdown(run: dict, outcomes: list[Outcome], growth: list[dict]) -> str:
             details.append(["" if place else name, timing.contender, *figures])
     return "\n\n".join(
         [
-            f"{machine['cpu']['brand_raw']}, {usable_cores()} cores; {LOADERS['numba']().describe()}; "
+            f"{machine['cpu']['brand_raw']}, {usable_cores()} cores; {load_backend('numba').describe()}; "
             f"Python {machine['python_version']}, {', '.join(map(installed, PACKAGES))}.",
             "Measured limits: "
             + "; ".join(f"{name} {rate / 1e9:,.0f} {LIMIT_UNITS[name]}" for name, rate in limits.items())

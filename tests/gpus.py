@@ -6,8 +6,8 @@ import zlib
 
 import pytest
 
-from accel_knn.backends import cuda
-from accel_knn.backends.cuda import block, device, matrices, scan, sieves
+from accel_knn.backends import PROVIDERS
+from accel_knn.backends.cuda import block, device, matrices, provider, scan, sieves
 
 from .emulator import EmulatedCupy
 from .emulator.build import COMPILER
@@ -45,6 +45,6 @@ def use_gpu(name, test, monkeypatch):
     # Real CuPy leaves this to load lazily. Hypothesis looks into every module, and would load it onto the stand-in.
     monkeypatch.delitem(sys.modules, "cupyx", raising=False)
     monkeypatch.setattr(device, "_process_with_cuda", None)
-    monkeypatch.setattr(cuda, "_tested", {})
-    monkeypatch.setattr(cuda, "self_test", lambda backend: None)  # has tests of its own, and would slow every other
+    monkeypatch.setattr(PROVIDERS["cupy"], "_tested", {})
+    monkeypatch.setattr(provider, "self_test", lambda backend: None)  # has tests of its own, and would slow every other
     return cupy

@@ -25,10 +25,6 @@ class BackendUnavailableError(RuntimeError):
     """The back end that was asked for cannot run here. The message gives the reason and the cure."""
 
 
-class SelfTestError(BackendUnavailableError):
-    """A GPU is there, but the kernels do not run on it, or disagree with the reference."""
-
-
 class FoundNaNError(Exception):
     """`Backend.top_k` met a NaN. Looking for one beforehand would double the time."""
 

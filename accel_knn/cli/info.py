@@ -2,16 +2,16 @@ from rich.console import Console
 from rich.table import Table
 
 from .. import __version__
-from ..backends import LOADERS, BackendUnavailableError
+from ..backends import PROVIDERS, BackendUnavailableError
 from ..runtime.job import usable_cores
 
 
 def info() -> None:
     """Show the back ends, the instruction set and the threads that this machine offers."""
     table = Table("Back end", "Available", "Details", box=None, pad_edge=False)
-    for name, load in LOADERS.items():
+    for name, provider in PROVIDERS.items():
         try:
-            table.add_row(name, "yes", load().describe())
+            table.add_row(name, "yes", provider.load().describe())
         except BackendUnavailableError as reason:
             table.add_row(name, "no", str(reason))
     console = Console(markup=False, highlight=False)

@@ -19,16 +19,15 @@ import numpy as np
 
 from ..backends import choose_backend
 from ..backends.protocol import Backend, Block, prepared_bytes
+from ..backends.request import Operation, Request
 from ..metrics import Metric, metric_named
-from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
+from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
 from ..runtime.tuning import tuning
 from . import growth, places
 from .runs import extend_runs
 from .streaming import CheckedWhenRead, SelectedRows, StoredRows, cuts_within, read_in_order
-
-_QUERIES_EXPECTED_OF_AN_INDEX = 32
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Corpus:
     def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
         """Check `rows`, copy or borrow them, and prepare them for many searches."""
         rows = places.reachable(rows, backend)
-        chosen = choose_backend(backend, rows.size * _QUERIES_EXPECTED_OF_AN_INDEX, card=card_of(rows))
+        chosen = choose_backend(backend, Request("keep", metric, rows, job=job))
         file = None if copy or lies_on_gpu(rows) else WatchedFile.under(rows)
         places.check(rows, name, metric)
         dtype = metric.working_dtype(rows.dtype)
@@ -125,18 +124,20 @@ class Corpus:
         if self.file:
             self.file.check_unchanged()
 
+    def request(self, asked: np.ndarray, k: int | None, job: Job) -> Request:
+        """The search for the `k` nearest rows, or with None for those in a radius, as a back end is asked about it."""
+        operation: Operation = "nearest" if k else "within"
+        return Request(operation, self.metric, self.rows, asked, k or 1, prepared_on=frozenset(self.prepared), job=job)
+
     def for_each_block(
-        self, scan: Callable[[slice, Block], None], asked: np.ndarray, k: int, job: Job, share: float = 1
+        self, scan: Callable[[slice, Block], None], asked: np.ndarray, k: int | None, job: Job, share: float = 1
     ) -> None:
         """Call `scan` with each block of rows in order, prepared to suit the queries `asked`.
 
-        `share` is the fraction of the rows that the search's mask keeps.
+        `k` is None for a radius search. `share` is the fraction of the rows that the search's mask keeps.
         """
         queries = len(asked)
-        moved = asked.nbytes + 32 * k * queries + (0 if "cupy" in self.prepared else self.rows.nbytes)
-        backend = choose_backend(
-            self.backend, queries * self.rows.size, moved, card_of(self.rows, asked), queries * len(self.rows)
-        )
+        backend = choose_backend(self.backend, self.request(asked, k, job))
         self.check_unchanged()
         if queries and self.resident:
             for span, block in self._kept_blocks(backend, job):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..backends import load_cupy, works_on_card
+from ..backends import card_arrays, works_on_card
 from ..metrics import Metric
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.memory import allocate_result
@@ -66,4 +66,4 @@ def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) ->
 
 
 def _card(*arrays: object) -> "CardArrays":
-    return load_cupy(card_of(*arrays)).arrays
+    return card_arrays(card_of(*arrays))

@@ -101,7 +101,7 @@ class Search:
             find_pairs, find_nearest, len(self.queries), dtype, self.corpus.backend, job, spare_bytes=spare
         )
 
-    def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int = 1) -> None:
+    def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
         metric = self.corpus.metric
         query_bytes = metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES

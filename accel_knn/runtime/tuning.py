@@ -36,6 +36,22 @@ class Tuning:
     work_per_thread: float = 5e7  # less work does not repay waking a thread
     brief_work: float = 4e9  # the calling thread stays out of longer jobs, since Ctrl-C cannot reach into a kernel
 
+    # The choice of a back end. These are estimates, and none for the GPU was measured on a card.
+    queries_expected_of_an_index: int = 32
+    seconds_to_load_numba: float = 0.6
+    seconds_to_load_cupy: float = 3  # importing it, starting CUDA, and the self-test
+    reference_seconds_per_call: float = 3e-4
+    reference_terms_per_second: float = 3e8
+    reference_terms_per_sorted_pair: int = 40
+    cpu_seconds_per_call: float = 1e-4
+    cpu_work_per_second: float = 1e11  # of one core
+    cpu_work_per_neighbour: float = 12_000
+    cpu_work_to_read_a_value: float = 50
+    cpu_shares_read: tuple[float, float] = (0.01, 0.1)  # of real rows by cells: of narrow ones, and of wide ones
+    cpu_columns_per_share_read: float = 1600  # between those two, the share grows with the columns
+    gpu_seconds_per_call: float = 3e-4
+    gpu_copied_bytes_per_second: float = 8e9  # between the host's pageable memory and the card
+
     # The GPU.
 
     # The CPU: sizes of tasks.

@@ -5,34 +5,55 @@ import pytest
 
 import accel_knn as ak
 from accel_knn import backends
-from accel_knn.backends import cuda
+from accel_knn.backends import PROVIDERS, choose_backend, load_backend
+from accel_knn.backends.choice import Chooser
+from accel_knn.backends.cuda import provider
 from accel_knn.backends.cuda.selftest import self_test
-from accel_knn.runtime.tuning import tuning
 
 from ..helpers import assert_same, by_full_sort, normal, run_python
+from .requests import HUGE, TINY, request
+
+
+def chosen(job):
+    return choose_backend("auto", job).name
 
 
 def test_both_cpu_backends_are_available():
     assert ak.available_backends()[:2] == ["numpy", "numba"]
 
 
-def test_auto_takes_numba_for_a_large_job_or_many_small_ones(monkeypatch):
-    monkeypatch.setattr(backends, "_work_offered", 0)
-    names = [backends.choose_backend("auto", 6e7).name for _ in range(4)]
-    assert names == ["numpy", "numpy", "numpy", "numba"]
+def test_auto_loads_numba_for_many_small_jobs_and_not_for_one():
+    printed = run_python("""
+        import sys
+        from accel_knn import backends
+        from tests.backends.requests import request
+        small = request(1000, 10, 100)
+        print(backends.choose_backend("auto", small).name, "numba" in sys.modules)
+        print(backends.auto.missed_seconds["numba"] > 0)
+        names = [backends.choose_backend("auto", small).name for _ in range(100)]
+        print(20 < names.count("numpy") < 50, names[-1], "cupy" in sys.modules)
+    """)
+    assert printed.split() == ["numpy", "False", "True", "True", "numba", "False"]
+
+
+def test_auto_passes_over_a_back_end_that_refuses_and_a_named_one_says_why(monkeypatch):
+    monkeypatch.setattr(PROVIDERS["numba"], "refusal", lambda request: "does not take this")
+    assert chosen(request(10**4, 3, 100)) == "numpy"
+    with pytest.raises(ValueError, match=r"'numba' does not take this\. Choose from auto, numpy, cupy"):
+        choose_backend("numba", TINY)
 
 
 def test_the_environment_sets_what_auto_means(monkeypatch):
     monkeypatch.setenv("ACCEL_KNN_BACKEND", "numpy")
-    assert backends.choose_backend("auto", 1e15).name == "numpy"
-    assert backends.choose_backend("numba", 1).name == "numba"
+    assert chosen(HUGE) == "numpy"
+    assert choose_backend("numba", TINY).name == "numba"
 
 
 @pytest.mark.parametrize("variable", ["ACCEL_KNN_BACKEND", "ACCEL_KNN_ISA"])
 def test_a_mistyped_variable_is_named(monkeypatch, variable):
     monkeypatch.setenv(variable, "fast")
     with pytest.raises(ValueError, match=f"Unknown {variable} 'fast'. Choose from"):
-        backends.choose_backend("auto", 1e9)
+        chosen(request(10**6, 3, 10**4))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +65,8 @@ def test_without_numba_auto_works_and_the_name_raises(sabotage, cure):
         import os, sys
         {sabotage}
         import accel_knn as ak
-        print(ak.available_backends(), ak.backends.choose_backend("auto", 1e15).name)
+        from tests.backends.requests import HUGE
+        print(ak.available_backends(), ak.backends.choose_backend("auto", HUGE).name)
         try:
             ak.search([[1.0]], [1.0], 1, backend="numba")
         except ak.BackendUnavailableError as error:
@@ -56,46 +78,56 @@ def test_without_numba_auto_works_and_the_name_raises(sabotage, cure):
 @pytest.fixture
 def fresh_process(emulator, monkeypatch):
     """An emulated GPU that nothing has used or tested yet."""
-    monkeypatch.setattr(cuda, "self_test", self_test)
-    monkeypatch.setattr(backends, "_work_offered_to_gpu", 0)
-    monkeypatch.setattr(backends, "_warned_of_self_test", False)
+    monkeypatch.setattr(provider, "self_test", self_test)
+    monkeypatch.setattr(backends, "auto", Chooser(list(PROVIDERS.values())))
+    load_backend("numba")
     return emulator
 
 
-def test_auto_takes_the_gpu_once_the_work_repays_loading_it(fresh_process):
-    assert [backends.choose_backend("auto", 4e11, 1e6).name for _ in range(2)] == ["numba", "numba"]
-    assert not fresh_process.launches
-    assert backends.choose_backend("auto", 4e11, 1e6).name == "cupy"
+def test_auto_takes_the_gpu_once_it_would_have_repaid_loading_it(fresh_process):
+    job = request(10**6, 768, 30_000)
+    assert chosen(job) == "numba" and not fresh_process.launches
+    assert [chosen(job) for _ in range(4)][-1] == "cupy"
     tested = fresh_process.launches.copy()
-    assert {"fill_matrix", "scan_entries", "scan_exactly", "screen", "refine", "merge", "pack_bits"} <= set(tested)
-    jobs = [(3e9, 1e6), (1e9, 1e6), (1e12, 9e9), (1e12, 2e10)]
-    assert [backends.choose_backend("auto", *job).name for job in jobs] == ["cupy", "numba", "cupy", "numba"]
+    assert {"fill_matrix", "scan_entries", "scan_exactly", "screen", "pack_bits"} <= set(tested)
+    assert [chosen(each) for each in (TINY, HUGE)] == ["numba", "cupy"]
     assert fresh_process.launches == tested
 
 
-def test_auto_counts_an_indexs_rows_only_until_they_are_on_the_card(emulator, monkeypatch):
-    for name in ("_WORK_THAT_REPAYS_CUPY", "_WORK_THAT_REPAYS_LAUNCHES"):
-        monkeypatch.setattr(backends, name, 0)
-    monkeypatch.setattr(backends, "_WORK_THAT_REPAYS_A_BYTE", 10)
-    monkeypatch.setattr(tuning, "fast_path_values", 0)
-    index, used_gpu = ak.Index(normal(2000, 16)), []
-    for count in (5, 80, 5):
-        emulator.launches.clear()
-        index.search(normal(count, 16), 1)
-        used_gpu.append(bool(emulator.launches))
-    assert used_gpu == [False, True, True]
+H100, RTX_4090, T4 = (90, 132), (89, 128), (75, 40)
 
 
-def test_auto_leaves_host_data_off_a_card_with_no_screen(emulator):
-    emulator.capability = 75
-    assert backends.choose_backend("auto", 1e15, 0).name == "numba"
-    assert backends.choose_backend("auto", 1, card=0).name == "cupy"
+@pytest.mark.parametrize(
+    ("card", "job", "expected"),
+    [
+        (RTX_4090, request(10**6, 3, 10**6), "numba"),  # a tree against 10¹² pairs in float64
+        (H100, request(10**6, 3, 10**6), "numba"),
+        (H100, request(10**6, 3, 10**6, "manhattan"), "numba"),
+        (RTX_4090, request(10**6, 128, 10**4, "manhattan"), "numba"),
+        (RTX_4090, request(20_000, 128, 20_000, operation="matrix", dtype=np.float64), "numba"),  # bound by the copy
+        (H100, request(10**6, 768, 10**5), "cupy"),
+        (RTX_4090, request(10**6, 768, 10**5, "cosine"), "cupy"),
+        (T4, request(10**6, 768, 10**5), "numba"),  # no screen
+        (H100, request(10**6, 32, 10**5, "hamming", dtype=np.uint32), "cupy"),
+        (H100, request(10**6, 768, 10), "numba"),  # not worth the copy
+        (H100, request(10**6, 768, 1000, prepared_on=frozenset({"cupy", "numba"})), "cupy"),
+    ],
+)
+def test_the_choice_follows_the_job_and_the_card(emulator, card, job, expected):
+    emulator.capability, emulator.multiprocessors = card
+    ak.available_backends()
+    assert chosen(job) == expected
+
+
+def test_a_card_that_turns_out_slow_is_not_used_for_the_job_that_loaded_it(fresh_process):
+    fresh_process.capability, fresh_process.multiprocessors = T4
+    assert chosen(HUGE) == "numba" and fresh_process.launches
 
 
 def test_a_card_older_than_the_kernels_is_refused(emulator):
     emulator.capability = 70
     with pytest.raises(ak.BackendUnavailableError, match="sm_70, and the kernels need sm_75"):
-        backends.choose_backend("cupy", 1)
+        load_backend("cupy")
 
 
 @pytest.mark.parametrize(
@@ -108,8 +140,8 @@ def test_a_card_older_than_the_kernels_is_refused(emulator):
 def test_after_a_failed_self_test_auto_warns_once_and_the_name_raises(fresh_process, sound, broken, message):
     fresh_process.edit_source = lambda code: code.replace(sound, broken)
     data = normal(50, 9)
-    with pytest.warns(RuntimeWarning, match=f"Using the CPU.*{message}"):
-        assert backends.choose_backend("auto", 1e15, 0).name == "numba"
+    with pytest.warns(RuntimeWarning, match=f"Using another back end.*{message}"):
+        assert chosen(HUGE) == "numba"
     assert_same(ak.search(fresh_process.asarray(data), None, 3), by_full_sort(data, None, 3))  # a warning would fail
     with pytest.raises(ak.BackendUnavailableError, match=message):
         ak.search(data, None, 3, backend="cupy")
@@ -119,9 +151,9 @@ def test_after_a_failed_self_test_auto_warns_once_and_the_name_raises(fresh_proc
 def test_a_card_that_is_full_is_tested_again_later(fresh_process):
     fresh_process.refuses = lambda size: True
     with pytest.raises(ak.BackendUnavailableError, match="out of memory"):
-        backends.choose_backend("cupy", 1)
+        load_backend("cupy")
     fresh_process.refuses = lambda size: False
-    assert backends.choose_backend("cupy", 1).describe() == "CuPy (emulated), Emulated GPU (sm_90, 9 GB)"
+    assert load_backend("cupy").describe() == "CuPy (emulated), Emulated GPU (sm_90, 9 GB)"
 
 
 def test_without_cupy_auto_works_and_the_name_says_what_to_install():
@@ -129,7 +161,8 @@ def test_without_cupy_auto_works_and_the_name_says_what_to_install():
         import sys
         sys.modules["cupy"] = None
         import accel_knn as ak
-        print(ak.backends.choose_backend("auto", 1e15, 0).name)
+        from tests.backends.requests import HUGE
+        print(ak.backends.choose_backend("auto", HUGE).name)
         try:
             ak.search([[1.0]], [1.0], 1, backend="cupy")
         except ak.BackendUnavailableError as error:
@@ -142,7 +175,7 @@ def test_a_forked_child_has_the_cpu_only(emulator, monkeypatch):
     data = normal(50, 9)
     on_card, parent = ak.Index(emulator.asarray(data)), os.getpid()
     monkeypatch.setattr(os, "getpid", lambda: parent + 1)
-    assert backends.choose_backend("auto", 1e15, 0).name == "numba"
+    assert chosen(HUGE) == "numba"
     for call in (lambda: ak.search(data, None, 1, backend="cupy"), lambda: on_card.search(np.ones(9), 1)):
         with pytest.raises(ak.BackendUnavailableError, match=r"forked.*spawn"):
             call()

@@ -11,7 +11,7 @@ import pytest
 
 import accel_knn as ak
 from accel_knn import metrics
-from accel_knn.backends import choose_backend
+from accel_knn.backends import load_backend
 from accel_knn.backends.protocol import Scope
 from accel_knn.corpus import storage
 from accel_knn.runtime.job import Job
@@ -168,7 +168,7 @@ def test_data_larger_than_the_memory_that_the_process_may_use(tmp_path):
 @pytest.mark.parametrize("first_row", [2**31 - 150, 2**32 - 150])
 def test_a_block_numbers_its_rows_past_32_bits(backend, first_row):
     job, best = Job(), ak.Neighbors(np.full((9, 5), np.inf), np.full((9, 5), -1))
-    block = choose_backend(backend, 0).prepare(DATA, metrics.EUCLIDEAN, np.inf, job)
+    block = load_backend(backend).prepare(DATA, metrics.EUCLIDEAN, np.inf, job)
     block.nearest(QUERIES, Scope(first_row), best, job)
     distances, indices = by_full_sort(DATA, QUERIES, 5)
     assert_same(best, (distances, indices + first_row))

@@ -35,6 +35,7 @@ class EmulatedCupy:
 
     def __init__(self, seed=0):
         self.capability, self.memory_bytes = 90, 2**33
+        self.multiprocessors = 132
         self.refuses = lambda size: False  # whether to fail an allocation for which there is room
         self.edit_source = lambda code: code
         self.launches, self.refusals, self.bytes_uploaded, self.bytes_downloaded = Counter(), 0, 0, 0
@@ -121,4 +122,10 @@ class EmulatedCupy:
 
     def _properties(self, card):
         major, minor = divmod(self.capability, 10)
-        return {"name": b"Emulated GPU", "major": major, "minor": minor, "totalGlobalMem": self.memory_bytes}
+        return {
+            "name": b"Emulated GPU",
+            "major": major,
+            "minor": minor,
+            "totalGlobalMem": self.memory_bytes,
+            "multiProcessorCount": self.multiprocessors,
+        }

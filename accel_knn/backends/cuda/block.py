@@ -31,7 +31,7 @@ _ScanPiece = Callable[[slice, int, CardScope, sieves.Sieve, sieves.Sieve | None]
 class CudaBlock:
     def __init__(self, rows: np.ndarray, metric: Metric, device: Device, lasting: bool) -> None:
         self._rows, self._metric, self._device = rows, metric, device
-        self._screened = operands.has_screen(rows, metric, device)
+        self._screened = operands.has_screen(rows, metric, device.can_screen)
         self._row_bytes = operands.bytes_per_row(rows, metric)
         self._kept: operands.Operand | None = None
         room = KEPT_SHARE * device.memory_bytes if lasting else STREAMED_BYTES

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,28 @@ _process_with_cuda: int | None = None
 
 class CardFullError(MemoryError):
     """An allocation on the GPU failed."""
+
+
+class CardSpeed(NamedTuple):
+    """Half of a card's peak rates, a second: operations of each type, and bytes of its memory."""
+
+    float32: float
+    float64: float
+    int8: float  # multiply-adds on the tensor cores
+    memory_bytes: float
+    has_tensor_cores: bool
+
+    @classmethod
+    def of(cls, capability: int, multiprocessors: int) -> "CardSpeed":
+        """From the operations that one multiprocessor does in a cycle. Only data-centre chips are quick at float64."""
+        cycles = multiprocessors * 1.5e9 / 2
+        float64 = {80: 32, 90: 64, 100: 64}.get(capability, 2)
+        float32 = 64 if capability <= 80 else 128
+        int8 = 2048 if float64 > 2 else 1024
+        return cls(float32 * cycles, float64 * cycles, int8 * cycles, 8 * cycles, capability >= CAPABILITY_TO_SCREEN)
+
+
+FASTEST_CARD = CardSpeed.of(100, 148)  # what is assumed until CuPy is loaded
 
 
 def current_card() -> int:
@@ -71,6 +93,7 @@ class Device:
         self.capability = 10 * properties["major"] + properties["minor"]
         self.memory_bytes = properties["totalGlobalMem"]
         self.can_screen = self.capability >= CAPABILITY_TO_SCREEN
+        self.speed = CardSpeed.of(self.capability, properties["multiProcessorCount"])
         if self.capability < OLDEST_CAPABILITY:
             raise BackendUnavailableError(
                 f"{self.name} is sm_{self.capability}, and the kernels need sm_{OLDEST_CAPABILITY}. Use the CPU."

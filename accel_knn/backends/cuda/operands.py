@@ -52,11 +52,11 @@ class Operand:
         return self.rows.values.rows
 
 
-def has_screen(rows: np.ndarray, metric: Metric, device: Device) -> bool:
+def has_screen(rows: np.ndarray, metric: Metric, has_tensor_cores: bool) -> bool:
     if metric == HAMMING:
-        return device.can_screen and _words(rows) >= FEWEST_SCREENED_WORDS
+        return has_tensor_cores and _words(rows) >= FEWEST_SCREENED_WORDS
     fits = FEWEST_SCREENED_COLUMNS <= rows.shape[1] <= MOST_SCREENED_COLUMNS
-    return device.can_screen and fits and metric in (EUCLIDEAN, COSINE)
+    return has_tensor_cores and fits and metric in (EUCLIDEAN, COSINE)
 
 
 def bytes_per_row(rows: np.ndarray, metric: Metric) -> int:

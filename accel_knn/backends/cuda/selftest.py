@@ -9,12 +9,13 @@ import numpy as np
 from ...metrics import COSINE, EUCLIDEAN, HAMMING, MANHATTAN, Metric
 from ...neighbors import Neighbors
 from ...runtime.job import Job
-from ..protocol import Backend, Scope, SelfTestError
+from ..protocol import Backend, Scope
 from ..reference import ReferenceBackend
+from ..request import BackendDefectError
 from .device import INSTALL, CardFullError
 
 if TYPE_CHECKING:
-    from . import CudaBackend
+    from .backend import CudaBackend
 
 _K = 5
 
@@ -26,12 +27,12 @@ def self_test(backend: "CudaBackend") -> None:
         except CardFullError:
             raise
         except Exception as error:  # whatever the compiler, the driver or a wrong kernel leads to
-            raise SelfTestError(
+            raise BackendDefectError(
                 f"The GPU's {family} cannot run on {backend.describe()}: {error}\n"
                 f"If a CUDA library is missing: {INSTALL}"
             ) from error
         if not agrees:
-            raise SelfTestError(
+            raise BackendDefectError(
                 f"The GPU's {family} gave a wrong answer in its self-test on {backend.describe()}. "
                 'Please report this, and use backend="numba" meanwhile.'
             )

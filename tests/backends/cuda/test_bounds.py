@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accel_knn import Neighbors
-from accel_knn.backends import load_cupy, reference
+from accel_knn.backends import load_backend, reference
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import COSINE, EUCLIDEAN
 from accel_knn.runtime.job import Job
@@ -16,7 +16,7 @@ def rows_lost(rows, queries, metric=EUCLIDEAN):
     rows, queries = metric.operand(rows), metric.operand(queries)
     nearest = reference.distances(queries, rows, metric).min(axis=1, keepdims=True)
     best = Neighbors(np.nextafter(nearest, np.inf), np.zeros(nearest.shape, np.int64))
-    load_cupy().prepare(rows, metric, len(queries), Job()).nearest(queries, Scope(), best, Job())
+    load_backend("cupy").prepare(rows, metric, len(queries), Job()).nearest(queries, Scope(), best, Job())
     return int((best.distances != nearest).sum())
 
 

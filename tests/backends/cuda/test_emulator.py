@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends import load_cupy
+from accel_knn.backends import load_backend
 from accel_knn.backends.cuda.arrays import ARRAYS
 from accel_knn.backends.cuda.structs import Matrix
 
@@ -42,7 +42,7 @@ def test_a_planted_fault_is_caught(emulator, fault):
 
 
 def test_host_and_card_memory_do_not_mix(emulator):
-    device, on_card = load_cupy().device, emulator.asarray(DATA)
+    device, on_card = load_backend("cupy").device, emulator.asarray(DATA)
     with pytest.raises(TypeError, match="Implicit conversion"):
         np.asarray(on_card)
     with pytest.raises(AttributeError, match="ptr"):

@@ -62,7 +62,8 @@ def test_with_no_gpu_auto_works_and_the_name_says_why():
     printed = run_python(
         """
         import sys, accel_knn as ak
-        print(ak.available_backends(), ak.backends.choose_backend("auto", 1e15, 0).name, "cupy" in sys.modules)
+        from tests.backends.requests import HUGE
+        print(ak.available_backends(), ak.backends.choose_backend("auto", HUGE).name, "cupy" in sys.modules)
         try:
             ak.search([[1.0]], [1.0], 1, backend="cupy")
         except ak.BackendUnavailableError as error:

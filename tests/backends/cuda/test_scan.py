@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends import load_cupy
+from accel_knn.backends import load_backend
 from accel_knn.backends.cuda import operands, scan, sieves
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import metric_named
@@ -22,7 +22,7 @@ def checked_search(data, queries, k, metric="euclidean", mask=None):
 
 @pytest.fixture
 def screening(cupy):
-    if not load_cupy().device.can_screen:
+    if not load_backend("cupy").device.can_screen:
         pytest.skip("This card has no screen.")
 
 
@@ -133,7 +133,7 @@ def test_launches_stay_short(emulator, monkeypatch):
 def test_row_numbers_beyond_32_bits(cupy, name):
     data, metric, first = normal(300, 8), metric_named(name), 2**40
     best = ak.Neighbors(np.full((300, 3), np.inf), np.full((300, 3), -1))
-    block = load_cupy().prepare(metric.operand(data), metric, 300, Job())
+    block = load_backend("cupy").prepare(metric.operand(data), metric, 300, Job())
     block.nearest(metric.operand(data), Scope(first, own_row=first), best, Job())
     assert_same([best.indices - first], [by_full_sort(data, None, 3, name).indices])
 

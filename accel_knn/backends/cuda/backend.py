@@ -1,0 +1,31 @@
+"""The back end on one GPU."""
+
+import math
+
+import numpy as np
+
+from ...metrics import Metric
+from ...runtime.job import Job
+from . import matrices
+from .arrays import CardArrays
+from .block import CudaBlock
+from .device import Device
+
+
+class CudaBackend:
+    name = "cupy"
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.arrays = device, CardArrays(device)
+
+    def describe(self) -> str:
+        return self.device.describe()
+
+    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CudaBlock:
+        return CudaBlock(rows, metric, self.device, lasting=math.isinf(expected_queries))
+
+    def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
+        matrices.pairwise(x, y, metric, out, self.device, job)
+
+    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
+        matrices.top_k(matrix, columns, self.device, job)

@@ -1,0 +1,86 @@
+"""The providers of the two back ends that run on the CPU. The GPU's is in cuda/provider.py."""
+
+import sys
+
+from ..metrics import HAMMING
+from ..runtime.loading import load
+from ..runtime.threads import threads_for
+from ..runtime.tuning import tuning
+from .protocol import Backend, BackendUnavailableError
+from .reference import ReferenceBackend
+from .request import Provider, Request
+
+_CPU_PACKAGE = f"{__package__}.cpu"
+
+
+class ReferenceProvider(Provider):
+    name = ReferenceBackend.name
+    reads_gpu_arrays = False
+
+    def refusal(self, request: Request) -> str | None:
+        return None
+
+    def seconds(self, request: Request) -> float:
+        sorting = 0 if request.operation == "matrix" else tuning.reference_terms_per_sorted_pair
+        terms = request.pairs * (request.columns + sorting)
+        return tuning.reference_seconds_per_call + terms / tuning.reference_terms_per_second
+
+    def seconds_to_load(self, card: int | None) -> float:
+        return 0
+
+    def load(self, card: int | None = None) -> Backend:
+        return ReferenceBackend()
+
+
+class NumbaProvider(Provider):
+    name = "numba"
+    reads_gpu_arrays = False
+
+    def refusal(self, request: Request) -> str | None:
+        return None
+
+    def seconds(self, request: Request) -> float:
+        """On the hopeful side wherever the time depends on the data, so that a GPU is taken only if it is faster."""
+        work = request.pairs * _share_read(request) * _work_per_pair(request)
+        if request.operation in ("nearest", "top_k"):
+            work += request.result_bytes / 16 * tuning.cpu_work_per_neighbour
+        if self.name not in request.prepared_on:
+            work += request.rows.size * tuning.cpu_work_to_read_a_value
+        return tuning.cpu_seconds_per_call + work / tuning.cpu_work_per_second / threads_for(work, request.job)
+
+    def seconds_to_load(self, card: int | None) -> float:
+        return 0 if _CPU_PACKAGE in sys.modules else tuning.seconds_to_load_numba
+
+    def load(self, card: int | None = None) -> Backend:
+        try:
+            numba = load("numba")
+        except (ImportError, OSError) as error:
+            raise BackendUnavailableError(
+                f"Numba does not import ({error}). Run: pip install --upgrade numba"
+            ) from error
+        if numba.config.DISABLE_JIT:
+            raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
+        return load(_CPU_PACKAGE).NumbaBackend()
+
+
+def _work_per_pair(request: Request) -> float:
+    """In the tuning's unit, which is one column of the int8 screen."""
+    metric = request.metric
+    if metric is None:
+        return 0  # "top_k" only reads its entries
+    if metric == HAMMING:
+        return 16 + request.rows.nbytes / len(request.rows)
+    return (16 + request.columns) * (500 if metric.p else 4 if request.operation == "matrix" else 1)
+
+
+def _share_read(request: Request) -> float:
+    """The share of the rows that a query meets. A tree or cells skip most rows of real data, given enough queries."""
+    if request.operation in ("matrix", "top_k") or request.metric == HAMMING:
+        return 1
+    if request.query_count < tuning.queries_that_repay_a_tree and NumbaProvider.name not in request.prepared_on:
+        return 1
+    least, most = tuning.cpu_shares_read
+    by_cells = min(most, max(least, request.columns / tuning.cpu_columns_per_share_read))
+    # Up to about 12 columns a walk down the tree meets fewer still, and twice as many with each further column.
+    by_tree = (request.k + 64) * 2.0 ** min(request.columns, 64) / len(request.rows)
+    return min(by_cells, by_tree)

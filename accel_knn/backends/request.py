@@ -1,0 +1,85 @@
+"""What the choice of a back end is based on: a description of the job, and what each back end says about it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from ..metrics import Metric
+from ..runtime.gpu_arrays import card_of
+from ..runtime.job import Job
+from ..runtime.tuning import tuning
+from .protocol import Backend, BackendUnavailableError
+
+# "keep" builds an index: it prepares rows for searches that have not come yet.
+Operation = Literal["nearest", "within", "keep", "matrix", "top_k"]
+
+
+class BackendDefectError(BackendUnavailableError):
+    """A back end is installed but does not work. "auto" warns once, and takes another."""
+
+
+@dataclass(slots=True)
+class Request:
+    """A job to be given to a back end. Only the shapes, types and places of its arrays are looked at."""
+
+    operation: Operation
+    metric: Metric | None  # None for "top_k"
+    rows: Any  # the data, the matrix's `Y`, or the entries of "top_k"
+    queries: Any = None  # or the matrix's `X`; None for "keep" and "top_k"
+    k: int = 1
+    out: np.ndarray | None = None  # the matrix to be filled
+    prepared_on: frozenset[str] = frozenset()  # the back ends that hold these rows ready
+    job: Job = field(default_factory=Job)
+
+    @property
+    def query_count(self) -> int:
+        if self.operation == "keep":
+            return tuning.queries_expected_of_an_index
+        return 1 if self.queries is None else len(self.queries)
+
+    @property
+    def pairs(self) -> int:
+        """How many distances a full scan computes, or how many entries "top_k" reads."""
+        return self.rows.size if self.operation == "top_k" else self.query_count * len(self.rows)
+
+    @property
+    def columns(self) -> int:
+        return 1 if self.operation == "top_k" else self.rows.shape[1]
+
+    @property
+    def card(self) -> int | None:
+        """The number of the GPU that holds any of the arrays."""
+        return card_of(self.rows, self.queries, self.out)
+
+    @property
+    def result_bytes(self) -> int:
+        if self.out is not None:
+            return self.out.nbytes
+        return 16 * self.k * (len(self.rows) if self.operation == "top_k" else self.query_count)
+
+
+class Provider(Protocol):
+    """Speaks for a back end before it is loaded, since loading Numba or CuPy takes longer than many jobs do.
+
+    Times are rough estimates. They decide where a job runs, and never what its answer is.
+    """
+
+    name: str
+    reads_gpu_arrays: bool
+
+    def refusal(self, request: Request) -> str | None:
+        """Why the back end cannot do this, as the end of a sentence that starts with its name. None if it can."""
+
+    def seconds(self, request: Request) -> float:
+        """How long the job would take once the back end is loaded."""
+
+    def seconds_to_load(self, card: int | None) -> float:
+        """How long `load` would take now: 0 once it has been done."""
+
+    def load(self, card: int | None = None) -> Backend:
+        """The back end, on that GPU if it uses one. Raises BackendUnavailableError, with the reason and the cure."""
+
+    def for_auto(self, request: Request) -> Backend:
+        """The back end as "auto" gets it."""
+        return self.load(request.card)
