@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .accuracy import recall
 from .backends import BackendUnavailableError, available_backends
 from .index import Index, search
 from .matrix import pairwise_distances, top_k
@@ -34,6 +35,7 @@ __all__ = [
     "RadiusNeighbors",
     "available_backends",
     "pairwise_distances",
+    "recall",
     "search",
     "sweep_k",
     "top_k",
