@@ -19,7 +19,7 @@ from ..corpus import Corpus, places
 from ..engine.driver import Search
 from ..metrics import Metric, metric_named
 from ..metrics.validation import as_rows, check_k, counting_from
-from ..neighbors import Neighbors
+from ..neighbors import Neighbors, merge_into
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job, usable_cores
 from ..runtime.memory import spans
@@ -175,7 +175,8 @@ def _checked_queries(chunk: Any, first_row: int, metric: Metric) -> np.ndarray:
 
 
 def _merge(k: int, *partial: Neighbors) -> Neighbors:
-    """They come in row order, so a stable sort by distance orders by (distance, row)."""
-    distances, indices = (np.concatenate(field, axis=1) for field in zip(*partial, strict=True))
-    nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    return Neighbors(np.take_along_axis(distances, nearest, axis=1), np.take_along_axis(indices, nearest, axis=1))
+    """Shards with fewer than k rows give shorter lists, and so may this."""
+    joined = Neighbors(*(np.concatenate(field, axis=1) for field in zip(*partial, strict=True)))
+    best = Neighbors(*(field[:, :k].copy() for field in joined))
+    merge_into(best, Neighbors(*(field[:, k:] for field in joined)))
+    return best
