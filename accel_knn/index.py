@@ -97,6 +97,8 @@ class Index:
     ['near', 'origin']
     """
 
+    _snapshot: Snapshot
+
     def __init__(
         self,
         data: ArrayLike,

@@ -7,9 +7,11 @@ from .backends import PROVIDERS, choose_backend
 from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
+from .corpus.columns import column_names, in_column_order
 from .metrics import metric_named
 from .metrics.validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
+from .runtime.dtypes import is_float
 from .runtime.gpu_arrays import adopt, lies_on_gpu, to_host
 from .runtime.job import Job
 from .runtime.memory import spans
@@ -27,16 +29,40 @@ def pairwise_distances(
     n_jobs: int | None = None,
     progress: bool = False,
 ) -> np.ndarray:
-    """The distance from every row of `X` to every row of `Y`, or of `X` if `Y` is None.
+    """Compute the distance from every row of `X` to every row of `Y`.
 
-    The matrix is float32 for float32 input, int32 for Hamming distance, and otherwise float64.
-    `out`, which may be a memory map, must have that type.
+    Parameters
+    ----------
+    X : array-like of shape (m, columns)
+    Y : array-like of shape (n, columns), optional
+        By default `X`, which gives a symmetric matrix.
+    metric, p, backend, n_jobs
+        As for `Index`.
+    out : ndarray of shape (m, n), optional
+        The matrix to fill, which may be a memory map. It must have the result's type and overlap no input.
+    progress : bool, default False
+        Show a bar on standard error.
+
+    Returns
+    -------
+    ndarray of shape (m, n)
+        float32 if both inputs are float32, int32 for Hamming distance, and otherwise float64.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.pairwise_distances([[0, 0], [3, 0]], [[3, 4]])
+    array([[5.],
+           [4.]])
     """
-    measure, job = metric_named(metric, p), Job(n_jobs, progress)
+    measure = metric_named(metric, p)
+    job = Job(n_jobs, progress)
+    X = in_column_order(X, "X", column_names(Y))
     x = y = places.reachable(as_rows(X, "X", may_be_empty=Y is not None), backend)
     if Y is not None:
         y = places.reachable(as_rows(Y, "Y"), backend)
-    shape, dtype = (len(x), len(y)), measure.matrix_dtype(x.dtype, y.dtype)
+    shape = (len(x), len(y))
+    dtype = measure.matrix_dtype(x.dtype, y.dtype)
     if out is None:
         way_out = "Use search() for the nearest rows only, or pass a memory map as out=."
         (out,) = places.allocate_beside(x, shape, dtype, way_out=way_out)
@@ -52,7 +78,7 @@ def pairwise_distances(
     if lies_on_gpu(out) and not PROVIDERS[chosen.name].reads_gpu_arrays:
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
-    # One step for both sides: mirrored pieces then get the same arithmetic, and the matrix is symmetric.
+    # Both sides are cut alike, so that mirrored pieces get the same arithmetic and the matrix of X alone is symmetric.
     step = tuning.matrix_piece_bytes // max(measure.row_bytes(x), measure.row_bytes(y))
     with job.running("Measuring", out.size):
         for x_span in spans(len(x), step):
@@ -66,10 +92,41 @@ def pairwise_distances(
 
 
 def top_k(
-    matrix: ArrayLike, k: int, *, backend: str = "auto", n_jobs: int | None = None, progress: bool = False
+    matrix: ArrayLike,
+    k: int,
+    *,
+    largest: bool = False,
+    backend: str = "auto",
+    n_jobs: int | None = None,
+    progress: bool = False,
 ) -> Neighbors:
-    """The `k` smallest entries of each row, in the matrix's type, and their columns. Ties go by column."""
-    entries, job = places.reachable(as_rows(matrix, "matrix", may_be_empty=True), backend), Job(n_jobs, progress)
+    """Select the `k` smallest or largest entries of each row of a matrix.
+
+    Parameters
+    ----------
+    matrix : array-like of shape (rows, columns)
+        Distances or scores. Infinities are accepted, and NaN is refused.
+    k : int
+        From 1 to the number of columns.
+    largest : bool, default False
+        Select the largest entries, as for similarities.
+    backend, n_jobs, progress
+        As for `pairwise_distances`.
+
+    Returns
+    -------
+    Neighbors
+        `distances` holds the entries in the matrix's type, the best first, and `indices` their columns. Of equal
+        entries, the one in the earlier column comes first.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.top_k([[3, 9, 1, 9]], k=2, largest=True)
+    Neighbors(distances=array([[9, 9]]), indices=array([[1, 3]]))
+    """
+    entries = places.reachable(as_rows(matrix, "matrix", may_be_empty=True), backend)
+    job = Job(n_jobs, progress)
     k = check_k(k, entries.shape[1], "columns")
     chosen = choose_backend(backend, Request("top_k", None, entries, k=k, job=job))
     way_out = "Take fewer rows at a time, or lower k."
@@ -77,14 +134,16 @@ def top_k(
     if entries.dtype.kind == "f":
         refuse_rounding(entries, "matrix")
 
-    dtype, on_gpu = _comparison_dtype(entries.dtype), lies_on_gpu(entries)
+    dtype = _comparison_dtype(entries.dtype)
+    on_gpu = lies_on_gpu(entries)
     in_form = on_gpu or (entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
-    row_bytes = 8 * k if in_form else 8 * entries.shape[1]
+    row_bytes = 8 * k if in_form and not largest else 8 * (1 + largest) * entries.shape[1]
     with job.running("Selecting", entries.size):
         for span in spans(len(entries), tuning.matrix_piece_bytes // row_bytes):
             piece = entries[span]
+            keys = piece if on_gpu else np.require(piece, dtype, ["C", "A"])
             try:
-                chosen.top_k(piece if on_gpu else np.require(piece, dtype, ["C", "A"]), best.indices[span], job)
+                chosen.top_k(places.reversed_order(keys) if largest else keys, best.indices[span], job)
             except FoundNaNError:
                 refuse_rows(to_host(entries), "matrix", "NaN, which has no place in an order", np.isnan)
                 raise
@@ -93,6 +152,6 @@ def top_k(
 
 
 def _comparison_dtype(given: np.dtype) -> np.dtype:
-    """The narrowest of the five types that back ends compare in which keeps the order of such values."""
-    choices = [np.float32] if given.kind == "f" else [np.int32, np.int64, np.uint64]
+    """Back ends compare entries in five types. This is the narrowest that keeps the order of the `given` type."""
+    choices = [np.float32] if is_float(given) else [np.int32, np.int64, np.uint64]
     return np.dtype(next((choice for choice in choices if np.can_cast(given, choice)), np.float64))

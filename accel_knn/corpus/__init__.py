@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import choose_backend
+from ..backends import choose_backend, resolve
 from ..backends.protocol import Backend, Block, prepared_bytes
 from ..backends.request import Operation, Request
 from ..metrics import Metric, metric_named
@@ -45,6 +45,10 @@ class Corpus:
     @classmethod
     def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
         """Check `rows`, copy or borrow them, and prepare them for many searches."""
+        if not len(rows):
+            resolve(backend)  # A wrong name raises now, and not at the first search.
+            metric.check(rows, name)
+            return cls(rows, metric, backend, resident=True)
         rows = places.reachable(rows, backend)
         chosen = choose_backend(backend, Request("keep", metric, rows, job=job))
         file = None if copy or lies_on_gpu(rows) else WatchedFile.under(rows)
@@ -136,6 +140,8 @@ class Corpus:
 
         `k` is None for a radius search. `share` is the fraction of the rows that the search's mask keeps.
         """
+        if not len(self.rows):
+            return
         queries = len(asked)
         backend = choose_backend(self.backend, self.request(asked, k, job))
         self.check_unchanged()

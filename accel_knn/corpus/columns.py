@@ -37,6 +37,6 @@ def in_column_order(given: Any, name: str, expected: ColumnNames) -> Any:
         f"{verb} {', '.join(map(repr, names[:5]))}" for verb, names in [("lacks", missing), ("adds", extra)] if names
     ]
     raise ValueError(
-        f"{name} does not have the data's columns: it {' and '.join(faults) or 'repeats a name'}. "
-        "Rename them, or pass an array to match columns by position."
+        f"{name} must have the columns of the rows that it is compared with, but it "
+        f"{' and '.join(faults) or 'repeats a name'}. Rename them, or pass an array to match columns by position."
     )

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from ..backends import card_arrays, works_on_card
 from ..metrics import Metric
+from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.memory import allocate_result
 
@@ -63,6 +64,11 @@ def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) ->
         _card(target).take_columns(target, source, columns)
     else:
         target[...] = np.take_along_axis(source, columns, axis=1)
+
+
+def reversed_order(values: np.ndarray) -> np.ndarray:
+    """Values that sort the other way round. Negating an integer could overflow, and inverting its bits cannot."""
+    return -values if is_float(values.dtype) else ~values
 
 
 def _card(*arrays: object) -> "CardArrays":

@@ -145,6 +145,19 @@ def test_top_k_keeps_the_type_and_breaks_ties_by_column(backend, tiny_pieces, dt
         assert_same(ak.top_k(matrix, k, backend=backend), (np.take_along_axis(matrix, columns, axis=1), columns))
 
 
+@pytest.mark.parametrize("dtype", ["f2", ">f4", "f8", "?", "i1", "i4", "u4", "i8", "u8"])
+def test_top_k_takes_the_largest_up_to_the_limits_of_the_type(backend, tiny_pieces, dtype):
+    kind = np.dtype(dtype).kind
+    limits = (
+        {"f": [-np.inf, -0.0, np.inf], "b": []}.get(kind)
+        if kind in "fb"
+        else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    )
+    matrix = np.random.default_rng(0).choice(np.array([0, 1, 5, *limits], dtype), (11, 90))
+    columns = np.array([sorted(range(90), key=row.__getitem__, reverse=True)[:60] for row in matrix.tolist()])
+    assert_same(ak.top_k(matrix, 60, largest=True, backend=backend), (np.take_along_axis(matrix, columns, 1), columns))
+
+
 def test_top_k_tells_large_integers_apart(backend):
     assert ak.top_k(2**62 - np.arange(100)[None], 2, backend=backend).indices.tolist() == [[99, 98]]
 
