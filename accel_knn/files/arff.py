@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
-from .delimited import Dialect, TextBlocks, open_text
+from .delimited import DelimitedText, Dialect
 from .layout import Layout, Record
 from .notes import Notes, quoted
 from .table import ReadOptions, Table, check_width, column_names
+from .text import Text
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'((?:\\.|[^'\\])*)'|"([^"]*)"|([^\s{]+))\s*(.+)""", re.IGNORECASE)
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
@@ -26,27 +26,30 @@ class _Attribute(NamedTuple):
     levels: list[str]
 
 
-def read_arff(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
-    source = str(path)
-    with open_text(path, options.encoding) as stream:
-        text = TextBlocks(stream, source)
-        attributes = _read_attributes(text, source)
-        names = column_names([attribute.name for attribute in attributes], source)
-        layout = Layout(source, names, len(names), text.lines_read + 1)
-        block = text.read_block()
-        if re.search(r"^[ \t]*\{", block, re.MULTILINE):
-            tables = _sparse_tables(block, text, layout, attributes, notes)
-        else:
-            tables = _dense_tables(block, text, layout, notes)
-        by_name = dict(zip(names, attributes, strict=True))
-        texts = frozenset(name for name in names if by_name[name].kind == "string")
-        numbers = frozenset(name for name in names if by_name[name].kind == "numeric")
-        levels = {name: by_name[name].levels for name in names if by_name[name].kind == "nominal"}
-        for table in tables:
-            yield replace(table, declared_text=texts, declared_numbers=numbers, declared_levels=levels)
+def is_arff(lines: list[str]) -> bool:
+    statements = [line.lstrip().lower() for line in lines if not line.lstrip().startswith("%")]
+    return bool(statements) and statements[0].startswith(("@relation ", "@attribute "))
 
 
-def _read_attributes(text: TextBlocks, source: str) -> list[_Attribute]:
+def read_arff(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    attributes = _read_attributes(text)
+    names = column_names([attribute.name for attribute in attributes], text.source)
+    layout = Layout(text.source, names, len(names), text.lines_read + 1)
+    block = text.read_block() + text.read_block()  # the attributes may have left little of the first
+    if re.search(r"^[ \t]*\{", block, re.MULTILINE):
+        tables = _sparse_tables(block, text, layout, attributes, notes)
+    else:
+        tables = _dense_tables(block, text, layout, notes)
+    by_name = dict(zip(names, attributes, strict=True))
+    texts = frozenset(name for name in names if by_name[name].kind == "string")
+    numbers = frozenset(name for name in names if by_name[name].kind == "numeric")
+    levels = {name: by_name[name].levels for name in names if by_name[name].kind == "nominal"}
+    for table in tables:
+        yield replace(table, declared_text=texts, declared_numbers=numbers, declared_levels=levels)
+
+
+def _read_attributes(text: Text) -> list[_Attribute]:
+    source = text.source
     attributes: list[_Attribute] = []
     for line in map(str.strip, iter(text.read_line, "")):
         text.lines_read += 1
@@ -78,15 +81,16 @@ def _unquoted(value: str) -> str:
     return next(csv.reader([value], quotechar=value[0], escapechar="\\"))[0] if value[0] in "'\"" else value
 
 
-def _dense_tables(block: str, text: TextBlocks, layout: Layout, notes: Notes) -> Iterator[Table]:
+def _dense_tables(block: str, text: Text, layout: Layout, notes: Notes) -> Iterator[Table]:
     quote = max("'\"", key=lambda mark: len(re.findall(rf"[\n,] *{mark}", "\n" + block)))
     dialect = Dialect("," if "," in block or "\t" not in block else "\t", quote, escape="\\", comment="%")
-    yield layout.gather(text.records(block, dialect), notes)
-    yield from text.tables(layout, dialect, notes)
+    delimited = DelimitedText(text, dialect)
+    yield layout.gather(delimited.records(block), notes)
+    yield from delimited.tables(layout, notes)
 
 
 def _sparse_tables(
-    block: str, text: TextBlocks, layout: Layout, attributes: list[_Attribute], notes: Notes
+    block: str, text: Text, layout: Layout, attributes: list[_Attribute], notes: Notes
 ) -> Iterator[Table]:
     """A row such as {1 X, 3 Y} lists columns from 0. The others hold 0, or the first of their levels."""
     defaults = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]

@@ -1,9 +1,10 @@
 """Parquet files and data frames, whose columns already have types."""
 
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,17 +16,23 @@ from .vector_cells import stores_vectors
 BATCH_CELLS = 2**20
 
 
-def read_parquet(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+def read_parquet(stream: IO[bytes], source: str, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    with open_parquet(stream, source) as file:
+        schema = file.schema_arrow
+        batches = file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
+        yield from _tables(schema, batches if file.metadata.num_rows else [schema.empty_table()], source, options)
+
+
+@contextmanager
+def open_parquet(stream: IO[bytes], source: str) -> Iterator[Any]:
     from pyarrow.parquet import ParquetFile
 
-    with path.open("rb") as raw:
-        try:
-            file = ParquetFile(raw, buffer_size=2**16, pre_buffer=False)
-            schema, rows = file.schema_arrow, file.metadata.num_rows
-            batches = file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
-            yield from _tables(schema, batches if rows else [schema.empty_table()], str(path), options)
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{path} is damaged or not a Parquet file ({error}).") from None
+    if not stream.seekable():  # Parquet is read from its end
+        stream = io.BytesIO(stream.read())
+    try:
+        yield ParquetFile(stream, buffer_size=2**16, pre_buffer=False)  # reads by the page, not by the row group
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{source} is damaged or not a Parquet file ({error}).") from None
 
 
 def _values_in_a_row(metadata: Any) -> int:

@@ -1,14 +1,11 @@
 """CSV and its kin, read a block at a time."""
 
 import csv
-import gzip
 import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +14,13 @@ import pyarrow.csv
 from .layout import Layout, Record, find_layout
 from .notes import Notes
 from .table import MAX_CELL_CHARACTERS, ReadOptions, Table
+from .text import Text
 
-BLOCK_CHARACTERS = 2**22
-MAX_LINE_CHARACTERS = 2**24
 _DELIMITERS = [",", ";", "\t", "|"]
 _SNIFFED_CHARACTERS = 20_000
 _QUOTED_CELL = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]++|"")*+"(?![^\n,;\t| ])')
+# A vector that was written with no quotes round it, though it may hold the separator.
+_BARE_VECTOR = re.compile(r"(?<![^\n,;\t| ])\[[-+.,; 0-9eE]++\](?![^\n,;\t| ])")
 
 
 @dataclass(frozen=True)
@@ -33,35 +31,30 @@ class Dialect:
     comment: str | None = None
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, "rt", encoding=encoding)
-
-
-def read_delimited(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
-    with open_text(path, options.encoding) as stream:
-        text = TextBlocks(stream, str(path))
-        block = text.read_block()
-        dialect = Dialect(options.delimiter) if options.delimiter else _detect_dialect(block)
-        records = list(text.records(block, dialect))
-        layout = find_layout(records, str(path), "line", options, notes)
-        may_have_decimal_commas = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in block)
-        if layout.decimal is None and not may_have_decimal_commas:
-            layout = replace(layout, decimal=".")
-        yield layout.gather(records, notes)
-        del records
-        yield from text.tables(layout, dialect, notes)
+def read_delimited(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    block = text.read_block()
+    dialect = Dialect(options.delimiter) if options.delimiter else _detect_dialect(block)
+    delimited = DelimitedText(text, dialect)
+    records = list(delimited.records(block))
+    layout = find_layout(records, text.source, "line", options, notes)
+    may_have_decimal_commas = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in block)
+    if layout.decimal is None and not may_have_decimal_commas:
+        layout = replace(layout, decimal=".")
+    yield layout.gather(records, notes)
+    del records
+    yield from delimited.tables(layout, notes)
 
 
 def _detect_dialect(block: str) -> Dialect:
     import clevercsv
 
-    block = _QUOTED_CELL.sub('"text"', block)  # whose line breaks and separators part nothing
-    # The last of the first lines, since a title would mislead.
+    block = _QUOTED_CELL.sub('"text"', block)  # separators and line breaks inside quotes must not count
+    block = _BARE_VECTOR.sub("vector", block)
+    # The sample is the end of the first 200 lines, since a title at their start would mislead.
     lines = [line[:_SNIFFED_CHARACTERS].strip(" ") for line in block.split("\n", 200)[:200] if line.strip()] or [""]
     lines = lines[-max(2, _SNIFFED_CHARACTERS // max(1, *map(len, lines))) :]
     sample = "\n".join(lines)
-    # Only what stands on most lines can part their fields; stray tabs and the spaces in text do not.
+    # A separator stands on most lines, which stray tabs and commas do not.
     likely = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) > len(lines)]
     likely = likely or [mark for mark in _DELIMITERS if mark in lines[-1]]
     if not likely or (likely == ["\t"] and re.match(r"([-\d.]+ +){2}[-\d.]+\s", lines[-1])):
@@ -80,36 +73,40 @@ def _has_decimal_commas_between_spaces(lines: list[str]) -> bool:
     return all_numbers and any(len(words) > 1 for words in with_commas)
 
 
-class TextBlocks:
-    """The rest of a text stream, with count of its lines."""
+def _with_vectors_quoted(line: str, quote: str) -> str:
+    def quoted(vector: re.Match[str]) -> str:
+        starts_cell = not line[: vector.start()].rstrip(" ")[-1:].strip(",;\t|")
+        is_bare = line.count(quote, 0, vector.start()) % 2 == 0
+        return quote + vector[0] + quote if starts_cell and is_bare else vector[0]
 
-    def __init__(self, stream: TextIO, source: str) -> None:
-        self._stream, self._source = stream, source
-        self.lines_read = 0
+    return _BARE_VECTOR.sub(quoted, line)
 
-    def read_line(self) -> str:
-        line = self._stream.readline(MAX_LINE_CHARACTERS + 1)
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise ValueError(f"{self._source} has a line longer than the limit of {MAX_LINE_CHARACTERS:,} characters.")
-        return line
 
-    def read_block(self) -> str:
-        return self._stream.read(BLOCK_CHARACTERS) + self.read_line()
+class DelimitedText:
+    """The records and rows in the rest of a text."""
 
-    def tables(self, layout: Layout, dialect: Dialect, notes: Notes) -> Iterator[Table]:
-        while block := self.read_block():
-            yield self._regular_rows(block, layout, dialect) or layout.gather(self.records(block, dialect), notes)
+    def __init__(self, text: Text, dialect: Dialect) -> None:
+        self._text = text
+        self._dialect = dialect
 
-    def records(self, block: str, dialect: Dialect) -> Iterator[Record]:
+    def tables(self, layout: Layout, notes: Notes) -> Iterator[Table]:
+        while block := self._text.read_block():
+            yield self._regular_rows(block, layout) or layout.gather(self.records(block), notes)
+
+    def records(self, block: str) -> Iterator[Record]:
         """The block's records. It reads on where the last of them has a quoted line break."""
-        before, lines = self.lines_read, io.StringIO(block).readlines()
+        dialect = self._dialect
+        before = self._text.lines_read
+        lines = io.StringIO(block).readlines()
         if dialect.comment:
             comment = re.compile(rf"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(?:^|\s){dialect.comment}.*""")
             lines = [comment.sub(r"\1", line) if dialect.comment in line else line for line in lines]
+        if "[" in block:
+            lines = [_with_vectors_quoted(line, dialect.quote) for line in lines]
         if dialect.delimiter == " ":
             lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
         reader = csv.reader(
-            chain(lines, iter(self.read_line, ""), self._unclosed_quote()),
+            chain(lines, iter(self._text.read_line, ""), self._unclosed_quote()),
             delimiter=dialect.delimiter,
             quotechar=dialect.quote,
             escapechar=dialect.escape,
@@ -117,33 +114,34 @@ class TextBlocks:
         )
         while reader.line_num < len(lines):
             try:
-                record = Record(self.lines_read + 1, next(reader))
+                record = Record(self._text.lines_read + 1, next(reader))
             except csv.Error:
                 raise ValueError(
-                    f"{self._source}, line {self.lines_read + 1} has a quote that is never closed, "
+                    f"{self._text.source}, line {self._text.lines_read + 1} has a quote that is never closed, "
                     f"or a cell longer than the limit of {MAX_CELL_CHARACTERS:,} characters."
                 ) from None
-            self.lines_read = before + reader.line_num
-            if self.lines_read > record.line:
-                self._refuse_swallowed_rows(record, dialect)
+            self._text.lines_read = before + reader.line_num
+            if self._text.lines_read > record.line:
+                self._refuse_swallowed_rows(record)
             yield record
 
     def _unclosed_quote(self) -> Iterator[str]:
         """Reached only when the file ends inside a record, which the csv module would accept."""
         yield from ()
-        raise ValueError(f"{self._source}, line {self.lines_read + 1} has a quote that is never closed.")
+        raise ValueError(f"{self._text.source}, line {self._text.lines_read + 1} has a quote that is never closed.")
 
-    def _refuse_swallowed_rows(self, record: Record, dialect: Dialect) -> None:
+    def _refuse_swallowed_rows(self, record: Record) -> None:
         """Two stray quotes in one column turn the rows between them into one cell."""
         separators = len(record.cells) - 1
         for cell in record.cells:
             breaks = cell.count("\n")
-            if breaks and separators > 2 and cell.count(dialect.delimiter) == breaks * separators:
-                raise ValueError(f"{self._source}, line {record.line} has a quote that runs on over whole rows.")
+            if breaks and separators > 2 and cell.count(self._dialect.delimiter) == breaks * separators:
+                raise ValueError(f"{self._text.source}, line {record.line} has a quote that runs on over whole rows.")
 
-    def _regular_rows(self, block: str, layout: Layout, dialect: Dialect) -> Table | None:
+    def _regular_rows(self, block: str, layout: Layout) -> Table | None:
         """Arrow is several times quicker, but counts no lines and mends nothing. It gets blocks that need neither."""
-        marks = [mark for mark in (dialect.quote, dialect.escape, dialect.comment) if mark]
+        dialect = self._dialect
+        marks = [mark for mark in (dialect.quote, dialect.escape, dialect.comment, "[") if mark]
         blank_row = re.compile(rf"\n[\s{re.escape(dialect.delimiter)}]*?\n")
         lines = block.removesuffix("\n")
         if dialect.delimiter == " " or any(mark in block for mark in marks) or blank_row.search(f"\n{lines}\n"):
@@ -158,5 +156,6 @@ class TextBlocks:
             )
         except pa.ArrowInvalid:
             return None
-        first, self.lines_read = self.lines_read + 1, self.lines_read + len(parsed)
+        first = self._text.lines_read + 1
+        self._text.lines_read += len(parsed)
         return layout.table([column.combine_chunks() for column in parsed.columns], first + np.arange(len(parsed)))

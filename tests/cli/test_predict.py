@@ -11,7 +11,7 @@ import pytest
 
 import accel_knn as ak
 from accel_knn import model as model_module
-from accel_knn.files import columnar, delimited
+from accel_knn.files import columnar, text
 
 from ..sample_files import evaluated, plants, printed, refusal, saved
 
@@ -26,7 +26,7 @@ def _fitted(tmp_path, monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 300)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 300)
     monkeypatch.setattr(columnar, "BATCH_CELLS", 50)
     monkeypatch.setattr(model_module, "BATCH_NUMBERS", 200)
 
@@ -139,7 +139,7 @@ def test_stopping_leaves_no_partial_output(stop, tmp_path):
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20_000)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 20_000)
     answer, held = ak.Model.answer, []
 
     def watched(*arguments):

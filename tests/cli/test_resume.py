@@ -11,7 +11,7 @@ import pytest
 
 from accel_knn import Model
 from accel_knn.batch import file_search, parts
-from accel_knn.files import delimited
+from accel_knn.files import text
 
 from ..helpers import normal
 from ..sample_files import plants, printed, refusal, saved
@@ -78,7 +78,7 @@ def test_a_killed_run_is_finished_with_no_row_lost_or_doubled(command, searched)
 
 @BOTH
 def test_only_missing_parts_are_made_again(command, searched, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 700)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 700)
     first = printed(*command, "-o", "out.csv/", "--resume")
     whole = contents("out.csv")
     Path("out.csv/part-00000001.csv").unlink(), searched.clear()

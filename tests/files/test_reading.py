@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from accel_knn.files import delimited
+from accel_knn.files import text as text_module
 from accel_knn.files.notes import Notes
 from accel_knn.files.reading import read_table
 from accel_knn.files.table import ReadOptions
@@ -47,7 +47,7 @@ SAVED_OTHERWISE = {
 @pytest.fixture(params=["one block", "many blocks"])
 def blocks(request, monkeypatch):
     if request.param == "many blocks":
-        monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 400)
+        monkeypatch.setattr(text_module, "BLOCK_CHARACTERS", 400)
 
 
 def assert_reads_as_clean(path):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import accel_knn as ak
-from accel_knn.files import delimited
+from accel_knn.files import text
 from accel_knn.runtime import memory
 
 from ..helpers import run_python
@@ -52,7 +52,7 @@ def test_no_file_is_in_use_when_it_is_replaced(windows_files):
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_a_half_written_output_is_closed_and_removed(output, windows_files, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 500)
     saved(plants().to_csv(index=False) + "p,1\n", tmp_path / "t.csv")
     assert "line 92" in refusal("predict", "model", "t.csv", "-o", output)
     assert {path.name for path in tmp_path.iterdir()} == {"model", "t.csv"}
