@@ -14,7 +14,7 @@ from ..codegen.tiles import SIFTED_PANEL, WIDEST_PANEL, PanelShape
 from ..kernels.collectors import Collector
 from ..kernels.exact import exact_distances
 from ..screens.base import Rows, Screen
-from ..screens.sweep import most_hits, sweep_function
+from ..screens.loop import most_hits, sweep_function
 from .scan_kernel import Pace, Refinement, Sieve, Sweep, scan
 
 FIRST_CHUNK_TILES = 8

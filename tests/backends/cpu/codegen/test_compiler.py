@@ -10,7 +10,7 @@ from accel_knn.backends.cpu.codegen.compiler import target_machine
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
 from accel_knn.backends.cpu.kernels import exact
 from accel_knn.backends.cpu.screens import base as screens
-from accel_knn.backends.cpu.screens.sweep import sweep_function
+from accel_knn.backends.cpu.screens.loop import sweep_function
 from accel_knn.metrics import EUCLIDEAN, HAMMING
 
 from ....helpers import ROOT, run_python

@@ -17,7 +17,7 @@ from accel_knn.backends.cpu.screens import base as screens
 from accel_knn.backends.cpu.screens import codes
 from accel_knn.backends.cpu.screens.pca import MAX_COLUMNS, RotatedScreen, Rotation
 from accel_knn.backends.cpu.screens.popcount import NibbleScreen, ShortNibbleScreen
-from accel_knn.backends.cpu.screens.sweep import most_hits, sweep_function
+from accel_knn.backends.cpu.screens.loop import most_hits, sweep_function
 from accel_knn.backends.cpu.screens.uint8 import LevelScreen
 from accel_knn.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, MANHATTAN
 from accel_knn.runtime.job import Job
