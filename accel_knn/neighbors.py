@@ -28,14 +28,13 @@ class RadiusNeighbors(NamedTuple):
 
 
 def merge_into(best: Neighbors, later: Neighbors) -> None:
-    """Keep in the sorted `best` the nearest of both. Equal distances must stand in row order across the two."""
+    """Keep in the sorted `best` the nearest of both. Equal distances go by row number."""
     k, pending = best.distances.shape[1], later
     # A long `best` is passed piece by piece: each keeps the nearest that it meets, and hands the rest on.
     for piece in spans(k, tuning.merged_at_once):
         mine = Neighbors(best.distances[:, piece], best.indices[:, piece])
         distances, indices = (np.concatenate(pair, axis=1) for pair in zip(mine, pending, strict=True))
-        whole = k <= tuning.merged_at_once  # if not, what is handed on may tie with later pieces and belong before them
-        order = np.argsort(distances, axis=1, kind="stable") if whole else np.lexsort((indices, distances))
+        order = np.lexsort((indices, distances))
         kept, passed = np.split(order, [piece.stop - piece.start], axis=1)
         mine.distances[:], mine.indices[:] = (np.take_along_axis(each, kept, axis=1) for each in (distances, indices))
         if piece.stop < k:

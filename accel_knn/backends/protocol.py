@@ -4,8 +4,8 @@ The GPU back end also gets the caller's CuPy arrays, as they are. Masks and radi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,16 +29,34 @@ class FoundNaNError(Exception):
     """`Backend.top_k` met a NaN. Looking for one beforehand would double the time."""
 
 
+class RowLists(NamedTuple):
+    """A list of row numbers for each query. Query i's is `rows[offsets[i]:offsets[i + 1]]`, in ascending order."""
+
+    offsets: np.ndarray  # int64; the first need not be 0
+    rows: np.ndarray  # int64, numbered in the whole data
+
+    def pairs(self, queries: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Those queries' entries as (query, row), with the queries numbered from 0."""
+        offsets = self.offsets[queries.start : queries.stop + 1]
+        return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), self.rows[offsets[0] : offsets[-1]]
+
+    def from_query(self, first: int) -> "RowLists":
+        return RowLists(self.offsets[first:], self.rows)
+
+
 @dataclass(frozen=True)
 class Scope:
-    """How a block's rows are numbered, and which of them a scan may return."""
+    """How a block's rows are numbered, and which of them a search may return."""
 
-    first_row: int = 0
+    first_row: int = 0  # the number of the block's first row in the whole data
     own_row: int | None = None  # if given, query i leaves out the row numbered own_row + i
     mask: np.ndarray | None = None  # if given, true for each of the block's rows that may be returned
+    excluded: RowLists | None = None  # if given, more rows that each query leaves out
 
     def from_query(self, first: int) -> "Scope":
-        return self if self.own_row is None else Scope(self.first_row, self.own_row + first, self.mask)
+        """The scope of the queries from number `first` on, which are then numbered from 0."""
+        own_row = None if self.own_row is None else self.own_row + first
+        return replace(self, own_row=own_row, excluded=self.excluded and self.excluded.from_query(first))
 
 
 # Takes equally long arrays of query numbers, row numbers and float64 distances, in any order, from any thread.
@@ -53,11 +71,14 @@ class Block(Protocol):
         """Update `best` with this block's rows.
 
         `best` is sorted on entry and on return. Its distances are float64 for every metric, and infinite
-        where no row has been found yet. Blocks come in row order, so a row loses every tie with `best`.
+        where no row has been found yet. Equal distances go by row number, in whatever order blocks come.
         """
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
         """Hand `collect` every pair whose distance is below `bound`, in lots of at most 2¹⁹."""
+
+    def prepare_all(self, job: Job) -> None:
+        """Build now all that a later search might stop to build."""
 
 
 class Backend(Protocol):

@@ -1,8 +1,7 @@
-"""Plain NumPy. It defines the answer, and shares no arithmetic with the other back ends."""
+"""Plain NumPy. It defines the answer: each metric's formula on every pair, with no bound and no compiled code."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -39,30 +38,35 @@ def ordered_sum(terms: np.ndarray) -> np.ndarray:
     return total
 
 
+@dataclass(frozen=True)
+class AllPairs:
+    """Every query with every row. Both arrays have the axes (column, query, row), and broadcast against each other."""
+
+    queries: np.ndarray
+    rows: np.ndarray
+
+    def sum(self, term: Callable[..., np.ndarray], *constants: np.ndarray) -> np.ndarray:
+        return ordered_sum(term(self.queries, self.rows, *constants))
+
+    def largest(self, term: Callable[..., np.ndarray], *constants: np.ndarray) -> np.ndarray:
+        return term(self.queries, self.rows, *constants).max(axis=0)
+
+
 def distances(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarray:
     """From every query to every row, in float64."""
-    if metric.name == "hamming":
-        return np.bitwise_count(queries[:, None, :] ^ rows[None, :, :]).sum(axis=2, dtype=np.float64)
-    q, x = (side.T.astype(np.float64, order="C") for side in (queries, rows))
+    q, x = (_by_column(side, metric) for side in (queries, rows))
     with np.errstate(under="ignore"):
-        if metric.name == "cosine":
-            q, x = (side * (1 / np.sqrt(ordered_sum(side * side))) for side in (q, x))
-        return _OF_DIFFERENCES[metric.name](q[:, :, None] - x[:, None, :], metric.p)
+        return metric.distance(metric.total(AllPairs(q[:, :, None], x[:, None, :])))
 
 
-def _minkowski(differences: np.ndarray, p: float) -> np.ndarray:
-    sizes = np.abs(differences)
-    largest = sizes.max(axis=0)
-    return largest * ordered_sum((sizes / np.where(largest > 0, largest, 1)) ** p) ** (1 / p)
-
-
-_OF_DIFFERENCES: dict[str, Callable[[np.ndarray, Any], np.ndarray]] = {
-    "euclidean": lambda d, p: np.sqrt(ordered_sum(np.square(d, out=d))),
-    "cosine": lambda d, p: ordered_sum(np.square(d, out=d)) / 2,
-    "manhattan": lambda d, p: ordered_sum(np.abs(d, out=d)),
-    "chebyshev": lambda d, p: np.abs(d, out=d).max(axis=0),
-    "minkowski": _minkowski,
-}
+def _by_column(rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """The values that the formula reads, with the columns on the first axis."""
+    packed_bits = rows.dtype == np.uint32
+    values = rows.T.astype(rows.dtype if packed_bits else np.float64, order="C")
+    if not metric.unit_length:
+        return values
+    with np.errstate(under="ignore"):
+        return values * (1 / np.sqrt(ordered_sum(values * values)))
 
 
 def _pieces(
@@ -94,6 +98,9 @@ class ReferenceBlock:
             query, row = np.nonzero(piece < bound)
             collect(span.start + query, numbers[row], piece[query, row])
 
+    def prepare_all(self, job: Job) -> None:
+        """The reference builds nothing."""
+
     def _pieces_in_scope(
         self, queries: np.ndarray, scope: Scope, job: Job, k: int = 0
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
@@ -103,6 +110,10 @@ class ReferenceBlock:
             if scope.own_row is not None:
                 own = scope.own_row + np.arange(query_span.start, query_span.stop)
                 piece[own[:, None] == numbers] = np.inf
+            if scope.excluded is not None:
+                query, row = scope.excluded.pairs(query_span)
+                inside = (row >= numbers[0]) & (row <= numbers[-1])
+                piece[query[inside], row[inside] - numbers[0]] = np.inf
             if scope.mask is not None:
                 piece[:, ~scope.mask[row_span]] = np.inf
             yield query_span, numbers, piece

@@ -8,7 +8,7 @@ _METHODS = {
     "reference": "the NumPy reference",
     "tree": "a walk down a tree of boxes",
     "none": "exact distances with no screen",
-    "rotated int8": "the int8 screen behind a sieve on leading components",
+    "pca": "the int8 screen behind a PCA prefilter",
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..corpus import Corpus
-from ..metrics import MAX_MAGNITUDE, Norm
+from ..metrics import MAX_MAGNITUDE, Bound
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 from ..runtime.tuning import tuning
@@ -26,7 +26,7 @@ def nearest_at_once(corpus: Corpus, queries: Any, k: Any, job: Job | None = None
         return None
     if corpus.backend == "auto" and os.environ.get("ACCEL_KNN_BACKEND", "auto") not in ("auto", "numba"):
         return None
-    if type(metric) is Norm and rows.dtype in _FLOATS:
+    if Bound.BOX in metric.bounds and not metric.unit_length and rows.dtype in _FLOATS:
         rows = rows.copy()
         if not float(np.maximum.reduce(np.abs(rows), None)) <= MAX_MAGNITUDE:
             return None

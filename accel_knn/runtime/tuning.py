@@ -71,6 +71,9 @@ class Tuning:
     largest_buffer: int = 2**16
 
     # The CPU: screens.
+    exact_overhead_columns: int = 128  # the fixed cost of an exact distance, as a number of columns
+    recheck_slowness: float = 5  # the int8 screen's time for a pair on its own, over its time in a tile
+    fewest_columns_for_codes: int = 5  # below this, unpacking a dot product costs more than float32 differences do
     queries_that_repay_codes: int = 48
     first_budget_per_query: int = 96  # wasted exact distances allowed at the start, while bounds are still loose
     shortest_detour: int = 1024  # rows that a finer screen takes over before the coarser one is tried again
@@ -92,6 +95,9 @@ class Tuning:
     queries_that_repay_a_tree: int = 800
     queries_that_repay_a_wide_tree: int = 8000  # from 5 columns walks are longer, and the int8 screen competes
     trial_queries: int = 8  # walked first, to learn whether the tree pays
+    work_per_neighbour: float = 12_000  # of keeping a query's list in order
+    work_to_set_up_a_scan: float = 1.2e8
+    work_per_tree_task: float = 2e8
     tree_rows_per_task: int = 2**15
 
 

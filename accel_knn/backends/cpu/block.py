@@ -1,72 +1,71 @@
-"""A block of rows on the CPU. Its tree serves the queries that it can serve quickly, and its screens the rest."""
+"""A block of rows on the CPU. Each of the planner's sources takes the queries that the one before it gave up on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...metrics import COSINE
 from ...neighbors import Neighbors
-from ...runtime.cached import cached_property
 from ...runtime.job import Job
 from ..protocol import Collect, Scope
-from . import planner
-from .codegen.isa import InstructionSet
-from .kernels.collectors import Lists
+from .kernels.collectors import KNearest
 from .kernels.direct import measure_all
-from .kernels.exact import exact_distances, unit_vectors
-from .screens.base import Rows
-from .sources.scan import Scans
-from .sources.tree import Walks, walk_at_once
+from .kernels.filters import Filter
+from .kernels.space import Space
+from .planner import Planner
+from .sources.base import Source
 from .sources.tree_build import LEAF_ROWS
-from .sources.tree_walk import Walker
+
+# Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
+Attempt = Callable[[Source, np.ndarray, Scope, slice], list[slice]]
 
 
 @dataclass(frozen=True)
 class CpuBlock:
-    rows: Rows
-    screens: planner.Screens
-    walker: Walker | None
-    isa: InstructionSet
+    space: Space
+    planner: Planner
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
-        queries, left = self._comparable(queries, job), [slice(0, len(queries))]
-        if self.walker:
-            left = Walks(self.walker, len(self.rows.values), queries, scope, job).nearest(best)
-        for span in left:
-            self._scans(queries[span], scope.from_query(span.start), job).nearest(best.of(span))
+        self._search(
+            lambda source, some, scope, span: source.nearest(some, scope, best.of(span), job), queries, scope, job
+        )
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
-        queries, left = self._comparable(queries, job), [slice(0, len(queries))]
-        if self.walker:
-            left = Walks(self.walker, len(self.rows.values), queries, scope, job).within(bound, collect)
-        for span in left:
-            self._scans(queries[span], scope.from_query(span.start), job).within(bound, collect, span.start)
+        def attempt(source: Source, some: np.ndarray, scope: Scope, span: slice) -> list[slice]:
+            return source.within(some, scope, bound, lambda query, *rest: collect(span.start + query, *rest), job)
+
+        self._search(attempt, queries, scope, job)
+
+    def prepare_all(self, job: Job) -> None:
+        self.planner.prepare_all(job)
 
     def nearest_at_once(self, queries: np.ndarray, first_row: int, best: Neighbors, job: Job | None) -> bool:
         """`nearest` with the least preparation, on this thread. False if the job turns out not to be small."""
-        count, (rows, columns), k = len(queries), self.rows.values.shape, best.indices.shape[1]
-        if not planner.is_small(count, rows, columns, k, self.rows.metric, self.walker is not None):
+        count, rows, scope = len(queries), self.space.rows, Scope(first_row)
+        if not self.planner.is_tiny(count, best.indices.shape[1]):
             return False
-        if self.rows.metric is COSINE:
-            queries = self._comparable(queries, Job(1))
-        if self.walker:
-            finished, steps = walk_at_once(self.walker, rows, queries, first_row, best)
-            method, refined = "tree", steps * LEAF_ROWS
+        if self.space.metric.unit_length:
+            queries = self.space.comparable(queries, Job(1))
+        if self.planner.tree:
+            finished, leaves = self.planner.tree.nearest_at_once(queries, scope, best)
+            method, measured = "tree", leaves * LEAF_ROWS
         else:
-            measure = exact_distances(self.rows.metric, queries.dtype, self.rows.values.dtype, self.isa)
-            measure_all(measure.address, queries.ctypes.data, self._addresses, first_row, Lists.over(best))
-            method, finished, refined = "none", count, count * rows
+            exact, everyone = self.space.exact(queries).address, Filter.of(scope, slice(0, count))
+            measure_all(exact, queries.ctypes.data, rows.address, len(rows), everyone, KNearest.over(best))
+            method, finished, measured = "none", count, count * len(rows)
         if job:
-            job.tally(method, count * rows, refined)
+            job.tally(method, count * len(rows), measured)
         return finished == count
 
-    @cached_property
-    def _addresses(self) -> tuple[int, ...]:
-        return self.rows.values.ctypes.data, self.rows.factors.ctypes.data, *self.rows.values.shape[::-1]
-
-    def _comparable(self, queries: np.ndarray, job: Job) -> np.ndarray:
-        return unit_vectors(queries, self.isa, job) if self.rows.metric == COSINE else queries
-
-    def _scans(self, queries: np.ndarray, scope: Scope, job: Job) -> Scans:
-        share = 1 if scope.mask is None else np.count_nonzero(scope.mask) / len(scope.mask)
-        return Scans(self.rows, self.screens.for_more_queries(len(queries) * share, job), self.isa, queries, scope, job)
+    def _search(self, attempt: Attempt, queries: np.ndarray, scope: Scope, job: Job) -> None:
+        queries, share = self.space.comparable(queries, job), 1.0
+        if scope.mask is not None:
+            scope = replace(scope, mask=np.ascontiguousarray(scope.mask))
+            share = np.count_nonzero(scope.mask) / len(self.space.rows)
+        left = [slice(0, len(queries))]
+        for source in self.planner.sources(len(queries) * share, job):
+            left = [
+                slice(span.start + rest.start, span.start + rest.stop)
+                for span in left
+                for rest in attempt(source, queries[span], scope.from_query(span.start), span)
+            ]

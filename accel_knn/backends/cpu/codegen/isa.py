@@ -13,8 +13,8 @@ class ByteDot:
     """How four products of a query's and a row's bytes are added to each 32-bit lane."""
 
     intrinsic: str
-    levels: int = 127  # bytes run from minus this to this,
-    query_bias: int = 128  # and a query's have this added, where the instruction takes them unsigned
+    max_code: int = 127  # codes lie in [-max_code, max_code]
+    query_bias: int = 128  # added to a query's codes, where the instruction takes them as unsigned
     takes_bytes: bool = False  # rather than words; LLVM upgrades vpdpbusd from words where it must
     widen: str = ""  # if the intrinsic only adds pairs in 16 bits, the one that adds those in 32
     words: int = 1  # of each side, that one step takes

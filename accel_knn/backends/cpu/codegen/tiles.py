@@ -13,14 +13,15 @@ import numpy as np
 
 from ....metrics import Metric
 from ...reference import PARTIAL_SUMS, SECTION_COLUMNS
-from .formulas import Merge, Step
+from .formulas import Merge, Step, VectorPairs
 from .isa import InstructionSet
+from .rows import Row
 from .vectors import Pointer, Value, minimum
 
-FLOAT32_SECTION_COLUMNS = (512, 32)  # sections of sections keep the float32 matrix within its error bound
+FLOAT32_SECTION_COLUMNS = (512, 32)  # short sums keep the float32 matrix within its error bound
 WIDEST_PANEL = 64  # queries; a row's survivors are the bits of one integer
-SIFTED_PANEL = 32  # behind a sieve, since fewer queries need fewer rows
 _PREFETCH_ITEMS_AHEAD = 1024
+_LONG_FORMULA = 256  # in the unit of `Metric.column_work`
 
 Totals = list[Value]  # row by row, and within a row vector by vector
 
@@ -31,15 +32,15 @@ class PanelShape:
     vectors: int
 
     @classmethod
-    def fitting(
-        cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet, most: int = WIDEST_PANEL
-    ) -> "PanelShape":
+    def fitting(cls, queries: int, dtype: np.dtype, metric: Metric, isa: InstructionSet) -> "PanelShape":
         """The widest panel that the registers hold, or one or two vectors if those hold all the queries."""
         lanes = isa.vector_bytes // dtype.itemsize
-        # The float64 tile keeps several partial sums alive, so it takes fewer queries.
-        widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), most // lanes)
-        # Minkowski's powers are long enough to hide every load, and slow to compile.
-        return cls(lanes, 1 if queries <= lanes or metric.p else min(widest, 2) if queries <= 2 * lanes else widest)
+        # A long formula, such as Minkowski's, hides the time of every load anyway, and is slow to compile.
+        if queries <= lanes or metric.column_work >= _LONG_FORMULA:
+            return cls(lanes, 1)
+        # The float64 tile keeps several partial sums alive, so it has registers for fewer queries.
+        widest = min(isa.tile_vectors // (2 if dtype == np.float64 else 1), WIDEST_PANEL // lanes)
+        return cls(lanes, min(widest, 2) if queries <= 2 * lanes else widest)
 
     @property
     def queries(self) -> int:
@@ -62,27 +63,15 @@ class PanelShape:
 
 
 @dataclass(frozen=True)
-class Row:
-    items: Pointer
-    factor: Value | None = None  # makes it a unit vector, for cosine distance
+class Tile(VectorPairs):
+    """Each of `rows` with each query of the panel."""
 
-    @classmethod
-    def of(cls, rows: Pointer, number: Value, row_items: Value, factors: Pointer | None = None) -> "Row":
-        return cls(rows + number * row_items, None if factors is None else (factors + number).load())
-
-    def load(self, column: Value, dtype: np.dtype, lanes: int = 1) -> Value:
-        items = (self.items + column).load(lanes).astype(dtype)
-        return items if self.factor is None else items * self.factor.astype(dtype)
-
-
-@dataclass(frozen=True)
-class Tile:
     rows: list[Row]
     panel: Pointer
     shape: PanelShape
     columns: Value
     consecutive: bool = True  # whether the next tile's rows follow these in memory
-    fetches: Sequence[tuple[Pointer, Value]] = ()  # more to prefetch on the way: where from, and how far each column
+    fetches: Sequence[tuple[Pointer, Value]] = ()  # other memory to prefetch meanwhile: (start, bytes per column)
 
     def zeros(self) -> Totals:
         zero = self.panel.code.constant(0, self.panel.dtype, self.shape.lanes)
@@ -98,7 +87,10 @@ class Tile:
         constants: Sequence[Totals] = (),
         together: int = 1,
     ) -> Totals:
-        """Apply `step` to every pair's total, over range(start, stop, stride) of the columns, so many `together`."""
+        """Apply `step` to every pair's total, for the columns in range(start, stop, stride).
+
+        Each call of `step` gets the items of `together` consecutive columns.
+        """
         lanes = self.shape.lanes
         # The hardware's prefetcher does not follow several short rows at once.
         upcoming = self.rows[-1].items + (self.columns + _PREFETCH_ITEMS_AHEAD)

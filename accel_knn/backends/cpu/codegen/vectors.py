@@ -1,7 +1,10 @@
 """A thin notation over LLVM IR, so that vector code reads as arithmetic.
 
 Running Python code on these objects emits instructions; it computes nothing. Types are NumPy's, integers compare
-as signed, and a scalar that meets a vector is broadcast. Float operations round one by one, as written.
+as signed, and a scalar that meets a vector is broadcast.
+
+Float64 operations round one by one, as written, since answers are made of them. A float32 product may be fused with
+the sum that follows it: float32 serves only screens and matrices, whose error bounds hold either way.
 """
 
 from __future__ import annotations
@@ -32,7 +35,8 @@ def _operator(on_integers: str, on_floats: str = "") -> Callable[[Value, Value |
     def emit(left: Value, right: Value | float) -> Value:
         left, right = left.match(right)
         instruction = getattr(left.code.builder, on_floats if left.dtype.kind == "f" else on_integers)
-        return left.like(instruction(left.raw, right.raw))
+        flags = ["contract"] if left.dtype == np.float32 else []
+        return left.like(instruction(left.raw, right.raw, flags=flags))
 
     return emit
 
@@ -104,6 +108,8 @@ class Value:
             return self
         if old.kind == new.kind == "f":
             convert = builder.fpext if new.itemsize > old.itemsize else builder.fptrunc
+        elif old.kind == "b" and new.kind == "f":
+            convert = builder.uitofp
         elif "f" in (old.kind, new.kind):
             convert = builder.sitofp if new.kind == "f" else builder.fptosi
         else:
@@ -113,6 +119,11 @@ class Value:
     def view(self, dtype: DTypeLike) -> Value:
         lanes = self.lanes * self.dtype.itemsize // np.dtype(dtype).itemsize
         return Value(self.code, self.code.builder.bitcast(self.raw, _llvm_type(dtype, lanes)), np.dtype(dtype), lanes)
+
+    def reduce(self, merge: Callable[[Value, Value], Value]) -> Value:
+        """All lanes as one scalar: the upper half is merged into the lower half until one lane is left."""
+        half = self.lanes // 2
+        return merge(self.take(range(half)), self.take(range(half, 2 * half))).reduce(merge) if half else self
 
     def bits(self) -> Value:
         """A vector of truth values as an int64, with lane i in bit i."""

@@ -1,4 +1,8 @@
-"""What becomes of the pairs that are near enough. A collector is a named tuple and a few compiled functions."""
+"""Collectors keep the pairs that are near enough: each query's k nearest, or all within a radius.
+
+Each is a named tuple of arrays, which kernels use through the functions at the end of this file. They compare
+(distance, row), so rows may be offered in any order, though each only once.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,118 +13,137 @@ from numba.extending import overload
 from ....neighbors import Neighbors
 from ....runtime.memory import spans
 from ....runtime.tuning import tuning
-from ..codegen.compiler import OPTIONS, helper, kernel
+from ..codegen.compiler import OPTIONS, helper, inlined, kernel
+from .filters import Filter, allows
 from .sorting import after, insert, merge, sort_into
 
 
-def inbox_size(k: int) -> int:
+def buffer_size(k: int) -> int:
     return 0 if k <= tuning.longest_unbuffered_list else min(k, tuning.largest_buffer)
 
 
-class Lists(NamedTuple):
-    """Each query's nearest rows so far, in order. Rows for a long list wait in an inbox, and are sorted in together."""
+class KNearest(NamedTuple):
+    """Each query's nearest rows so far, in order. For a large k, new rows wait in a buffer and are merged together."""
 
     distances: np.ndarray
     indices: np.ndarray
-    window: np.ndarray  # (query, 2): it takes only distances from the first up to below the second
-    inbox_distances: np.ndarray  # a row for each query, and one to sort into
-    inbox_indices: np.ndarray
-    counts: np.ndarray  # of each inbox, and then room for a sort's buckets
+    window: np.ndarray  # (query, 2): only distances d with window[0] <= d < window[1] are taken
+    buffered_distances: np.ndarray  # a row for each query, and a last one to sort into
+    buffered_indices: np.ndarray
+    counts: np.ndarray  # how many wait in each query's buffer, and then room for the sort's buckets
 
     @classmethod
-    def over(cls, best: Neighbors) -> "Lists":
+    def over(cls, best: Neighbors) -> "KNearest":
+        """A collector that updates `best` in place."""
         queries, k = best.indices.shape
-        inboxes, window = (queries + 1, inbox_size(k)), np.zeros((queries, 2))
-        window[:, 1] = np.inf
-        counts = np.zeros(sum(inboxes), np.int64)
-        return cls(best.distances, best.indices, window, np.empty(inboxes), np.empty(inboxes, np.int64), counts)
+        buffers = queries + 1, buffer_size(k)
+        window = np.empty((queries, 2))
+        window[:] = -np.inf, np.inf
+        counts = np.zeros(sum(buffers), np.int64)
+        return cls(best.distances, best.indices, window, np.empty(buffers), np.empty(buffers, np.int64), counts)
 
-    def bounds(self) -> np.ndarray:
-        return np.minimum(self.distances[:, -1], self.window[:, 1])
-
-    def pause(self) -> None:
-        if self.inbox_indices.size:
-            _empty_inboxes(self)
+    def flush(self) -> None:
+        """Merge the buffers into the lists."""
+        if self.buffered_indices.size:
+            _merge_buffers(self)
 
 
-class Ball(NamedTuple):
-    """A list of the pairs below a fixed bound."""
+class InRadius(NamedTuple):
+    """The pairs whose distance is below a fixed bound, in no order."""
 
     queries: np.ndarray
     rows: np.ndarray
     distances: np.ndarray
-    length: np.ndarray  # of one entry
+    length: np.ndarray  # one entry: how many pairs there are
     bound: float
 
     @classmethod
-    def empty(cls, room: int, bound: float) -> "Ball":
+    def empty(cls, room: int, bound: float) -> "InRadius":
         return cls(np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room), np.zeros(1, np.int64), bound)
 
-    def bounds(self) -> float:
-        return self.bound
-
     def take(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Its pairs, which the next ones will overwrite."""
-        found, self.length[0] = slice(int(self.length[0])), 0
+        """Remove its pairs. Later ones will overwrite the arrays that are returned."""
+        found = slice(int(self.length[0]))
+        self.length[0] = 0
         return self.queries[found].astype(np.int64), self.rows[found], self.distances[found]
 
 
-Collector = Lists | Ball
+Collector = KNearest | InRadius
+
+
+def forget_rows(best: Neighbors, first_row: int, count: int) -> None:
+    """Take a block's rows off the lists, so that another source can offer them again.
+
+    That loses nothing: whatever they pushed off a list, they would push off again.
+    """
+    for distances, indices in zip(*best, strict=True):
+        kept = 0
+        for span in spans(len(indices), tuning.largest_buffer):
+            others = (indices[span] < first_row) | (indices[span] >= first_row + count)
+            place = slice(kept, kept := kept + int(np.count_nonzero(others)))
+            distances[place], indices[place] = distances[span][others], indices[span][others]
+        distances[kept:], indices[kept:] = np.inf, -1
 
 
 @helper
-def _empty_inbox(lists: Lists, query: int) -> None:
+def _merge_buffer(lists: KNearest, query: int) -> None:
     count = lists.counts[query]
     if count > 0:
-        distances, indices = lists.inbox_distances[-1, :count], lists.inbox_indices[-1, :count]
+        distances, indices = lists.buffered_distances[-1, :count], lists.buffered_indices[-1, :count]
         buckets = lists.counts[len(lists.window) :]
-        sort_into(lists.inbox_distances[query], lists.inbox_indices[query], distances, indices, buckets)
+        sort_into(lists.buffered_distances[query], lists.buffered_indices[query], distances, indices, buckets)
         merge(lists.distances[query], lists.indices[query], distances, indices)
         lists.counts[query] = 0
 
 
 @kernel
-def _empty_inboxes(lists: Lists) -> None:
+def _merge_buffers(lists: KNearest) -> None:
     for query in range(len(lists.window)):
-        _empty_inbox(lists, query)
+        _merge_buffer(lists, query)
 
 
-def forget_rows_from(distances: np.ndarray, indices: np.ndarray, first_row: int) -> None:
-    """Take those rows off one query's list, to be offered again. What they pushed off it, they would push off again."""
-    kept = 0
-    for span in spans(len(indices), tuning.largest_buffer):
-        earlier = indices[span] < first_row
-        place = slice(kept, kept := kept + int(np.count_nonzero(earlier)))
-        distances[place], indices[place] = distances[span][earlier], indices[span][earlier]
-    distances[kept:], indices[kept:] = np.inf, -1
+@inlined
+def _next_float(value: float) -> float:
+    """np.nextafter(value, np.inf), which would be a call to the C library."""
+    if value == np.inf:
+        return value
+    bits = np.float64(value + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+    return np.int64(bits + (1 if bits >= 0 else -1)).view(np.float64)
 
 
-def _offer_to_lists(collector: Lists, query: int, row: int, distance: float) -> None:
-    if distance < collector.window[query, 0]:
+def _bound_of_list(lists: KNearest, query: int, lowest_row: int) -> float:
+    farthest = lists.distances[query, -1]
+    can_win_a_tie = lowest_row < lists.indices[query, -1]
+    return min(_next_float(farthest) if can_win_a_tie else farthest, lists.window[query, 1])
+
+
+def _list_admits(lists: KNearest, query: int, row: int, distance: float) -> bool:
+    nearer = after(lists.distances[query, -1], lists.indices[query, -1], distance, row)
+    return nearer and distance < lists.window[query, 1]
+
+
+def _add_to_list(lists: KNearest, query: int, row: int, distance: float) -> None:
+    if distance < lists.window[query, 0]:
         return
-    size, count = collector.inbox_indices.shape[1], collector.counts[query]
+    size, count = lists.buffered_indices.shape[1], lists.counts[query]
     if size == 0:
-        insert(collector.distances[query], collector.indices[query], collector.indices.shape[1] - 1, distance, row)
+        insert(lists.distances[query], lists.indices[query], lists.indices.shape[1] - 1, distance, row)
         return
-    collector.inbox_distances[query, count], collector.inbox_indices[query, count] = distance, row
-    collector.counts[query] = count + 1
+    lists.buffered_distances[query, count], lists.buffered_indices[query, count] = distance, row
+    lists.counts[query] = count + 1
     if count + 1 == size:
-        _empty_inbox(collector, query)
+        _merge_buffer(lists, query)
 
 
-def _offer_to_ball(collector: Ball, query: int, row: int, distance: float) -> None:
-    place = collector.length[0]
-    collector.queries[place], collector.rows[place], collector.distances[place] = query, row, distance
-    collector.length[0] += 1
+def _add_to_pairs(pairs: InRadius, query: int, row: int, distance: float) -> None:
+    place = pairs.length[0]
+    pairs.queries[place], pairs.rows[place], pairs.distances[place] = query, row, distance
+    pairs.length[0] += 1
 
 
-def _lists_admit(lists: Lists, query: int, row: int, distance: float) -> bool:
-    return after(lists.distances[query, -1], lists.indices[query, -1], distance, row)
-
-
-def _by_collector(for_lists: Callable[..., Any], for_ball: Callable[..., Any]) -> Callable[..., Any]:
+def _by_collector(for_k_nearest: Callable[..., Any], for_radius: Callable[..., Any]) -> Callable[..., Any]:
     """A function for kernels to call, which Numba resolves by the class of its first argument."""
-    implementations = {Lists: for_lists, Ball: for_ball}
+    implementations = {KNearest: for_k_nearest, InRadius: for_radius}
 
     def function(*arguments: Any) -> Any:
         return implementations[type(arguments[0])](*arguments)
@@ -132,14 +155,21 @@ def _by_collector(for_lists: Callable[..., Any], for_ball: Callable[..., Any]) -
     return function
 
 
-# Where rows come in order, only one below the bound can enter. Where they do not, a tie can too: ask `admits`.
-bound_of = _by_collector(
-    lambda lists, query: min(lists.distances[query, -1], lists.window[query, 1]), lambda ball, query: ball.bound
-)
-admits = _by_collector(_lists_admit, lambda ball, query, row, distance: distance < ball.bound)
-# Takes a pair that can enter.
-offer = _by_collector(_offer_to_lists, _offer_to_ball)
-# How many more pairs can be offered.
-room = _by_collector(lambda lists: 2**62, lambda ball: len(ball.rows) - ball.length[0])
-# Called once a query has been offered all its pairs.
-finish = _by_collector(lambda lists, query: _empty_inbox(lists, query), lambda ball, query: None)
+# bound_of(collector, query, lowest_row): a row numbered lowest_row or higher can enter only with a distance below this.
+bound_of = _by_collector(_bound_of_list, lambda pairs, query, lowest_row: pairs.bound)
+# admits(collector, query, row, distance): whether that pair is near enough to enter.
+admits = _by_collector(_list_admits, lambda pairs, query, row, distance: distance < pairs.bound)
+# room(collector): how many more pairs can enter.
+room = _by_collector(lambda lists: 2**62, lambda pairs: len(pairs.rows) - pairs.length[0])
+# finish(collector, query): to be called once the query has been offered all its rows.
+finish = _by_collector(lambda lists, query: _merge_buffer(lists, query), lambda pairs, query: None)
+_add = _by_collector(_add_to_list, _add_to_pairs)
+
+
+@inlined
+def offer(collector: Collector, scope: Filter, query: int, row: int, distance: float) -> bool:
+    """Keep the pair if it is near enough and in scope. Returns whether it was kept."""
+    kept = admits(collector, query, row, distance) and allows(scope, query, row)
+    if kept:
+        _add(collector, query, row, distance)
+    return kept

@@ -1,26 +1,26 @@
-"""Gives every pair its exact distance, for jobs so small that setting a screen up would take longer."""
+"""Gives every pair its exact distance, for jobs so small that setting up a screen would take longer."""
 
 import numpy as np
 
 from ..codegen.compiler import call, kernel, scratch
-from .collectors import Lists, bound_of, finish, offer
+from .collectors import KNearest, finish, offer
+from .filters import Filter
 
 _PAIRS = 64
 _NUMBERS = 2 * _PAIRS
 
 
 @kernel
-def measure_all(function: int, queries: int, rows: tuple[int, int, int, int], first_row: int, lists: Lists) -> None:
-    """`function` is from `exact_distances`. `rows` holds their address, their factors', their columns and number."""
-    pairs, distances = scratch(_NUMBERS, np.int64), scratch(_PAIRS, np.float64)
+def measure_all(exact: int, queries: int, rows: int, row_count: int, scope: Filter, lists: KNearest) -> None:
+    """`exact` is the address of `exact_distances`, and `queries` and `rows` are its first two arguments."""
+    pairs = scratch(_NUMBERS, np.int64)
+    distances = scratch(_PAIRS, np.float64)
     for query in range(len(lists.indices)):
-        for start in range(0, rows[3], _PAIRS):
-            count, bound = min(_PAIRS, rows[3] - start), bound_of(lists, query)
+        for start in range(0, row_count, _PAIRS):
+            count = min(_PAIRS, row_count - start)
             for i in range(count):
                 pairs[2 * i], pairs[2 * i + 1] = query, start + i
-            call(function, (queries, *rows[:3], pairs.ctypes.data, count, distances.ctypes.data))
+            call(exact, (queries, rows, pairs.ctypes.data, count, distances.ctypes.data))
             for i in range(count):
-                if distances[i] < bound:
-                    offer(lists, query, first_row + start + i, distances[i])
-                    bound = bound_of(lists, query)
+                offer(lists, scope, query, scope.first_row + start + i, distances[i])
         finish(lists, query)

@@ -5,17 +5,17 @@ from itertools import product
 
 import numpy as np
 
-from ....metrics import COSINE, HAMMING, Metric, Norm
+from ....metrics import Bound, Metric, Numbers, Pairs
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
-from ..codegen import formulas
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
-from ..codegen.tiles import WIDEST_PANEL, PanelShape, Row, Tile, Totals
+from ..codegen.rows import Row
+from ..codegen.tiles import WIDEST_PANEL, PanelShape, Tile, Totals
 from ..codegen.vectors import Function, Pointer, Value, minimum
-from .exact import unit_vectors
+from .exact import unit_rows
 
 # Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
 FLOAT32_MAX_COLUMNS = 2**13
@@ -23,15 +23,23 @@ FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 
 TASK_ROWS = 96
 
-_DOT_PRODUCT = Norm("dot product")  # no metric, but the same tiles compute it
+
+class _DotProduct(Metric):
+    """Not a distance, but the same tiles compute it."""
+
+    def total(self, pairs: Pairs) -> Numbers:
+        return pairs.sum(lambda q, x: q * x)
+
+
+_DOT_PRODUCT = _DotProduct("dot product")
 
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
     columns = x.shape[1]
     lane_dtype = _lane_dtype(x, y, metric, out.dtype)
-    if metric == COSINE:
+    if metric.unit_length:
         with np.errstate(under="ignore"):
-            x, y = (unit_vectors(rows, isa, job).astype(lane_dtype, copy=False) for rows in (x, y))
+            x, y = (unit_rows(rows, isa, job).points(slice(None)).astype(lane_dtype, copy=False) for rows in (x, y))
     shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
     fill = fill_function(metric, x.dtype, lane_dtype, out.dtype, shape, isa).call
     panels = shape.empty(len(y), columns, lane_dtype)
@@ -58,7 +66,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
         job.advance(piece.size)
 
     run_all(pack, spans(len(y), chunk), job, 128 * y.size)
-    work_per_pair = (columns + 64) * max(4, formulas.FORMULAS[metric.name].work)
+    work_per_pair = (columns + 64) * max(4, metric.column_work)
     pairs = tuning.matrix_work_per_task // work_per_pair
     y_step = max(1, pairs // (TASK_ROWS * chunk)) * chunk
     x_step = max(1, pairs // (min(y_step, len(y)) * isa.tile_rows)) * isa.tile_rows
@@ -89,11 +97,11 @@ class Product:
 
 
 def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtype) -> np.dtype:
-    if metric == HAMMING:
+    if x.dtype == np.uint32:
         return x.dtype
-    if out_dtype != np.float32 or metric.p or x.shape[1] > FLOAT32_MAX_COLUMNS:
+    if out_dtype != np.float32 or Bound.NORM not in metric.bounds or x.shape[1] > FLOAT32_MAX_COLUMNS:
         return np.dtype(np.float64)
-    return np.dtype(np.float32 if metric == COSINE or (_in_float32_range(x) and _in_float32_range(y)) else np.float64)
+    return np.dtype(np.float32 if metric.unit_length or (_in_float32_range(x) and _in_float32_range(y)) else np.float64)
 
 
 def _in_float32_range(rows: np.ndarray) -> bool:
@@ -133,8 +141,8 @@ def fill_function(
         code.when(count < shape.queries, lambda: store(spill) + code.for_range(0, count, 1, copy_one), [])
 
     def one_tile(rows: int, row: Value, first: Value) -> list[Value]:
-        tile = Tile([Row.of(x, row + i, columns) for i in range(rows)], panels + first * columns, shape, columns)
-        distances = formulas.distances(tile, metric)
+        tile = Tile([Row(x + (row + i) * columns) for i in range(rows)], panels + first * columns, shape, columns)
+        distances = tile.distances(metric)
         for i in range(rows):
             store_row(row + i, first, distances[i * shape.vectors : (i + 1) * shape.vectors])
         return []

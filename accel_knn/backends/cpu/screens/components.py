@@ -1,4 +1,4 @@
-"""Finds the leading components of a sample of rows, and how many of them make the cheapest sieve."""
+"""Finds the leading components of a sample of rows, and how many of them make the cheapest prefilter."""
 
 import numpy as np
 
@@ -7,9 +7,9 @@ from ....runtime.memory import MB
 from ....runtime.tuning import tuning
 from ..codegen.isa import InstructionSet
 from ..kernels.pairwise import Product
-from .base import Rows
+from ..kernels.space import Space
 from .codes import Frame
-from .pca import LARGEST_ERROR, Rotation, centred
+from .pca import LARGEST_ERROR, Projection, centred
 
 WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole words
 SAMPLE_ROWS = 2048
@@ -17,18 +17,23 @@ SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
 
 _TILE_OVERHEAD = 16  # in columns
-_SIEVE_SLOWNESS = 1.5  # most of its tiles have survivors to note
 _ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
 
 
-def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
+def best_projection(space: Space, job: Job) -> Projection | None:
     """None if the rows spread in too many directions for any to pay."""
-    (count, columns), random = rows.values.shape, np.random.default_rng(0)
-    frame = Frame.around(rows.values, rows.factors)
+    with np.errstate(under="ignore"):
+        return _best_projection(space, job)
+
+
+def _best_projection(space: Space, job: Job) -> Projection | None:
+    count, columns, isa = len(space.rows), space.rows.columns, space.isa
+    frame = Frame.around(space.rows)
+    random = np.random.default_rng(0)
 
     def sample(size: int) -> np.ndarray:
         chosen = random.choice(count, min(count, size, SAMPLE_BYTES // (4 * columns)), replace=False)
-        return centred(frame, rows.values[chosen], rows.factors[chosen] if len(rows.factors) else rows.factors)[0]
+        return centred(frame, space.rows.points(chosen))[0]
 
     few = _directions(sample(128))
     overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
@@ -43,8 +48,8 @@ def best_rotation(rows: Rows, isa: InstructionSet, job: Job) -> Rotation | None:
     if min(costs) > tuning.pca_worthwhile_below:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
-    rotation = Rotation.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
-    return rotation if rotation.error < LARGEST_ERROR else None
+    projection = Projection.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
+    return projection if projection.error < LARGEST_ERROR else None
 
 
 def _directions(values: np.ndarray) -> np.ndarray:
@@ -67,7 +72,7 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
 
 
 def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job) -> list[float]:
-    """Of each width over that of no sieve, when some of the rows seek their nearest among the others."""
+    """Of each width over that of no prefilter, when some of the rows seek their nearest among the others."""
     columns, count = trial.shape[1], min(TRIAL_QUERIES, len(trial) // 2)
     components = Product(axes.astype(np.float32), isa).of(trial, job)
     squares = np.square(trial).sum(axis=1)
@@ -80,10 +85,8 @@ def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: Instruct
     reach = distances(trial).min(axis=0) + _ROUNDING * (np.sqrt(squares[count:, None]) + np.sqrt(squares[:count]))
 
     def cost(width: int, bounds: np.ndarray) -> float:
-        # A panel of like queries needs about the root of the share of rows that one needs.
-        return _SIEVE_SLOWNESS * (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD) + np.sqrt(
-            (bounds <= reach).mean()
-        )
+        screening = (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD)
+        return screening + tuning.recheck_slowness * (bounds <= reach).mean()
 
     def shortened(width: int) -> np.ndarray:
         leading = components[:, :width]

@@ -1,4 +1,4 @@
-"""Counting differing bits on CPUs that have no vector popcount: each lane looks a query's nibble up in a table."""
+"""The screens for `Bound.BIT_COUNT`. A CPU with no vector popcount looks each half byte up in a table instead."""
 
 from operator import add
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from ....metrics import Metric
 from ..codegen.tiles import Tile, Totals
-from ..codegen.vectors import Value, intrinsic, minimum
-from .base import Header, Limit, Screen, rounded_up
+from ..codegen.vectors import Value, intrinsic, maximum, minimum
+from .base import Header, Limit, Screen
 
 # For a row's byte, its low or high nibble, and a query's nibble: the number of bits that differ.
 _BYTES, _NIBBLES = np.arange(256, dtype=np.uint8), np.arange(16, dtype=np.uint8)
@@ -17,7 +17,28 @@ _DIFFERING_BITS = np.bitwise_count(np.stack([_BYTES & 15, _BYTES >> 4], axis=1)[
 _SECTION_BYTES = 32
 
 
+def _whole_bound(bound: Value, highest: int, dtype: type) -> Value:
+    """A count below `highest` is below the bound exactly if it is below this whole number."""
+    bound = minimum(maximum(bound, 0), highest)
+    whole = bound.astype(dtype)
+    return whole + (whole.astype(np.float64) < bound).astype(dtype)
+
+
+class PopcountScreen(Screen):
+    """Counts the differing bits exactly."""
+
+    name = "popcount"
+    lane_dtype = np.dtype(np.uint32)
+    cost = 1 / 4
+
+    @staticmethod
+    def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
+        return [_whole_bound(bound, 2**31 - 1, np.int32)]
+
+
 class NibbleScreen(Screen):
+    """Each lane holds half a byte of a query. A row's byte picks the table in which it is looked up."""
+
     name = "popcount"
     lane_dtype = np.dtype(np.uint8)
     cost = 1 / 4
@@ -29,7 +50,7 @@ class NibbleScreen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        return [rounded_up(minimum(bound, 2**15 - 1), np.int16)]
+        return [_whole_bound(bound, 2**15 - 1, np.int16)]
 
     @staticmethod
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
@@ -44,13 +65,13 @@ class NibbleScreen(Screen):
 
 
 class ShortNibbleScreen(NibbleScreen):
-    """For rows of one section, whose counts stay in bytes. They are less 128, since bytes compare as signed."""
+    """For rows of one section, whose counts stay in bytes. 128 is taken off each, since bytes compare as signed."""
 
     MAX_WORDS = _SECTION_BYTES // 4
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        return [(rounded_up(minimum(bound, 255), np.int16) - 128).view(np.int8).take(range(0, 2 * bound.lanes, 2))]
+        return [(_whole_bound(bound, 255, np.int16) - 128).view(np.int8).take(range(0, 2 * bound.lanes, 2))]
 
     @staticmethod
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:

@@ -1,4 +1,4 @@
-"""A screen for Manhattan distance: values are rounded to 256 levels, and one instruction sums eight differences."""
+"""The screen for `Bound.L1`: values are quantised to a byte, and one instruction sums eight differences."""
 
 import math
 
@@ -10,44 +10,44 @@ from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
+from ..codegen.rows import Rows
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, add_byte_differences, minimum, where
-from .base import Header, Limit, Rows, Screen, true_reach
+from ..kernels.space import Space
+from .base import Header, Limit, Screen, true_reach
 
 _SAMPLE_ROWS = 255
 
 
-class LevelScreen(Screen):
-    """A code is its rounding error, then a byte per column. Values beyond the levels are clipped to them."""
+class Uint8Screen(Screen):
+    """A code is its rounding error, then a byte for each column. Values beyond the bytes' range are clipped."""
 
     name = "uint8"
     lane_dtype = np.dtype(np.int64)
-    query_header = row_header = 1
+    query_header = 1
     cost = 1 / 48
-    reads_rows = False
 
-    def __init__(self, rows: Rows, job: Job) -> None:
-        values = rows.values
-        count = min(len(values), _SAMPLE_ROWS, 4 * MB // (8 * values.shape[1]))
-        sample = np.sort(values[np.arange(count) * len(values) // count].astype(np.float64), axis=0)
-        low, high = sample[count // 64], sample[-1 - count // 64]  # so that outliers waste no levels
+    def __init__(self, space: Space, job: Job) -> None:
+        sample = space.rows.spaced_sample(min(_SAMPLE_ROWS, 4 * MB // (8 * space.rows.columns)))
+        sample, outliers = np.sort(sample.astype(np.float64), axis=0), len(sample) // 64
+        low, high = sample[outliers], sample[-1 - outliers]  # so that outliers do not make the steps coarse
         with np.errstate(under="ignore"):
             self.scale = 200 / max(float((high - low).max()), 2.0**-490)
             self._origin = (low + high) / 2 - 127.5 / self.scale
-        self.items = self._codes(values, job)
+        self.rows = Rows(self._codes(space.rows, job), header=1)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        codes = self._codes(queries, Job(1))
+        codes = self._codes(Rows(queries), Job(1))
         codes[:, 0].view(np.float64)[:] = codes[:, 0]
         return codes
 
-    def _codes(self, rows: np.ndarray, job: Job) -> np.ndarray:
-        codes = np.zeros((len(rows), 1 + -(-rows.shape[1] // 8)), np.int64)
+    def _codes(self, rows: Rows, job: Job) -> np.ndarray:
+        codes = np.zeros((len(rows), 1 + -(-rows.columns // 8)), np.int64)
 
         def encode_span(span: slice) -> None:
-            _encode(read_only(rows[span]), self._origin, self.scale, codes[span], codes[span].view(np.uint8))
+            _encode(read_only(rows.points(span)), self._origin, self.scale, codes[span], codes[span].view(np.uint8))
 
-        run_all(encode_span, spans(len(rows), tuning.values_per_task // rows.shape[1]), job, 64 * rows.size)
+        run_all(encode_span, spans(len(rows), tuning.values_per_task // rows.columns), job, 64 * rows.values.size)
         return codes
 
     @staticmethod
@@ -68,17 +68,17 @@ class LevelScreen(Screen):
 @kernel
 def _encode(rows: np.ndarray, origin: np.ndarray, scale: float, words: np.ndarray, octets: np.ndarray) -> None:
     for i in range(len(rows)):
-        words[i, 0] = math.ceil(_round_to_levels(rows[i], origin, scale, octets[i, 8:]) + 2.0**-10)
+        words[i, 0] = math.ceil(_quantise(rows[i], origin, scale, octets[i, 8:]) + 2.0**-10)
 
 
 @summing_helper
-def _round_to_levels(row: np.ndarray, origin: np.ndarray, scale: float, octets: np.ndarray) -> float:
+def _quantise(row: np.ndarray, origin: np.ndarray, scale: float, octets: np.ndarray) -> float:
     error = 0.0
     for c in range(len(row)):
         value = _clipped(row[c], origin[c], scale)
-        level = np.rint(value)
-        octets[c] = np.int32(level)
-        error += abs(value - level)
+        code = np.rint(value)
+        octets[c] = np.int32(code)
+        error += abs(value - code)
     return error
 
 

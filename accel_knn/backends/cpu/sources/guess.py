@@ -10,7 +10,7 @@ import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.tuning import tuning
-from ..kernels.collectors import Lists
+from ..kernels.collectors import KNearest
 from .scan_group import GroupScan
 
 SAMPLED_ROWS = 200_000  # more get no larger a sample
@@ -18,28 +18,28 @@ SAMPLED_ROWS = 200_000  # more get no larger a sample
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: Lists, part: slice) -> None:
+def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part: slice) -> None:
     """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
     (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
     pays = rows >= max(tuning.fewest_rows_for_a_guess, 4 * k)
     if pays and queries * k < tuning.fewest_neighbours_for_a_guess:
         first, part = slice(part.start, part.start + rows // 64), slice(part.start + rows // 64, part.stop)
-        scan.run(first, lists, lists.pause)
-        pays = scan.refined > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
+        scan.run(first, lists, lists.flush)
+        pays = scan.measured > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
     if not pays:
-        scan.run(part, lists, lists.pause)
+        scan.run(part, lists, lists.flush)
         return
     lists.window[:, 1] = guesses = _guess(scan, lists, part)
-    scan.run(part, lists, lists.pause)
+    scan.run(part, lists, lists.flush)
     if len(wrong := np.flatnonzero(lists.distances[:, -1] > guesses)):
         # They have every row below the guess, and need the rest.
         span = slice(int(wrong[0]), int(wrong[-1]) + 1)
-        again = Lists.over(Neighbors(lists.distances[span], lists.indices[span]))
+        again = KNearest.over(Neighbors(lists.distances[span], lists.indices[span]))
         again.window[:, 0] = guesses[span]
-        scan_of(span).run(part, again, again.pause, tally=False)
+        scan_of(span).run(part, again, again.flush, tallied=False)
 
 
-def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
+def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
     """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
     queries, k = lists.indices.shape
     rows, stride = (
@@ -49,9 +49,9 @@ def _guess(scan: GroupScan, lists: Lists, part: slice) -> np.ndarray:
     count = min(rows, SAMPLED_ROWS) // stride
     expected = k * count / rows
     rank = max(1, min(k, math.ceil(expected + tuning.guess_deviations * (math.sqrt(expected) + 0.5))))
-    nearest = Lists.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
-    nearest.window[:, 1] = lists.bounds()
-    scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.pause)
+    nearest = KNearest.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
+    nearest.window[:, 1] = lists.distances[:, -1]
+    scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.flush)
     with np.errstate(under="ignore"):
         return np.nextafter(nearest.distances[:, -1], np.inf)
 

@@ -1,92 +1,125 @@
-"""Hands a scan out to threads: a task for each group of queries and each part of the rows."""
+"""The scan, the source that looks at every pair. It has a task for each group of queries and each part of the rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from ....neighbors import Neighbors, merge_into
 from ....runtime.job import Job
-from ....runtime.threads import run_all
+from ....runtime.memory import MB, spans
+from ....runtime.threads import run_all, threads_for
 from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
-from .. import planner
-from ..codegen.isa import InstructionSet
-from ..codegen.tiles import SIFTED_PANEL
-from ..kernels.collectors import Ball, Lists
-from ..screens.base import Rows, Screen
-from ..screens.pca import RotatedScreen
+from ..codegen.tiles import WIDEST_PANEL
+from ..kernels.collectors import InRadius, KNearest, buffer_size
+from ..kernels.filters import Filter
+from ..kernels.space import Space
+from ..screens import codes
+from ..screens.base import Screen
 from .guess import scan_from_guess
 from .scan_group import FIRST_CHUNK_TILES, GroupScan
 
-Members = slice | np.ndarray  # of a group of queries
-ScanOf = Callable[[slice], GroupScan]  # sets up the scan of a span of them
+_PANEL_BYTES_PER_COLUMN = 24  # for one query: its panels for all screens, and the copies made while packing them
+_RADIUS_BYTES_PER_QUERY = 2**14  # its share of a radius search's list of pairs, and of the copies made of that
+
+ScanOf = Callable[[slice], GroupScan]  # sets up the scan of a span of one group's queries
+
+
+class _Tasks(NamedTuple):
+    groups: list[slice]  # of queries
+    parts: list[slice]  # of rows
+    max_threads: int
+    work: float
 
 
 @dataclass(frozen=True)
-class Scans:
-    rows: Rows
-    screens: list[Screen]
-    isa: InstructionSet
-    queries: np.ndarray
-    scope: Scope
-    job: Job
+class Scan:
+    space: Space
+    screens: list[Screen]  # cheapest first
 
-    def nearest(self, best: Neighbors) -> None:
-        k = best.indices.shape[1]
-        plan = planner.plan_scan(len(self.queries), self.rows, k, self.isa, self.job)
-        found = [best, *(_placeholders(best) for _ in plan.parts[1:])]
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
+        tasks = self._tasks(len(queries), best.indices.shape[1], job)
+        found = [best, *(_placeholders(best) for _ in tasks.parts[1:])]
 
-        def task(members: Members, part: int, scan_of: ScanOf) -> None:
-            mine = found[part].of(members)
-            scan_from_guess(scan_of, Lists.over(mine), plan.parts[part])
-            if not isinstance(members, slice):
-                found[part].distances[members], found[part].indices[members] = mine
+        def task(group: slice, part: int, scan_of: ScanOf) -> None:
+            scan_from_guess(scan_of, KNearest.over(found[part].of(group)), tasks.parts[part])
 
-        self._run(plan, task, regroup=k <= planner.LONGEST_REGROUPED)
-        for later in found[1:]:
-            merge_into(best, later)
+        self._run(tasks, task, queries, scope, job)
+        for more in found[1:]:
+            merge_into(best, more)
+        return []
 
-    def within(self, bound: float, collect: Collect, first_query: int) -> None:
-        plan = planner.plan_scan(len(self.queries), self.rows, 1, self.isa, self.job)
-        numbers = first_query + np.arange(len(self.queries))
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
+        tasks = self._tasks(len(queries), 1, job)
+        room_per_query = max(tuning.radius_room_per_query, FIRST_CHUNK_TILES * self.space.isa.tile_rows)
 
-        def task(members: Members, part: int, scan_of: ScanOf) -> None:
-            mine = numbers[members]
-            ball = Ball.empty(
-                len(mine) * max(tuning.radius_room_per_query, FIRST_CHUNK_TILES * self.isa.tile_rows), bound
-            )
+        def task(group: slice, part: int, scan_of: ScanOf) -> None:
+            count = group.stop - group.start
+            pairs = InRadius.empty(count * room_per_query, bound)
 
             def hand_over() -> None:
-                query, rows, distances = ball.take()
-                collect(mine[query], rows, distances)
+                query, rows, distances = pairs.take()
+                collect(group.start + query, rows, distances)
 
-            scan_of(slice(None)).run(plan.parts[part], ball, hand_over)
+            scan_of(slice(0, count)).run(tasks.parts[part], pairs, hand_over)
 
-        self._run(plan, task, regroup=True)
+        self._run(tasks, task, queries, scope, job)
+        return []
 
-    def _run(self, plan: planner.Plan, task: Callable[[Members, int, ScanOf], None], regroup: bool) -> None:
-        count, first, cancelled, order = len(self.queries), self.screens[0], np.zeros(1, bool), None
-        if regroup and isinstance(first, RotatedScreen) and count > SIFTED_PANEL:
-            order = first.order(self.queries, self.job)
-        own_rows = np.full(count, -1) if self.scope.own_row is None else self.scope.own_row + np.arange(count)
+    def _run(
+        self, tasks: _Tasks, task: Callable[[slice, int, ScanOf], None], queries: np.ndarray, scope: Scope, job: Job
+    ) -> None:
+        cancelled = np.zeros(1, bool)
 
-        def run_task(pair: tuple[slice, int]) -> None:
-            group, part = pair
-            members = group if order is None else order[group]
+        def run_task(group_and_part: tuple[slice, int]) -> None:
+            group, part = group_and_part
 
             def scan_of(span: slice) -> GroupScan:
-                queries, own = self.queries[members][span], own_rows[members][span]
-                return GroupScan(self.rows, self.screens, self.isa, queries, own, self.scope, cancelled, self.job)
+                some = slice(group.start + span.start, group.start + span.stop)
+                return GroupScan(self.space, self.screens, queries[some], Filter.of(scope, some), cancelled, job)
 
-            task(members, part, scan_of)
-            self.job.advance((group.stop - group.start) * (plan.parts[part].stop - plan.parts[part].start))
+            task(group, part, scan_of)
+            job.advance((group.stop - group.start) * (tasks.parts[part].stop - tasks.parts[part].start))
 
-        tasks = list(product(plan.groups, range(len(plan.parts))))
-        run_all(run_task, tasks, self.job, plan.work, max_threads=plan.max_threads, cancelled=cancelled)
+        all_tasks = list(product(tasks.groups, range(len(tasks.parts))))
+        run_all(run_task, all_tasks, job, tasks.work, max_threads=tasks.max_threads, cancelled=cancelled)
+
+    def _tasks(self, queries: int, k: int, job: Job) -> _Tasks:
+        rows, columns = len(self.space.rows), self.space.rows.columns
+        screening = max(queries, self.space.isa.lanes) * rows * (columns + 16) * self.space.metric.column_work
+        measuring = queries * min(8 * k, rows) * 64 * (columns + tuning.exact_overhead_columns)
+        threads = threads_for(screening + measuring, job)
+        groups, max_threads = self._query_groups(queries, k, threads)
+        return _Tasks(groups, _row_parts(rows, queries, len(groups), k, threads), max_threads, screening + measuring)
+
+    def _query_groups(self, queries: int, k: int, threads: int) -> tuple[list[slice], int]:
+        """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
+        panel_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, codes.MAX_COLUMNS)
+        affordable = tuning.scratch_bytes // (panel_bytes + max(_RADIUS_BYTES_PER_QUERY, 20 * buffer_size(k)))
+        unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else self.space.isa.lanes
+        largest = max(unit, min(tuning.queries_per_task, affordable // threads) // unit * unit)
+        groups, start = [], 0
+        while left := queries - start:
+            # Groups shrink towards the end, so that the threads finish together.
+            share = left // (2 * threads) if threads > 1 else left
+            size = min(left, largest, max(unit, share // unit * unit))
+            groups.append(slice(start, start + size))
+            start += size
+        return groups, max(1, affordable // largest)
+
+
+def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> list[slice]:
+    """Spans of rows to scan apart and merge afterwards, for when the query groups alone would leave threads idle."""
+    wanted = threads // math.gcd(groups, threads) if groups < 2 * threads else 1
+    affordable = 8 * MB // (16 * queries * k)
+    parts = max(1, min(wanted, affordable, rows // (tuning.rows_per_neighbour_in_a_part * k)))
+    return spans(rows, -(-rows // parts))
 
 
 def _placeholders(best: Neighbors) -> Neighbors:
-    """Lists that admit only what would enter `best`. Their entries lose every tie in the merge."""
-    return Neighbors(np.repeat(best.distances[:, -1:], best.distances.shape[1], axis=1), np.full_like(best.indices, -1))
+    """Lists full of each query's farthest neighbour: they admit only what would enter `best`, and add nothing to it."""
+    return Neighbors(*(np.repeat(part[:, -1:], part.shape[1], axis=1) for part in best))

@@ -1,135 +1,141 @@
-"""The scan: sweep a screen over the rows, refine its survivors, and offer the near ones to a collector."""
+"""The scan's kernel: run a screen down the rows, measure its survivors exactly, and offer them to a collector."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ..codegen.compiler import call, helper, kernel
+from ..codegen.compiler import call, helper, inlined, kernel
 from ..kernels.collectors import Collector, bound_of, offer, room
+from ..kernels.filters import Filter
 
 
-class Sweep(NamedTuple):
-    """A screen made ready for one group of queries."""
+class Screening(NamedTuple):
+    """A screen, made ready for one group of queries."""
 
-    function: int  # from `sweep_function`
-    rows: int  # the address of the screen's rows
-    row_items: int
-    factors: int
+    function: int  # from `screen_function`
+    rows: int  # `Rows.address`
     scale: float
-    queries: int
-    panels: np.ndarray  # bytes, a row per panel
-    bounds: np.ndarray  # (panel, lane); 0 where the lane has no query
-    hits: np.ndarray  # (row, mask of lanes), up to the first mask of 0
+    next_rows: int  # where the values that are read next of a survivor start,
+    next_row_bytes: int  # and how far apart they are
+    panels: np.ndarray  # bytes, a row for each panel
+    bounds: np.ndarray  # (panel, lane); minus infinity where the lane has no query
+    hits: np.ndarray
 
 
-class Sieve(NamedTuple):
-    """A coarser sweep before the main one, which then reads only the rows that some query of a panel needs."""
+class Recheck(NamedTuple):
+    """The int8 screen on whole rows, for the pairs that survive a prefilter."""
 
-    sweep: Sweep
-    passed: np.ndarray  # room for a chunk's row numbers; empty if there is no sieve
-    toll: float  # what each of them takes from the patience
+    function: int = 0  # from `recheck_function`, or 0 if there is no prefilter
+    queries: int = 0  # `Rows.address`, of their codes
+    rows: int = 0
+    scale: float = 1.0
+    cost: float = 0.0  # of one pair, in exact distances
 
 
-class Refinement(NamedTuple):
+class Measuring(NamedTuple):
     function: int  # from `exact_distances`
-    queries: int  # addresses
-    rows: int
-    factors: int
-    columns: int
-    row_bytes: int
-    first_row: int  # the number of the block's first row in the whole data
-    own_rows: np.ndarray  # the number of the row that each query leaves out, or -1
-    survivors: np.ndarray  # room for the (query, row) pairs of one pause,
+    queries: int  # the address of their values
+    rows: int  # `Rows.address`
+    pairs: np.ndarray  # room for the surviving (query, row) pairs of one call to the screen
     distances: np.ndarray  # and for their distances
 
 
 class Pace(NamedTuple):
-    first_chunk: int  # rows; short at first, so that a defeated screen is noticed early
-    longest_chunk: int  # what stays in the cache while every panel passes over it
-    futile_per_row: float  # what each row adds to the patience
-    patience: np.ndarray  # of one entry: how many more futile refinements the screen is allowed
+    """How many rows to take at a time, and when to give a screen up."""
+
+    first_chunk: int  # short, so that a screen that fails is noticed early
+    longest_chunk: int  # the rows that stay in the cache while every panel passes over them
+    budget_per_row: float  # what each row adds to the budget
+    budget: np.ndarray  # one entry: how many more exact distances the screen may waste
     cancelled: np.ndarray
 
 
 @kernel
 def scan(
-    sieve: Sieve, sweep: Sweep, exact: Refinement, collector: Collector, pace: Pace, listed: int, start: int, stop: int
+    screen: Screening,
+    recheck: Recheck,
+    exact: Measuring,
+    collector: Collector,
+    scope: Filter,
+    pace: Pace,
+    listed: np.ndarray,
+    start: int,
+    stop: int,
 ) -> tuple[int, int]:
-    """Scan range(start, stop) of the rows, or of the list of rows at address `listed` if the sweep reads one.
+    """Scan the rows in range(start, stop), or if `listed` is not empty, those at these places in it.
 
-    Ends early if the patience or the collector's room runs out. Returns the place reached and the pairs refined.
+    Ends early if the budget or the collector's room runs out. Returns the place reached and the pairs measured.
     """
-    lanes, refined, chunk = sweep.bounds.shape[1], 0, pace.first_chunk
-    while start < stop and pace.patience[0] >= 0 and room(collector) >= pace.first_chunk * sweep.queries:
-        if pace.cancelled[0]:
-            return stop, refined
-        end = min(stop, start + min(chunk, room(collector) // sweep.queries))
-        for panel in range(len(sweep.panels)):
-            numbers, place, last = listed, start, end
-            if len(sieve.passed):
-                numbers, place = int(np.int64(sieve.passed.ctypes.data)), 0
-                last = _sift(sieve, sweep, panel, listed, start, end)
-                pace.patience[0] -= sieve.toll * last
-            while place < last:
+    queries, lanes = len(scope.numbers), screen.bounds.shape[1]
+    measured, chunk = 0, pace.first_chunk
+    for query in range(queries):
+        first_row = scope.first_row + (listed[start] if len(listed) else start)
+        screen.bounds[query // lanes, query % lanes] = bound_of(collector, query, first_row)
+    while start < stop and pace.budget[0] >= 0 and room(collector) >= pace.first_chunk * queries:
+        end = min(stop, start + min(chunk, room(collector) // queries))
+        for panel in range(len(screen.panels)):
+            place, bounds, first_query = start, screen.bounds[panel], panel * lanes
+            while place < end:
                 if pace.cancelled[0]:
-                    return stop, refined
-                place = _until_pause(sweep, sweep.bounds, panel, numbers, place, last, exact.rows, exact.row_bytes)
-                count = _refine(exact, sweep.hits, panel * lanes)
-                pace.patience[0] -= count - _collect(collector, exact, count, sweep.bounds[panel], panel * lanes)
-                refined += count
-        pace.patience[0] += pace.futile_per_row * (end - start)
+                    return stop, measured
+                place = run_screen(screen, panel, listed, place, end)
+                count = list_survivors(screen.hits, first_query, exact.pairs)
+                if recheck.function:
+                    pace.budget[0] -= count * recheck.cost
+                    for i in range(count):
+                        exact.distances[i] = bounds[exact.pairs[i, 0] - first_query]
+                    count = run_recheck(recheck, exact, count)
+                measure(exact, count)
+                pace.budget[0] -= count - _collect(collector, scope, exact, count, bounds, first_query)
+                measured += count
+        pace.budget[0] += pace.budget_per_row * (end - start)
         start, chunk = end, min(2 * chunk, pace.longest_chunk)
-    return start, refined
+    return start, measured
 
 
-@helper
-def _until_pause(
-    sweep: Sweep, bounds: np.ndarray, panel: int, listed: int, start: int, stop: int, fetched: int, row_bytes: int
-) -> int:
-    """Sweep, and start fetching what will be read next of each surviving row."""
-    rows = (sweep.rows, sweep.row_items, sweep.factors, listed, start, stop)
-    queries = (sweep.panels[panel].ctypes.data, bounds[panel].ctypes.data, sweep.scale)
-    return call(sweep.function, (*rows, *queries, sweep.hits.ctypes.data, fetched, row_bytes))
+@inlined
+def run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, stop: int) -> int:
+    rows = (screen.rows, listed.ctypes.data, start, stop)
+    queries = (screen.panels[panel].ctypes.data, screen.bounds[panel].ctypes.data, screen.scale)
+    return call(screen.function, (*rows, *queries, screen.hits.ctypes.data, screen.next_rows, screen.next_row_bytes))
 
 
-@helper
-def _sift(sieve: Sieve, main: Sweep, panel: int, listed: int, place: int, stop: int) -> int:
-    """List the rows that pass the sieve, and return their number."""
-    count = 0
-    while place < stop:
-        place = _until_pause(sieve.sweep, main.bounds, panel, listed, place, stop, main.rows, 4 * main.row_items)
-        hit = 0
-        while sieve.sweep.hits[hit, 1]:
-            sieve.passed[count] = sieve.sweep.hits[hit, 0]
-            count, hit = count + 1, hit + 1
+@inlined
+def list_survivors(hits: np.ndarray, first_query: int, pairs: np.ndarray) -> int:
+    count = hit = 0
+    while hits[hit, 1]:
+        row, bits = hits[hit, 0], hits[hit, 1]
+        while bits:
+            pairs[count, 0], pairs[count, 1] = first_query + trailing_zeros(bits), row
+            bits &= bits - 1
+            count += 1
+        hit += 1
     return count
 
 
-@helper
-def _refine(exact: Refinement, hits: np.ndarray, first_query: int) -> int:
-    """List the survivors, give each its exact distance, and return their number."""
-    count = hit = 0
-    while hits[hit, 1]:
-        row, mask = hits[hit, 0], hits[hit, 1]
-        while mask:
-            exact.survivors[count, 0], exact.survivors[count, 1] = first_query + trailing_zeros(mask), row
-            mask &= mask - 1
-            count += 1
-        hit += 1
-    listed = (exact.survivors.ctypes.data, count, exact.distances.ctypes.data)
-    return call(exact.function, (exact.queries, exact.rows, exact.factors, exact.columns, *listed))
+@inlined
+def run_recheck(recheck: Recheck, exact: Measuring, count: int) -> int:
+    """Keep the listed pairs that pass, and return their number. Their bounds must be in `exact.distances`."""
+    pairs = (exact.pairs.ctypes.data, exact.distances.ctypes.data, count)
+    return call(recheck.function, (recheck.queries, recheck.rows, recheck.scale, *pairs))
+
+
+@inlined
+def measure(exact: Measuring, count: int) -> None:
+    call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
 
 
 @helper
-def _collect(collector: Collector, exact: Refinement, count: int, bounds: np.ndarray, first_query: int) -> int:
-    """Offer the survivors that are below their bounds, and return how many were."""
-    offered = 0
+def _collect(
+    collector: Collector, scope: Filter, exact: Measuring, count: int, bounds: np.ndarray, first_query: int
+) -> int:
+    """Offer the measured pairs, tighten the panel's `bounds`, and return how many pairs were kept."""
+    kept = 0
     for i in range(count):
-        query, row = exact.survivors[i, 0], exact.first_row + exact.survivors[i, 1]
-        # Rows come in order, so one that ties with a query's farthest neighbour loses.
-        if exact.distances[i] < bounds[query - first_query] and row != exact.own_rows[query]:
-            offer(collector, query, row, exact.distances[i])
-            bounds[query - first_query] = bound_of(collector, query)
-            offered += 1
-    return offered
+        query, row = exact.pairs[i, 0], scope.first_row + exact.pairs[i, 1]
+        if offer(collector, scope, query, row, exact.distances[i]):
+            # The scan's later rows have higher numbers, so the screen need not pass those that only tie with this one.
+            bounds[query - first_query] = bound_of(collector, query, row + 1)
+            kept += 1
+    return kept

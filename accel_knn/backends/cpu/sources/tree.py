@@ -1,72 +1,103 @@
-"""Hands the walks of many queries out to threads, and notes the queries for which a scan is quicker."""
+"""The tree as a candidate source: it hands walks out to threads, and gives up where a scan would be quicker."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.threads import run_all
+from ....runtime.memory import MB, spans
+from ....runtime.threads import run_all, threads_for
 from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
-from .. import planner
-from ..codegen.compiler import read_only
-from ..kernels.collectors import Ball, Collector, Lists, forget_rows_from
-from .tree_build import LEAF_ROWS
-from .tree_walk import Walk, Walker, walk
+from ..kernels.collectors import Collector, InRadius, KNearest, buffer_size, forget_rows
+from ..kernels.filters import Filter
+from ..kernels.space import Space
+from .base import joined
+from .tree_build import LEAF_ROWS, grow
+from .tree_walk import Budget, Walker, walk
 
-_NO_OWN_ROW = -(2**62)
-_NO_MASK = read_only(np.zeros(0, bool))
 _NEVER_CANCELLED = np.zeros(1, bool)
 
 
-def walk_at_once(walker: Walker, rows: int, queries: np.ndarray, first_row: int, best: Neighbors) -> tuple[int, int]:
-    """Returns the queries finished, and the steps taken."""
-    steps = planner.steps_worth_a_scan(walker, len(queries), rows, best.indices.shape[1])
-    state = Walk(first_row, _NO_OWN_ROW, _NO_MASK, steps, _NEVER_CANCELLED)
-    return walk(walker, queries.astype(np.float64), Lists.over(best), state, steps * len(queries) / 4)
+class Tree:
+    def __init__(self, space: Space, job: Job) -> None:
+        self.rows, self.columns = len(space.rows), space.rows.columns
+        self._column_work = space.metric.column_work
+        self._walker = Walker.of(grow(space.rows.points(slice(None)), job), space.metric, space.isa)
 
-
-class Walks:
-    """Each search returns the spans of the queries that it leaves to the scan."""
-
-    def __init__(self, walker: Walker, rows: int, queries: np.ndarray, scope: Scope, job: Job) -> None:
-        self._walker, self._rows, self._queries, self._scope, self._job = walker, rows, queries, scope, job
-        self._mask = _NO_MASK if scope.mask is None else read_only(np.ascontiguousarray(scope.mask))
-        self._allowed = rows if scope.mask is None else int(np.count_nonzero(self._mask))
-        self._cancelled, self._latest_steps = np.zeros(1, bool), 0
-
-    def nearest(self, best: Neighbors) -> list[slice]:
-        k = best.indices.shape[1]
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
+        walks = _Walks(self, queries, scope, best.indices.shape[1], job)
 
         def serve(group: slice) -> int:
-            stop = group.start + self._walk(group, Lists.over(best.of(group)), k)
+            stop = group.start + walks.walk(group, KNearest.over(best.of(group)))
             if stop < group.stop:
-                forget_rows_from(best.distances[stop], best.indices[stop], self._scope.first_row)
+                forget_rows(best.of(slice(stop, stop + 1)), scope.first_row, self.rows)
             return stop
 
-        return self._run(serve, k)
+        return walks.run(serve)
 
-    def within(self, bound: float, collect: Collect) -> list[slice]:
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
+        walks = _Walks(self, queries, scope, 1, job)
+
         def serve(group: slice) -> int:
-            ball, start = (
-                Ball.empty(tuning.queries_per_task * tuning.radius_room_per_query + LEAF_ROWS, bound),
-                group.start,
-            )
+            pairs = InRadius.empty(tuning.queries_per_task * tuning.radius_room_per_query + LEAF_ROWS, bound)
+            start = group.start
             while True:
-                finished = self._walk(slice(start, group.stop), ball, 1)
-                query, rows, distances = ball.take()
+                finished = walks.walk(slice(start, group.stop), pairs)
+                query, rows, distances = pairs.take()
                 whole = query < finished
                 collect(start + query[whole], rows[whole], distances[whole])
-                start, was_full = start + finished, len(ball.rows) - len(rows) < LEAF_ROWS
+                start += finished
+                was_full = len(pairs.rows) - len(rows) < LEAF_ROWS
                 if not (finished and was_full and start < group.stop):
                     return start
 
-        return self._run(serve, 1)
+        return walks.run(serve)
 
-    def _run(self, serve: Callable[[slice], int], k: int) -> list[slice]:
+    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors) -> tuple[int, int]:
+        """Walk on this thread with no preparation. Returns the queries finished, and the leaves that they read."""
+        leaves = self.leaves_worth_a_scan(len(queries), self.rows, best.indices.shape[1])
+        everyone = Filter.of(scope, slice(0, len(queries)))
+        return self.walk(queries, everyone, KNearest.over(best), leaves, _NEVER_CANCELLED)
+
+    def walk(
+        self, queries: np.ndarray, scope: Filter, collector: Collector, leaves_per_query: float, cancelled: np.ndarray
+    ) -> tuple[int, int]:
+        budget = Budget(leaves_per_query * len(queries) / 4, leaves_per_query, cancelled)
+        return walk(self._walker, queries.astype(np.float64), collector, scope, budget)
+
+    def work(self, leaves: float, k: int) -> float:
+        """The work of one query that reads so many leaves."""
+        per_leaf = self.columns * (2000 + 64 * self._column_work) + 16_000
+        return leaves * per_leaf + k * tuning.work_per_neighbour
+
+    def leaves_worth_a_scan(self, queries: int, rows: int, k: int) -> float:
+        """How many leaves a query can read in the time that its share of a scan would take."""
+        screening = rows * (self.columns * self._column_work + 20) * max(1, 16 / queries)
+        return (screening + k * tuning.work_per_neighbour + tuning.work_to_set_up_a_scan / queries) / self.work(1, 0)
+
+
+@dataclass
+class _Walks:
+    """The walks of one search."""
+
+    tree: Tree
+    queries: np.ndarray
+    scope: Scope
+    k: int
+    job: Job
+
+    def __post_init__(self) -> None:
+        self._allowed_rows = self.tree.rows if self.scope.mask is None else int(np.count_nonzero(self.scope.mask))
+        self._cancelled = np.zeros(1, bool)
+        self._leaves_read = 0  # by the latest walk
+
+    def run(self, serve: Callable[[slice], int]) -> list[slice]:
         """`serve` takes a group of queries, and returns the number of the first that it did not finish."""
-        count, left = len(self._queries), []
+        count, left = len(self.queries), []
 
         def task(group: slice) -> None:
             if (stop := serve(group)) < group.stop:
@@ -74,29 +105,26 @@ class Walks:
 
         # The first few queries show whether the tree pays, and how much work it is.
         trial = min(count, tuning.trial_queries)
-        at_worst = planner.walk_work(self._walker, self._rows / LEAF_ROWS, k)
-        run_all(task, [slice(0, trial)], self._job, at_worst, cancelled=self._cancelled)
+        at_worst = self.tree.work(self.tree.rows / LEAF_ROWS, self.k)
+        run_all(task, [slice(0, trial)], self.job, at_worst, cancelled=self._cancelled)
         if left:
             return [slice(left[0].start, count)]
-        plan = planner.plan_walk(self._walker, trial, count, self._latest_steps / trial, k, self._job)
-        run_all(task, plan.groups, self._job, plan.work, max_threads=plan.max_threads, cancelled=self._cancelled)
-        return _joined(left)
 
-    def _walk(self, span: slice, collector: Collector, k: int) -> int:
-        scope = self._scope.from_query(span.start)
-        steps = planner.steps_worth_a_scan(self._walker, len(self._queries), self._allowed, k)
-        own_row = _NO_OWN_ROW if scope.own_row is None else scope.own_row
-        state = Walk(scope.first_row, own_row, self._mask, steps, self._cancelled)
-        queries = self._queries[span].astype(np.float64)
-        finished, taken = walk(self._walker, queries, collector, state, steps * len(queries) / 4)
-        self._latest_steps = taken
-        self._job.tally("tree", finished * self._allowed, taken * LEAF_ROWS)
-        self._job.advance(finished * self._rows)
+        work = (count - trial) * self.tree.work(self._leaves_read / trial, self.k)
+        threads = threads_for(work, self.job)
+        tasks = threads * math.ceil(work / (threads * tuning.work_per_tree_task) + 1e-9)
+        query_bytes = 256 + 16 * buffer_size(self.k)
+        size = max(1, min(4 * MB // query_bytes, -(-(count - trial) // tasks)))
+        groups = [slice(trial + span.start, trial + span.stop) for span in spans(count - trial, size)]
+        max_threads = tuning.scratch_bytes // max(6 * MB, (size + 2) * query_bytes)
+        run_all(task, groups, self.job, work, max_threads=max_threads, cancelled=self._cancelled)
+        return joined(left)
+
+    def walk(self, span: slice, collector: Collector) -> int:
+        """Returns how many of those queries were finished."""
+        leaves = self.tree.leaves_worth_a_scan(len(self.queries), self._allowed_rows, self.k)
+        scope = Filter.of(self.scope, span)
+        finished, self._leaves_read = self.tree.walk(self.queries[span], scope, collector, leaves, self._cancelled)
+        self.job.tally("tree", finished * self._allowed_rows, self._leaves_read * LEAF_ROWS)
+        self.job.advance(finished * self.tree.rows)
         return finished
-
-
-def _joined(parts: list[slice]) -> list[slice]:
-    joined: list[slice] = []
-    for span in sorted(parts, key=lambda span: span.start):
-        joined.append(slice(joined.pop().start, span.stop) if joined and joined[-1].stop == span.start else span)
-    return joined

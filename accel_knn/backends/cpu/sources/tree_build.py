@@ -18,7 +18,7 @@ _ROW_BITS = 2**32 - 1
 _WORK_PER_ROW_AND_HALVING = 1500
 
 
-class Tree(NamedTuple):
+class Nodes(NamedTuple):
     """Nodes are numbered level by level from the top, in families of eight. Spare places hold infinities."""
 
     boxes: np.ndarray  # (family, low or high, column, child)
@@ -28,7 +28,7 @@ class Tree(NamedTuple):
     numbers: np.ndarray  # (leaf, place): of the rows
 
 
-def grow(rows: np.ndarray, job: Job) -> Tree:
+def grow(rows: np.ndarray, job: Job) -> Nodes:
     (count, columns), rows = rows.shape, read_only(rows)
     leaf_count = -(-count // LEAF_ROWS)
     leaves, numbers = np.empty((leaf_count, columns, LEAF_ROWS), rows.dtype), np.zeros((leaf_count, LEAF_ROWS), "i4")
@@ -48,7 +48,7 @@ def grow(rows: np.ndarray, job: Job) -> Tree:
 
     run_all(complete, range(0, count, size), job, count * _WORK_PER_ROW_AND_HALVING * (size // LEAF_ROWS).bit_length())
     boxes, below, lowest = _levels_above(boxes, lowest)
-    return Tree(boxes, below, lowest, leaves, numbers)
+    return Nodes(boxes, below, lowest, leaves, numbers)
 
 
 def _levels_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:

@@ -10,34 +10,33 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ....metrics import Metric
 from ...reference import PARTIAL_SUMS
-from ..codegen import formulas
 from ..codegen.compiler import call, helper, inlined, kernel, native, scratch
-from ..codegen.formulas import Merge, Step
+from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet
 from ..codegen.vectors import Function, Value, maximum, minimum
 from ..kernels.collectors import Collector, admits, bound_of, finish, offer, room
-from .tree_build import CHILDREN, LEAF_ROWS, Tree
+from ..kernels.filters import Filter
+from .tree_build import CHILDREN, LEAF_ROWS, Nodes
 
-LEVELS = 10  # more than the largest tree has
-_BOXES = LEVELS * CHILDREN
+MAX_DEPTH = 10  # more than the largest tree has
+_BOXES = MAX_DEPTH * CHILDREN
 _LANES = 8
 
 
 class Walker(NamedTuple):
-    tree: Tree
+    tree: Nodes
     to_boxes: int  # from `distance_function`
     to_rows: int
-    work: int  # of a column, in the metric's cheapest tile
 
     @classmethod
-    def of(cls, tree: Tree, metric: Metric, isa: InstructionSet) -> "Walker":
+    def of(cls, tree: Nodes, metric: Metric, isa: InstructionSet) -> "Walker":
         dtype, columns = tree.leaves.dtype, tree.leaves.shape[1]
         to_boxes, to_rows = (distance_function(metric, dtype, columns, boxes, isa).address for boxes in (True, False))
-        return cls(tree, to_boxes, to_rows, formulas.FORMULAS[metric.name].work)
+        return cls(tree, to_boxes, to_rows)
 
 
 @dataclass(frozen=True)
-class Columns:
+class Columns(VectorPairs):
     """One query against a point in each lane, with every column written out."""
 
     pairs: list[tuple[Value, Value]]
@@ -70,66 +69,68 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
             return (points + (column * count + first)).load(_LANES).astype(np.float64)
 
         nearest = [maximum(load(c), minimum(q, load(columns + c))) if boxes else load(c) for c, q in enumerate(wanted)]
-        (distances,) = formulas.distances(Columns(list(zip(wanted, nearest, strict=True))), metric)
-        if metric.p and boxes:
-            distances = distances * (1 - 2.0**-30) - 2.0**-1060  # powers are only nearly in order
+        (distances,) = Columns(list(zip(wanted, nearest, strict=True))).distances(metric)
+        if boxes and not metric.same_bits:
+            distances = distances * (1 - 2.0**-30) - 2.0**-1060  # such a formula keeps order only to within its error
         (code.pointer(distances_address, np.float64) + first).store(distances)
         return (distances <= bound).bits() << first
 
     return code.finish(reduce(or_, map(measure, range(0, count, _LANES))))
 
 
-class Walk(NamedTuple):
-    first_row: int
-    own_row: int  # query i leaves out the row numbered own_row + i
-    mask: np.ndarray  # empty if every row may be returned
-    steps_per_query: float  # beyond which a scan would be quicker
+class Budget(NamedTuple):
+    """How many leaves the walks may read before a scan would have been quicker."""
+
+    at_first: float
+    per_query: float
     cancelled: np.ndarray
 
 
 @kernel
-def walk(walker: Walker, queries: np.ndarray, collector: Collector, state: Walk, patience: float) -> tuple[int, int]:
-    """Serve queries until `patience` steps are lost against a scan, or until the collector is full.
+def walk(walker: Walker, queries: np.ndarray, collector: Collector, scope: Filter, budget: Budget) -> tuple[int, int]:
+    """Serve queries until the budget is spent or the collector is full.
 
-    Returns the queries finished, and their steps: each is a leaf. The next may have been offered some rows.
+    Returns the queries finished, and the leaves that they read. The next query may have been offered some rows.
     """
-    steps = 0
+    leaves = 0
     for query in range(len(queries)):
-        allowed = patience + (query + 1) * state.steps_per_query - steps
-        taken = _walk_one(walker, queries[query].ctypes.data, query, collector, state, allowed)
-        if taken < 0:
-            return query, steps
+        allowed = budget.at_first + (query + 1) * budget.per_query - leaves
+        read = _walk_one(walker, queries[query].ctypes.data, query, collector, scope, allowed, budget.cancelled)
+        if read < 0:
+            return query, leaves
         finish(collector, query)
-        steps += taken
-    return len(queries), steps
+        leaves += read
+    return len(queries), leaves
 
 
 @helper
-def _walk_one(walker: Walker, point: int, query: int, collector: Collector, state: Walk, allowed: float) -> int:
-    """Returns the steps taken, or -1 if it could not finish."""
-    # For each level down to the current one: a family, and its boxes' distances, infinite once they are dealt with.
-    families, distances, tree = scratch(LEVELS, np.int64), scratch(_BOXES, np.float64), walker.tree
-    level = steps = families[0] = 0
+def _walk_one(
+    walker: Walker, point: int, query: int, collector: Collector, scope: Filter, allowed: float, cancelled: np.ndarray
+) -> int:
+    """Returns the leaves read, or -1 if it could not finish."""
+    # For each depth down to the current one: a family, and its boxes' distances, infinite once they are dealt with.
+    families, distances, tree = scratch(MAX_DEPTH, np.int64), scratch(_BOXES, np.float64), walker.tree
+    depth = leaves = families[0] = 0
     call(walker.to_boxes, (point, tree.boxes[0].ctypes.data, distances.ctypes.data, 0.0))
-    while level >= 0:
-        boxes = distances[level * CHILDREN :]
+    while depth >= 0:
+        boxes = distances[depth * CHILDREN :]
         child, distance = _nearest(boxes)
-        if distance > bound_of(collector, query) or distance == np.inf:
-            level -= 1
+        if distance >= bound_of(collector, query, -1) or distance == np.inf:
+            depth -= 1
             continue
-        node, boxes[child] = families[level] * CHILDREN + child, np.inf
-        if not admits(collector, query, state.first_row + tree.lowest[node], distance):
+        node, boxes[child] = families[depth] * CHILDREN + child, np.inf
+        if not admits(collector, query, scope.first_row + tree.lowest[node], distance):
             continue
         if tree.below[node] >= 0:
-            level += 1
-            families[level] = tree.below[node]
-            call(walker.to_boxes, (point, tree.boxes[families[level]].ctypes.data, boxes[CHILDREN:].ctypes.data, 0.0))
-        elif room(collector) >= LEAF_ROWS and steps < allowed and not state.cancelled[0]:
-            _visit(walker, ~tree.below[node], point, query, collector, state)
-            steps += 1
+            depth += 1
+            families[depth] = tree.below[node]
+            call(walker.to_boxes, (point, tree.boxes[families[depth]].ctypes.data, boxes[CHILDREN:].ctypes.data, 0.0))
+        elif room(collector) >= LEAF_ROWS and leaves < allowed and not cancelled[0]:
+            _visit(walker, ~tree.below[node], point, query, collector, scope)
+            leaves += 1
         else:
             return -1
-    return steps
+    return leaves
 
 
 @helper
@@ -144,13 +145,10 @@ def _nearest(distances: np.ndarray) -> tuple[int, float]:
 
 
 @inlined
-def _visit(walker: Walker, leaf: int, point: int, query: int, collector: Collector, state: Walk) -> None:
+def _visit(walker: Walker, leaf: int, point: int, query: int, collector: Collector, scope: Filter) -> None:
     distances, rows = scratch(LEAF_ROWS, np.float64), walker.tree.leaves[leaf].ctypes.data
-    near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(collector, query)))
+    near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(collector, query, -1)))
     while near:
         place = trailing_zeros(near)
         near &= near - 1
-        number = walker.tree.numbers[leaf, place]
-        row, allowed = state.first_row + number, len(state.mask) == 0 or state.mask[number]
-        if admits(collector, query, row, distances[place]) and allowed and row != state.own_row + query:
-            offer(collector, query, row, distances[place])
+        offer(collector, scope, query, scope.first_row + walker.tree.numbers[leaf, place], distances[place])

@@ -7,10 +7,13 @@ import pytest
 
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.codegen.compiler import target_machine
+from accel_knn.backends.cpu.codegen.rows import RowLayout
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
 from accel_knn.backends.cpu.kernels import exact
-from accel_knn.backends.cpu.screens import base as screens
-from accel_knn.backends.cpu.screens.loop import sweep_function
+from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
+from accel_knn.backends.cpu.screens.int8 import Int8Screen
+from accel_knn.backends.cpu.screens.loop import screen_function
+from accel_knn.backends.cpu.screens.popcount import PopcountScreen
 from accel_knn.metrics import EUCLIDEAN, HAMMING
 
 from ....helpers import ROOT, run_python
@@ -28,37 +31,37 @@ def assembly(code):
     return machine.emit_assembly(llvm.parse_assembly(str(code.module)))
 
 
-def sweep_assembly(screen, name):
-    metric = HAMMING if screen is screens.PopcountScreen else EUCLIDEAN
+def screen_assembly(screen, name):
+    metric = HAMMING if screen is PopcountScreen else EUCLIDEAN
     shape = PanelShape.fitting(64, screen.lane_dtype, metric, SETS[name])
-    return assembly(sweep_function.__wrapped__(screen, metric, screen.lane_dtype, shape, False, SETS[name]))
+    return assembly(screen_function.__wrapped__(screen, metric, RowLayout(screen.lane_dtype), shape, False, SETS[name]))
 
 
 @pytest.mark.parametrize(
     ("name", "screen", "wanted", "forbidden"),
     [
-        ("baseline", screens.Float32Screen, r"\bmulps", "ymm|zmm"),
-        ("avx2", screens.Float32Screen, r"vfmadd\d+ps.*ymm", r"zmm|mm1[6-9]|%k\d"),
-        ("avx2", screens.Int8Screen, r"vpmaddubsw.*ymm", r"zmm|mm1[6-9]|%k\d|vpdp"),
-        ("avx_vnni", screens.Int8Screen, r"vpdpbusd.*ymm", r"zmm|mm1[6-9]|%k\d"),
-        ("neon_dot", screens.Int8Screen, r"sdot", r"\bbl\b"),
-        ("avx512", screens.PopcountScreen, r"vpshufb.*zmm", "vpopcnt"),
-        ("avx512_vnni", screens.Int8Screen, r"vpdpbusd.*zmm", "call"),
-        ("avx512_vpopcnt", screens.PopcountScreen, r"vpopcntd.*zmm", "call"),
-        ("neon", screens.Float32Screen, r"fmla.*\.4s", r"\bbl\b"),
-        ("neon", screens.PopcountScreen, r"cnt.*\.16b", r"\bbl\b"),
+        ("baseline", Float32Screen, r"\bmulps", "ymm|zmm"),
+        ("avx2", Float32Screen, r"vfmadd\d+ps.*ymm", r"zmm|mm1[6-9]|%k\d"),
+        ("avx2", Int8Screen, r"vpmaddubsw.*ymm", r"zmm|mm1[6-9]|%k\d|vpdp"),
+        ("avx_vnni", Int8Screen, r"vpdpbusd.*ymm", r"zmm|mm1[6-9]|%k\d"),
+        ("neon_dot", Int8Screen, r"sdot", r"\bbl\b"),
+        ("avx512", PopcountScreen, r"vpshufb.*zmm", "vpopcnt"),
+        ("avx512_vnni", Int8Screen, r"vpdpbusd.*zmm", "call"),
+        ("avx512_vpopcnt", PopcountScreen, r"vpopcntd.*zmm", "call"),
+        ("neon", Float32Screen, r"fmla.*\.4s", r"\bbl\b"),
+        ("neon", PopcountScreen, r"cnt.*\.16b", r"\bbl\b"),
     ],
 )
 def test_tiles_use_their_instruction_set_and_no_other(name, screen, wanted, forbidden):
-    text = sweep_assembly(screen, name)
+    text = screen_assembly(screen, name)
     assert len(re.findall(wanted, text)) >= SETS[name].tile_rows * SETS[name].tile_vectors
     assert not re.search(forbidden, text)
 
 
 @pytest.mark.parametrize("name", SETS)
 def test_exact_arithmetic_is_never_fused(name):
-    refinement = exact.exact_distances.__wrapped__(EUCLIDEAN, np.dtype("f8"), np.dtype("f4"), SETS[name])
-    for text in (assembly(refinement), sweep_assembly(screens.Float64Screen, name)):
+    refinement = exact.exact_distances.__wrapped__(EUCLIDEAN, np.dtype("f8"), RowLayout(np.dtype("f4")), SETS[name])
+    for text in (assembly(refinement), screen_assembly(Float64Screen, name)):
         assert re.search("mulpd|fmul", text) and not re.search("fmadd|fmla", text)
 
 

@@ -11,57 +11,76 @@ from hypothesis.extra.numpy import arrays
 import accel_knn as ak
 from accel_knn.backends import reference
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.codegen.rows import Rows
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
-from accel_knn.backends.cpu.kernels.exact import unit_factors, unit_vectors
-from accel_knn.backends.cpu.screens import base as screens
+from accel_knn.backends.cpu.kernels.space import Space
 from accel_knn.backends.cpu.screens import codes
-from accel_knn.backends.cpu.screens.pca import MAX_COLUMNS, RotatedScreen, Rotation
-from accel_knn.backends.cpu.screens.popcount import NibbleScreen, ShortNibbleScreen
-from accel_knn.backends.cpu.screens.loop import most_hits, sweep_function
-from accel_knn.backends.cpu.screens.uint8 import LevelScreen
+from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
+from accel_knn.backends.cpu.screens.int8 import Int8Screen, padded_for_recheck, recheck_function
+from accel_knn.backends.cpu.screens.loop import most_hits, screen_function
+from accel_knn.backends.cpu.screens.pca import MAX_COLUMNS, PcaScreen, Projection
+from accel_knn.backends.cpu.screens.popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
+from accel_knn.backends.cpu.screens.uint8 import Uint8Screen
 from accel_knn.metrics import CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, MANHATTAN
 from accel_knn.runtime.job import Job
 
 from ....helpers import HARD_DATA, hard_data, normal, usable
 
+
+class Recheck(Int8Screen):
+    """The int8 screen, run on listed pairs."""
+
+    name = "recheck"
+
+
 CASES = [
     (screen, metric, each)
     for each in isa.runnable()
     for screen, metrics in [
-        (screens.Int8Screen, [EUCLIDEAN, COSINE] if each.int8_dot else []),
-        (RotatedScreen, [EUCLIDEAN, COSINE] if each.int8_dot and each is isa.runnable()[-1] else []),
-        (LevelScreen, [MANHATTAN] if each.byte_differences else []),
-        (screens.Float32Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
-        (screens.Float64Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
+        (Int8Screen, [EUCLIDEAN, COSINE] if each.int8_dot else []),
+        (Recheck, [EUCLIDEAN] if each.int8_dot else []),
+        (PcaScreen, [EUCLIDEAN, COSINE] if each.int8_dot and each is isa.runnable()[-1] else []),
+        (Uint8Screen, [MANHATTAN] if each.byte_differences else []),
+        (Float32Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
+        (Float64Screen, [EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV]),
     ]
     for metric in metrics
-    if metric == EUCLIDEAN or screen is LevelScreen or each in (isa.runnable()[0], isa.runnable()[-1])
+    if metric == EUCLIDEAN or screen is Uint8Screen or each in (isa.runnable()[0], isa.runnable()[-1])
 ]
 every_screen = pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(part.name for part in case))
 
 
-def make_screen(kind, rows, isa):
-    if kind is RotatedScreen:
-        columns, frame = rows.values.shape[1], codes.Frame.around(rows.values, rows.factors)
-        axes = np.linalg.qr(normal(columns, 16, np.float64))[0].T
-        return kind(rows, Rotation.onto(axes, frame, 0.5, isa), isa.int8_dot, Job())
-    if kind is screens.Int8Screen:
-        return kind(rows, isa.int8_dot, Job())
-    return kind(rows, Job()) if kind is LevelScreen else kind(rows)
+def make_screen(kind, space):
+    if kind is PcaScreen:
+        axes = np.linalg.qr(normal(space.rows.columns, 16, np.float64))[0].T
+        return kind(space, Projection.onto(axes, codes.Frame.around(space.rows), 0.5, space.isa), Job())
+    return kind(space, Job()) if issubclass(kind, Int8Screen | Uint8Screen) else kind(space)
+
+
+def passes_alone(screen, space, encoded, bounds):
+    queries = Rows(padded_for_recheck(encoded, space.isa))
+    pairs, passed = np.ascontiguousarray(np.argwhere(np.ones(bounds.shape))), np.zeros(bounds.shape, bool)
+    recheck = recheck_function(space.metric, space.isa).call
+    count = recheck(
+        queries.address, screen.rows.address, screen.scale, pairs.ctypes.data, bounds.ctypes.data, len(pairs)
+    )
+    passed[tuple(pairs[:count].T)] = True
+    return passed
 
 
 def passes(case, data, queries, bounds_from):
-    """For each (query, row), whether the sweep lets it through under a bound made from the pair's own distance."""
+    """For each (query, row), whether the screen lets it through under a bound made from the pair's own distance."""
     kind, metric, isa = case
     data, queries = (metric.operand(usable(rows, metric.name)) for rows in (data, queries))
-    bounds, factors = bounds_from(reference.distances(queries, data, metric)), np.empty(0)
-    if metric == COSINE:
-        factors, queries = unit_factors(data, isa, Job()), unit_vectors(queries, isa, Job())
-    screen = make_screen(kind, screens.Rows(data, metric, factors), isa)
-    encoded, rows = screen.encode(queries), screen.items
+    bounds = bounds_from(reference.distances(queries, data, metric))
+    space = Space.of(data, metric, isa, Job())
+    screen = make_screen(kind, space)
+    encoded, rows = screen.encode(space.comparable(queries, Job())), screen.rows
+    if kind is Recheck:
+        return passes_alone(screen, space, encoded, bounds)
     shape = PanelShape.fitting(64, screen.lane_dtype, metric, isa)
     panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
-    sweep = sweep_function(kind, metric, rows.dtype, shape, False, isa).call
+    run_screen = screen_function(kind, metric, rows.layout, shape, False, isa).call
     passed = np.zeros((len(panels), shape.queries, len(rows)), bool)
     hits, padded = np.zeros((most_hits(isa), 2), np.int64), np.zeros((len(rows), len(panels), shape.queries))
     padded.reshape(len(rows), -1)[:, : len(queries)] = bounds.T
@@ -69,19 +88,7 @@ def passes(case, data, queries, bounds_from):
         start = row - row % isa.tile_rows  # whole tiles, and single rows at the end
         stop, lanes = min(len(rows), start + isa.tile_rows), np.arange(shape.queries)
         addresses = panels[panel].ctypes.data, padded[row, panel].ctypes.data
-        sweep(
-            rows.ctypes.data,
-            rows.shape[1],
-            factors.ctypes.data,
-            0,
-            start,
-            stop,
-            *addresses,
-            screen.scale,
-            hits.ctypes.data,
-            0,
-            0,
-        )
+        run_screen(rows.address, 0, start, stop, *addresses, screen.scale, hits.ctypes.data, 0, 0)
         for hit, mask in hits[: np.flatnonzero(hits[:, 1] == 0)[0]]:
             passed[panel, :, row] |= (hit == row) & (mask >> lanes & 1).astype(bool)
     return passed.reshape(-1, len(rows))[: len(queries)]
@@ -138,7 +145,7 @@ def test_where_the_triangle_inequality_is_tight(case, seed, columns, exponent, o
 @every_screen
 @pytest.mark.parametrize("columns", [70_000, codes.MAX_COLUMNS])
 def test_the_largest_dot_products(case, columns):
-    columns = MAX_COLUMNS if case[0] is RotatedScreen else columns
+    columns = MAX_COLUMNS if case[0] is PcaScreen else columns
     data = np.repeat(np.array([[0.3], [-0.3], [0.2999], [-0.2999]], np.float32), columns, axis=1)
     assert_keeps_every_pair(case, data, data)
 
@@ -156,19 +163,19 @@ def test_the_edges_of_float32s_range(case, exponent):
 
 @every_screen
 def test_a_long_sum_that_rounds_up_at_every_step(case):
-    data = np.zeros((2, MAX_COLUMNS if case[0] is RotatedScreen else codes.MAX_COLUMNS), np.float32)
+    data = np.zeros((2, MAX_COLUMNS if case[0] is PcaScreen else codes.MAX_COLUMNS), np.float32)
     data[:, 0], data[0, 512::512], data[1, 512::512] = 1, 1.01 * 2.0**-24, 1.01 * 2.0**-12
     assert_keeps_every_pair(case, data, np.zeros_like(data[:1]))
 
 
 @every_screen
 def test_pairs_well_beyond_the_bound_are_dropped(case):
-    columns, margin = (16, 0.7) if case[0] is RotatedScreen else (64, 0.93)
+    columns, margin = (16, 0.7) if case[0] is PcaScreen else (64, 0.93)
     data, queries = normal(20, columns), normal(70, columns)
     assert not passes(case, data, queries, lambda distances: margin * distances).any()
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case[0] is LevelScreen], ids=lambda case: case[2].name)
+@pytest.mark.parametrize("case", [case for case in CASES if case[0] is Uint8Screen], ids=lambda case: case[2].name)
 @given(seed=st.integers(0, 2**32), columns=st.sampled_from([1, 8, 9, 700]), nudge=st.sampled_from([0, 0.25, 0.499999]))
 def test_levels_that_round_away_from_each_other(case, seed, columns, nudge):
     random = np.random.default_rng(seed)
@@ -190,12 +197,12 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
     random = np.random.default_rng(seed)
     axes = np.linalg.qr(random.standard_normal((columns, 15)))[0].T
     rows = (random.standard_normal((9, 15)) @ axes + rest * random.standard_normal((9, columns))) * 2.0**exponent
-    rotation = Rotation.onto(axes * (1 + skew), codes.Frame(np.zeros(columns), 1.0), 0, isa.current())
-    short, moved = rotation.shorten(rows, np.empty(0))
-    stored = rotation.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
+    projection = Projection.onto(axes * (1 + skew), codes.Frame(np.zeros(columns), 1.0), 0, isa.current())
+    short, moved = projection.shorten(rows)
+    stored = projection.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
     left, _, right = np.linalg.svd(stored, full_matrices=False)
     components = rows @ (left @ right).T
-    rests = np.hypot(np.linalg.norm(rows - components @ left @ right, axis=1), rotation.cushion)
+    rests = np.hypot(np.linalg.norm(rows - components @ left @ right, axis=1), projection.cushion)
     assert (np.linalg.norm(short - np.c_[components, rests], axis=1) <= moved).all()
 
 
@@ -203,7 +210,7 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
 def test_popcount_is_exact(instruction_set, words):
     data, queries = normal(14, words).view(np.uint32), normal(70, words).view(np.uint32)
     by_lookup = ShortNibbleScreen if words <= ShortNibbleScreen.MAX_WORDS else NibbleScreen
-    case = by_lookup if instruction_set.byte_lookup else screens.PopcountScreen, HAMMING, instruction_set
+    case = by_lookup if instruction_set.byte_lookup else PopcountScreen, HAMMING, instruction_set
     assert passes(case, data, queries, lambda counts: counts + 1).all()
     assert passes(case, data, queries, lambda counts: np.nextafter(counts, np.inf)).all()
     assert not passes(case, data, queries, lambda counts: counts).any()

@@ -1,17 +1,16 @@
-"""The sieve on leading components: when it is made, that it prunes, and that it changes no answer."""
+"""The prefilter on leading components: when it is made, that it prunes, and that it changes no answer."""
 
 import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends.cpu import planner
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.runtime.tuning import tuning
 
 from ....helpers import HARD_DATA, assert_same, by_full_sort, full_matrix, normal, search_with_tally, usable
 
 pytestmark = pytest.mark.skipif(not isa.current().int8_dot, reason="This CPU has no int8 tile.")
-SIEVE = "rotated int8"
+PREFILTER = "pca"
 
 
 def few_directions(rows, columns, seed=0):
@@ -19,9 +18,8 @@ def few_directions(rows, columns, seed=0):
 
 
 @pytest.fixture
-def soon(monkeypatch):
-    for name in ("QUERIES_THAT_REPAY_ROTATING", "WORK_THAT_REPAYS_COMPONENTS", "FEWEST_ROWS_ROTATED"):
-        monkeypatch.setattr(planner, name, 1)
+def soon(tune):
+    tune(queries_that_repay_pca=1, work_that_repays_pca=1, fewest_rows_for_pca=1)
 
 
 @pytest.fixture
@@ -35,8 +33,8 @@ def test_it_takes_the_whole_scan_of_rows_with_few_directions(soon, instruction_s
     data, queries = few_directions(20_000, 200), few_directions(300, 200, seed=1)
     found, job = search_with_tally(data, queries, 5, metric)
     assert_same(found.of(slice(None, None, 60)), by_full_sort(data, queries[::60], 5, metric))
-    # The sieve is given up if it passes too many rows, so this shows that it prunes.
-    assert job.screened[SIEVE] / job.screened.total() > 0.9 or not instruction_set.int8_dot
+    # The prefilter is given up if it passes too many rows, so this shows that it prunes.
+    assert job.screened[PREFILTER] / job.screened.total() > 0.9 or not instruction_set.int8_dot
 
 
 @pytest.mark.parametrize("name", HARD_DATA)
@@ -48,11 +46,11 @@ def test_hard_data(always, tiny_pieces, name, metric):
     assert_same(found, by_full_sort(data, None, 7, metric))
 
 
-@pytest.mark.parametrize("k", [3, planner.LONGEST_REGROUPED, planner.LONGEST_REGROUPED + 1])
-def test_masks_and_own_rows_follow_regrouped_queries(always, k):
+@pytest.mark.parametrize("k", [3, 257])
+def test_masks_and_own_rows(always, k):
     data, mask = few_directions(600, 40), np.arange(600) % 3 > 0
     found, job = search_with_tally(data, None, k, mask=mask)
-    assert job.screened[SIEVE]
+    assert job.screened[PREFILTER]
     assert_same(found, by_full_sort(data, None, k, mask=mask))
 
 
@@ -60,18 +58,18 @@ def test_radius_search(always):
     data = few_directions(600, 40)
     index = ak.Index(data, backend="numba")
     assert_same(index.radius_search(None, 9), ak.Index(data, backend="numpy").radius_search(None, 9))
-    assert (full_matrix(data, None) <= 9).any() and SIEVE in index.explain(None, 1).methods
+    assert (full_matrix(data, None) <= 9).any() and PREFILTER in index.explain(None, 1).methods
 
 
-def test_queries_that_defeat_the_sieve_go_past_it(soon):
+def test_queries_that_defeat_the_prefilter_go_past_it(soon):
     data, queries = few_directions(20_000, 200), normal(128, 200) * 300
     found, job = search_with_tally(data, queries, 5)
     assert_same(found.of(slice(3)), by_full_sort(data, queries[:3], 5))
-    assert 0 < job.screened[SIEVE] / job.screened.total() < 0.5
+    assert 0 < job.screened[PREFILTER] / job.screened.total() < 0.5
 
 
 @pytest.mark.parametrize(
-    ("data", "rotated"),
+    ("data", "made"),
     [
         (few_directions(5000, tuning.fewest_columns_for_pca), True),
         (few_directions(5000, tuning.fewest_columns_for_pca - 1), False),
@@ -79,14 +77,14 @@ def test_queries_that_defeat_the_sieve_go_past_it(soon):
         (normal(5000, 200) + normal(5000, 1), False),  # one leading direction, which rules out too little
     ],
 )
-def test_it_is_made_only_for_rows_that_repay_it(soon, data, rotated):
-    assert (SIEVE in search_with_tally(data, data[:70], 3)[1].screened) == rotated
+def test_it_is_made_only_for_rows_that_repay_it(soon, data, made):
+    assert (PREFILTER in search_with_tally(data, data[:70], 3)[1].screened) == made
 
 
 def test_queries_add_up_until_they_repay_it(monkeypatch):
     monkeypatch.setattr(tuning, "work_that_repays_pca", 1)
     data = few_directions(tuning.fewest_rows_for_pca, 128)
     index = ak.Index(data, backend="numba")
-    assert SIEVE not in index.explain(data[: tuning.queries_that_repay_pca - 100], 1).methods
-    assert SIEVE in index.explain(data[:100], 1).methods
-    assert SIEVE not in ak.Index(data[1:], backend="numba").explain(None, 1).methods
+    assert PREFILTER not in index.explain(data[: tuning.queries_that_repay_pca - 100], 1).methods
+    assert PREFILTER in index.explain(data[:100], 1).methods
+    assert PREFILTER not in ak.Index(data[1:], backend="numba").explain(None, 1).methods

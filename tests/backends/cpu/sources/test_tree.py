@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends import reference
-from accel_knn.backends.cpu import planner
-from accel_knn.backends.cpu.sources import tree_build as tree
+from accel_knn.backends.cpu.sources import tree_build
+from accel_knn.backends.cpu.sources.tree import Tree
 from accel_knn.backends.cpu.sources.tree_walk import distance_function
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
@@ -35,7 +35,7 @@ NORMS = [metric for metric in METRICS if metric != "hamming"]
 @pytest.fixture
 def always_walk(monkeypatch):
     monkeypatch.setattr(tuning, "fewest_rows_for_a_tree", 1)
-    monkeypatch.setattr(planner, "steps_worth_a_scan", lambda *_: 1e18)
+    monkeypatch.setattr(Tree, "leaves_worth_a_scan", lambda *_: 1e18)
 
 
 def walked(data, queries, k, metric="euclidean", mask=None):
@@ -89,7 +89,7 @@ def test_no_row_is_nearer_than_its_box(instruction_set, name, seed, exponent, sp
         metric_named(*options("euclidean" if name == "cosine" else name).values()),
     )
     rows = (random.standard_normal(3) + spread * random.standard_normal((256, 3))) * 2.0**exponent
-    query, grown, distances = random.standard_normal(3) * 2.0**exponent, tree.grow(rows, Job()), np.empty(8)
+    query, grown, distances = random.standard_normal(3) * 2.0**exponent, tree_build.grow(rows, Job()), np.empty(8)
     to_boxes = distance_function(metric, rows.dtype, 3, True, instruction_set).call
     assert to_boxes(query.ctypes.data, grown.boxes.ctypes.data, distances.ctypes.data, np.inf) == 255
     assert (distances <= reference.distances(query[None], rows, metric)[0][grown.numbers].min(axis=1)).all()
@@ -126,7 +126,7 @@ def test_the_scan_takes_the_queries_that_defeat_the_tree():
 @pytest.mark.parametrize("steps", [0.5, 2, 4, 9])
 @pytest.mark.parametrize("k", [3, 40])
 def test_a_walk_that_is_given_up_midway_leaves_no_trace(tiny_pieces, monkeypatch, steps, k):
-    monkeypatch.setattr(planner, "steps_worth_a_scan", lambda *_: steps)
+    monkeypatch.setattr(Tree, "leaves_worth_a_scan", lambda *_: steps)
     data, _ = hard_data("bytes", 900, 2, 0)
     assert_same(search_with_tally(data, None, k, resident=False)[0], by_full_sort(data, None, k))
     index, expected = ak.Index(data, backend="numba"), ak.Index(data, backend="numpy")

@@ -1,0 +1,95 @@
+"""Rows in memory, and how generated code loads them. No kernel needs to know their type or their extras."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....runtime.cached import cached_property
+from .vectors import Pointer, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A block's rows, or a screen's codes for them."""
+
+    values: np.ndarray  # C-ordered
+    factors: np.ndarray | None = None  # if given, each row is multiplied by its factor as it is loaded
+    header: int = 0  # items of each row that stand before its first column
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def columns(self) -> int:
+        return self.values.shape[1] - self.header
+
+    @property
+    def row_bytes(self) -> int:
+        return self.values.shape[1] * self.values.itemsize
+
+    @cached_property
+    def layout(self) -> "RowLayout":
+        return RowLayout(self.values.dtype, self.factors is not None, self.header)
+
+    @cached_property
+    def address(self) -> int:
+        """The one argument by which generated code finds these rows: see `RowLayout.at`."""
+        return self._record.ctypes.data
+
+    @cached_property
+    def _record(self) -> np.ndarray:
+        factors = 0 if self.factors is None else self.factors.ctypes.data
+        return np.array([self.values.ctypes.data, self.values.shape[1], factors], np.int64)
+
+    def points(self, chosen: slice | np.ndarray) -> np.ndarray:
+        """Some rows with exactly the values that a kernel loads, as float32 or float64. May be a view."""
+        if self.factors is None:
+            return self.values[chosen]
+        with np.errstate(under="ignore"):
+            return self.values[chosen] * self.factors[chosen, None]
+
+    def spaced_sample(self, count: int) -> np.ndarray:
+        """The points of up to `count` evenly spaced rows."""
+        count = min(count, len(self))
+        return self.points(np.arange(count) * len(self) // count)
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """All that generated code must know about `Rows` when it is compiled."""
+
+    dtype: np.dtype
+    scaled: bool = False
+    header: int = 0
+
+    def at(self, address: Value) -> "RowTable":
+        """Emit the code that finds the rows whose `address` this is."""
+        code = address.code
+        values, stride, factors = ((code.pointer(address, np.int64) + field).load() for field in range(3))
+        first = code.pointer(values, self.dtype) + self.header
+        return RowTable(first, stride, stride - self.header, code.pointer(factors, np.float64) if self.scaled else None)
+
+
+@dataclass(frozen=True)
+class RowTable:
+    """`Rows`, inside generated code."""
+
+    first: Pointer  # the first row's first column
+    stride: Value
+    columns: Value
+    factors: Pointer | None = None
+
+    def __getitem__(self, number: Value) -> "Row":
+        return Row(self.first + number * self.stride, None if self.factors is None else (self.factors + number).load())
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row, inside generated code."""
+
+    items: Pointer
+    factor: Value | None = None
+
+    def load(self, column: Value, dtype: np.dtype, lanes: int = 1) -> Value:
+        items = (self.items + column).load(lanes).astype(dtype)
+        return items if self.factor is None else items * self.factor.astype(dtype)

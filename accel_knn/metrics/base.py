@@ -1,0 +1,120 @@
+"""What a metric declares: the rows that it accepts, its formula, and the bounds that have been proved for it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from ..runtime.memory import MB, spans
+from .validation import MAX_COLUMNS, BadRowError, refuse_rounding
+
+MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
+
+# One number for each of some (query, row) pairs. The reference passes NumPy arrays. A compiled back end passes objects
+# that take the same operators and ufuncs, and turn them into machine code.
+Numbers = Any
+
+
+class Pairs(Protocol):
+    """Some (query, row) pairs, as a metric's formula sees them.
+
+    `term(q, x, *constants)` gives one column's contribution from the query's and the row's value in that column.
+    `constants` are results of an earlier `sum` or `largest`.
+    """
+
+    def sum(self, term: Callable[..., Numbers], *constants: Numbers) -> Numbers:
+        """Each pair's terms, added in the order that the contract prescribes."""
+
+    def largest(self, term: Callable[..., Numbers], *constants: Numbers) -> Numbers:
+        """Each pair's largest term. No term may be negative."""
+
+
+class Bound(Flag):
+    """Facts about a metric that let a search skip rows. docs/bounds.md proves what follows from each."""
+
+    NONE = 0
+    BOX = auto()  # the distance never falls when one column's difference grows
+    NORM = auto()  # `total` is the sum, the sum of squares or the largest of the absolute differences
+    L1 = auto()  # `total` is the sum of absolute differences
+    L2 = auto()  # `total` is the sum of squared differences
+    BIT_COUNT = auto()  # `total` is the number of differing bits
+
+
+@dataclass(frozen=True)
+class Metric(ABC):
+    """A distance between rows of real numbers.
+
+    A subclass needs only `total`. It then has no bounds, so every pair gets its exact distance, on every back end.
+    """
+
+    name: str
+    p: float | None = None  # the exponent of Minkowski distance
+
+    bounds: ClassVar[Bound] = Bound.NONE
+    unit_length: ClassVar[bool] = False  # whether each row is divided by its Euclidean length before the formula
+    same_bits: ClassVar[bool] = True  # false if the formula uses a function, such as pow, that back ends round apart
+    column_work: ClassVar[int] = 32  # what a column costs a scan, where Euclidean distance costs 1
+    distance_dtype: ClassVar[np.dtype] = np.dtype(np.float64)
+
+    @abstractmethod
+    def total(self, pairs: Pairs) -> Numbers:
+        """The formula, in NumPy's notation, up to the last step that `distance` takes."""
+
+    def distance(self, total: Numbers) -> Numbers:
+        """The formula's last step, such as a root. It must never fall as the total grows."""
+        return total
+
+    def norm(self, distance: Numbers) -> Numbers:
+        """For `Bound.NORM`: the norm of the difference between two rows that are this far apart."""
+        return distance
+
+    def check(self, rows: np.ndarray, name: str) -> None:
+        """Raise unless this metric is defined on `rows`."""
+        if rows.shape[1] > MAX_COLUMNS:
+            raise ValueError(f"{name} has {rows.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+        self._check_values(rows, name)
+
+    def check_pair(self, first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> None:
+        """Raise unless the rows of the two can be compared."""
+        if first.shape[1] != second.shape[1]:
+            raise ValueError(
+                f"Unequal widths: {names[0]} has {first.shape[1]} columns and {names[1]} has {second.shape[1]}."
+            )
+
+    def operand(self, rows: np.ndarray) -> np.ndarray:
+        """Checked rows in the form that back ends take: C-ordered, aligned and native. Copies only if it must."""
+        return np.require(rows, self.working_dtype(rows.dtype), ["C", "A", "E"])
+
+    def row_bytes(self, rows: np.ndarray) -> int:
+        """The most memory that `operand` needs for one row."""
+        return rows.shape[1] * self.working_dtype(rows.dtype).itemsize
+
+    def working_dtype(self, given: np.dtype) -> np.dtype:
+        """The type in which rows of the `given` type are kept. It loses nothing that this metric reads."""
+        return np.dtype(np.float32 if np.can_cast(given, np.float32) else np.float64)
+
+    def matrix_dtype(self, first: np.dtype, second: np.dtype) -> np.dtype:
+        """The type of the matrix of distances between rows of these two types."""
+        return np.dtype(np.float32 if first.type is second.type is np.float32 else np.float64)
+
+    def _check_values(self, rows: np.ndarray, name: str) -> None:
+        if rows.dtype.kind == "f":
+            for span in spans(len(rows), MB // max(1, rows[:1].nbytes)):
+                with np.errstate(all="ignore"):
+                    low, high = float(rows[span].min()), float(rows[span].max())
+                if not -MAX_MAGNITUDE <= low <= high <= MAX_MAGNITUDE:
+                    _refuse_value(rows[span], span.start, name)
+        refuse_rounding(rows, name)
+
+
+def _refuse_value(rows: np.ndarray, first_row: int, name: str) -> None:
+    row, column = np.argwhere(~(np.abs(rows) <= np.float64(MAX_MAGNITUDE)))[0]
+    value = rows[row, column]
+    if np.isfinite(value):
+        fault = f"{value:.3g}, a magnitude above {MAX_MAGNITUDE:.0e}. Scale the data down"
+    else:
+        fault = f"{'NaN' if np.isnan(value) else 'infinity'}. Fill or drop such values"
+    raise BadRowError(first_row + row, f"{name} (column {column}) holds {fault} first.")
