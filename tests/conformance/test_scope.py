@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends import LOADERS
+from accel_knn.backends import load_backend
 from accel_knn.backends.protocol import RowLists, Scope
 from accel_knn.metrics import EUCLIDEAN
 from accel_knn.runtime.job import Job
@@ -21,7 +21,7 @@ def test_blocks_in_reverse_order_with_ties_and_excluded_rows(tiny_pieces, name, 
     excluded = RowLists(np.r_[0, left_out.sum(axis=1).cumsum()], np.nonzero(left_out)[1].copy())
     best = ak.Neighbors(np.full((70, k), np.inf), np.full((70, k), -1))
     for first in (400, 200, 0):
-        block = LOADERS[name]().prepare(data[first : first + 200], EUCLIDEAN, 70, Job())
+        block = load_backend(name).prepare(data[first : first + 200], EUCLIDEAN, 70, Job())
         block.nearest(queries, Scope(first, excluded=excluded), best, Job())
     matrix = np.where(left_out, np.inf, full_matrix(data, queries))
     order = np.argsort(matrix, axis=1, kind="stable")[:, :k]
