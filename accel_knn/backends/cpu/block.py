@@ -60,8 +60,8 @@ class CpuBlock:
     def _search(self, attempt: Attempt, queries: np.ndarray, scope: Scope, job: Job) -> None:
         queries, share = self.space.comparable(queries, job), 1.0
         if scope.mask is not None:
-            scope = replace(scope, mask=np.ascontiguousarray(scope.mask))
             share = np.count_nonzero(scope.mask) / len(self.space.rows)
+            scope = replace(scope, mask=np.ascontiguousarray(scope.mask))
         left = [slice(0, len(queries))]
         for source in self.planner.sources(len(queries) * share, job):
             left = [

@@ -68,7 +68,7 @@ def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> np.ndarray:
 
 
 def encode_queries(queries: np.ndarray, frame: Frame, dot: ByteDot, moved: np.ndarray = _NOT_MOVED) -> np.ndarray:
-    codes = empty_codes(*queries.shape, dot)
+    codes = empty_codes(len(queries), queries.shape[1], dot)
     encode(queries, frame, dot, codes, moved)
     codes[:, HEADER_WORDS:].view(np.uint8)[:] += dot.query_bias
     return codes

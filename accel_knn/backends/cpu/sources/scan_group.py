@@ -99,7 +99,7 @@ class GroupScan:
         function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, isa).address
         if stage not in self._prepared:
             encoded = screen.encode(self._queries)
-            panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
+            panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
             next_rows = self._screens[stage + 1].rows if screen.is_prefilter else self._space.rows
             screening = Screening(
                 function=function,
