@@ -15,7 +15,7 @@ from matplotlib.colors import LogNorm
 
 from accel_knn.backends import load_backend
 from accel_knn.bench.limits import measure_limits
-from accel_knn.runtime.job import usable_cores
+from accel_knn.runtime.cores import usable_cores
 
 DOCS = Path(__file__).parent.parent / "docs"
 TABLED = [*ROWS, WARM_START, COLD_START, FILES]

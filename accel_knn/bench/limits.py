@@ -12,7 +12,7 @@ from ..backends.cpu.codegen import isa as instruction_sets
 from ..backends.cpu.codegen.compiler import native
 from ..backends.cpu.codegen.isa import InstructionSet
 from ..backends.cpu.codegen.vectors import Function, Value, add_byte_dot, multiply_add, popcount
-from ..runtime.job import usable_cores
+from ..runtime.cores import usable_cores
 
 _STEPS = 2_000_000
 _MEMORY_BYTES = 2**30

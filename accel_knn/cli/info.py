@@ -3,7 +3,7 @@ from rich.table import Table
 
 from .. import __version__
 from ..backends import PROVIDERS, BackendUnavailableError
-from ..runtime.job import usable_cores
+from ..runtime.cores import usable_cores
 
 
 def info() -> None:

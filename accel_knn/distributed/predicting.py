@@ -79,7 +79,10 @@ def _predict_partition(frame: Any, estimator: Any, empty: np.ndarray, partition_
 
 def _labelled(predictions: np.ndarray, index: Any) -> Any:
     pandas = load("pandas")
-    dtype = object if predictions.dtype == object else None  # or pandas would guess, partition by partition
+    # Text gets a string type. As objects, Dask could not tell Parquet what the column holds.
+    dtype = None
+    if predictions.dtype.kind in "OU":
+        dtype = "str" if int(pandas.__version__.partition(".")[0]) >= 3 else "string"
     if predictions.ndim == 1:
         return pandas.Series(predictions, index, dtype, "prediction")
     return pandas.DataFrame(predictions, index, dtype=dtype)

@@ -20,8 +20,9 @@ from ..engine.driver import Search
 from ..metrics import Metric, metric_named
 from ..metrics.validation import as_rows, check_k, counting_from
 from ..neighbors import Neighbors, merge_into
+from ..runtime.cores import usable_cores
 from ..runtime.gpu_arrays import to_host
-from ..runtime.job import Job, usable_cores
+from ..runtime.job import Job
 from ..runtime.memory import spans
 
 MERGED_AT_ONCE = 4

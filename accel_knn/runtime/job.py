@@ -1,37 +1,18 @@
 """What one public call carries down to its back end: threads, the progress bar, and a tally of the work."""
 
-import os
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from numbers import Integral
 
 from .cached import cached_property
-from .loading import load
-
-
-@lru_cache(1)
-def _remembered(count: Callable[[], int], second: int) -> int:
-    """Counting cores reads several files, which a short search would feel."""
-    return count()
-
-
-def usable_cores() -> int:
-    """The cores this process may use: within its affinity, its container, and a worker's share."""
-    joblib = load("joblib")
-    cores = _remembered(joblib.cpu_count, int(time.monotonic()))
-    # joblib's and Dask's worker processes are told their share through this variable.
-    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if share.isdigit() and int(share) > 0:
-        return min(int(share), cores)
-    in_joblib_worker = joblib.parallel.get_active_backend()[0].nesting_level
-    return 1 if in_joblib_worker else cores
+from .cores import usable_cores
 
 
 class Job:
+    """`n_jobs` counts as in joblib: -1 is every usable core and -2 all but one. None is every core too."""
+
     def __init__(self, n_jobs: int | None = None, progress: bool = False) -> None:
         if n_jobs is not None and (isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral)):
             raise TypeError(f"n_jobs must be an integer or None, not {n_jobs!r}.")
@@ -55,7 +36,7 @@ class Job:
 
     @contextmanager
     def running(self, title: str, pairs: int) -> Iterator[None]:
-        """Show the bar, if one was asked for, while back ends `advance` through `pairs`."""
+        """Show a progress bar, if one was asked for. Back ends move it by calling `advance`, up to `pairs` in all."""
         if not self._progress:
             yield
             return

@@ -3,13 +3,22 @@
 import os
 import threading
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from .floats import default_float_flags
+
+# scikit-learn and Dask import these two, which refuse to load once the main thread has ended. Loading them now lets a
+# thread that outlives the main one use those packages.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.process")
+    import_module("concurrent.futures.thread")
+
 _importing = threading.RLock()
-_held_over_fork: list[Any] = [_importing]  # it comes first, since an import may add to the list
+_held_over_fork: list[Any] = [_importing]  # Taken first, since an import may add a lock to the list.
 
 
 def hold_over_fork(lock: Any) -> Any:
@@ -37,6 +46,7 @@ def load(name: str) -> ModuleType:
     """Import in a thread, which Ctrl-C does not reach: a large package does not survive an interrupted import."""
     module: Future[ModuleType] = Future()
 
+    @default_float_flags  # Constants that a module computes would otherwise keep the caller's rounding.
     def import_it() -> None:
         try:
             with _importing:
@@ -44,7 +54,10 @@ def load(name: str) -> ModuleType:
         except BaseException as error:
             module.set_exception(error)
 
-    threading.Thread(target=import_it, name="accel_knn").start()
+    try:
+        threading.Thread(target=import_it, name="accel_knn").start()
+    except RuntimeError:  # The process may start no more threads.
+        import_it()
     while not module.done():
-        wait([module], 0.1)  # on Windows an endless wait ignores Ctrl-C
+        wait([module], 0.1)  # On Windows an endless wait ignores Ctrl-C.
     return module.result()

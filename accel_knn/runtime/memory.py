@@ -2,16 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import cgroups
+
 MB = 2**20
-_ALWAYS_FITS = 64 * MB
-_CONTAINER_LIMITS = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+_ALWAYS_FITS = 64 * MB  # For less than this we do not ask the system how much is free.
 
 
 def spans(count: int, step: int) -> list[slice]:
@@ -21,31 +19,25 @@ def spans(count: int, step: int) -> list[slice]:
 
 
 def free_bytes() -> int:
+    """What this process can still allocate, on the machine and within its control groups."""
     try:
         import psutil
-    except ImportError:  # as in a bare checkout; an allocation that fails is still reported
+    except ImportError:  # As in a bare checkout. An allocation that fails is still reported.
         return sys.maxsize
 
     in_use = psutil.Process().memory_info()
-    own = in_use.rss - getattr(in_use, "shared", 0)  # mapped files can be evicted; only Linux counts them
-    return min([psutil.virtual_memory().available, *(limit - own for limit in _container_limits())])
-
-
-def _container_limits() -> Iterator[int]:
-    for path in _CONTAINER_LIMITS:
-        # Only Linux has these files, a sandbox may forbid them, and "max" means no limit.
-        with suppress(OSError, ValueError):
-            yield int(path.read_bytes())
+    own = in_use.rss - getattr(in_use, "shared", 0)  # Pages of mapped files can be evicted, so they do not count.
+    return min([psutil.virtual_memory().available, *cgroups.memory_left(own)])
 
 
 def check_fits(size: int, what: str, way_out: str) -> None:
-    """The system would grant too large a request, and then kill the process."""
+    """Raise MemoryError unless `size` bytes are free. Linux would grant the request, and later kill the process."""
     if size > _ALWAYS_FITS and size > free_bytes():
         raise _too_large(size, what, way_out)
 
 
 def allocate_result(shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[np.ndarray]:
-    """One empty array per type."""
+    """One empty array for each type, or a MemoryError that gives their size and ends with the advice `way_out`."""
     size = math.prod(shape) * sum(np.dtype(dtype).itemsize for dtype in dtypes)
     try:
         check_fits(size, "", way_out)

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from .floats import default_float_flags
 from .job import Job
 from .tuning import tuning
 
@@ -19,12 +20,13 @@ Inbox = SimpleQueue[Callable[[], None]]
 _SECONDS_TO_WIND_DOWN = 0.5
 _SECONDS_IDLE = 0.5
 
-_idle: list[Inbox] = []  # taking one out is atomic, and makes its thread one's own
+_idle: list[Inbox] = []  # The inboxes of waiting threads. Whoever pops one, which is atomic, has that thread alone.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
 def threads_for(work: float, job: Job) -> int:
+    """As many of the job's threads as that much work repays. tuning.py defines the unit."""
     worthwhile = int(work // tuning.work_per_thread)
     return min(worthwhile, job.threads) if worthwhile > 1 else 1
 
@@ -38,20 +40,25 @@ def run_all(
     max_threads: int | None = None,
     cancelled: np.ndarray | None = None,
 ) -> None:
-    """Call `function` on every task. After an error or Ctrl-C no task starts, and `cancelled[0]` is set."""
-    count, brief = min(threads_for(work, job), len(tasks), max_threads or len(tasks)), work <= tuning.brief_work
-    if count <= brief:
+    """Call `function` on every task.
+
+    After an error or Ctrl-C no task starts, and `cancelled[0]` is set, so that a long kernel can poll it and stop.
+    """
+    count = min(threads_for(work, job), len(tasks), max_threads or len(tasks))
+    # Ctrl-C cannot reach into a kernel, so the calling thread only takes tasks of a job that is soon over.
+    caller_works = work <= tuning.brief_work
+    helpers = count - caller_works
+    if helpers <= 0:
         for task in tasks:
             function(task)
         return
 
     crew = _Crew(function, tasks, np.zeros(1, bool) if cancelled is None else cancelled)
     try:
-        for _ in range(count - brief):
-            _hand_over(crew.help_out)
-        if brief:
+        all_started = all(_hand_over(crew.help_out) for _ in range(helpers))
+        if caller_works or not all_started:
             crew.work_through()
-        while not crew.wait(0.1):  # on Windows an endless wait ignores Ctrl-C
+        while not crew.wait(0.1):  # On Windows an endless wait ignores Ctrl-C.
             pass
     except BaseException:
         crew.cancelled[0] = True
@@ -66,7 +73,7 @@ class _Crew(Generic[Task]):
 
     def __init__(self, function: Callable[[Task], None], tasks: Sequence[Task], cancelled: np.ndarray) -> None:
         self._function, self._waiting, self.cancelled = function, deque(tasks), cancelled
-        self._helping: list[None] = []  # an entry for each helper at work
+        self._helping: list[None] = []  # An entry for each helper at work: a counter that needs no lock.
         self._left: SimpleQueue[None] = SimpleQueue()
         self.errors: list[BaseException] = []
 
@@ -78,6 +85,7 @@ class _Crew(Generic[Task]):
                 return
             self._function(task)
 
+    @default_float_flags  # A thread inherits the flags of the one that started it.
     def help_out(self) -> None:
         self._helping.append(None)
         try:
@@ -98,21 +106,27 @@ class _Crew(Generic[Task]):
         return True
 
 
-def _hand_over(work: Callable[[], None]) -> None:
+def _hand_over(work: Callable[[], None]) -> bool:
+    """Give `work` to a waiting thread or to a new one. False if the process may start no more threads."""
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = Inbox()
-        threading.Thread(target=_serve, args=(inbox,), name="accel_knn", daemon=True).start()
+        try:
+            threading.Thread(target=_serve, args=(inbox,), name="accel_knn", daemon=True).start()
+        except RuntimeError:
+            return False
     inbox.put(work)
+    return True
 
 
 def _serve(inbox: Inbox) -> None:
+    """A thread's life: do what arrives, and end after a while without work."""
     while True:
         try:
             inbox.get(timeout=_SECONDS_IDLE)()
             _idle.append(inbox)
         except Empty:
-            with contextlib.suppress(ValueError):  # someone has just taken it, and work is coming
+            with contextlib.suppress(ValueError):  # A caller has just taken this inbox, so work is coming.
                 _idle.remove(inbox)
                 return

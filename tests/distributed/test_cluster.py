@@ -252,10 +252,19 @@ def files(tmp_path, monkeypatch):
     saved(plants(65, seed=1), tmp_path / "new.csv")
 
 
+@pytest.mark.parametrize("labels", [LABELS, LABELS.astype(object)])
+def test_text_predictions_go_to_parquet(labels, tmp_path):
+    fitted = ak.KNeighborsClassifier(4).fit(DATA, labels)
+    frame = dd.from_pandas(pd.DataFrame(QUERIES), 3)
+    ak.distributed.predict(fitted, frame).to_frame().to_parquet(tmp_path / "out")
+    assert pd.read_parquet(tmp_path / "out")["prediction"].tolist() == fitted.predict(QUERIES).tolist()
+
+
 def test_a_model_predicts_a_frame(files):
     model, new = ak.Model.load("model"), plants(65, seed=1).dropna()
     predicted = ak.distributed.predict(model, dd.from_pandas(new, 4)).compute()
-    pd.testing.assert_series_equal(predicted, pd.Series(model.predict(new), new.index, object, "prediction"))
+    expected = pd.Series(model.predict(new), new.index, object, "prediction")
+    pd.testing.assert_series_equal(predicted.astype(object), expected)
     with pytest.raises(TypeError, match="named columns"):
         ak.distributed.predict(model, da.from_array(QUERIES))
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
@@ -10,8 +11,8 @@ import psutil
 import pytest
 
 import accel_knn as ak
+from accel_knn.backends.cpu.codegen import isa
 from accel_knn.files import text
-from accel_knn.runtime import memory
 
 from ..helpers import run_python
 from ..sample_files import plants, printed, refusal, saved
@@ -106,9 +107,11 @@ def test_each_system_s_stop_signal_unwinds_unless_it_is_ignored(stop, inherited)
     assert int(status) == (128 + stop if inherited == "SIG_DFL" else 0)
 
 
-def test_a_container_s_limit_counts_only_where_it_can_be_read(tmp_path, monkeypatch):
-    limits = [tmp_path / "absent", tmp_path, saved("max\n", tmp_path / "unlimited")]
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", limits)
-    assert memory.free_bytes() > 2**20
-    limits.append(saved(f"{2**20}\n", tmp_path / "limited"))
-    assert memory.free_bytes() < 2**20
+@pytest.mark.parametrize(
+    ("machine", "triple", "has_neon"),
+    [("ARM64", "x86_64-pc-windows-msvc", False), ("AMD64", "aarch64-pc-windows-msvc", True)],
+)
+def test_an_emulated_python_gets_the_instructions_of_its_own_target(machine, triple, has_neon, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(isa.llvm, "get_process_triple", lambda: triple)
+    assert ("neon" in [each.name for each in isa.runnable.__wrapped__()]) == has_neon

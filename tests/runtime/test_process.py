@@ -1,15 +1,16 @@
 """Memory, threads, fork, Ctrl-C and imports."""
 
 import os
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import joblib
 import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.runtime.job import Job, usable_cores
+from accel_knn.runtime import threads
+from accel_knn.runtime.job import Job
 
 from ..helpers import assert_same, by_full_sort, normal, run_python
 
@@ -143,20 +144,40 @@ def test_importing_and_a_small_job_load_only_numpy():
         before = set(sys.modules)
         import accel_knn as ak
         ak.Index(numpy.ones((500, 2))).search(numpy.ones((10, 2)), 5)
-        known = {"numpy", "_missing_stdlib_info"}  # the second is part of Python 3.15
+        known = {"numpy", "__mp_main__", "_missing_stdlib_info"}  # the last two come with Python
         print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - known)
     """)
     assert printed == "{'accel_knn'}"
 
 
-def test_threads_stay_within_what_the_process_may_use(monkeypatch):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert [Job(n).threads for n in (None, -1, -2, -20, 3)] == [8, 8, 7, 1, 3]
-    assert joblib.Parallel(2, backend="threading")([joblib.delayed(usable_cores)()]) == [1]
-    for setting, cores in [("3", 3), ("3,2", 3), ("99", 8), ("", 8)]:
-        monkeypatch.setenv("OMP_NUM_THREADS", setting)
-        assert usable_cores() == cores
+@pytest.mark.parametrize("imported_first", [True, False])
+def test_a_first_search_on_a_thread_that_outlives_the_main_one(imported_first):
+    printed = run_python(f"""
+        import threading, numpy as np
+        if {imported_first}:
+            import accel_knn
+        def search():
+            threading.main_thread().join()
+            import accel_knn as ak
+            rows = np.random.default_rng(0).standard_normal((20_000, 16), "f4")
+            print(ak.search(rows, rows[:600], 1, backend="numba").indices[-1])
+            if {imported_first}:
+                print(ak.KNeighborsClassifier(1).fit(rows, rows[:, 0] > -9).predict(rows[:1]))
+        threading.Thread(target=search).start()
+    """)
+    assert printed.split() == ["[599]", "[", "True]"][: 3 if imported_first else 1]
+
+
+def test_the_caller_does_the_work_when_no_thread_can_start(monkeypatch, tune):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    done = []
+    tune(work_per_thread=1, brief_work=0)
+    monkeypatch.setattr(threads, "_idle", [])
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    threads.run_all(done.append, range(5), Job(3), 100)
+    assert done == [0, 1, 2, 3, 4]
 
 
 def test_a_large_radius_result_needs_no_second_copy(tune):

@@ -23,11 +23,26 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from .... import __version__
 from ....runtime.loading import hold_over_fork
 from .isa import InstructionSet
 from .vectors import Function
 
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # no kernel allocates, so arrays need no reference counts
+
+# What we use of Numba beyond its public API, though only once a kernel compiles. Naming it here makes a Numba without
+# it fail at import, where "auto" can still fall back on the reference, and not in the middle of a search.
+_NUMBA_INTERNALS = (
+    CompileResult._rebuild,
+    CompileResult._reduce,
+    cgutils.alloca_once,
+    cgutils._StructProxy._getvalue,
+    cpu_target.options._nrt,
+    cpu_target.target_context.codegen().magic_tuple,
+    cpu_target.target_context.make_array,
+    cpu_target.target_context.populate_array,
+    serialize.dumps,
+)
 
 hold_over_fork(global_compiler_lock._lock)
 
@@ -99,7 +114,8 @@ def target_machine(isa: InstructionSet, triple: str) -> Any:
 def kernel(function: Callable[..., Any]) -> Any:
     """A Numba function that Python calls. It is serial and drops the GIL: Numba's own threads die in a fork."""
     dispatcher = helper(function)
-    dispatcher._cache = DiskCache(function.__qualname__)
+    if _source_digest():  # Without it, two versions of a kernel could not be told apart.
+        dispatcher._cache = DiskCache(function.__qualname__)
     return dispatcher
 
 
@@ -134,8 +150,12 @@ def cache_folder() -> Path:
 
 
 @cache
-def _source_digest() -> bytes:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))  # every folder of the CPU back end
+def _source_digest() -> bytes | None:
+    """A hash of every file of the CPU back end. None where there is no source to read, as in a zip or a frozen app."""
+    this_file = Path(__file__)
+    if this_file.suffix != ".py" or not this_file.is_file():
+        return None
+    sources = sorted(this_file.parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
@@ -180,6 +200,7 @@ class DiskCache(caching.NullCache):
     def _path(self, signature: Any) -> Path:
         cpu = cpu_target.target_context.codegen().magic_tuple()
         key = (
+            __version__,
             _source_digest(),
             signature,
             cpu,

@@ -1,7 +1,6 @@
 """The instruction sets that tiles are generated for."""
 
 import os
-import platform
 from dataclasses import dataclass
 from functools import cache
 
@@ -72,13 +71,14 @@ ARM = (
 @cache
 def runnable() -> tuple[InstructionSet, ...]:
     """The instruction sets that this CPU and operating system can run, the best last."""
-    machine = platform.machine().lower()
+    # The process's own target. The machine's may differ, as under x86-64 Python on Windows on Arm.
+    machine = llvm.get_process_triple().partition("-")[0]
     if machine in ("aarch64", "arm64"):
         # LLVM's list of an Arm CPU's features is incomplete, and on some systems empty. NumPy asks the kernel.
         from numpy._core._multiarray_umath import __cpu_features__
 
         return ARM if __cpu_features__.get("ASIMDDP") else ARM[:-1]
-    if machine in ("x86_64", "amd64"):
+    if machine == "x86_64":
         present = llvm.get_host_cpu_features()
         return tuple(isa for isa in X86 if all(present.get(feature) for feature in isa.features))
     return (BASELINE,)

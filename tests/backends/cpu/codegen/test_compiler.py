@@ -5,7 +5,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.codegen import compiler, isa
 from accel_knn.backends.cpu.codegen.compiler import target_machine
 from accel_knn.backends.cpu.codegen.rows import RowLayout
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
@@ -103,3 +103,21 @@ def test_other_source_or_another_cpu_misses_the_cache(tmp_path):
     with (tmp_path / "accel_knn/backends/cpu/screens/base.py").open("a") as other_file:
         other_file.write("# changed\n")
     assert select() == "compiled"
+
+
+def test_another_version_misses_the_cache(monkeypatch):
+    path = compiler.DiskCache("kernel")._path(())
+    monkeypatch.setattr(compiler, "__version__", "99")
+    assert compiler.DiskCache("kernel")._path(()) != path
+
+
+def test_a_release_in_a_zip_file_caches_nothing(tmp_path):
+    archive = shutil.make_archive(tmp_path / "release", "zip", ROOT, "accel_knn")
+    code = f"\n    import sys; sys.path.insert(0, {archive!r}){SELECT}"
+    assert run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path / "cache")) == "[[1, 2]] compiled"
+    assert not (tmp_path / "cache").exists()
+
+
+def test_every_kernel_lies_where_the_cache_s_key_looks():
+    sources = [path for path in (ROOT / "accel_knn").rglob("*.py") if "\n@kernel" in path.read_text("utf-8")]
+    assert sources and all(path.is_relative_to(ROOT / "accel_knn/backends/cpu") for path in sources)
