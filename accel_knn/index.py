@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .corpus import Corpus, places
+from .corpus.borrowed import rows_in_place
 from .corpus.columns import column_names
 from .corpus.ids import IdKind, Ids, as_ids
 from .corpus.index_file import load_index, save_index
@@ -18,14 +19,16 @@ from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .metrics import metric_named
-from .metrics.validation import as_rows, check_k
+from .metrics.validation import check_k
 from .neighbors import Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
+from .runtime.floats import default_float_flags
 from .runtime.job import Job
 
 IdsLike = ArrayLike | Iterable[int] | Iterable[str]
 
 
+@default_float_flags
 def search(
     data: ArrayLike,
     queries: ArrayLike | None,
@@ -60,12 +63,13 @@ def search(
     >>> ak.search([[0, 0], [3, 4], [6, 8]], [[3, 0]], k=2)
     Neighbors(distances=array([[3., 4.]]), indices=array([[0, 1]]))
     """
-    rows = as_rows(data, "data")
+    rows = rows_in_place(data, "data")
     job = Job(n_jobs, progress)
     corpus = Corpus.in_place(rows, "data", metric_named(metric, p), backend)
     return _nearest(Snapshot(corpus, Ids.row_numbers(len(rows)), column_names(data)), queries, k, mask, job)
 
 
+@default_float_flags
 class Index:
     """Rows that are prepared once and searched often. Rows can be added and removed while other threads search.
 
@@ -110,7 +114,7 @@ class Index:
         copy: bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        rows = as_rows(data, "data")
+        rows = rows_in_place(data, "data")
         row_ids = Ids().extended(len(rows), ids)
         corpus = Corpus.index(rows, "data", metric_named(metric, p), backend, copy, Job(n_jobs))
         self._start(Snapshot(corpus, row_ids, column_names(data)), n_jobs)

@@ -7,17 +7,21 @@ from .backends import PROVIDERS, choose_backend
 from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
+from .corpus.borrowed import rows_in_place, safe_to_read
 from .corpus.columns import column_names, in_column_order
 from .metrics import metric_named
-from .metrics.validation import as_rows, check_k, check_out, refuse_rounding, refuse_rows
+from .metrics.validation import check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
 from .runtime.dtypes import is_float
+from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import adopt, lies_on_gpu, to_host
 from .runtime.job import Job
+from .runtime.mapped import maps_share_a_file
 from .runtime.memory import spans
 from .runtime.tuning import tuning
 
 
+@default_float_flags
 def pairwise_distances(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -58,9 +62,9 @@ def pairwise_distances(
     measure = metric_named(metric, p)
     job = Job(n_jobs, progress)
     X = in_column_order(X, "X", column_names(Y))
-    x = y = places.reachable(as_rows(X, "X", may_be_empty=Y is not None), backend)
+    x = y = places.reachable(rows_in_place(X, "X", may_be_empty=Y is not None), backend)
     if Y is not None:
-        y = places.reachable(as_rows(Y, "Y"), backend)
+        y = places.reachable(rows_in_place(Y, "Y"), backend)
     shape = (len(x), len(y))
     dtype = measure.matrix_dtype(x.dtype, y.dtype)
     if out is None:
@@ -69,6 +73,8 @@ def pairwise_distances(
     else:
         out = adopt(out, "out") if lies_on_gpu(out) else out
         check_out(out, shape, dtype, x, y)
+    # Our own writes to `out` must not count as a change to an input's file.
+    x, y = (rows if maps_share_a_file(rows, out) else safe_to_read(rows) for rows in (x, y))
     places.check(x, "X", measure)
     if Y is not None:
         places.check(y, "Y", measure)
@@ -91,6 +97,7 @@ def pairwise_distances(
     return out
 
 
+@default_float_flags
 def top_k(
     matrix: ArrayLike,
     k: int,
@@ -125,7 +132,7 @@ def top_k(
     >>> ak.top_k([[3, 9, 1, 9]], k=2, largest=True)
     Neighbors(distances=array([[9, 9]]), indices=array([[1, 3]]))
     """
-    entries = places.reachable(as_rows(matrix, "matrix", may_be_empty=True), backend)
+    entries = safe_to_read(places.reachable(rows_in_place(matrix, "matrix", may_be_empty=True), backend))
     job = Job(n_jobs, progress)
     k = check_k(k, entries.shape[1], "columns")
     chosen = choose_backend(backend, Request("top_k", None, entries, k=k, job=job))
@@ -136,7 +143,8 @@ def top_k(
 
     dtype = _comparison_dtype(entries.dtype)
     on_gpu = lies_on_gpu(entries)
-    in_form = on_gpu or (entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
+    in_memory = isinstance(entries, np.ndarray)
+    in_form = on_gpu or (in_memory and entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
     row_bytes = 8 * k if in_form and not largest else 8 * (1 + largest) * entries.shape[1]
     with job.running("Selecting", entries.size):
         for span in spans(len(entries), tuning.matrix_piece_bytes // row_bytes):

@@ -51,7 +51,7 @@ def test_a_read_only_map_is_used_in_place_until_its_file_changes(path, change):
         pytest.skip("This system forbids that change, or may not record it.")
     mapped = np.load(path, mmap_mode="r")
     index, copied = ak.Index(mapped[:], backend="numba"), ak.Index(mapped, copy=True)
-    assert np.shares_memory(index._snapshot.corpus.rows, mapped)
+    assert np.shares_memory(np.asarray(index._snapshot.corpus.rows), mapped)
     assert_same(index.search(QUERIES, 3), EXPECTED)
     if change == "write":
         np.load(path, mmap_mode="r+")[5] = 1

@@ -1,6 +1,7 @@
 """The providers of the two back ends that run on the CPU. The GPU's is in cuda/provider.py."""
 
 import sys
+from types import ModuleType
 
 from ..metrics import HAMMING
 from ..runtime.loading import load
@@ -8,7 +9,7 @@ from ..runtime.threads import threads_for
 from ..runtime.tuning import tuning
 from .protocol import Backend, BackendUnavailableError
 from .reference import ReferenceBackend
-from .request import Provider, Request
+from .request import BackendDefectError, Provider, Request
 
 _CPU_PACKAGE = f"{__package__}.cpu"
 
@@ -35,6 +36,7 @@ class ReferenceProvider(Provider):
 class NumbaProvider(Provider):
     name = "numba"
     reads_gpu_arrays = False
+    _defect: Exception | None = None  # kept, so that not every search tries the import again
 
     def refusal(self, request: Request) -> str | None:
         return None
@@ -60,7 +62,19 @@ class NumbaProvider(Provider):
             ) from error
         if numba.config.DISABLE_JIT:
             raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
-        return load(_CPU_PACKAGE).NumbaBackend()
+        return self._package(numba.__version__).NumbaBackend()
+
+    def _package(self, numba_version: str) -> ModuleType:
+        """Our kernels use some of Numba's private names, which any release may change."""
+        if self._defect is None:
+            try:
+                return load(_CPU_PACKAGE)
+            except (AttributeError, ImportError, TypeError) as error:
+                self._defect = error
+        raise BackendDefectError(
+            f"accel_knn does not work with Numba {numba_version} ({self._defect}). Upgrade accel_knn, or install an "
+            "older Numba."
+        ) from self._defect
 
 
 def _work_per_pair(request: Request) -> float:

@@ -4,6 +4,7 @@
     snapshot.py    all that an `Index` holds: a corpus, its ids (ids.py) and its column names (columns.py)
     growth.py      copying and appending rows; runs.py keeps what was built from them up to date
     streaming.py   rows that stay on the disk until they are read
+    borrowed.py    the caller's memory maps and tables, read in the same way
     places.py      the same operations for arrays on the host and on a GPU
     index_file.py  the saved index, in the container of storage.py
 
@@ -26,6 +27,7 @@ from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
 from ..runtime.tuning import tuning
 from . import growth, places
+from .borrowed import FrameRows, safe_to_read, through_file
 from .runs import extend_runs
 from .streaming import CheckedWhenRead, SelectedRows, StoredRows, cuts_within, read_in_order
 
@@ -51,13 +53,17 @@ class Corpus:
             return cls(rows, metric, backend, resident=True)
         rows = places.reachable(rows, backend)
         chosen = choose_backend(backend, Request("keep", metric, rows, job=job))
-        file = None if copy or lies_on_gpu(rows) else WatchedFile.under(rows)
+        file = WatchedFile.under(rows)
+        rows = through_file(rows, file)
         places.check(rows, name, metric)
         dtype = metric.working_dtype(rows.dtype)
-        if copy or (copy is None and file is None):
+        if copy or (copy is None and file is None) or isinstance(rows, FrameRows):
+            file = None
             rows = growth.copy_of(rows, dtype)
-        in_form = lies_on_gpu(rows) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
-        corpus = cls(rows, metric, backend, resident=in_form and file is None, file=file)
+        in_form = file is None and (
+            lies_on_gpu(rows) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
+        )
+        corpus = cls(rows, metric, backend, resident=in_form, file=file)
         if corpus.resident:
             corpus._kept_blocks(chosen, job)
         return corpus
@@ -66,8 +72,9 @@ class Corpus:
     def in_place(cls, rows: np.ndarray, name: str, metric: Metric, backend: str) -> "Corpus":
         """Borrow `rows` and prepare nothing. The rows of a read-only map are checked as the first search reads them."""
         rows = places.reachable(rows, backend)
-        if not lies_on_gpu(rows) and (file := WatchedFile.under(rows)):
-            return cls.streamed(rows, name, metric, backend, file)
+        file = WatchedFile.under(rows)
+        if file or isinstance(rows, StoredRows):
+            return cls.streamed(through_file(rows, file), name, metric, backend, file)
         places.check(rows, name, metric)
         return cls(rows, metric, backend, resident=False)
 
@@ -81,7 +88,7 @@ class Corpus:
 
     def extended(self, more: np.ndarray, name: str) -> "Corpus":
         """These rows and then `more`. It may write to the buffer's spare room, so extend a corpus only once."""
-        more = places.reachable(more, self.backend)
+        more = safe_to_read(places.reachable(more, self.backend))
         places.check(more, name, self.metric)
         self.check_comparable(more, ("the index", name))
         if not len(more):
@@ -188,4 +195,4 @@ class Corpus:
 def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str) -> Corpus:
     """The first release's pickles call this by name."""
     file = WatchedFile.under(rows)  # joblib may hand the rows over as a memory map.
-    return Corpus(rows, metric_named(metric, p), backend, resident=file is None, file=file)
+    return Corpus(through_file(rows, file), metric_named(metric, p), backend, resident=file is None, file=file)

@@ -10,6 +10,8 @@ from ..metrics import Metric
 from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.memory import allocate_result
+from ..runtime.tuning import tuning
+from .streaming import CheckedWhenRead, StoredRows
 
 if TYPE_CHECKING:
     from ..backends.cuda.arrays import CardArrays
@@ -23,6 +25,11 @@ def reachable(array: np.ndarray, backend: str) -> np.ndarray:
 
 def check(rows: np.ndarray, name: str, metric: Metric) -> None:
     """`metric.check`. Rows leave their GPU only if it finds one that may be at fault."""
+    if isinstance(rows, StoredRows):
+        checked = CheckedWhenRead(rows, lambda block: metric.check(block, name))
+        for _ in checked.read(checked.cuts(max(1, tuning.copied_bytes // max(1, rows[:1].nbytes)))):
+            pass
+        return
     if lies_on_gpu(rows):
         metric.check(np.empty((0, rows.shape[1]), rows.dtype), name)
         if not _card(rows).may_be_refused(rows, metric):

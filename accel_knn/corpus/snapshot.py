@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..metrics.validation import as_array, as_mask, as_rows
+from ..metrics.validation import as_mask
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.memory import spans
 from ..runtime.tuning import tuning
 from . import Corpus, places
+from .borrowed import array_in_place, rows_in_place
 from .columns import ColumnNames, column_names, in_column_order
 from .ids import IdKind, Ids
 
@@ -23,9 +24,9 @@ class Snapshot:
 
     def rows_from(self, given: ArrayLike, name: str) -> tuple[np.ndarray, bool]:
         """What the user gave as a matrix with the corpus's order of columns, and whether it was one 1-D row."""
-        array = as_array(in_column_order(given, name, self.columns), name)
+        array = array_in_place(in_column_order(given, name, self.columns), name)
         if array.ndim != 1:
-            return as_rows(array, name, may_be_empty=True), False
+            return rows_in_place(array, name, may_be_empty=True), False
         return (array[None], True) if len(array) else (self.corpus.rows[:0], False)
 
     def allowed(self, mask: ArrayLike | None) -> np.ndarray | None:

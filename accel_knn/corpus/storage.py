@@ -7,14 +7,16 @@ import zlib
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from ..runtime.atomic import PathLike, replacing
 from ..runtime.dtypes import bfloat16
+from ..runtime.mapped import WatchedFile
 from ..runtime.memory import MB, check_fits, spans
-from .streaming import StoredRows, read_in_order
+from .borrowed import MappedRows
+from .streaming import StoredRows, cuts_of, read_in_order
 
 CHECKED_BLOCK_BYTES = 4 * MB
 _BLOCKS_PER_SYNC = 16  # Ctrl-C cannot interrupt a sync to the disk, so each must be short.
@@ -44,34 +46,34 @@ class Contents(NamedTuple):
 
 
 class SavedRows(StoredRows):
-    """The rows of a saved file, mapped. Each block is verified when it is first read."""
+    """The rows of a saved file. Each block is verified when it is first read."""
 
-    def __init__(self, path: PathLike, mapped: np.ndarray, block_rows: int, checksums: np.ndarray) -> None:
-        super().__init__(mapped.shape, mapped.dtype)
+    def __init__(self, path: PathLike, rows: np.ndarray, block_rows: int, checksums: np.ndarray) -> None:
+        super().__init__(rows.shape, rows.dtype)
         self._path = path
-        self._mapped = mapped
+        self._rows = rows
         self._block_rows = block_rows
         self._checksums = checksums
         self._verified = np.zeros(len(checksums), bool)
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
-        for cut in cuts:
-            for block in range(cut.start // self._block_rows, -(-cut.stop // self._block_rows)):
-                if not self._verified[block]:
-                    self._verify(block)
-            yield self._mapped[cut]
+        return map(self._verified_rows, cuts)
 
-    def take(self, positions: np.ndarray) -> np.ndarray:
-        blocks = np.unique(positions // self._block_rows)
-        for block in blocks[~self._verified[blocks]].tolist():
-            self._verify(block)
-        return self._mapped[positions]
+    def cuts(self, most: int) -> list[slice]:
+        return cuts_of(self._rows, most)
 
-    def _verify(self, block: int) -> None:
-        start = block * self._block_rows
-        if zlib.crc32(_bytes_of(self._mapped[start : start + self._block_rows])) != self._checksums[block]:
-            raise ValueError(f"{self._path} is damaged: the rows from {start} on do not match their checksum.")
-        self._verified[block] = True
+    def _verified_rows(self, cut: slice) -> np.ndarray:
+        rows = self._rows[cut]
+        for block in range(cut.start // self._block_rows, -(-cut.stop // self._block_rows)):
+            if self._verified[block]:
+                continue
+            start = block * self._block_rows
+            stop = min(start + self._block_rows, len(self))
+            is_read = cut.start <= start and stop <= cut.stop
+            content = rows[start - cut.start : stop - cut.start] if is_read else self._rows[start:stop]
+            _verify(content, self._checksums[block], self._path, start)
+            self._verified[block] = True
+        return rows
 
 
 def save(path: PathLike, kind: Kind, contents: Contents, dtype: np.dtype | None = None) -> None:
@@ -107,38 +109,53 @@ def save(path: PathLike, kind: Kind, contents: Contents, dtype: np.dtype | None 
 
 
 def load(path: PathLike, kind: Kind, way_out: str = "Load it on a machine with more memory.") -> Contents:
-    """Read and verify the whole file."""
-    header, mapped, extras = open_mapped(path, kind)
-    check_fits(mapped.nbytes, str(path), way_out)
-    rows = np.empty(mapped.shape, mapped.dtype)
-    for span in spans(len(rows), int(header["block_rows"])):  # Ctrl-C gets through between two blocks.
-        rows[span] = mapped[span]
+    """Read and verify the whole file. Another may take its name meanwhile."""
+    with Path(path).open("rb") as file:
+        (header, outline, extras), checksums = _read_all_but_rows(file, path, kind)
+        check_fits(outline.nbytes, str(path), way_out)
+        rows = np.empty(outline.shape, outline.dtype)
+        for span, checksum in zip(spans(len(rows), int(header["block_rows"])), checksums, strict=True):
+            file.readinto(_bytes_of(rows[span]))  # A short read fails the check.
+            _verify(rows[span], checksum, path, span.start)
     return Contents(header, rows, extras)
 
 
 def open_mapped(path: PathLike, kind: Kind) -> Contents:
     """Verify all but the rows, which stay in the file until they are read."""
+    watched = WatchedFile(Path(path).absolute())
+    with Path(path).open("rb") as file:
+        (header, rows, extras), checksums = _read_all_but_rows(file, path, kind)
+        if len(rows):
+            mapped = np.memmap(file, rows.dtype, "r", file.tell(), rows.shape)
+            rows = MappedRows(mapped, mapped, watched).as_matrix()
+    return Contents(header, SavedRows(path, rows, int(header["block_rows"]), checksums).as_matrix(), extras)
+
+
+def _read_all_but_rows(file: BinaryIO, path: PathLike, kind: Kind) -> tuple[Contents, np.ndarray]:
+    """The contents, whose rows have only a shape and a type, and the rows' checksums. `file` is left at the rows."""
     from safetensors import SafetensorError, safe_open
 
-    with Path(path).open("rb") as file:
-        try:
-            with safe_open(path, "numpy") as tensors:  # This checks that the tensors fill the file exactly.
-                header = tensors.metadata() or {}
-                _check_version(header, path, kind)
-                checksums = tensors.get_tensor("checksums")
-                extras = {name: tensors.get_tensor(name) for name in sorted({*tensors.keys()} - {"rows", "checksums"})}
-            # The library only hands out copies. To map the rows, we read their offset from the header ourselves.
-            length = int.from_bytes(file.read(8), "little")
-            entry = json.loads(file.read(length))["rows"]
-            start = 8 + length + entry["data_offsets"][0]
-            shape = tuple(entry["shape"])
-            dtype = _dtype_named(entry["dtype"])
-            mapped = np.asarray(np.memmap(file, dtype, "r", start, shape)) if shape[0] else np.empty(shape, dtype)
-        except (SafetensorError, TypeError, KeyError) as error:
-            raise ValueError(f"{path} is truncated, damaged or not a saved {kind.name} ({error}).") from None
-    if header.pop("checksum", None) != _header_checksum(header, mapped, checksums, extras):
+    try:
+        with safe_open(path, "numpy") as tensors:  # This checks that the tensors fill the file exactly.
+            header = tensors.metadata() or {}
+            _check_version(header, path, kind)
+            checksums = tensors.get_tensor("checksums")
+            extras = {name: tensors.get_tensor(name) for name in sorted({*tensors.keys()} - {"rows", "checksums"})}
+        # The library only hands out whole copies. To read the rows in blocks, we find their offset ourselves.
+        length = int.from_bytes(file.read(8), "little")
+        entry = json.loads(file.read(length))["rows"]
+        file.seek(8 + length + entry["data_offsets"][0])
+        outline = np.broadcast_to(np.zeros((), _dtype_named(entry["dtype"])), entry["shape"])
+    except (SafetensorError, TypeError, KeyError) as error:
+        raise ValueError(f"{path} is truncated, damaged or not a saved {kind.name} ({error}).") from None
+    if header.pop("checksum", None) != _header_checksum(header, outline, checksums, extras):
         raise ValueError(f"{path} is damaged: its header does not match its checksum.")
-    return Contents(header, SavedRows(path, mapped, int(header["block_rows"]), checksums).as_matrix(), extras)
+    return Contents(header, outline, extras), checksums
+
+
+def _verify(block: np.ndarray, checksum: int, path: PathLike, first_row: int) -> None:
+    if zlib.crc32(_bytes_of(block)) != checksum:
+        raise ValueError(f"{path} is damaged: the rows from {first_row} on do not match their checksum.")
 
 
 def _preamble(header: dict[str, str], tensors: dict[str, np.ndarray]) -> tuple[bytes, dict[str, int]]:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..metrics.validation import BadRowError, counting_from
-from ..runtime.memory import spans
+from ..runtime.memory import MB, spans
 
 
 class StoredRows(ABC):
@@ -18,6 +18,7 @@ class StoredRows(ABC):
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
         self.size = shape[0] * shape[1]
+        self.itemsize = dtype.itemsize
         self.nbytes = self.size * dtype.itemsize
 
     @abstractmethod
@@ -25,8 +26,14 @@ class StoredRows(ABC):
         """The rows of each cut in turn. The cuts are consecutive, and none of them is empty."""
 
     def take(self, positions: np.ndarray) -> np.ndarray:
-        """The rows at these positions. By default they are read one by one."""
-        return np.concatenate([self[:0], *(self[position : position + 1] for position in positions.tolist())])
+        """The rows at these positions. Those that lie close together are read together."""
+        rows = np.empty((len(positions), self.shape[1]), self.dtype)
+        order = np.argsort(positions, kind="stable")
+        runs = positions[order] // max(1, MB // max(1, self.shape[1] * self.itemsize))
+        for places in np.split(order, np.flatnonzero(np.diff(runs)) + 1) if len(order) else []:
+            first = int(positions[places[0]])
+            rows[places] = self[first : int(positions[places[-1]]) + 1][positions[places] - first]
+        return rows
 
     def cuts(self, most: int) -> list[slice]:
         """Spans that cover all the rows, have at most `most` rows each, and are cheap to read."""

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..backends.protocol import Block, Collect, Scope
 from ..corpus import Corpus, places
+from ..corpus.borrowed import safe_to_read
 from ..corpus.streaming import cuts_within
 from ..metrics.validation import as_mask, check_k, check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
@@ -42,7 +43,7 @@ class Search:
         corpus = corpus.reachable()
         if queries is None:
             return cls(corpus, corpus.rows, 0, allowed)
-        queries = places.reachable(queries, corpus.backend)
+        queries = safe_to_read(places.reachable(queries, corpus.backend))
         places.check(queries, name, corpus.metric)
         corpus.check_comparable(queries, ("the data", name))
         return cls(corpus, queries, None, allowed)

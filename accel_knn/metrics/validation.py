@@ -83,6 +83,6 @@ def check_out(out: np.ndarray, shape: tuple[int, int], dtype: np.dtype, *inputs:
         raise TypeError(f"out must have type {dtype}, not {out.dtype}.")
     if not on_gpu and not out.flags.writeable:
         raise ValueError("out is read-only.")
-    neighbours = [rows for rows in inputs if lies_on_gpu(rows) == on_gpu]
+    neighbours = [rows for rows in inputs if (lies_on_gpu(rows) if on_gpu else isinstance(rows, np.ndarray))]
     if any(may_overlap(out, x) if on_gpu else np.shares_memory(out, x) or maps_overlap(out, x) for x in neighbours):
         raise ValueError("out overlaps an input, which the result would overwrite.")

@@ -6,6 +6,7 @@ import mmap
 import os
 import time
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -30,11 +31,23 @@ def memory_map(array: object) -> np.memmap | None:
     return None
 
 
+def check_not_truncated(whole: np.memmap) -> None:
+    """Raise if the file no longer holds all that the map shows."""
+    if cast(mmap.mmap, whole.base).size() < whole.offset + whole.nbytes:
+        raise FileChangedError(f"{whole.filename} has changed since it was opened: it is shorter now. Open it again.")
+
+
+def maps_share_a_file(first: object, second: object) -> bool:
+    one = memory_map(first)
+    other = memory_map(second)
+    return one is not None and other is not None and Path(str(one.filename)).samefile(str(other.filename))
+
+
 def maps_overlap(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two separate maps show the same bytes of one file, which their addresses do not reveal."""
     one = memory_map(first)
     other = memory_map(second)
-    if one is None or other is None or one is other or not Path(str(one.filename)).samefile(str(other.filename)):
+    if one is None or other is None or one is other or not maps_share_a_file(one, other):
         return False
     starts, ends = zip(_bytes_in_file(first, one), _bytes_in_file(second, other), strict=True)
     return max(starts) < min(ends)

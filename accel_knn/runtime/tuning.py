@@ -26,6 +26,10 @@ class Tuning:
     # The index.
     most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
 
+    # The caller's rows.
+    copied_bytes: int = 32 * MB  # of a table that are converted, or of a mapped file that are read, at once
+    mapped_bytes_copied_at_once: int = MB  # fewer mapped queries are copied, which is quicker than watching their file
+
     # The estimators.
     neighbours_per_vote: int = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
 

@@ -15,6 +15,7 @@ from accel_knn.backends import load_backend
 from accel_knn.backends.protocol import Scope
 from accel_knn.corpus import storage
 from accel_knn.runtime.job import Job
+from accel_knn.runtime.mapped import WatchedFile
 from accel_knn.runtime.tuning import tuning
 
 from ..helpers import EXACT_METRICS, assert_same, by_full_sort, normal, run_python
@@ -45,26 +46,12 @@ def damage_row(path, row):
     path.write_bytes(content)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a map is read in place")
 def test_a_map_is_read_once_and_in_order(tmp_path, monkeypatch):
-    data, events = mapped(DATA, tmp_path), []
-
-    def note(name):
-        original = getattr(metrics.Metric, name)
-
-        def noting(metric, rows, *others):
-            if np.shares_memory(rows, data):
-                events.append((name, (rows.ctypes.data - data.ctypes.data) // 24, len(rows)))
-            return original(metric, rows, *others)
-
-        monkeypatch.setattr(metrics.Metric, name, noting)
-
-    expected = by_full_sort(DATA, QUERIES, 5)
-    note("check"), note("operand")
-    assert_same(ak.search(data, QUERIES, 5), expected)
-    step = events[0][2]
-    blocks = [(start, min(step, 300 - start)) for start in range(0, 300, step)]
-    assert len(blocks) > 5
-    assert events == [(name, *block) for block in blocks for name in ("check", "operand")]
+    blocks, read = [], WatchedFile.read
+    monkeypatch.setattr(WatchedFile, "read", lambda *given: blocks.append(read(*given)) or blocks[-1])
+    assert_same(ak.search(mapped(DATA, tmp_path), QUERIES, 5), by_full_sort(DATA, QUERIES, 5))
+    assert len(blocks) > 5 and np.array_equal(np.concatenate(blocks), DATA)
 
 
 @pytest.mark.parametrize("queries", [QUERIES, None])

@@ -121,3 +121,17 @@ def test_a_release_in_a_zip_file_caches_nothing(tmp_path):
 def test_every_kernel_lies_where_the_cache_s_key_looks():
     sources = [path for path in (ROOT / "accel_knn").rglob("*.py") if "\n@kernel" in path.read_text("utf-8")]
     assert sources and all(path.is_relative_to(ROOT / "accel_knn/backends/cpu") for path in sources)
+
+
+def test_a_numba_without_a_private_name_that_we_use_costs_one_warning():
+    printed = run_python("""
+        import warnings, numba.core.compiler, accel_knn as ak
+        from accel_knn.runtime.tuning import tuning
+        del numba.core.compiler.CompileResult._rebuild
+        tuning.seconds_to_load_numba, tuning.reference_seconds_per_call = 0, 1
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert "numba" not in ak.available_backends()
+            print(*(ak.search([[0], [2]], [1.5], 1).indices for _ in range(3)), len(caught), caught[0].message)
+    """)
+    assert printed.startswith("[1] [1] [1] 1 Using another back end. accel_knn does not work with Numba")

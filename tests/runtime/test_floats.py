@@ -1,0 +1,79 @@
+"""Another library's floating-point flags change no answer, and are as they were afterwards."""
+
+import ctypes
+import platform
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+import accel_knn as ak
+from accel_knn.runtime import threads
+from accel_knn.runtime.floats import flags_are_default
+from accel_knn.runtime.job import Job
+
+from ..helpers import assert_same, hard_data
+
+# The word of Linux's fenv_t that holds the flags, and the bits that flush subnormals or round upwards.
+FLAGS = {
+    "x86_64": (7, {"flush": 0x8040, "round up": 0x4000}),
+    "aarch64": (0, {"flush": 1 << 24, "round up": 1 << 22}),
+}
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or platform.machine() not in FLAGS, reason="the test knows only Linux's fenv_t"
+)
+
+
+@contextmanager
+def flags_set(kind):
+    """What `torch.set_flush_denormal(True)` or `fesetround` does."""
+    word, bits = FLAGS[platform.machine()]
+    library, usual, changed = ctypes.CDLL(None), (ctypes.c_uint32 * 16)(), (ctypes.c_uint32 * 16)()
+    library.fegetenv(usual), library.fegetenv(changed)
+    changed[word] |= bits[kind]
+    library.fesetenv(changed)
+    try:
+        assert not flags_are_default()
+        yield
+        assert not flags_are_default()
+    finally:
+        library.fesetenv(usual)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("flush", "normal"), ("flush", "subnormal float32"), ("flush", "squares that underflow"), ("round up", "normal")],
+)
+def test_answers_do_not_depend_on_the_flags(backend, kind, name):
+    data, _ = hard_data(name, 200, 20, 0)
+    options = {"backend": backend}
+
+    def answers():
+        index = ak.Index(data, **options)
+        return [
+            *index.radius_search(data[:100], 0),
+            *index.search(data[0], 3),
+            *ak.search(data, None, 3, **options),
+            *ak.top_k(data, 3, **options),
+            ak.pairwise_distances(data[:20], **options),
+        ]
+
+    expected = answers()
+    with flags_set(kind):
+        found = answers()
+    assert_same(found, expected)
+
+
+def test_a_thread_that_inherits_the_flags_clears_them(tune, monkeypatch):
+    tune(work_per_thread=1, brief_work=0)
+    monkeypatch.setattr(threads, "_idle", [])
+    seen = []
+    with flags_set("flush"):
+        threads.run_all(lambda task: seen.append(flags_are_default()), range(4), Job(2), 100)
+    assert seen == [True] * 4
+
+
+def test_the_flags_come_back_after_an_error():
+    with flags_set("flush"), pytest.raises(ValueError, match="k must be"):
+        ak.search([[0]], [[0]], 0)
