@@ -6,7 +6,7 @@ from .accuracy import recall
 from .backends import BackendUnavailableError, available_backends
 from .index import Index, search
 from .matrix import pairwise_distances, top_k
-from .neighbors import Neighbors, RadiusNeighbors
+from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.loading import load as _load
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0.dev0"
 __all__ = [
     "BackendUnavailableError",
+    "ClosePairs",
     "Index",
     "KNeighborsClassifier",
     "KNeighborsRegressor",

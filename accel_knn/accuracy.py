@@ -6,6 +6,7 @@ import numpy as np
 
 from .corpus.ids import as_ids
 from .neighbors import Neighbors
+from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import to_host
 from .runtime.memory import spans
 from .runtime.tuning import tuning
@@ -13,6 +14,7 @@ from .runtime.tuning import tuning
 _BYTES_PER_COMPARED_ID = 64
 
 
+@default_float_flags
 def recall(found: Any, truth: Neighbors | tuple[np.ndarray, np.ndarray]) -> float:
     """The mean share of each query's k true neighbours that are among the k found.
 

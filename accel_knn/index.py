@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,20 +12,31 @@ from numpy.typing import ArrayLike
 from .corpus import Corpus, places
 from .corpus.borrowed import rows_in_place
 from .corpus.columns import column_names
+from .corpus.id_lists import as_row_lists
 from .corpus.ids import IdKind, Ids, as_ids
 from .corpus.index_file import load_index, save_index
 from .corpus.snapshot import Snapshot
 from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
+from .engine.preparation import prepare
 from .metrics import metric_named
 from .metrics.validation import check_k
-from .neighbors import Neighbors, RadiusNeighbors
+from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
 from .runtime.floats import default_float_flags
 from .runtime.job import Job
 
 IdsLike = ArrayLike | Iterable[int] | Iterable[str]
+IdLists = ArrayLike | Iterable[IdsLike]
+
+
+class _Filters(NamedTuple):
+    """The arguments that narrow a search, as the user gave them."""
+
+    mask: ArrayLike | None = None
+    exclude: IdLists | None = None
+    candidates: IdLists | None = None
 
 
 @default_float_flags
@@ -37,6 +48,8 @@ def search(
     metric: str = "euclidean",
     p: float | None = None,
     mask: ArrayLike | None = None,
+    exclude: IdLists | None = None,
+    candidates: IdLists | None = None,
     backend: str = "auto",
     n_jobs: int | None = None,
     progress: bool = False,
@@ -47,7 +60,7 @@ def search(
     ----------
     data : array-like of shape (rows, columns)
         The rows to search. A read-only memory map may be larger than memory.
-    queries, k, mask, progress
+    queries, k, mask, exclude, candidates, progress
         As for `Index.search`, with row numbers as ids.
     metric, p, backend, n_jobs
         As for `Index`.
@@ -66,7 +79,8 @@ def search(
     rows = rows_in_place(data, "data")
     job = Job(n_jobs, progress)
     corpus = Corpus.in_place(rows, "data", metric_named(metric, p), backend)
-    return _nearest(Snapshot(corpus, Ids.row_numbers(len(rows)), column_names(data)), queries, k, mask, job)
+    snapshot = Snapshot(corpus, Ids.row_numbers(len(rows)), column_names(data))
+    return _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), job)
 
 
 @default_float_flags
@@ -156,45 +170,174 @@ class Index:
         k: int,
         *,
         mask: ArrayLike | None = None,
+        exclude: IdLists | None = None,
+        candidates: IdLists | None = None,
         n_jobs: int | None = None,
         progress: bool = False,
     ) -> Neighbors:
-        """The `k` nearest rows of each query, ordered by distance and then by when they were added."""
+        """Find the `k` nearest rows of each query. Of equally distant rows, the one added first comes first.
+
+        Parameters
+        ----------
+        queries : array-like of shape (queries, columns) or (columns,), or None
+            One 1-D query gets a 1-D answer. None makes every row a query, which leaves itself out.
+        k : int
+            Every query must have this many rows on offer. For "up to k", see `radius_search`.
+        mask : boolean array-like, optional
+            One entry for each of `ids`. Only the rows where it is true are returned.
+        exclude : array-like of shape (queries, m), or a list of lists, optional
+            For each query, the ids of rows to leave out. An id may be repeated, and an unknown one raises.
+        candidates : the same, optional
+            For each query, the ids of the only rows to consider. No other row is read.
+        n_jobs : int, optional
+            The number of threads, if not the index's.
+        progress : bool, default False
+            Show a bar on standard error.
+
+        Returns
+        -------
+        Neighbors
+            `distances` and `indices`, each of shape (queries, k), nearest first. `indices` holds ids.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> index = ak.Index([[0], [1], [3], [7]], ids=[10, 11, 12, 13])
+        >>> index.search([[0], [8]], k=2)
+        Neighbors(distances=array([[0., 1.], [1., 5.]]), indices=array([[10, 11], [13, 12]]))
+        >>> index.search([[0], [8]], k=1, exclude=[[10, 11], []]).indices
+        array([[12], [13]])
+        """
         snapshot = self._snapshot_for(queries)
-        if mask is None and n_jobs is None and not progress and snapshot.ids.live is None:
-            found = nearest_at_once(snapshot.corpus, queries, k)
+        if mask is None and exclude is None and candidates is None and n_jobs is None and not progress:
+            found = nearest_at_once(snapshot.corpus, queries, k, snapshot.ids.live)
             if found:
                 return Neighbors(found.distances, snapshot.ids_at(found.indices))
-        return _nearest(snapshot, queries, k, mask, self._job(n_jobs, progress))
-
-    def explain(self, queries: ArrayLike | None, k: int, *, mask: ArrayLike | None = None) -> Explanation:
-        """Run that search, and tell how it was done. Choices are made on the way, so no less would be truthful."""
-        snapshot = self._snapshot_for(queries)
-        plain = mask is None and snapshot.ids.live is None
-        found = nearest_at_once(snapshot.corpus, queries, k, job := Job(1)) if plain else None
-        if found is None:
-            found = _nearest(snapshot, queries, k, mask, job := self._job(None, False))
-        return Explanation.of(job, found.indices.size // k)
+        return _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), self._job(n_jobs, progress))
 
     def radius_search(
         self,
         queries: ArrayLike | None,
         radius: float,
         *,
+        k: int | None = None,
         mask: ArrayLike | None = None,
+        exclude: IdLists | None = None,
+        candidates: IdLists | None = None,
         n_jobs: int | None = None,
         progress: bool = False,
     ) -> RadiusNeighbors:
-        """Every row at a distance of at most `radius` from each query, in the order that `search` uses."""
+        """Find every row within a distance of each query, in the order that `search` uses.
+
+        Parameters
+        ----------
+        queries, mask, exclude, candidates, n_jobs, progress
+            As for `search`.
+        radius : float
+            The largest distance, which is included. It may be infinite.
+        k : int, optional
+            Return at most this many rows for each query, the nearest ones. Fewer may be on offer.
+
+        Returns
+        -------
+        RadiusNeighbors
+            Query i's neighbours are at `offsets[i]:offsets[i + 1]` of `distances` and `indices`.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> ak.Index([[0], [1], [3], [7]]).radius_search([[0], [8]], 3, k=2)
+        RadiusNeighbors(offsets=array([0, 2, 3]), distances=array([0., 1., 1.]), indices=array([0, 1, 3]))
+        """
         snapshot = self._snapshot_for(queries)
         job = self._job(n_jobs, progress)
-        checked, _ = _check_search(snapshot, queries, mask)
+        checked, _ = _check_search(snapshot, queries, _Filters(mask, exclude, candidates))
         with job.running("Searching", checked.pairs):
-            found = checked.within(radius, job)
-        offsets, distances, positions = (
-            places.moved_beside(checked.queries, part, "Lower the radius.") for part in found
-        )
+            found = checked.within(radius, job, k)
+        offsets, distances, positions = _beside(checked.queries, found)
         return RadiusNeighbors(offsets, distances, snapshot.ids_at(positions))
+
+    def pairs(self, radius: float, *, n_jobs: int | None = None, progress: bool = False) -> ClosePairs:
+        """Find every pair of rows within a distance of each other, such as near-duplicates.
+
+        Parameters
+        ----------
+        radius : float
+            The largest distance, which is included.
+        n_jobs, progress
+            As for `search`.
+
+        Returns
+        -------
+        ClosePairs
+            The ids `first` and `second`, and `distances`. Each pair comes once, with the row that was added
+            earlier first. Pairs are sorted by their first row and then by their second, in the order of `ids`.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> ak.Index([[0], [7], [1], [2]]).pairs(1)
+        ClosePairs(first=array([0, 2]), second=array([2, 3]), distances=array([1., 1.]))
+        """
+        snapshot = self._snapshot_for(None)
+        job = self._job(n_jobs, progress)
+        checked, _ = _check_search(snapshot, None, _Filters())
+        with job.running("Searching", checked.pairs):
+            found = checked.close_pairs(radius, job)
+        first, second, distances = _beside(checked.queries, found)
+        return ClosePairs(snapshot.ids_at(first), snapshot.ids_at(second), distances)
+
+    def explain(
+        self,
+        queries: ArrayLike | None,
+        k: int,
+        *,
+        mask: ArrayLike | None = None,
+        exclude: IdLists | None = None,
+        candidates: IdLists | None = None,
+    ) -> Explanation:
+        """Tell how a search is done. It runs the whole search, because methods are chosen as it goes.
+
+        Parameters
+        ----------
+        queries, k, mask, exclude, candidates
+            As for `search`.
+
+        Returns
+        -------
+        Explanation
+            Print it for a summary in one line.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> print(ak.Index([[0], [1], [3]], backend="numpy").explain([2], k=1))
+        100% by the NumPy reference; 3 exact distances a query
+        """
+        snapshot = self._snapshot_for(queries)
+        job = Job(1)
+        is_plain = mask is None and exclude is None and candidates is None
+        found = nearest_at_once(snapshot.corpus, queries, k, snapshot.ids.live, job) if is_plain else None
+        if found is None:
+            job = self._job(None, False)
+            found = _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), job)
+        return Explanation.of(job, found.indices.size // k)
+
+    def prepare(self) -> None:
+        """Do now all that a later search might stop for, as a service should before it takes requests.
+
+        It drops removed rows, loads the back end, builds whatever lets searches skip rows, and compiles the kernels.
+        No answer changes. Rows that stay in a file are read once, and so verified.
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> index = ak.Index([[0], [1], [3]], backend="numpy")
+        >>> index.prepare()
+        """
+        snapshot = self._snapshot_for(None)
+        snapshot.ids.prepare()
+        prepare(snapshot.corpus, self._job(None, False))
 
     def add(self, rows: ArrayLike, ids: IdsLike | None = None) -> None:
         """Append a copy of one row or of many. After an error the index is as it was.
@@ -372,15 +515,28 @@ class Index:
         return Job(self._n_jobs if n_jobs is None else n_jobs, progress)
 
 
-def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, mask: ArrayLike | None, job: Job) -> Neighbors:
-    checked, one_query = _check_search(snapshot, queries, mask)
+def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, filters: _Filters, job: Job) -> Neighbors:
+    checked, one_query = _check_search(snapshot, queries, filters)
+    if checked.mask is not None and filters.mask is None:
+        check_k(k, len(snapshot.ids))  # The driver's message would speak of a mask, which only hides removed rows.
     with job.running("Searching", checked.pairs):
         distances, positions = checked.nearest(k, job)
     found = Neighbors(distances, snapshot.ids_at(positions))
     return found.of(0) if one_query else found
 
 
-def _check_search(snapshot: Snapshot, queries: ArrayLike | None, mask: ArrayLike | None) -> tuple[Search, bool]:
+def _check_search(snapshot: Snapshot, queries: ArrayLike | None, filters: _Filters) -> tuple[Search, bool]:
     """The search, and whether its queries were given as one 1-D row."""
     rows, one_query = (None, False) if queries is None else snapshot.rows_from(queries, "queries")
-    return Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(mask)), one_query
+    checked = Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(filters.mask))
+    count = len(checked.queries)
+    if filters.exclude is not None:
+        checked = checked.excluding(as_row_lists(filters.exclude, "exclude", snapshot.ids, count, one_query))
+    if filters.candidates is not None:
+        checked = checked.among(as_row_lists(filters.candidates, "candidates", snapshot.ids, count, one_query))
+    return checked, one_query
+
+
+def _beside(queries: np.ndarray, result: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """A result from the host, moved to the GPU that holds the queries if one does."""
+    return [places.moved_beside(queries, part, "Lower the radius.") for part in result]

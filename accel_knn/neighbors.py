@@ -1,4 +1,4 @@
-"""The result of a search, and the (distance, row) order that it is kept in."""
+"""The results of searches, and the merge that keeps neighbours in (distance, row) order."""
 
 from typing import NamedTuple
 
@@ -9,22 +9,67 @@ from .runtime.tuning import tuning
 
 
 class Neighbors(NamedTuple):
-    """One row per query: its neighbours' distances and row numbers, nearest first."""
+    """The nearest rows of each query, nearest first.
+
+    Attributes
+    ----------
+    distances : ndarray of shape (queries, k)
+    indices : ndarray of shape (queries, k)
+        The neighbours' ids, or their row numbers where there are no ids.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> distances, indices = ak.search([[0], [10]], [[9]], k=2)
+    >>> indices
+    array([[1, 0]])
+    """
 
     distances: np.ndarray
     indices: np.ndarray
 
     def of(self, queries: slice | int | np.ndarray) -> "Neighbors":
-        """Some queries' neighbours: a view, unless the queries are listed."""
+        """The neighbours of some queries. A slice or a number gives a view, and an array gives a copy."""
         return Neighbors(self.distances[queries], self.indices[queries])
 
 
 class RadiusNeighbors(NamedTuple):
-    """Query i's neighbours are at `offsets[i]:offsets[i + 1]` of the other two arrays, nearest first."""
+    """A list of neighbours for each query, nearest first. The lists differ in length, and may be empty.
+
+    Attributes
+    ----------
+    offsets : ndarray of shape (queries + 1,)
+        Query i's neighbours are at `offsets[i]:offsets[i + 1]` of the other two arrays.
+    distances : ndarray of shape (neighbours,)
+    indices : ndarray of shape (neighbours,)
+        The neighbours' ids, or their row numbers where there are no ids.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> offsets, distances, indices = ak.Index([[0], [1], [10]]).radius_search([[9], [0]], 1)
+    >>> indices[offsets[1] : offsets[2]]
+    array([0, 1])
+    """
 
     offsets: np.ndarray
     distances: np.ndarray
     indices: np.ndarray
+
+
+class ClosePairs(NamedTuple):
+    """Pairs of rows of one index, as `Index.pairs` returns them. Pair i is `first[i]` and `second[i]`.
+
+    Attributes
+    ----------
+    first, second : ndarray of shape (pairs,)
+        Ids, or row numbers where there are no ids. The first row of a pair was added before the second.
+    distances : ndarray of shape (pairs,)
+    """
+
+    first: np.ndarray
+    second: np.ndarray
+    distances: np.ndarray
 
 
 def merge_into(best: Neighbors, later: Neighbors) -> None:

@@ -59,6 +59,11 @@ def choose_backend(name: str, request: Request) -> Backend:
     return load_backend(name, request.card)
 
 
+def quickest_once_loaded(name: str, request: Request) -> Backend:
+    """`choose_backend`, but "auto" does not count the time that loading a back end takes."""
+    return auto.quickest_once_loaded(request) if resolve(name) == "auto" else choose_backend(name, request)
+
+
 def resolve(name: str) -> str:
     """`name` once it is checked. The environment may say what "auto" means."""
     source = "backend"

@@ -29,9 +29,7 @@ class Chooser:
 
     def choose(self, request: Request) -> Backend:
         card = request.card
-        able = [
-            each for each in self.providers if (card is None or each.reads_gpu_arrays) and not each.refusal(request)
-        ]
+        able = self._able(request)
         seconds = {provider: provider.seconds(request) for provider in able}
         loading = {provider: provider.seconds_to_load(card) for provider in able}
 
@@ -54,6 +52,19 @@ class Chooser:
                 return backend
         reasons = "; ".join(f"{each.name!r} {why}" for each in self.providers if (why := each.refusal(request)))
         raise ValueError(f"No back end that runs here can do this: {reasons}.")
+
+    def quickest_once_loaded(self, request: Request) -> Backend:
+        """The choice that many such jobs would end in, whatever it takes to load."""
+        for provider in sorted(self._able(request), key=lambda provider: provider.seconds(request)):
+            if backend := self.unless_unavailable(partial(provider.load, request.card)):
+                return backend
+        return self.choose(request)  # It raises, with each back end's reason.
+
+    def _able(self, request: Request) -> list[Provider]:
+        card = request.card
+        return [
+            each for each in self.providers if (card is None or each.reads_gpu_arrays) and not each.refusal(request)
+        ]
 
     def unless_unavailable(self, load: Callable[[], Backend]) -> Backend | None:
         """What `load` returns, or None. A back end that is installed but broken gets one warning."""

@@ -52,6 +52,8 @@ class Scope:
     own_row: int | None = None  # if given, query i leaves out the row numbered own_row + i
     mask: np.ndarray | None = None  # if given, true for each of the block's rows that may be returned
     excluded: RowLists | None = None  # if given, more rows that each query leaves out
+    # A hint: the caller will drop each query's pairs with rows before its own row, so they need not be found.
+    later_rows_wanted: bool = False
 
     def from_query(self, first: int) -> "Scope":
         """The scope of the queries from number `first` on, which are then numbered from 0."""
@@ -76,6 +78,18 @@ class Block(Protocol):
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
         """Hand `collect` every pair whose distance is below `bound`, in lots of at most 2¹⁹."""
+
+    def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
+        """The float64 distance of each listed pair: from `queries[query[i]]` to this block's row `rows[i]`.
+
+        All these arrays lie on the host. `query` is ascending, and `rows` counts from the block's first row.
+        """
+
+    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+        """`nearest` for a tiny search, on this thread and with the least preparation. `job` only keeps a tally.
+
+        Returns False if the search is too large for that, or if the back end has no such way. `best` is then void.
+        """
 
     def prepare_all(self, job: Job) -> None:
         """Build now all that a later search might stop to build."""

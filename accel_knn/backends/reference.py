@@ -59,6 +59,13 @@ def distances(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarr
         return metric.distance(metric.total(AllPairs(q[:, :, None], x[:, None, :])))
 
 
+def paired_distances(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """From each query to the row in the same place, in float64."""
+    q, x = (_by_column(side, metric) for side in (queries, rows))
+    with np.errstate(under="ignore"):
+        return metric.distance(metric.total(AllPairs(q[:, :, None], x[:, :, None])))[:, 0]
+
+
 def _by_column(rows: np.ndarray, metric: Metric) -> np.ndarray:
     """The values that the formula reads, with the columns on the first axis."""
     packed_bits = rows.dtype == np.uint32
@@ -97,6 +104,17 @@ class ReferenceBlock:
         for span, numbers, piece in self._pieces_in_scope(queries, scope, job):
             query, row = np.nonzero(piece < bound)
             collect(span.start + query, numbers[row], piece[query, row])
+
+    def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
+        found = np.empty(len(rows))
+        for span in spans(len(rows), tuning.reference_terms // max(queries.shape[1], PARTIAL_SUMS)):
+            found[span] = paired_distances(queries[query[span]], self.rows[rows[span]], self.metric)
+        job.tally("listed", len(rows), len(rows))
+        job.advance(len(rows))
+        return found
+
+    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+        return False
 
     def prepare_all(self, job: Job) -> None:
         """The reference builds nothing."""

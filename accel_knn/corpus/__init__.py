@@ -65,7 +65,7 @@ class Corpus:
         )
         corpus = cls(rows, metric, backend, resident=in_form, file=file)
         if corpus.resident:
-            corpus._kept_blocks(chosen, job)
+            corpus.kept_blocks(chosen, job)
         return corpus
 
     @classmethod
@@ -135,6 +135,12 @@ class Corpus:
         if self.file:
             self.file.check_unchanged()
 
+    def read_through(self) -> None:
+        """Read every row and keep none, so that rows that are checked when first read have been."""
+        self.check_unchanged()
+        for _ in read_in_order(self.rows, self._block_cuts()):
+            self.check_unchanged()
+
     def request(self, asked: np.ndarray, k: int | None, job: Job) -> Request:
         """The search for the `k` nearest rows, or with None for those in a radius, as a back end is asked about it."""
         operation: Operation = "nearest" if k else "within"
@@ -153,7 +159,7 @@ class Corpus:
         backend = choose_backend(self.backend, self.request(asked, k, job))
         self.check_unchanged()
         if queries and self.resident:
-            for span, block in self._kept_blocks(backend, job):
+            for span, block in self.kept_blocks(backend, job):
                 scan(span, block)
         elif queries:
             cuts = self._block_cuts()
@@ -170,7 +176,7 @@ class Corpus:
         row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
         return cuts_within(self.rows, tuning.block_bytes, row_bytes)
 
-    def _kept_blocks(self, backend: Backend, job: Job) -> list[tuple[slice, Block]]:
+    def kept_blocks(self, backend: Backend, job: Job) -> list[tuple[slice, Block]]:
         """Blocks that cover every row. There is no lock: threads that race here prepare equal blocks."""
 
         def prepare(span: slice) -> Block:

@@ -123,6 +123,11 @@ class Ids:
     def at(self, positions: np.ndarray) -> np.ndarray:
         return positions if self.values is None else self.values[positions]
 
+    def prepare(self) -> None:
+        """Build now what the first look-up of an id would."""
+        if self.values is not None:
+            self._current_lookups(self.values)
+
     def holds(self, row_id: object) -> bool:
         ids = as_id_list([row_id], "The id")
         self._check_type(ids, "The id")

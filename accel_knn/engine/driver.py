@@ -1,44 +1,51 @@
-"""Runs a search on whichever back end, in pieces that keep it within 256 MB of scratch memory.
+"""Runs a search on any back end, in pieces that keep it within 256 MB of scratch memory.
 
-Of those, a block of rows takes 96 (corpus.py), a batch of queries 32, pairs found within a radius 32 (ragged.py),
-and the back end's scan 80.
+The sizes are in runtime/tuning.py: one block of rows, one batch of queries, the pairs found within a radius, and the
+back end's own scratch memory. Rows are known by their position in the corpus here, never by id.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..backends.protocol import Block, Collect, Scope
+from ..backends.protocol import Block, Collect, RowLists, Scope
 from ..corpus import Corpus, places
 from ..corpus.borrowed import safe_to_read
+from ..corpus.id_lists import filtered
 from ..corpus.streaming import cuts_within
 from ..metrics.validation import as_mask, check_k, check_radius
-from ..neighbors import Neighbors, RadiusNeighbors
+from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.memory import spans
+from ..runtime.memory import check_fits, spans
 from ..runtime.tuning import tuning
+from .candidates import fill_nearest_candidates
 from .radius import gather_sorted
 
 _QUERY_OVERHEAD_BYTES = 32
+_BYTES_PER_NEIGHBOUR = 16
+_HINT = ". For up to k neighbours, use radius_search(queries, np.inf, k=k)"
 
 
 @dataclass(frozen=True)
 class Search:
-    """Queries that have been checked against a corpus."""
+    """Queries that have been checked against a corpus, and the rows that each of them may be given."""
 
     corpus: Corpus
     queries: np.ndarray
     own_row: int | None = None  # if given, query i leaves out row own_row + i
-    mask: np.ndarray | None = None
+    mask: np.ndarray | None = None  # if given, true for the rows that may be returned
+    excluded: RowLists | None = None  # more rows that each query leaves out; set it with `excluding`
+    candidates: RowLists | None = None  # the only rows that each query may be given; set it with `among`
 
     @classmethod
     def checked(cls, corpus: Corpus, queries: np.ndarray | None, name: str, mask: ArrayLike | None = None) -> "Search":
-        """None asks for each row's neighbours but itself."""
+        """With None for `queries`, every row is a query and leaves itself out."""
         allowed = None if mask is None else as_mask(mask, len(corpus.rows))
         corpus = corpus.reachable()
         if queries is None:
@@ -48,59 +55,141 @@ class Search:
         corpus.check_comparable(queries, ("the data", name))
         return cls(corpus, queries, None, allowed)
 
-    @property
-    def pairs(self) -> int:
-        return len(self.queries) * len(self.corpus.rows)
+    def excluding(self, lists: RowLists) -> "Search":
+        """Rows that are left out already are dropped from the lists, so that each row is counted once."""
+        return replace(self, excluded=self._allowed_of(lists))
+
+    def among(self, lists: RowLists) -> "Search":
+        """The other filters are applied to the lists here, so call this last."""
+        return Search(self.corpus, self.queries, candidates=self._allowed_of(lists))
 
     def part(self, span: slice) -> "Search":
-        own_row = None if self.own_row is None else self.own_row + span.start
-        return replace(self, queries=self.queries[span], own_row=own_row)
+        """The same search for some of the queries."""
+        return replace(
+            self,
+            queries=self.queries[span],
+            own_row=None if self.own_row is None else self.own_row + span.start,
+            excluded=self.excluded and self.excluded.from_query(span.start),
+            candidates=self.candidates and self.candidates.from_query(span.start),
+        )
+
+    @property
+    def pairs(self) -> int:
+        """The number of (query, row) pairs that the progress bar counts."""
+        if self.candidates:
+            return int(self._lengths(self.candidates).sum())
+        return len(self.queries) * len(self.corpus.rows)
 
     def check_k(self, k: int) -> int:
+        """`k` as an integer. Raises unless every query has that many rows on offer."""
         rows = len(self.corpus.rows) if self.mask is None else int(np.count_nonzero(self.mask))
         what = "rows" if self.mask is None else "rows in the mask"
-        return check_k(k, rows, what) if self.own_row is None else check_k(k, max(0, rows - 1), f"other {what}")
+        if self.own_row is not None:
+            rows -= 1
+            what = f"other {what}"
+        if self.candidates and len(self.queries):
+            lengths = self._lengths(self.candidates)
+            return check_k(k, int(lengths.min()), f"candidates of query {lengths.argmin()}{_HINT}")
+        if self.excluded and len(self.queries):
+            left = rows - self._lengths(self.excluded)
+            if self.own_row is not None and self.mask is not None:
+                left += ~self.mask[self.own_row : self.own_row + len(left)]  # The mask has counted that row out.
+            return check_k(k, int(left.min()), f"rows that query {left.argmin()} does not exclude{_HINT}")
+        return check_k(k, max(0, rows), what)
 
     def nearest(self, k: int, job: Job) -> Neighbors:
-        k, way_out = self.check_k(k), "Search fewer queries at a time, or lower k."
-        dtypes = self.corpus.metric.distance_dtype, np.int64
-        result = Neighbors(*places.allocate_beside(self.queries, (len(self.queries), k), *dtypes, way_out=way_out))
+        """The result lies beside the queries: on their GPU, if they are on one."""
+        shape = (len(self.queries), self.check_k(k))
+        dtypes = (self.corpus.metric.distance_dtype, np.int64)
+        way_out = "Search fewer queries at a time, or lower k."
+        result = Neighbors(*places.allocate_beside(self.queries, shape, *dtypes, way_out=way_out))
         self._fill_nearest(result, job)
         return result
 
+    def within(self, radius: float, job: Job, k: int | None = None) -> RadiusNeighbors:
+        """Each query's rows up to and including `radius`, or only the nearest `k` of those. It lies on the host."""
+        bound = self._bound(radius)
+        most = math.inf if k is None else check_k(k, None)
+        if self.candidates:
+            return self._nearest_below(bound, int(min(most, self._lengths(self.candidates).max(initial=1))), job)
+        if most < len(self.corpus.rows):
+            return self._nearest_below(bound, int(most), job)
+        return self._all_below(bound, job)
+
+    def close_pairs(self, radius: float, job: Job) -> ClosePairs:
+        """For rows that are their own queries: each pair within `radius` once, sorted by both rows."""
+        offsets, distances, second = self._all_below(self._bound(radius), job, "row", later_rows_only=True)
+        check_fits(second.nbytes, f"A result of {len(second):,} pairs", "Lower the radius.")
+        return ClosePairs(np.repeat(np.arange(len(self.queries)), np.diff(offsets)), second, distances)
+
+    def _bound(self, radius: float) -> float:
+        """Back ends keep what is below a bound, and the radius itself belongs to the result."""
+        radius = check_radius(radius)
+        if self.corpus.metric.distance_dtype.kind == "f":
+            return math.nextafter(radius, math.inf)
+        return float(np.floor(radius)) + 1
+
     def _fill_nearest(self, result: Neighbors, job: Job) -> None:
-        k = result.indices.shape[1]
+        # Back ends work in float64. Integer distances are converted in place, since a second result might not fit.
         best = Neighbors(result.distances.view(np.float64), result.indices)
-        pieces = list(
-            product(spans(len(self.queries), tuning.batch_bytes // (8 * k)), spans(k, tuning.batch_bytes // 8))
-        )
-        for piece in pieces:
-            places.assign(best.distances[piece], np.inf)
-            places.assign(best.indices[piece], -1)
-        self._scan(lambda block, queries, scope, batch: block.nearest(queries, scope, best.of(batch), job), job, k)
+        self._fill_below(math.inf, best, job)
         if result.distances.dtype != best.distances.dtype:
-            for piece in pieces:  # in place, since a second result might not fit
+            for piece in _pieces_of(best):
                 places.assign(result.distances[piece], best.distances[piece])
 
-    def within(self, radius: float, job: Job) -> RadiusNeighbors:
-        radius, dtype = check_radius(radius), self.corpus.metric.distance_dtype
-        # Back ends keep what is below a bound, and the boundary belongs to the result.
-        bound = math.nextafter(radius, math.inf) if dtype.kind == "f" else float(np.floor(radius)) + 1
+    def _fill_below(self, bound: float, best: Neighbors, job: Job) -> None:
+        """Fill `best` with the nearest rows. An entry whose distance is not below `bound` has no meaning."""
+        if self.candidates:
+            fill_nearest_candidates(self.corpus, self.queries, self.candidates, best, job)
+            return
+        for piece in _pieces_of(best):
+            places.assign(best.distances[piece], bound)
+            places.assign(best.indices[piece], -1)
 
+        def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
+            block.nearest(queries, scope, best.of(batch), job)
+
+        self._scan(scan, job, best.indices.shape[1])
+
+    def _nearest_below(self, bound: float, k: int, job: Job) -> RadiusNeighbors:
+        """A search for k neighbours that starts from the bound, so that it prunes by whichever is tighter."""
+        offsets = np.zeros(len(self.queries) + 1, np.int64)
+        distances = [np.empty(0, self.corpus.metric.distance_dtype)]
+        indices = [np.empty(0, np.int64)]
+        for batch in spans(len(self.queries), tuning.batch_bytes // (_BYTES_PER_NEIGHBOUR * k)):
+            shape = (batch.stop - batch.start, k)
+            best = Neighbors(np.empty(shape), np.empty(shape, np.int64))
+            self._part_on_host(batch)._fill_below(bound, best, job)
+            is_found = best.distances < bound
+            offsets[batch.start + 1 : batch.stop + 1] = offsets[batch.start] + np.cumsum(is_found.sum(axis=1))
+            distances.append(best.distances[is_found].astype(distances[0].dtype, copy=False))
+            indices.append(best.indices[is_found])
+            total = int(offsets[batch.stop])
+            way_out = "Lower the radius or k, or search fewer queries at a time."
+            check_fits(_BYTES_PER_NEIGHBOUR * total, f"A result of at least {total:,} neighbours", way_out)
+        return RadiusNeighbors(offsets, _joined(distances), _joined(indices))
+
+    def _all_below(
+        self, bound: float, job: Job, order: Literal["distance", "row"] = "distance", later_rows_only: bool = False
+    ) -> RadiusNeighbors:
         def find_pairs(collect: Collect) -> None:
             def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
-                block.within(queries, scope, bound, lambda query, *rest: collect(batch.start + query, *rest), job)
+                def collect_batch(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
+                    query = batch.start + query
+                    kept = np.flatnonzero(rows > query) if later_rows_only else slice(None)
+                    collect(query[kept], rows[kept], distances[kept])
+
+                block.within(queries, replace(scope, later_rows_wanted=later_rows_only), bound, collect_batch, job)
 
             self._scan(scan, job)
 
         def find_nearest(query: int, result: Neighbors) -> None:
-            one = self.part(slice(query, query + 1))
-            replace(one, queries=to_host(one.queries))._fill_nearest(result, job)
+            self._part_on_host(slice(query, query + 1))._fill_nearest(result, job)
 
-        spare = tuning.block_bytes if self.corpus.resident else 0  # rows that are kept ready need no scratch block
-        return gather_sorted(
-            find_pairs, find_nearest, len(self.queries), dtype, self.corpus.backend, job, spare_bytes=spare
-        )
+        corpus = self.corpus
+        spare = tuning.block_bytes if corpus.resident else 0  # Rows that are kept ready need no scratch block.
+        dtype = corpus.metric.distance_dtype
+        return gather_sorted(find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, order, spare)
 
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
@@ -109,10 +198,50 @@ class Search:
         batches = cuts_within(self.queries, tuning.batch_bytes, query_bytes)
 
         def scan_block(rows: slice, block: Block) -> None:
-            mask = None if self.mask is None else self.mask[rows]
+            scope = Scope(rows.start, self.own_row, None if self.mask is None else self.mask[rows], self.excluded)
             for batch in batches:
-                part = self.part(batch)
-                scan(block, places.operand(part.queries, metric), Scope(rows.start, part.own_row, mask), batch)
+                scan(block, places.operand(self.queries[batch], metric), scope.from_query(batch.start), batch)
 
         share = 1 if self.mask is None else np.count_nonzero(self.mask) / max(1, len(self.mask))
         self.corpus.for_each_block(scan_block, self.queries, k, job, share)
+
+    def _part_on_host(self, span: slice) -> "Search":
+        part = self.part(span)
+        return replace(part, queries=to_host(part.queries))
+
+    def _lengths(self, lists: RowLists) -> np.ndarray:
+        return np.diff(lists.offsets[: len(self.queries) + 1])
+
+    def _allowed_of(self, lists: RowLists) -> RowLists:
+        """The listed rows that this search may return."""
+        if self.own_row is None and self.mask is None and self.excluded is None:
+            return lists
+
+        def is_allowed(batch: slice, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            allowed = np.ones(len(rows), bool) if self.mask is None else self.mask[rows]
+            if self.own_row is not None:
+                allowed &= rows != self.own_row + batch.start + query
+            if self.excluded:
+                their_query, their_rows = self.excluded.pairs(batch)
+                count = len(self.corpus.rows)
+                allowed &= ~np.isin(query * count + rows, their_query * count + their_rows, assume_unique=True)
+            return allowed
+
+        return filtered(lists, is_allowed)
+
+
+def _pieces_of(result: Neighbors) -> list[tuple[slice, slice]]:
+    """Parts of a result that are small enough to convert at once."""
+    queries, k = result.indices.shape
+    return list(product(spans(queries, tuning.batch_bytes // (8 * k)), spans(k, tuning.batch_bytes // 8)))
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate, and empty the list on the way, so that the parts and the whole are never both in memory."""
+    stop = sum(map(len, parts))
+    whole = np.empty(stop, parts[0].dtype)
+    while parts:
+        part = parts.pop()
+        whole[stop - len(part) : stop] = part
+        stop -= len(part)
+    return whole

@@ -1,20 +1,33 @@
-"""What `Index.explain` tells."""
+"""What `Index.explain` returns."""
 
 from typing import NamedTuple
 
 from ..runtime.job import Job
 
+# How the summary words each name that a back end tallies. Any other name is that of a screen.
 _METHODS = {
     "reference": "the NumPy reference",
     "tree": "a walk down a tree of boxes",
     "none": "exact distances with no screen",
+    "listed": "exact distances to the candidates",
     "pca": "the int8 screen behind a PCA prefilter",
 }
 
 
 class Explanation(NamedTuple):
-    methods: dict[str, float]  # the share of the (query, row) pairs that each ruled on, the largest first
-    exact_per_query: float  # how many rows got an exact distance
+    """How a search was done. Print it for a summary in one line.
+
+    Attributes
+    ----------
+    methods : dict
+        For each method that was used, the share of the (query, row) pairs that it dealt with, the largest first.
+        The names may change between releases.
+    exact_per_query : float
+        How many rows got an exact distance, on average. The others were proved too far at less cost.
+    """
+
+    methods: dict[str, float]
+    exact_per_query: float
 
     @classmethod
     def of(cls, job: Job, queries: int) -> "Explanation":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.protocol import Scope
 from ..corpus import Corpus
 from ..metrics import MAX_MAGNITUDE, Bound
 from ..neighbors import Neighbors
@@ -14,7 +15,9 @@ from ..runtime.tuning import tuning
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def nearest_at_once(corpus: Corpus, queries: Any, k: Any, job: Job | None = None) -> Neighbors | None:
+def nearest_at_once(
+    corpus: Corpus, queries: Any, k: Any, mask: np.ndarray | None = None, job: Job | None = None
+) -> Neighbors | None:
     """None leaves the search to the driver, and with it whatever may be wrong with the input. `job` keeps a tally."""
     blocks, metric, (count, columns) = corpus.prepared.get("numba"), corpus.metric, corpus.rows.shape
     if not blocks or blocks[-1][0].stop != count or type(queries) is not np.ndarray or type(k) is not int:
@@ -39,8 +42,10 @@ def nearest_at_once(corpus: Corpus, queries: Any, k: Any, job: Job | None = None
     best.distances.fill(np.inf)
     best.indices.fill(-1)
     for span, block in blocks:
-        if not block.nearest_at_once(rows, span.start, best, job):  # type: ignore[attr-defined]
+        if not block.nearest_at_once(rows, Scope(span.start, None, None if mask is None else mask[span]), best, job):
             return None
+    if mask is not None and best.indices.min() < 0:
+        return None
     if metric.distance_dtype.kind != "f":
         best = Neighbors(best.distances.astype(metric.distance_dtype), best.indices)
     return best.of(0) if queries.ndim == 1 else best

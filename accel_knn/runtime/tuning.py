@@ -24,6 +24,7 @@ class Tuning:
     fast_path_values: int = 2**14  # the most values in the queries, or in the result, of a tiny search
 
     # The index.
+    listed_ids_at_once: int = 2**18  # of `exclude` and `candidates`; each takes about 100 bytes of scratch memory
     most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
 
     # The caller's rows.

@@ -14,6 +14,7 @@ from .kernels.filters import Filter
 from .kernels.space import Space
 from .planner import Planner
 from .sources.base import Source
+from .sources.listed import measure_listed
 from .sources.tree_build import LEAF_ROWS
 
 # Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
@@ -36,12 +37,15 @@ class CpuBlock:
 
         self._search(attempt, queries, scope, job)
 
+    def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
+        return measure_listed(self.space, self.space.comparable(queries, job), query, rows, job)
+
     def prepare_all(self, job: Job) -> None:
         self.planner.prepare_all(job)
 
-    def nearest_at_once(self, queries: np.ndarray, first_row: int, best: Neighbors, job: Job | None) -> bool:
+    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
         """`nearest` with the least preparation, on this thread. False if the job turns out not to be small."""
-        count, rows, scope = len(queries), self.space.rows, Scope(first_row)
+        count, rows = len(queries), self.space.rows
         if not self.planner.is_tiny(count, best.indices.shape[1]):
             return False
         if self.space.metric.unit_length:

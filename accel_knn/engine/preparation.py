@@ -1,0 +1,43 @@
+"""`Index.prepare`: does ahead of time what searches would otherwise do when they first need it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..backends import quickest_once_loaded
+from ..corpus import Corpus
+from ..runtime.gpu_arrays import to_host
+from ..runtime.job import Job
+from .driver import Search
+from .fast_path import nearest_at_once
+
+# Back ends compile a kernel when it is first used, and choose kernels by the number of queries and by k.
+_REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64)
+_REHEARSED_KS = (1, 64)
+_REHEARSED_ROWS_OF_A_FILE = 4096
+
+
+def prepare(corpus: Corpus, job: Job) -> None:
+    if not len(corpus.rows):
+        return
+    backend = quickest_once_loaded(corpus.backend, corpus.request(corpus.rows[: max(_REHEARSED_QUERY_COUNTS)], 1, job))
+    corpus = replace(corpus, backend=backend.name)  # The copy shares its prepared blocks with the original.
+    if corpus.resident:
+        for _, block in corpus.kept_blocks(backend, job):
+            block.prepare_all(job)
+    else:
+        corpus.read_through()
+        corpus = corpus.selected(np.arange(min(len(corpus.rows), _REHEARSED_ROWS_OF_A_FILE)))
+    _rehearse(corpus, job)
+
+
+def _rehearse(corpus: Corpus, job: Job) -> None:
+    """Run small searches of each kind, with the first rows as queries, and drop the results."""
+    count = len(corpus.rows)
+    for queries in _REHEARSED_QUERY_COUNTS:
+        Search(corpus, corpus.rows[:queries]).nearest(1, job)
+    one = Search(corpus, corpus.rows[:1])
+    for k in _REHEARSED_KS:
+        nearest_at_once(corpus, one.queries, min(k, count))
+        found = replace(one, mask=np.ones(count, bool)).nearest(min(k, count), job)
+    one.within(float(to_host(found.distances)[0, -1]), job)
