@@ -8,8 +8,9 @@ import math
 from ...metrics import Bound
 from ...runtime.job import Job
 from ...runtime.tuning import tuning
+from .. import quantisation
 from .kernels.space import Space
-from .screens import codes, pca
+from .screens import pca
 from .screens.base import Screen
 from .screens.components import best_projection
 from .screens.floats import Float32Screen, Float64Screen, NoScreen
@@ -71,7 +72,7 @@ def _tree_pays(space: Space, expected_queries: float) -> bool:
 def _screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]:
     """The screens to try, cheapest first. The last is never given up."""
     columns, bounds, isa = space.rows.columns, space.metric.bounds, space.isa
-    if columns > codes.MAX_COLUMNS:
+    if columns > quantisation.MAX_COLUMNS:
         return [NoScreen(space)]
     if Bound.BIT_COUNT in bounds:
         if not isa.byte_lookup or columns > NibbleScreen.MAX_WORDS:

@@ -155,7 +155,8 @@ def _source_digest() -> bytes | None:
     this_file = Path(__file__)
     if this_file.suffix != ".py" or not this_file.is_file():
         return None
-    sources = sorted(this_file.parents[1].rglob("*.py"))
+    # Kernels also have the constants of quantisation.py compiled in.
+    sources = [*sorted(this_file.parents[1].rglob("*.py")), this_file.parents[2] / "quantisation.py"]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 

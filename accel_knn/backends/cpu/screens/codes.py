@@ -1,51 +1,30 @@
 """Quantises rows to int8, and records how far that moved each. docs/bounds.md derives the constants."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
+from ...quantisation import ALLOWANCE, LARGEST_VALUE, SMALLEST_STEP, Frame, sample_size
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
 from ..codegen.isa import ByteDot
 from ..codegen.rows import Rows
-
-MAX_COLUMNS = 2**17  # 127² times this fits an int32
 
 # A code is a header of four 32-bit words, then one signed byte for each column, padded with zeros.
 OFFSET, BASE, STEP, RESIDUAL = range(4)
 HEADER_WORDS = 4
 
-ALLOWANCE = 2.0**-19  # for the tile's float32 arithmetic, as a share of each squared length in it
-SMALLEST_STEP = 2.0**-60  # keeps the tile's products from underflowing
-LARGEST_VALUE = 2.0**40  # keeps them from overflowing; a row with a larger value passes every screen
 ALWAYS_PASSES = -(2.0**126)
 
-_SAMPLE_ROWS = 63
-_SAMPLE_BYTES = 4 * MB
 _SPARE_WORDS = 32  # after the last code, since a vector load may reach beyond a code's end
 _NOT_MOVED = np.empty(0)
 
 
-@dataclass(frozen=True)
-class Frame:
-    """The origin and the unit in which rows are quantised. Any frame gives right answers; a good one prunes more."""
-
-    centre: np.ndarray
-    scale: float  # a power of two, so that scaling rounds nothing
-
-    @classmethod
-    def around(cls, rows: Rows) -> "Frame":
-        sample = rows.spaced_sample(min(_SAMPLE_ROWS, _SAMPLE_BYTES // (8 * rows.columns)))
-        sample, quarter = np.sort(sample.astype(np.float64), axis=0), len(sample) // 4
-        middle = sample[quarter : len(sample) - quarter]  # each column's middle half, which outliers cannot drag away
-        with np.errstate(under="ignore"):
-            centre = middle.mean(axis=0)
-        spread = (middle[-1] - middle[0]).max() or (sample[-1] - sample[0]).max()
-        return cls(centre, 2.0 ** -min(500, max(-500, math.frexp(spread)[1])))
+def frame_around(rows: Rows) -> Frame:
+    return Frame.around(rows.spaced_sample(sample_size(rows.columns)))
 
 
 def empty_codes(count: int, columns: int, dot: ByteDot) -> np.ndarray:

@@ -8,7 +8,7 @@ from ....runtime.tuning import tuning
 from ..codegen.isa import InstructionSet
 from ..kernels.pairwise import Product
 from ..kernels.space import Space
-from .codes import Frame
+from .codes import frame_around
 from .pca import LARGEST_ERROR, Projection, centred
 
 WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole words
@@ -28,7 +28,7 @@ def best_projection(space: Space, job: Job) -> Projection | None:
 
 def _best_projection(space: Space, job: Job) -> Projection | None:
     count, columns, isa = len(space.rows), space.rows.columns, space.isa
-    frame = Frame.around(space.rows)
+    frame = frame_around(space.rows)
     random = np.random.default_rng(0)
 
     def sample(size: int) -> np.ndarray:

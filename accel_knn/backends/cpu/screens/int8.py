@@ -6,6 +6,7 @@ import numpy as np
 
 from ....metrics import Metric
 from ....runtime.job import Job
+from ... import quantisation
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout, Rows
@@ -27,7 +28,7 @@ class Int8Screen(Screen):
     def __init__(self, space: Space, job: Job) -> None:
         assert space.isa.int8_dot is not None
         self._dot = space.isa.int8_dot
-        self._frame = codes.Frame.around(space.rows)
+        self._frame = codes.frame_around(space.rows)
         self.rows = Rows(codes.encode_rows(space.rows, self._frame, self._dot, job), header=codes.HEADER_WORDS)
         self.scale = self._frame.scale
 
@@ -38,7 +39,7 @@ class Int8Screen(Screen):
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
         reach = true_reach(bound, metric) * scale
         base, residual = (header(word).astype(np.float64) for word in (codes.BASE, codes.RESIDUAL))
-        threshold = reach * (reach + residual * 2) * (1 + codes.ALLOWANCE) - base + 2.0**-100
+        threshold = reach * (reach + residual * 2) * (1 + quantisation.ALLOWANCE) - base + 2.0**-100
         residual_factor = (minimum(reach + residual, 2.0**60) * -2).astype(np.float32)
         return [float32_threshold(bound, threshold), header(codes.STEP) * -2, residual_factor]
 

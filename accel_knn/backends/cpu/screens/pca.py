@@ -12,6 +12,7 @@ from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
+from ... import quantisation
 from ..codegen.compiler import kernel, read_only, summing_helper
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
@@ -26,7 +27,7 @@ LARGEST_ERROR = 2.0**-8  # keeps residuals within the range that the int8 bound 
 LONGEST_SQUARED = 2.0**40  # a longer row passes every screen
 
 
-def centred(frame: codes.Frame, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centred(frame: quantisation.Frame, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The points in the frame, in float32, and their squared lengths. A point that is too long becomes zeros."""
     values = np.empty(points.shape, np.float32)
     squares = np.empty(len(points))
@@ -39,13 +40,13 @@ def centred(frame: codes.Frame, points: np.ndarray) -> tuple[np.ndarray, np.ndar
 class Projection:
     """Maps rows to shorter ones. Any axes give right answers; the leading components prune most."""
 
-    frame: codes.Frame
+    frame: quantisation.Frame
     product: Product  # with the axes
     error: float  # of a row's components, relative to its length
     cushion: float  # keeps the length of the rest away from 0, where its error would be largest
 
     @classmethod
-    def onto(cls, axes: np.ndarray, frame: codes.Frame, cushion: float, isa: InstructionSet) -> "Projection":
+    def onto(cls, axes: np.ndarray, frame: quantisation.Frame, cushion: float, isa: InstructionSet) -> "Projection":
         """`axes` should be nearly orthonormal."""
         # The first components are far larger than the others, and would force coarse codes. A rotation evens them out.
         halves = np.arange(len(axes)) + 0.5
@@ -80,7 +81,9 @@ class PcaScreen(Int8Screen):
         self.scale = projection.frame.scale
         self.cost = Int8Screen.cost * width / rows.columns
         sample, _ = projection.shorten(rows.spaced_sample(64))
-        self._frame = codes.Frame(np.median(np.clip(sample, -(2.0**21), 2.0**21), axis=0).astype(np.float64), 1.0)
+        self._frame = quantisation.Frame(
+            np.median(np.clip(sample, -(2.0**21), 2.0**21), axis=0).astype(np.float64), 1.0
+        )
         self.rows = Rows(codes.empty_codes(len(rows), width, self._dot), header=codes.HEADER_WORDS)
 
         def encode_span(span: slice) -> None:
@@ -112,7 +115,7 @@ def _join(
         for c in range(components.shape[1]):
             short[i, c] = components[i, c]
         if squares[i] > LONGEST_SQUARED:
-            short[i, -1], moved[i] = 2 * codes.LARGEST_VALUE, 0
+            short[i, -1], moved[i] = 2 * quantisation.LARGEST_VALUE, 0
             continue
         length = math.sqrt(squares[i])
         short[i, -1] = rest = math.sqrt(max(squares[i] - _squared_length(components[i]), 0) + cushion * cushion)

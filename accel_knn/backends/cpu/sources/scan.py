@@ -13,12 +13,12 @@ from ....runtime.job import Job
 from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all, threads_for
 from ....runtime.tuning import tuning
+from ... import quantisation
 from ...protocol import Collect, Scope
 from ..codegen.tiles import WIDEST_PANEL
 from ..kernels.collectors import InRadius, KNearest, buffer_size
 from ..kernels.filters import Filter
 from ..kernels.space import Space
-from ..screens import codes
 from ..screens.base import Screen
 from .guess import scan_from_guess
 from .scan_group import FIRST_CHUNK_TILES, GroupScan
@@ -98,7 +98,7 @@ class Scan:
 
     def _query_groups(self, queries: int, k: int, threads: int) -> tuple[list[slice], int]:
         """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
-        panel_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, codes.MAX_COLUMNS)
+        panel_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, quantisation.MAX_COLUMNS)
         affordable = tuning.scratch_bytes // (panel_bytes + max(_RADIUS_BYTES_PER_QUERY, 20 * buffer_size(k)))
         unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else self.space.isa.lanes
         largest = max(unit, min(tuning.queries_per_task, affordable // threads) // unit * unit)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
-from accel_knn.backends import reference
+from accel_knn.backends import quantisation, reference
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.codegen.rows import Rows
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
@@ -53,7 +53,7 @@ every_screen = pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(
 def make_screen(kind, space):
     if kind is PcaScreen:
         axes = np.linalg.qr(normal(space.rows.columns, 16, np.float64))[0].T
-        return kind(space, Projection.onto(axes, codes.Frame.around(space.rows), 0.5, space.isa), Job())
+        return kind(space, Projection.onto(axes, codes.frame_around(space.rows), 0.5, space.isa), Job())
     return kind(space, Job()) if issubclass(kind, Int8Screen | Uint8Screen) else kind(space)
 
 
@@ -143,7 +143,7 @@ def test_where_the_triangle_inequality_is_tight(case, seed, columns, exponent, o
 
 
 @every_screen
-@pytest.mark.parametrize("columns", [70_000, codes.MAX_COLUMNS])
+@pytest.mark.parametrize("columns", [70_000, quantisation.MAX_COLUMNS])
 def test_the_largest_dot_products(case, columns):
     columns = MAX_COLUMNS if case[0] is PcaScreen else columns
     data = np.repeat(np.array([[0.3], [-0.3], [0.2999], [-0.2999]], np.float32), columns, axis=1)
@@ -163,7 +163,7 @@ def test_the_edges_of_float32s_range(case, exponent):
 
 @every_screen
 def test_a_long_sum_that_rounds_up_at_every_step(case):
-    data = np.zeros((2, MAX_COLUMNS if case[0] is PcaScreen else codes.MAX_COLUMNS), np.float32)
+    data = np.zeros((2, MAX_COLUMNS if case[0] is PcaScreen else quantisation.MAX_COLUMNS), np.float32)
     data[:, 0], data[0, 512::512], data[1, 512::512] = 1, 1.01 * 2.0**-24, 1.01 * 2.0**-12
     assert_keeps_every_pair(case, data, np.zeros_like(data[:1]))
 
@@ -197,7 +197,7 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
     random = np.random.default_rng(seed)
     axes = np.linalg.qr(random.standard_normal((columns, 15)))[0].T
     rows = (random.standard_normal((9, 15)) @ axes + rest * random.standard_normal((9, columns))) * 2.0**exponent
-    projection = Projection.onto(axes * (1 + skew), codes.Frame(np.zeros(columns), 1.0), 0, isa.current())
+    projection = Projection.onto(axes * (1 + skew), quantisation.Frame(np.zeros(columns), 1.0), 0, isa.current())
     short, moved = projection.shorten(rows)
     stored = projection.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
     left, _, right = np.linalg.svd(stored, full_matrices=False)

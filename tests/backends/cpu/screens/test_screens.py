@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
+from accel_knn.backends import quantisation
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.backends.cpu.screens import codes
 from accel_knn.runtime.tuning import tuning
 
 from ....helpers import assert_same, hard_data, normal, search_with_tally
@@ -86,7 +86,7 @@ def test_codes_are_made_only_where_they_pay(instruction_set, columns, queries, i
 
 @pytest.mark.parametrize("extra", [0, 1])
 def test_only_the_very_widest_rows_go_unscreened(extra):
-    data = normal(6, codes.MAX_COLUMNS + extra)
+    data = normal(6, quantisation.MAX_COLUMNS + extra)
     assert ("none" in checked_tally(data, data[:2]).screened) == bool(extra)
 
 
