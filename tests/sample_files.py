@@ -62,9 +62,10 @@ class Done(NamedTuple):
 
 
 def command(*arguments):
-    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+    out = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="\n", write_through=True)
+    with redirect_stdout(out), redirect_stderr(io.StringIO()) as err:
         status = run(list(map(str, arguments)))
-    return Done(status, out.getvalue(), err.getvalue())
+    return Done(status, out.buffer.getvalue().decode(), err.getvalue())
 
 
 def printed(*arguments):

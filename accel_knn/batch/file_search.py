@@ -5,43 +5,71 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ..corpus import Corpus
-from ..corpus.streaming import StoredRows, read_in_order
+from ..corpus.streaming import read_in_order
 from ..engine.driver import Search
+from ..files.neighbor_files import Answer
 from ..files.shards import Shards
 from ..metrics import Metric
-from ..metrics.validation import check_k, counting_from
-from ..neighbors import Neighbors
+from ..metrics.bad_rows import counting_from
+from ..metrics.validation import check_k, check_radius
+from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans
 
-BATCH_QUERIES = 32_768  # beside which reading and encoding the data cost little
-BATCH_BYTES = 128 * MB  # of queries and their neighbours
+BATCH_QUERIES = 32_768  # enough that reading and encoding the data take a small share of the time
+BATCH_BYTES = 128 * MB  # for a batch's queries and their neighbours
 
-Find = Callable[[np.ndarray], Neighbors]
+Find = Callable[[np.ndarray], Neighbors | RadiusNeighbors]
 
 
 class FileSearch:
-    """Refuses bad queries at once, since they might otherwise end the search hours later."""
+    """The k nearest rows, or those within a radius, or at most k within it.
+
+    With no queries, each row of the data is one, and is not its own neighbour. Bad queries are refused at once, since
+    they might otherwise end the search hours later.
+    """
 
     def __init__(
-        self, data: np.ndarray | StoredRows, queries: np.ndarray | StoredRows, k: int, metric: Metric, size: int | None
+        self,
+        data: np.ndarray | Shards,
+        queries: np.ndarray | Shards | None,
+        metric: Metric,
+        k: int | None,
+        radius: float | None = None,
+        batch_size: int | None = None,
     ) -> None:
-        self._data, self._queries, self._k, self._metric = data, queries, check_k(k, len(data)), metric
-        metric.check(data[:0], "data")
-        metric.check_pair(data[:0], queries[:0], ("the data", "queries"))
-        affordable = max(1, BATCH_BYTES // (8 * queries.shape[1] + 16 * k))
-        cuts = spans(len(queries), affordable)
-        for cut, rows in zip(cuts, read_in_order(queries, cuts) if cuts else (), strict=True):
-            with counting_from(cut.start):
-                metric.check(rows, "queries")
-        self.batch_size = size or min(BATCH_QUERIES, affordable)
-        self.batches = spans(len(queries), self.batch_size) or [slice(0, 0)]
+        self._data = data
+        self._queries = data if queries is None else queries
+        self._leaves_itself_out = queries is None
+        self._metric = metric
+        self._radius = radius
+        if k is not None and radius is None:
+            check_k(k, len(data) - self._leaves_itself_out, "other rows" if self._leaves_itself_out else "rows")
+        # One more is searched for where the row itself will be taken out.
+        self._searched_k = None if k is None else min(len(data), k + self._leaves_itself_out)
+        affordable = max(1, BATCH_BYTES // (8 * self._queries.shape[1] + 16 * (k or 1)))
+        self._check_queries(spans(len(self._queries), affordable))
+        self.batch_size = batch_size or min(BATCH_QUERIES, affordable)
+        self.batches = spans(len(self._queries), self.batch_size) or [slice(0, 0)]
 
     def in_this_process(self, backend: str, job: Job) -> Find:
         corpus = Corpus.streamed(self._data, "data", self._metric, backend)
-        return lambda queries: Search(corpus, queries).nearest(self._k, job)
 
-    def answers(self, batches: Iterable[slice], find: Find, job: Job) -> Iterator[tuple[slice, Neighbors]]:
+        def find(queries: np.ndarray) -> Neighbors | RadiusNeighbors:
+            if self._searched_k is not None:
+                return Search(corpus, queries).nearest(self._searched_k, job)
+            assert self._radius is not None
+            return Search(corpus, queries).within(self._radius, job)
+
+        return find
+
+    def on_the_cluster(self, backend: str, job: Job) -> Find:
+        from ..distributed.cluster import searcher
+
+        assert self._searched_k is not None
+        return searcher(self._data, self._searched_k, self._metric, backend, job)
+
+    def answers(self, batches: Iterable[slice], find: Find, job: Job) -> Iterator[Answer]:
         batches = list(batches)
         with job.running("Searching", len(self._data) * sum(batch.stop - batch.start for batch in batches)):
             for batch in batches:
@@ -49,4 +77,38 @@ class FileSearch:
                 for rows in (self._data, self._queries):
                     if isinstance(rows, Shards):
                         rows.check_unchanged()
-                yield batch, found
+                if self._leaves_itself_out:
+                    found = _without_own_rows(found, np.arange(batch.start, batch.stop))
+                if self._radius is not None and isinstance(found, Neighbors):
+                    found = _within(found, self._radius)
+                yield Answer(batch, found)
+
+    def _check_queries(self, cuts: list[slice]) -> None:
+        name = "data" if self._leaves_itself_out else "queries"
+        try:
+            self._metric.check(self._data[:0], "data")
+            self._metric.check_pair(self._data[:0], self._queries[:0], ("the data", "queries"))
+            if self._radius is not None:
+                check_radius(self._radius)
+        except TypeError as error:  # here it is the files' types that are wrong, not the calling code's
+            raise ValueError(str(error)) from None
+        for cut, rows in zip(cuts, read_in_order(self._queries, cuts) if cuts else (), strict=True):
+            with counting_from(cut.start):
+                self._metric.check(rows, name)
+
+
+def _without_own_rows(found: Neighbors | RadiusNeighbors, own_rows: np.ndarray) -> Neighbors | RadiusNeighbors:
+    if isinstance(found, RadiusNeighbors):
+        kept = found.indices != np.repeat(own_rows, np.diff(found.offsets))
+        kept_before = np.concatenate([[0], np.cumsum(kept)])
+        return RadiusNeighbors(kept_before[found.offsets], found.distances[kept], found.indices[kept])
+    kept = found.indices != own_rows[:, None]
+    kept[kept.all(axis=1), -1] = False  # the row itself was not among the nearest, so the farthest one goes
+    shape = len(kept), kept.shape[1] - 1
+    return Neighbors(found.distances[kept].reshape(shape), found.indices[kept].reshape(shape))
+
+
+def _within(found: Neighbors, radius: float) -> RadiusNeighbors:
+    kept = found.distances <= radius
+    offsets = np.concatenate([[0], np.cumsum(kept.sum(axis=1))])
+    return RadiusNeighbors(offsets, found.distances[kept], found.indices[kept])

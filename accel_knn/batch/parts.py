@@ -4,48 +4,45 @@ import hashlib
 import json
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import FileLock, Timeout
+
 from .. import __version__
+from ..files.opening import STANDARD_STREAM, source_name
 from ..files.shards import stamp
-from ..runtime.atomic import DRAFTS, replacing
+from ..runtime.atomic import DRAFTS, replacing, sync_folder
 from ..runtime.memory import MB
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 # Readers of Parquet folders pass over names that start with an underscore.
-RECORD, FINISHED = "_run.json", "_SUCCESS"
+RECORD = "_run.json"
+CHECKSUMS = "_checksums"  # a line for each finished part, as sha256sum writes it
+LOCK = "_lock"
+FINISHED = "_SUCCESS"
 LARGEST_HASHED_INPUT = 1024 * MB
 
 
 class PartFolder:
     def __init__(self, folder: Path, suffix: str, resume: bool) -> None:
-        self._folder, self._suffix = folder, suffix
-        self._resuming = folder.exists() and any(not path.match(DRAFTS) for path in folder.iterdir())
-        self.written = self.kept = 0
-        if self._resuming and not (folder / RECORD).exists():
-            raise ValueError(f"The folder {folder} holds other files. Write to a new or empty one.")
-        if self._resuming and not resume:
-            raise ValueError(f"{folder} holds an earlier run. Pass --resume to finish it, or write to another folder.")
+        self.suffix = suffix
+        self.written = 0
+        self.kept = 0
+        self.damaged = 0
+        self._folder = folder
+        self._resume = resume
+        self._record: dict[str, object] = {}
+        self._check_contents()
 
     def identify(self, inputs: Mapping[str, Sequence[Path]], options: Mapping[str, object]) -> None:
         """Take note of all that decides the answers. Raises if the folder's parts came from anything else."""
         files = {name: _fingerprint(paths) for name, paths in inputs.items()}
-        given = {"the release of accel-knn": __version__, "the format": self._suffix, **files, **options}
-        self._record = json.dumps(given, indent=1)
-        if not self._resuming:
-            return
-        try:
-            earlier = dict(json.loads((self._folder / RECORD).read_bytes()))
-        except (TypeError, ValueError):
-            raise ValueError(f"Cannot resume: {self._folder / RECORD} is damaged. Write to another folder.") from None
-        if changed := [name for name, value in given.items() if json.dumps(earlier.get(name)) != json.dumps(value)]:
-            raise ValueError(
-                f"Cannot resume {self._folder}: {' and '.join(changed)} changed since its run began. "
-                "Repeat that run's command, or write to another folder."
-            )
+        self._record = {"the release of accel-knn": __version__, "the format": self.suffix, **files, **options}
+        self._check_contents()
 
     def fill(
         self,
@@ -53,42 +50,113 @@ class PartFolder:
         answer: Callable[[Iterable[Batch]], Iterable[Result]],
         write: Callable[[Path, Result], object],
     ) -> None:
-        """`answer` gets the batches that have no part yet, and gives their results in order. `write` is atomic."""
+        """Make the parts that are missing or damaged.
+
+        `answer` gets their batches, and gives the results in order. `write` must be atomic.
+        """
         awaited: deque[Path] = deque()
 
         def unfinished() -> Iterator[Batch]:
             for number, batch in enumerate(batches):
-                path = self._folder / f"part-{number:08}{self._suffix}"
-                if path.exists():
+                path = self._folder / f"part-{number:08}{self.suffix}"
+                if path.exists() and checksums.get(path.name) == _sha256(path):
                     self.kept += 1
-                else:
-                    awaited.append(path)
-                    yield batch
+                    continue
+                self.damaged += path.exists()
+                (self._folder / FINISHED).unlink(missing_ok=True)
+                awaited.append(path)
+                yield batch
 
-        for result in answer(unfinished()):
-            if not self.written:
-                self._begin()  # no sooner, so that a command which fails at once can be corrected and repeated
-            write(awaited.popleft(), result)
-            self.written += 1
-        (self._folder / FINISHED).touch()
+        with self._held_alone():
+            self._check_contents()  # another run may have come and gone since the last check
+            checksums = self._read_checksums()
+            for result in answer(unfinished()):
+                if not self.written:
+                    self._begin(checksums)  # not earlier, so that a command which fails at once leaves nothing
+                path = awaited.popleft()
+                write(path, result)
+                checksums[path.name] = _sha256(path)
+                with (self._folder / CHECKSUMS).open("ab") as file:
+                    file.write(_checksum_line(path.name, checksums[path.name]))
+                self.written += 1
+            self._write_checksums(checksums)
+            (self._folder / FINISHED).touch()
+            sync_folder(self._folder)
 
     def summary(self) -> str:
         parts = self.written + self.kept
-        return f"{parts:,} part{'s' * (parts != 1)}" + f", {self.kept:,} from the earlier run" * bool(self.kept)
+        kept = f", {self.kept:,} from the earlier run" * bool(self.kept)
+        damaged = f", {self.damaged:,} made again for want of a matching checksum" * bool(self.damaged)
+        return f"{parts:,} part{'s' * (parts != 1)}{kept}{damaged}"
 
-    def _begin(self) -> None:
+    def _check_contents(self) -> None:
+        folder = self._folder
+        if not folder.exists() or all(path.match(DRAFTS) or path.name == LOCK for path in folder.iterdir()):
+            return
+        if not (folder / RECORD).exists():
+            raise ValueError(f"The folder {folder} holds other files. Write to a new or empty one.")
+        if not self._resume:
+            raise ValueError(f"{folder} holds an earlier run. Pass --resume to finish it, or write to another folder.")
+        try:
+            earlier = dict(json.loads((folder / RECORD).read_bytes()))
+        except (TypeError, ValueError):
+            raise ValueError(f"Cannot resume: {folder / RECORD} is damaged. Write to another folder.") from None
+        changed = [name for name, value in self._record.items() if json.dumps(earlier.get(name)) != json.dumps(value)]
+        if changed:
+            raise ValueError(
+                f"Cannot resume {folder}: {' and '.join(changed)} changed since its run began. "
+                "Repeat that run's command, or write to another folder."
+            )
+
+    @contextmanager
+    def _held_alone(self) -> Iterator[None]:
+        """The operating system holds the lock, so a run that is killed leaves the folder free."""
+        is_new = not self._folder.exists()
         self._folder.mkdir(exist_ok=True)
-        for leftover in [*self._folder.glob(DRAFTS), self._folder / FINISHED]:
-            leftover.unlink(missing_ok=True)
+        lock = FileLock(self._folder / LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise ValueError(f"Another run is writing to {self._folder}. Wait for it, or write elsewhere.") from None
+        try:
+            yield
+        finally:
+            # Removed while it is still held, lest it be the next run's lock. On Windows, releasing it removes it.
+            with suppress(OSError):
+                (self._folder / LOCK).unlink()
+            lock.release()
+            if is_new:
+                with suppress(OSError):  # this fails unless the folder is still empty
+                    self._folder.rmdir()
+
+    def _begin(self, checksums: Mapping[str, str]) -> None:
+        for draft in self._folder.glob(DRAFTS):
+            draft.unlink()
         with replacing(self._folder / RECORD) as draft:
-            draft.write_text(self._record, encoding="utf-8")
+            draft.write_text(json.dumps(self._record, indent=1), encoding="utf-8")
+        self._write_checksums(checksums)  # a crash may have cut its last line short
+
+    def _read_checksums(self) -> dict[str, str]:
+        path = self._folder / CHECKSUMS
+        lines = path.read_text("ascii", "ignore").splitlines() if path.exists() else []
+        pairs = (line.partition("  ")[::2] for line in lines)
+        return {name: digest for digest, name in pairs if name.startswith("part-") and name.endswith(self.suffix)}
+
+    def _write_checksums(self, checksums: Mapping[str, str]) -> None:
+        with replacing(self._folder / CHECKSUMS) as draft:
+            draft.write_bytes(b"".join(_checksum_line(*entry) for entry in sorted(checksums.items())))
+
+
+def _checksum_line(name: str, digest: str) -> bytes:
+    return f"{digest}  {name}\n".encode()
 
 
 def _fingerprint(paths: Sequence[Path]) -> str:
-    """Of the files' content. Where reading all that would take long, of their names, sizes and times."""
+    """A hash of the files' content or, if reading all of that would take long, of their names, sizes and times."""
     for path in paths:
-        if not path.is_file():
-            raise ValueError(f"{path} is not a regular file, so a run on it could not be resumed. Write to one file.")
+        if path == STANDARD_STREAM or not path.is_file():
+            fault = f"{source_name(path)} is not a regular file, so a run on it could not be resumed"
+            raise ValueError(f"{fault}. Write to one file.")
     if sum(path.stat().st_size for path in paths) > LARGEST_HASHED_INPUT:
         described: list[object] = [[path.name, *stamp(path)] for path in paths]
     else:

@@ -1,13 +1,17 @@
 """The `accel-knn` command."""
 
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from ..backends import BackendUnavailableError
+from ..runtime.floats import default_float_flags
 from ..runtime.mapped import FileChangedError
 from .bench import bench
 from .demo import demo
@@ -23,13 +27,31 @@ app = typer.Typer(
     help="Exact k-nearest-neighbour search and prediction.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (evaluate, fit, predict, search, info, demo, bench, warm_up):
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        say([f"accel-knn {__version__}"])
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Typer needs a function to attach --version to."""
+
+
+@default_float_flags
 def run(arguments: Sequence[str]) -> int:
-    """The exit status. A user's mistake is one line on standard error."""
+    """Run a command, and return its exit status.
+
+    A user's mistake is one line on standard error. Any other exception is a bug, and keeps its traceback.
+    """
     try:
         return app(list(arguments) or ["--help"], "accel-knn", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -38,14 +60,15 @@ def run(arguments: Sequence[str]) -> int:
         # Windows refuses to rename over a file that is open, as in Excel. The second name is the user's.
         name = error.filename2 or error.filename
         status, message = 1, f"{name}: {error.strerror}." if name else str(error)
-    except (BackendUnavailableError, FileChangedError, MemoryError, TypeError, ValueError) as error:
+    except (BackendUnavailableError, FileChangedError, MemoryError, ValueError) as error:
         status, message = 1, str(error)
     say([f"Error: {message}"], error=True)
     return status
 
 
 def main() -> None:
-    # As exceptions, so that a half-written output is removed. Only Windows has SIGBREAK, and it has no SIGHUP.
+    _replace_closed_streams()
+    # These signals raise, so that a half-written output is removed. Only Windows has SIGBREAK, and it has no SIGHUP.
     for stop in signal.Signals:
         if stop.name in ("SIGTERM", "SIGHUP", "SIGBREAK") and signal.getsignal(stop) != signal.SIG_IGN:
             signal.signal(stop, lambda number, frame: sys.exit(128 + number))
@@ -53,3 +76,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))
+
+
+def _replace_closed_streams() -> None:
+    """After `2>&-`, Python has no sys.stderr, and the next file to be opened would get the libraries' warnings."""
+    for name, mode in [("stdin", "r"), ("stdout", "w"), ("stderr", "w")]:  # in this order, each gets its usual number
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, encoding="utf-8", errors="replace"))

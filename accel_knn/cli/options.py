@@ -10,6 +10,7 @@ import typer
 
 from ..features.cleaning import Scale
 from ..features.target import Task
+from ..files.opening import STANDARD_STREAM
 from ..files.table import ReadOptions
 
 MAX_K = 1_000
@@ -97,6 +98,8 @@ def parse_metrics(given: list[str] | None) -> list[str]:
 
 def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence[str] = ()) -> None:
     """Before any work is done."""
+    if output == STANDARD_STREAM:
+        raise ValueError("Only search and predict write to standard output. Give the name of a file.")
     if suffixes and output.suffix.lower() not in suffixes:
         raise ValueError(f"The output {output} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
     if not output.parent.is_dir():

@@ -8,7 +8,7 @@ import typer
 
 from ..files.table import Table
 from . import long_runs, options
-from .terminal import progress, say
+from .terminal import progress
 
 
 def predict(
@@ -68,4 +68,4 @@ def predict(
             parts.fill(batches, answer, write_tables)
         else:
             write_tables(Path(output), chain.from_iterable(answer(batches)))
-    say([*notes, f"Wrote {rows:,} predictions to {output}" + (f" ({parts.summary()})" if parts else "")])
+    long_runs.report(notes, f"{rows:,} predictions", output, parts)

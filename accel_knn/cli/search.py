@@ -1,5 +1,4 @@
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -7,28 +6,56 @@ from typing import Annotated
 import typer
 
 from ..metrics import metric_named
-from ..neighbors import Neighbors
 from ..runtime.job import Job
 from . import long_runs, options
-from .terminal import say
+
+DEFAULT_K = 10
+
+Data = Annotated[
+    Path,
+    typer.Argument(
+        help="The rows to search in: a table, JSON Lines, .npy, .fvecs, .fbin, FILE.hdf5:NAME and others, "
+        "a folder of shards, or - for standard input."
+    ),
+]
+Queries = Annotated[
+    Path | None,
+    typer.Argument(help="The rows to search for. Without them, each row of DATA gets its nearest other rows."),
+]
+Output = Annotated[
+    str,
+    typer.Option(
+        "-o",
+        "--output",
+        help="A .csv, .tsv, .parquet, .npz, .npy, .ivecs or .ibin file, a folder, or - for CSV on standard output.",
+    ),
+]
+K = Annotated[
+    int | None,
+    typer.Option("-k", "--k", min=1, help="Neighbours for each query.", show_default=f"{DEFAULT_K}; all by --radius"),
+]
+Radius = Annotated[float | None, typer.Option(help="Only rows at most this far away.", show_default=False)]
+MetricName = Annotated[
+    str, typer.Option(help="euclidean, cosine, inner_product, hamming, manhattan, chebyshev, minkowski and others.")
+]
+Id = Annotated[
+    str | None,
+    typer.Option("--id", help="A column to write in place of row numbers.", metavar="COLUMN", show_default=False),
+]
+Keep = Annotated[list[str] | None, typer.Option(help="The columns to search, with commas.", show_default=False)]
 
 
 def search(
-    data: Annotated[
-        Path,
-        typer.Argument(help="The rows to search in: .npy, .fvecs, .bvecs, .ivecs, a table, or a folder of shards."),
-    ],
-    queries: Annotated[Path, typer.Argument(help="The rows to search for, in any of those formats.")],
-    output: Annotated[
-        str, typer.Option("-o", "--output", help="A .csv, .tsv, .parquet, .npz, .npy or .ivecs file, or a folder.")
-    ],
-    k: Annotated[int, typer.Option("-k", "--k", min=1, help="Neighbours for each query.")] = 10,
-    metric: Annotated[
-        str, typer.Option(help="euclidean, manhattan, chebyshev, minkowski, cosine or hamming.")
-    ] = "euclidean",
+    data: Data,
+    output: Output,
+    queries: Queries = None,
+    k: K = None,
+    radius: Radius = None,
+    metric: MetricName = "euclidean",
     p: options.P = None,
+    id_column: Id = None,
     drop: options.Drop = None,
-    keep: options.Keep = None,
+    keep: Keep = None,
     backend: options.Backend = "auto",
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -42,31 +69,42 @@ def search(
 ) -> None:
     """Find each query's nearest rows, with the numbers as they stand. Rows count from 0."""
     from ..batch.file_search import FileSearch
+    from ..batch.search_input import SearchReader, file_and_member
+    from ..files.neighbor_files import NEIGHBOR_SUFFIXES, Answer, NeighborWriter
     from ..files.notes import Notes
-    from ..files.vectors import NEIGHBOR_SUFFIXES, read_vectors, write_neighbors
+    from ..files.writing import output_suffix
 
-    parts = long_runs.part_folder(output, [data, queries], NEIGHBOR_SUFFIXES, resume)
-    measure, job = metric_named(metric.lower(), p), Job(jobs, sys.stderr.isatty())
-    reading, notes = options.read_options(header, delimiter, decimal, encoding, sheet), Notes()
-    base = read_vectors(data, reading, notes, drop or (), keep or ())
-    wanted = read_vectors(queries, replace(reading, expected_names=base.names or ()), notes, drop or (), keep or ())
-    work = FileSearch(base.rows, wanted.rows, k, measure, batch_size)
+    k = DEFAULT_K if k is None and radius is None else k
+    if scheduler and k is None:
+        raise ValueError("On a cluster, --radius needs -k, the most neighbours for each query.")
+    files, members = zip(*(file_and_member(path) for path in (data, queries) if path), strict=True)
+    parts = long_runs.part_folder(output, files, NEIGHBOR_SUFFIXES, resume)
+    measure = metric_named(metric.lower(), p)
+    job = Job(jobs, sys.stderr.isatty())
+    reading = options.read_options(header, delimiter, decimal, encoding, sheet)
+    notes = Notes()
+
+    base, wanted = SearchReader(measure, reading, notes, drop or (), keep or (), id_column).read_both(data, queries)
+    work = FileSearch(base.rows, wanted.rows if queries else None, measure, k, radius, batch_size)
+    suffix = parts.suffix if parts else output_suffix(Path(output))
+    writer = NeighborWriter(suffix, measure.name, len(base.rows), radius is not None, base.ids, wanted.ids)
     if parts:
-        settings = {"k": k, "metric": measure.name, "p": measure.p, "drop": drop, "keep": keep}
-        typed = long_runs.as_typed(reading, batch_size=work.batch_size, **settings)
-        parts.identify({"the data": base.files, "the queries": wanted.files}, typed)
+        settings = {"k": k, "radius": radius, "metric": measure.name, "p": measure.p, "id": id_column}
+        typed = long_runs.as_typed(reading, drop=drop, keep=keep, batch_size=work.batch_size, **settings)
+        inputs = {"the data": base.files, "the queries": wanted.files if queries else []}
+        parts.identify(inputs, typed | {"the array after the colon": members if any(members) else None})
 
-    def write_part(path: Path, answer: tuple[slice, Neighbors]) -> None:
-        write_neighbors(path, [answer], len(answer[1].indices))
+    def write_part(path: Path, answer: Answer) -> None:
+        writer.write(path, [answer], answer.queries.stop - answer.queries.start)
 
     with long_runs.cluster(scheduler, jobs) as client:
-        if client:
-            from ..distributed.cluster import searcher
-        find = searcher(base.rows, k, measure, backend, job) if client else work.in_this_process(backend, job)
+        find = work.on_the_cluster(backend, job) if client else work.in_this_process(backend, job)
         if parts:
             parts.fill(work.batches, partial(work.answers, find=find, job=job), write_part)
         else:
-            write_neighbors(Path(output), work.answers(work.batches, find, job), len(wanted.rows))
+            writer.write(Path(output), work.answers(work.batches, find, job), len(wanted.rows))
+
     rows, columns = base.rows.shape
-    what = f"the {k} nearest of {rows:,} × {columns:,} rows for each of {len(wanted.rows):,} queries"
-    say([*notes, f"Wrote {what} to {output}" + (f" ({parts.summary()})" if parts else "")])
+    which = f"the {k} nearest" if radius is None else f"{f'up to {k}' if k else 'all'} within {radius:g}"
+    asked = f"each of {len(wanted.rows):,} queries" if queries else "each of them"
+    long_runs.report(notes, f"{which} of {rows:,} × {columns:,} rows for {asked}", output, parts)

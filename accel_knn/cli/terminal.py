@@ -1,4 +1,4 @@
-"""Printing that a file's text cannot turn into markup or control codes, and progress bars."""
+"""Messages and progress bars. Text from a file is printed so that it cannot act as markup or as a control code."""
 
 import sys
 import unicodedata
@@ -14,6 +14,8 @@ _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
 def plain(text: str) -> str:
+    """The text with escapes, such as \\x1b, for the characters that would move the cursor or reverse the line."""
+
     def acts(character: str) -> bool:
         category = unicodedata.category(character)
         return category in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(character) in _REORDERING
@@ -43,7 +45,7 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[..., Non
         yield lambda steps=1: None
         return
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total)
         yield lambda steps=1: bar.advance(task, steps)
 

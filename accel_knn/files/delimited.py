@@ -59,6 +59,8 @@ def _detect_dialect(block: str) -> Dialect:
     likely = likely or [mark for mark in _DELIMITERS if mark in lines[-1]]
     if not likely or (likely == ["\t"] and re.match(r"([-\d.]+ +){2}[-\d.]+\s", lines[-1])):
         return Dialect(" " if " " in lines[-1] else ",")
+    if len(likely) > 1 and _is_cut_by_tabs(lines[1:]):
+        return Dialect("\t")
     if likely == [","] and _has_decimal_commas_between_spaces(lines[1:]):
         return Dialect(" ")
     found = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=likely)
@@ -66,8 +68,14 @@ def _detect_dialect(block: str) -> Dialect:
     return Dialect(delimiter, "'" if found and found.quotechar == "'" and '"' not in sample else '"')
 
 
+def _is_cut_by_tabs(lines: list[str]) -> bool:
+    """Whether every line has as many tabs, none of them padding. Its commas then lie within cells."""
+    counts = {line.count("\t") for line in lines}
+    return len(counts) == 1 and counts != {0} and not any(re.search(r"[,;|] *\t|\t *[,;|]|\t$", line) for line in lines)
+
+
 def _has_decimal_commas_between_spaces(lines: list[str]) -> bool:
-    """As in 5,1 3,5 1,4."""
+    """Whether the lines are like "5,1 3,5 1,4"."""
     with_commas = [[word for word in line.split() if "," in word] for line in lines]
     all_numbers = all(re.fullmatch(r"-?\d+,\d+(e[+-]?\d+)?", word) for words in with_commas for word in words)
     return all_numbers and any(len(words) > 1 for words in with_commas)

@@ -14,12 +14,15 @@ import pyarrow as pa
 from .cells import decimal_mark, folded, read_number
 from .notes import Notes
 from .table import ReadOptions, Table, check_width, column_names
+from .vector_cells import is_vector
 
 _MOST_ABOVE_HEADER = 50
 _SAMPLE_CELLS = 20_000
 
 
 class Record(NamedTuple):
+    """The cells of a line, before it is known to be a title, a header or a row."""
+
     line: int
     cells: list[str]
 
@@ -39,6 +42,8 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """Where the rows start, and what their columns are called."""
+
     source: str
     names: list[str]
     fields: int  # in a regular record; more than the names where every line ends in a separator
@@ -51,23 +56,26 @@ class Layout:
         return Table(self.source, self.names, columns, lines, self.unit, self.has_header, self.decimal)
 
     def gather(self, records: Iterable[Record], notes: Notes) -> Table:
-        """The records that are rows, each mended if it must be."""
-        rows, width = [], len(self.names)
+        """A table of the records that are rows. One with a surplus empty field is mended."""
+        rows = []
+        width = len(self.names)
         for record in records:
             if record.line >= self.first_line and not record.is_blank:
                 rows.append(record)
-            elif record.line >= self.first_line and (record.cells or width == 1):  # it could be a row of gaps
+            elif record.line >= self.first_line and (record.cells or width == 1):  # it may have been meant as a row
                 notes.count("Empty rows, skipped", [record.line], self.unit)
         cells = [row.cells if len(row.cells) == width else self._mended(row, notes) for row in rows]
         columns = [pa.array(column, pa.string()) for column in (zip(*cells, strict=True) if rows else [()] * width)]
         return self.table(columns, np.array([row.line for row in rows], np.int64))
 
     def _mended(self, record: Record, notes: Notes) -> list[str]:
-        width, cells = len(self.names), record.cells
+        width = len(self.names)
+        cells = record.cells
         if len(cells) > self.fields:
             notes.count("Rows mended by removing a surplus empty field", [record.line], self.unit)
         cells = cells[: max(width, record.extent)]
-        surplus, empty = len(cells) - width, [place for place, cell in enumerate(cells) if not cell.strip()]
+        surplus = len(cells) - width
+        empty = [place for place, cell in enumerate(cells) if not cell.strip()]
         if surplus == 0:
             return cells
         fault = f"{self.source}, {self.unit} {record.line} has {len(record.cells)} fields where the table has {width}"
@@ -84,7 +92,8 @@ def find_layout(records: Iterable[Record], source: str, unit: str, options: Read
     columns = _Columns(sample)
     start, has_header = columns.find_start(options)
     notes.count("Skipped above the table", [record.line for record in sample[:start]], unit)
-    first, rows = sample[start], sample[start + has_header :]
+    first = sample[start]
+    rows = sample[start + has_header :]
     header = first.cells if has_header else []
     if has_header and _lacks_name_for_row_labels(first, rows):
         header = ["", *header]
@@ -103,7 +112,8 @@ def find_layout(records: Iterable[Record], source: str, unit: str, options: Read
 
 
 def _sample(records: Iterable[Record], source: str) -> list[Record]:
-    sample, cells = [], 0
+    sample = []
+    cells = 0
     for record in records:
         if not record.is_blank:
             check_width(record.extent, source)
@@ -117,7 +127,7 @@ def _sample(records: Iterable[Record], source: str) -> list[Record]:
 
 
 def _lacks_name_for_row_labels(header: Record, rows: list[Record]) -> bool:
-    """As R's write.table saves a file."""
+    """Whether each row starts with a label that the header has no name for, as R's write.table saves a file."""
     longer = all(len(row.cells) == row.extent == len(header.cells) + 1 for row in rows)
     return len(rows) > 2 and longer and len({row.cells[0] for row in rows}) == len(rows)
 
@@ -144,7 +154,8 @@ class _Columns:
 
     def find_start(self, options: ReadOptions) -> tuple[int, bool]:
         """The place of the table's first record in the sample, and whether that is a header."""
-        top, expected = self.sample[:_MOST_ABOVE_HEADER], set(map(folded, options.expected_names))
+        top = self.sample[:_MOST_ABOVE_HEADER]
+        expected = set(map(folded, options.expected_names))
         full = [place for place, record in enumerate(top) if 2 * len(record.filled) > self.width] or [0]
         headers = []
         for place in full:
@@ -156,7 +167,8 @@ class _Columns:
             elif len(record.cells) >= self.width:
                 break
         if headers and options.header is not False:
-            # Of equally full ones, the first after the last gap: details come before a gap, and units after names.
+            # The fullest candidate wins. In a tie it is the first one after the last empty line, since details of an
+            # export stand above an empty line, and a row of units stands below the names.
             gaps = {place: top[place].line - full.index(place) if self.numeric else 0 for place in headers}
             fitting = [place for place in headers if self._fits_rows(top[place])]
             return max(fitting or headers, key=lambda place: (len(set(top[place].filled)), gaps[place])), True
@@ -166,12 +178,13 @@ class _Columns:
         return start, bool(options.header)
 
     def _fits_rows(self, header: Record) -> bool:
-        """A title's words or commas can make more fields than any row has."""
+        """False for a title whose spaces or commas cut it into more fields than any row has."""
         return header.extent <= self.most_fields + (header.cells[0] == "#")
 
     def _is_scale(self, place: int) -> bool:
-        """Whether a record's numbers run one way, each far from its column's, as wavelengths and years do."""
-        cells, below = self.sample[place].cells, self.sample[place + 1 :]
+        """Whether a record is a header of wavelengths or the like: its numbers are in order, and unlike those below."""
+        cells = self.sample[place].cells
+        below = self.sample[place + 1 :]
         columns = [column for column, cell in enumerate(cells) if column in self.numeric and _is_number(cell)]
         numbers = np.array([read_number(cells[column]) for column in columns], float)
         if len(columns) < 3 or len(below) < 10 or abs(np.sign(np.diff(numbers)).sum()) < len(numbers) - 1:
@@ -187,13 +200,17 @@ class _Columns:
         return len(record.cells) >= self.width and not self._names_columns(record)
 
     def _names_columns(self, record: Record) -> bool:
+        """Whether a record looks like a header: words above numbers, or texts that do not come again below."""
+        if any(map(is_vector, record.cells)):
+            return False
         read = [read_number(cell) for place, cell in enumerate(record.cells) if place in self.numeric]
-        numbers, words = [number for number in read if number is not None and not math.isnan(number)], read.count(None)
+        numbers = [number for number in read if number is not None and not math.isnan(number)]
+        words = read.count(None)
         texts = [(place, folded(cell)) for place, cell in enumerate(record.cells) if place not in self.numeric]
         recurs = [self.uses[text] > 1 for text in texts if text[1]]
         if not numbers and not words:
             return 2 * sum(recurs) < len(recurs)
-        # Columns are also named 0, 1, 2 or after years and wavelengths.
+        # Names can be numbers too, such as 0, 1, 2 or years. Those rise evenly, which a row seldom does.
         if _evenly_rising(numbers) and not any(recurs) and (words or recurs or numbers[:2] == [0, 1]):
             last = [read_number(cell) for cell in self.sample[-1].cells if _is_number(cell)]
             return bool(words) or not _evenly_rising([number for number in last if number is not None])

@@ -39,7 +39,9 @@ def read_libsvm(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Tabl
     last = max(1, *expected, *(int(values.indices.max(initial=1)) for _, _, values in blocks))
     check_width(last - first + 1, text.source)
     names = [*(f"feature {place}" for place in range(first, last + 1)), LABEL]
+    is_whole = all((values.data % 1 == 0).all() and (abs(values.data) <= 2**53).all() for _, _, values in blocks)
     for numbers, labels, values in blocks:
+        values = values.astype(np.int64) if is_whole else values
         values.resize(len(numbers), last + 1)
         for span in spans(len(numbers), _CELLS_AT_ONCE // len(names)):
             columns = [*map(pa.array, values[span].toarray("F").T[first:]), labels[span]]

@@ -19,66 +19,30 @@ from ..runtime.memory import MB, spans
 from .notes import Notes, listing
 
 RUN_BYTES = 4 * MB  # read at once, where rows need decoding
-TEXMEX_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 
 
 class Shard(ABC):
+    """One file's rows."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
-    decoded = False  # whether reading it takes a core, rather than being mapped
 
     def __init__(self, path: Path) -> None:
-        self.path, self._whole_path = path, path.absolute()  # a worker has another current folder
+        self.path = path
+        self._whole_path = path.absolute()  # a worker has another current folder
         self._stamp = stamp(path)
 
     @abstractmethod
-    def runs(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Those rows in order, in pieces of any length."""
+    def runs(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+        """The rows of consecutive cuts, in pieces of any length. A piece that matches its cut is not copied again."""
 
     def check_unchanged(self) -> None:
-        if stamp(self._whole_path) != self._stamp:
-            raise FileChangedError(f"{self.path} has changed since the search began.")
+        if not self._whole_path.exists() or stamp(self._whole_path) != self._stamp:
+            raise FileChangedError(f"{self.path} has changed since the search began.") from None
 
-
-class NpyShard(Shard):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        rows = self._map()
-        if rows.ndim != 2 or rows.shape[1] == 0 or rows.dtype.kind not in "biuf":
-            raise ValueError(f"{path} must hold rows × columns of real numbers, not {rows.shape} of {rows.dtype}.")
-        self.shape, self.dtype = rows.shape, rows.dtype
-
-    def runs(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        yield self._map()[start:stop]
-
-    def _map(self) -> np.ndarray:
-        try:
-            return np.atleast_2d(np.asarray(np.lib.format.open_memmap(self._whole_path, "r")))
-        except ValueError as error:
-            raise ValueError(f"{self.path} is truncated, damaged or not an array of numbers ({error}).") from None
-
-
-class TexmexShard(Shard):
-    """Each row is its length as an int32, and then its values."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.dtype = np.dtype(TEXMEX_TYPES[path.suffix.lower()])
-        size, head = path.stat().st_size, np.fromfile(path, "<i4", 1)
-        columns = int(head[0]) if len(head) else 0
-        self._row_bytes = 4 + columns * self.dtype.itemsize
-        if columns < 1 or size % self._row_bytes:
-            raise ValueError(f"{path} is truncated or not {path.suffix}: {size:,} bytes are no whole number of rows.")
-        self.shape = size // self._row_bytes, columns
-
-    def runs(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        octets = np.asarray(np.memmap(self._whole_path, np.uint8, "r")).reshape(-1, self._row_bytes)
-        step, columns = max(1, RUN_BYTES // self._row_bytes), self.shape[1]
-        for first in range(start, stop, step):
-            run = octets[first : min(stop, first + step)]
-            for row in np.flatnonzero(run[:, :4].view("<i4") != columns)[:1]:
-                raise ValueError(f"{self.path} is damaged: row {first + row} is not {columns} long, as the first is.")
-            yield run[:, 4:].view(self.dtype)
+    @property
+    def _rows_in_a_run(self) -> int:
+        return max(1, RUN_BYTES // (8 * self.shape[1]))
 
 
 class Shards(StoredRows):
@@ -88,30 +52,31 @@ class Shards(StoredRows):
         for shard in self._shards:
             if shard.shape[1] != first.shape[1]:
                 raise ValueError(f"{shard.path} has {shard.shape[1]} columns, and {first.path} has {first.shape[1]}.")
-            # Only floats widen with no change to a value, or to what Hamming distance makes of it.
+            # Only floats may mix. Widening an integer would change the bits that Hamming distance compares.
             if shard.dtype.name != first.dtype.name and not shard.dtype.kind == first.dtype.kind == "f":
                 raise ValueError(f"{shard.path} holds {shard.dtype.name}, and {first.path} holds {first.dtype.name}.")
         self._starts = np.cumsum([0, *(shard.shape[0] for shard in self._shards)]).tolist()
         super().__init__((self._starts[-1], first.shape[1]), np.result_type(*{s.dtype for s in self._shards}))
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
-        runs, rest = self._runs(cuts[0].start, cuts[-1].stop), self[:0]
+        runs = self._runs(cuts)
+        rest = self[:0]
 
         def take(most: int) -> np.ndarray:
             nonlocal rest
             while not len(rest):
                 rest = next(runs)
-            taken, rest = rest[:most], rest[most:]
+            taken = rest[:most]
+            rest = rest[most:] if len(rest) > most else self[:0]  # an empty view would keep the piece alive
             return taken
 
         def gather(cut: slice) -> np.ndarray:
-            count, shards = cut.stop - cut.start, self._overlapping(cut.start, cut.stop)
-            for shard, _ in shards:
-                shard.check_unchanged()
+            count = cut.stop - cut.start
             piece = take(count)
             if len(piece) == count and piece.dtype == self.dtype:
                 return piece
-            block, filled = np.empty((count, self.shape[1]), self.dtype), len(piece)
+            block = np.empty((count, self.shape[1]), self.dtype)
+            filled = len(piece)
             block[:filled] = piece
             while filled < count:
                 piece = take(count - filled)
@@ -119,11 +84,17 @@ class Shards(StoredRows):
                 filled += len(piece)
             return block
 
-        return _one_ahead(gather, cuts) if self._shards[0].decoded else map(gather, cuts)
+        return _one_ahead(gather, cuts)
+
+    def astype(self, dtype: np.dtype, copy: bool = False) -> "Shards":
+        """The same rows, converted as they are read."""
+        converted = Shards(self._shards)
+        StoredRows.__init__(converted, self.shape, dtype)
+        return converted
 
     def cuts(self, most: int) -> list[slice]:
         """A span that crosses into another shard is copied, which pays only for small shards."""
-        most = max(1, most // 2) if self._shards[0].decoded else most  # two are held at once
+        most = max(1, most // 2)  # one is read while another is searched
         cuts: list[slice] = []
         joining = False
         for start, stop in pairwise(self._starts):
@@ -139,14 +110,21 @@ class Shards(StoredRows):
         for shard in self._shards:
             shard.check_unchanged()
 
-    def _runs(self, start: int, stop: int) -> Iterator[np.ndarray]:
-        for shard, first_row in self._overlapping(start, stop):
-            yield from shard.runs(max(0, start - first_row), min(shard.shape[0], stop - first_row))
-
-    def _overlapping(self, start: int, stop: int) -> list[tuple[Shard, int]]:
-        """The shards that hold any of those rows, each with the number of its first row."""
-        places = range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop))
-        return [(self._shards[place], self._starts[place]) for place in places]
+    def _runs(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+        edges = [cuts[0].start, *(cut.stop for cut in cuts)]
+        for place in range(bisect_right(self._starts, edges[0]) - 1, bisect_left(self._starts, edges[-1])):
+            shard = self._shards[place]
+            first_row = self._starts[place]
+            start = max(edges[0], first_row)
+            stop = min(edges[-1], self._starts[place + 1])
+            own_edges = [start, *edges[bisect_right(edges, start) : bisect_left(edges, stop)], stop]
+            try:
+                for run in shard.runs([slice(a - first_row, b - first_row) for a, b in pairwise(own_edges)]):
+                    shard.check_unchanged()
+                    yield run
+            except (OSError, ValueError):
+                shard.check_unchanged()  # a file that is being rewritten looks damaged, but the change is the cause
+                raise
 
 
 def _one_ahead(read: Callable[[slice], np.ndarray], cuts: Sequence[slice]) -> Iterator[np.ndarray]:
@@ -173,13 +151,13 @@ def shard_paths(folder: Path, suffixes: Collection[str], notes: Notes) -> list[P
         raise ValueError(f"{folder} holds the folder {inner.name}. Shards must lie side by side in one folder.")
     paths = [path for path in entries if path.suffix.lower() in suffixes]
     if not paths:
-        raise ValueError(f"The folder {folder} holds no .npy or .parquet file.")
+        raise ValueError(f"The folder {folder} holds no .npy or .parquet file, and no other kind of shard.")
     if left_out := [path.name for path in entries if path.suffix.lower() not in suffixes]:
         notes.say(f"Left out of {folder}, as they are not shards: {listing(left_out)}.")
     return paths
 
 
 def stamp(path: Path) -> tuple[int, int]:
-    """What every machine that shares the file sees change with it."""
+    """The size and the time of the last change, which are the same on every machine that shares the file."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns

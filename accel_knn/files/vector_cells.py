@@ -51,6 +51,10 @@ def holds_vectors(column: pa.Array) -> bool:
     return 2 * len(lists) > len(sample) and (has_fractions or len(set(map(len, lists))) == 1)
 
 
+def is_vector(cell: str) -> bool:
+    return len(_entries_if_vector(cell.strip())) > 1
+
+
 def vector_cells(column: pa.Array) -> VectorCells:
     column = getattr(column, "storage", column)
     if pa.types.is_struct(column.type):

@@ -1,25 +1,37 @@
 """Result tables, written a batch at a time and put in place only when whole."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..runtime.atomic import replacing
+from .opening import STANDARD_STREAM
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _SIGNED_NUMBER = r"^ *[+-][0-9]*[.,]?[0-9]*([0-9][eE][+-]?[0-9]+)? *$"  # or a bare sign, a common class name
 
 
+def output_suffix(path: Path) -> str:
+    return ".csv" if path == STANDARD_STREAM else path.suffix.lower()
+
+
 def write_tables(path: Path, tables: Iterable[pa.Table]) -> int:
-    """Write one or more tables with the same columns in the format that `path` ends in. Returns the row count."""
-    suffix, rows = path.suffix.lower(), 0
+    """Write one or more tables with the same columns, and return the count of rows.
+
+    The suffix of `path` names the format. The path "-" is standard output, which gets CSV.
+    """
+    suffix = output_suffix(path)
     batches = iter(tables if suffix == ".parquet" else map(_safe_in_spreadsheets, tables))
-    with replacing(path) as draft, draft.open("wb") as file:
+    rows = 0
+    with _opened(path) as file:
         first = next(batches)
         if suffix == ".parquet":
             from pyarrow.parquet import ParquetWriter
@@ -31,8 +43,18 @@ def write_tables(path: Path, tables: Iterable[pa.Table]) -> int:
         with writer:
             for table in chain([first], batches):
                 writer.write_table(table)
+                file.flush()  # the next command in a pipe gets each batch as soon as it is ready
                 rows += len(table)
     return rows
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    if path == STANDARD_STREAM:
+        yield sys.stdout.buffer
+        return
+    with replacing(path) as draft, draft.open("wb") as file:
+        yield file
 
 
 def _safe_in_spreadsheets(table: pa.Table) -> pa.Table:

@@ -57,6 +57,8 @@ class Metric(ABC):
     unit_length: ClassVar[bool] = False  # whether each row is divided by its Euclidean length before the formula
     same_bits: ClassVar[bool] = True  # false if the formula uses a function, such as pow, that back ends round apart
     column_work: ClassVar[int] = 32  # what a column costs a scan, where Euclidean distance costs 1
+    compares_bits: ClassVar[bool] = False  # whether it reads integers as packed bits, rather than as quantities
+    allows_nan: ClassVar[bool] = False  # whether NaN stands for a missing value
     distance_dtype: ClassVar[np.dtype] = np.dtype(np.float64)
 
     @abstractmethod

@@ -11,6 +11,7 @@ class Hamming(Metric):
 
     bounds = Bound.BIT_COUNT
     column_work = 8
+    compares_bits = True
     distance_dtype = np.dtype(np.int64)
 
     def total(self, pairs: Pairs) -> Numbers:

@@ -14,6 +14,7 @@ from accel_knn.batch import file_search, parts
 from accel_knn.files import text
 
 from ..helpers import normal
+from ..sample_files import command as run_command
 from ..sample_files import plants, printed, refusal, saved
 
 SEARCH = ["search", "data.npy", "queries.npy", "-k", 3, "--batch-size", 10]
@@ -68,11 +69,17 @@ def test_a_killed_run_is_finished_with_no_row_lost_or_doubled(command, searched)
         arguments, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     ) as process:
         assert process.stdout.readline().strip() == b"stalled"
+        assert "Another run is writing" in refusal(*command, "-o", "out", "--resume")
         process.kill()
     draft, *finished = contents()
-    assert draft.endswith(".tmp") and finished == ["_run.json", *(f"part-{n:08}.parquet" for n in range(3))]
+    assert draft.endswith(".tmp") and finished == [
+        "_checksums",
+        "_lock",
+        "_run.json",
+        *(f"part-{n:08}.parquet" for n in range(3)),
+    ]
     assert "7 parts, 3 from the earlier run" in printed(*command, "-o", "out", "--resume")
-    assert searched == [10, 10, 10, 5] and list(contents())[:2] == ["_SUCCESS", "_run.json"]
+    assert searched == [10, 10, 10, 5] and list(contents())[:3] == ["_SUCCESS", "_checksums", "_run.json"]
     assert_folder_has_the_rows_of_one_file(command)
 
 
@@ -86,6 +93,43 @@ def test_only_missing_parts_are_made_again(command, searched, monkeypatch):
     printed(*command, "-o", "out.csv", "--resume")
     assert searched == [10] and contents("out.csv") == whole
     assert again.splitlines()[:-1] == first.splitlines()[:-1]  # the notes cover every row
+
+
+@BOTH
+@pytest.mark.parametrize("damage", [lambda part: part[:100], lambda part: part[:200] + b"?" + part[201:]], ids="AB")
+def test_a_damaged_part_is_made_again(command, damage, searched):
+    printed(*command, "-o", "out")
+    whole = contents()
+    Path("out/part-00000002.parquet").write_bytes(damage(whole["part-00000002.parquet"])), searched.clear()
+    assert "6 from the earlier run, 1 made again" in printed(*command, "-o", "out", "--resume")
+    assert searched == [10] and contents() == whole
+
+
+def test_a_folder_with_a_damaged_part_is_not_marked_finished():
+    printed(*SEARCH, "-o", "out")
+    Path("out/part-00000002.parquet").write_text("")
+    refusal(*SEARCH, "-o", "out", "--resume", "--backend", "abacus")
+    assert not Path("out/_SUCCESS").exists()
+
+
+@pytest.mark.parametrize(
+    ("moment", "words"), [("FileSearch", "holds an earlier run"), ("Search", "Another run is writing")]
+)
+def test_of_two_runs_into_one_new_folder_one_is_refused(moment, words, monkeypatch):
+    """A second run starts and ends while the first reads its input, or while it searches its first batch."""
+    other = ["search", "queries.npy", "data.npy", "--batch-size", 10]
+    original, runs = getattr(file_search, moment), []
+
+    def let_the_other_run(*arguments):
+        monkeypatch.setattr(file_search, moment, original)
+        runs.append(run_command(*other, "-o", "out"))
+        return original(*arguments)
+
+    monkeypatch.setattr(file_search, moment, let_the_other_run)
+    runs.append(run_command(*SEARCH, "-o", "out"))
+    (refused,) = (done for done in runs if done.status)
+    assert words in refused.err
+    assert_folder_has_the_rows_of_one_file(SEARCH if runs[0].status else other)
 
 
 def rewrite(name, old, new):

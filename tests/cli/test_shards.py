@@ -1,5 +1,6 @@
 """`search` on folders of shards, and on Parquet."""
 
+import os
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,10 +11,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import accel_knn as ak
+from accel_knn.batch.search_input import SearchReader
 from accel_knn.files import shards
+from accel_knn.files.array_files import NpyShard
+from accel_knn.files.neighbor_files import Answer, NeighborWriter
 from accel_knn.files.notes import Notes
 from accel_knn.files.table import ReadOptions
-from accel_knn.files.vectors import read_vectors, write_neighbors
+from accel_knn.metrics import metric_named
 from accel_knn.runtime.tuning import tuning
 
 from ..helpers import assert_same, by_full_sort, normal
@@ -64,6 +68,10 @@ def write_shards(kind, rows=DATA, cuts=CUTS, folder="data"):
         WRITERS[kind](Path(folder, f"part-{number}"), rows[start:stop], start)
 
 
+def stored_rows():
+    return SearchReader(metric_named("l2"), ReadOptions(), Notes()).read(Path("data")).rows
+
+
 def found(*arguments):
     text = printed("search", *arguments, "-k", 5, "-o", "out.npz")
     with np.load("out.npz") as file:
@@ -84,21 +92,21 @@ def test_a_folder_is_one_matrix(kind):
 @pytest.mark.parametrize("kind", ["npy", "lists", "text"])
 def test_any_span_can_be_read(kind):
     write_shards(kind)
-    rows = read_vectors(Path("data"), ReadOptions(), Notes()).rows
+    rows = stored_rows()
     for start, stop in [(0, 120), (1, 4), (21, 38), (22, 23), (49, 65), (81, 200), (7, 7)]:
         np.testing.assert_array_equal(rows[start:stop], DATA[start:stop])
 
 
 def test_only_small_shards_are_joined_into_blocks():
     write_shards("npy")
-    cuts = read_vectors(Path("data"), ReadOptions(), Notes()).rows.cuts(40)
+    cuts = stored_rows().cuts(80)
     assert [(cut.start, cut.stop) for cut in cuts] == list(pairwise([0, 4, 44, 50, 64, 104, 120]))
 
 
 def test_each_batch_reads_the_shards_once_and_in_order(monkeypatch):
     write_shards("npy")
-    read, runs = [], shards.NpyShard.runs
-    monkeypatch.setattr(shards.NpyShard, "runs", lambda shard, *span: read.append(shard.path) or runs(shard, *span))
+    read, runs = [], NpyShard.runs
+    monkeypatch.setattr(NpyShard, "runs", lambda shard, *span: read.append(shard.path) or runs(shard, *span))
     found("data", "queries.npy", "--batch-size", 6)
     in_order = [Path("data", f"part-{number}.npy") for number in range(12) if number != 1]
     assert [path for path in read if path.parent.name == "data"] == 2 * in_order
@@ -162,20 +170,32 @@ def test_an_empty_folder_and_an_output_among_the_shards_are_refused():
 
 def test_a_shard_that_changes_during_the_search_ends_it(monkeypatch):
     write_shards("npy")
-    runs = shards.NpyShard.runs
+    runs = NpyShard.runs
 
     def change_the_first_shard_last(shard, *span):
         if shard.path.stem == "part-11":
             np.save("data/part-0.npy", DATA[:2])
         return runs(shard, *span)
 
-    monkeypatch.setattr(shards.NpyShard, "runs", change_the_first_shard_last)
+    monkeypatch.setattr(NpyShard, "runs", change_the_first_shard_last)
     assert "part-0.npy has changed" in refusal("search", "data", "queries.npy", "-o", "out.csv")
 
 
+@pytest.mark.parametrize("kind", ["npy", "lists"])
+def test_a_shard_that_is_cut_short_while_it_is_read_ends_the_search(kind):
+    write_shards(kind)
+    rows = stored_rows()
+    pieces = rows.read([slice(64, 70), slice(70, 80), slice(80, 90), slice(90, 120)])
+    first = next(pieces)
+    os.truncate(next(Path("data").glob("part-11.*")), 10)
+    with pytest.raises(RuntimeError, match=r"part-11.* has changed"):
+        list(pieces)
+    np.testing.assert_array_equal(first, DATA[64:70])
+
+
 def test_row_numbers_past_32_bits_are_written_or_refused():
-    batches = [(slice(0, 1), ak.Neighbors(np.zeros((1, 1)), np.array([[2**31]])))]
-    write_neighbors(Path("out.csv"), batches, 1)
+    answer = Answer(slice(0, 1), ak.Neighbors(np.zeros((1, 1)), np.array([[2**31]])))
+    NeighborWriter(".csv", "euclidean", 2**31 + 1).write(Path("out.csv"), [answer], 1)
     assert pd.read_csv("out.csv")["index"].tolist() == [2**31]
     with pytest.raises(ValueError, match="cannot hold the row number 2,147,483,648"):
-        write_neighbors(Path("out.ivecs"), batches, 1)
+        NeighborWriter(".ivecs", "euclidean", 2**31 + 1)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from accel_knn import corpus
 from accel_knn.engine import driver
-from accel_knn.files import shards
+from accel_knn.files import array_files
 
 from ..helpers import normal
 
@@ -36,7 +36,7 @@ def start():
     _events.clear()
     _before(corpus.Corpus, "_prepare", prepare)
     _before(driver.Search, "nearest", lambda search, k, job: _events.append(f"scan on {job.threads}"))
-    _before(shards.NpyShard, "runs", lambda shard, *span: _events.append(f"read {shard.path.name}"))
+    _before(array_files.NpyShard, "runs", lambda shard, *span: _events.append(f"read {shard.path.name}"))
 
 
 def stop():
