@@ -104,7 +104,10 @@ class Backend(Protocol):
         """What it runs on, for people to read."""
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> Block:
-        """May keep `rows`, and beside each up to `prepared_bytes`."""
+        """May keep `rows`, and beside each up to `prepared_bytes`.
+
+        They come from `Metric.data_operand`, so unlike queries they may be float16, bfloat16, int8 or uint8.
+        """
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""

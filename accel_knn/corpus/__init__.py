@@ -56,7 +56,7 @@ class Corpus:
         file = WatchedFile.under(rows)
         rows = through_file(rows, file)
         places.check(rows, name, metric)
-        dtype = metric.working_dtype(rows.dtype)
+        dtype = metric.stored_dtype(rows.dtype)
         if copy or (copy is None and file is None) or isinstance(rows, FrameRows):
             file = None
             rows = growth.copy_of(rows, dtype)
@@ -93,10 +93,10 @@ class Corpus:
         self.check_comparable(more, ("the index", name))
         if not len(more):
             return self
-        dtype = self.metric.working_dtype(more.dtype)
         if not len(self.rows):  # The first rows decide the type, and whether the index lies on a GPU.
-            return Corpus(growth.copy_of(more, dtype), self.metric, self.backend, resident=True)
-        dtype = max(self.metric.working_dtype(self.rows.dtype), dtype, key=lambda each: each.itemsize)
+            rows = growth.copy_of(more, self.metric.stored_dtype(more.dtype))
+            return Corpus(rows, self.metric, self.backend, resident=True)
+        dtype = growth.dtype_that_holds(self.rows.dtype, more, self.metric)
         self.check_unchanged()
         buffer = growth.append(self.rows, self.buffer, more, dtype)
         # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
@@ -187,7 +187,7 @@ class Corpus:
         return blocks
 
     def _prepare(self, rows: np.ndarray, backend: Backend, queries: float, job: Job) -> Block:
-        return backend.prepare(places.operand(rows, self.metric), self.metric, queries, job)
+        return backend.prepare(rows if lies_on_gpu(rows) else self.metric.data_operand(rows), self.metric, queries, job)
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and plain values. Prepared blocks suit one machine, and are made again on first use."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..metrics import Metric
 from ..runtime.memory import MB, spans
 from . import places
 
@@ -26,9 +27,23 @@ def append(rows: np.ndarray, buffer: np.ndarray | None, more: np.ndarray, dtype:
     return buffer
 
 
+def dtype_that_holds(current: np.dtype, more: np.ndarray, metric: Metric) -> np.dtype:
+    """The type for rows of the `current` type and `more` together. It widens only if a value would be rounded."""
+    stored = metric.stored_dtype(current)
+    if more.dtype == stored or (isinstance(more, np.ndarray) and _holds_exactly(stored, more)):
+        return stored
+    return max(metric.working_dtype(stored), metric.working_dtype(more.dtype), key=lambda dtype: dtype.itemsize)
+
+
 def capacity_for(count: int, needed: int) -> int:
     """Growing by half each time makes the copies cost O(1) for each row, amortised."""
     return max(needed, count + count // 2)
+
+
+def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        pieces = (rows[span].astype(np.float64) for span in spans(len(rows), MB // rows.shape[1]))
+        return all(np.array_equal(piece.astype(dtype).astype(np.float64), piece, equal_nan=True) for piece in pieces)
 
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:

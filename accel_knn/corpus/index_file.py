@@ -24,7 +24,7 @@ def save_index(path: PathLike, snapshot: Snapshot) -> None:
     _write_ids(contents, snapshot.ids)
     if snapshot.columns is not None:
         contents.header["column_names"] = json.dumps(snapshot.columns)
-    storage.save(path, FILE_KIND, contents, corpus.metric.working_dtype(corpus.rows.dtype))
+    storage.save(path, FILE_KIND, contents, corpus.metric.stored_dtype(corpus.rows.dtype))
 
 
 def load_index(path: PathLike, mmap: bool, backend: str, job: Job) -> Snapshot:

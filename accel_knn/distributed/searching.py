@@ -97,7 +97,7 @@ class Shard:
     def __sizeof__(self) -> int:
         """By which Dask decides what to move and what to spill."""
         rows, metric = self._corpus.rows, self._corpus.metric
-        converted = 0 if rows.dtype == metric.working_dtype(rows.dtype) else metric.row_bytes(rows)
+        converted = 0 if rows.dtype == metric.stored_dtype(rows.dtype) else metric.row_bytes(rows)
         return rows.nbytes + len(rows) * (converted + prepared_bytes(rows.shape[1]))
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from ..runtime.dtypes import is_float, is_narrow, largest_magnitudes
 from ..runtime.memory import MB, spans
 from .validation import MAX_COLUMNS, BadRowError, refuse_rounding
 
@@ -90,20 +91,38 @@ class Metric(ABC):
         """Checked rows in the form that back ends take: C-ordered, aligned and native. Copies only if it must."""
         return np.require(rows, self.working_dtype(rows.dtype), ["C", "A", "E"])
 
+    def data_operand(self, rows: np.ndarray) -> np.ndarray:
+        """`operand` for the rows that are searched. Narrow ones keep their type if it would only widen them."""
+        if is_narrow(rows.dtype) and self._only_widens(rows):
+            return np.require(rows, self.stored_dtype(rows.dtype), ["C", "A", "E"])
+        return self.operand(rows)
+
+    def stored_dtype(self, given: np.dtype) -> np.dtype:
+        """The type in which an index keeps rows of the `given` type, in memory and in its file."""
+        return given.newbyteorder("=") if is_narrow(given) else self.working_dtype(given)
+
     def row_bytes(self, rows: np.ndarray) -> int:
         """The most memory that `operand` needs for one row."""
         return rows.shape[1] * self.working_dtype(rows.dtype).itemsize
 
     def working_dtype(self, given: np.dtype) -> np.dtype:
-        """The type in which rows of the `given` type are kept. It loses nothing that this metric reads."""
+        """The type to which `operand` converts rows of the `given` type. It loses nothing that this metric reads."""
         return np.dtype(np.float32 if np.can_cast(given, np.float32) else np.float64)
 
     def matrix_dtype(self, first: np.dtype, second: np.dtype) -> np.dtype:
         """The type of the matrix of distances between rows of these two types."""
         return np.dtype(np.float32 if first.type is second.type is np.float32 else np.float64)
 
+    def _only_widens(self, rows: np.ndarray) -> bool:
+        """A metric with an `operand` of its own is taken to change the values, unless it says otherwise here."""
+        return type(self).operand is Metric.operand
+
     def _check_values(self, rows: np.ndarray, name: str) -> None:
-        if rows.dtype.kind == "f":
+        if is_float(rows.dtype) and rows.itemsize == 2:
+            for span in spans(len(rows), MB // max(1, rows[:1].nbytes)):
+                if not np.isfinite(largest_magnitudes(rows[span])).all():
+                    _refuse_value(rows[span].astype(np.float32), span.start, name)
+        elif rows.dtype.kind == "f":
             for span in spans(len(rows), MB // max(1, rows[:1].nbytes)):
                 with np.errstate(all="ignore"):
                     low, high = float(rows[span].min()), float(rows[span].max())

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from ..runtime.dtypes import is_bfloat16, is_float, largest_magnitudes
 from ..runtime.memory import MB, spans
 from .base import Numbers
 from .norms import Euclidean
 from .validation import refuse_rows
+
+_MOST_EXPONENT = 60
 
 
 class Cosine(Euclidean):
@@ -25,10 +28,8 @@ class Cosine(Euclidean):
     def operand(self, rows: np.ndarray) -> np.ndarray:
         """Each row's largest magnitude lies between 2⁻⁶⁰ and 2⁶⁰, so that its length can be computed."""
         rows = super().operand(rows)
-        exponents = np.empty(len(rows), np.int16)
-        for span in spans(len(rows), MB // rows[0].nbytes):
-            exponents[span] = np.frexp(np.abs(rows[span]).max(axis=1))[1]
-        extreme = np.abs(exponents) >= 60
+        exponents = _exponents(rows)
+        extreme = np.abs(exponents) >= _MOST_EXPONENT
         if not extreme.any():
             return rows
         # Scaling by a power of two changes no direction.
@@ -38,6 +39,23 @@ class Cosine(Euclidean):
     def row_bytes(self, rows: np.ndarray) -> int:
         return super().row_bytes(rows) + 8 * rows.shape[1]
 
+    def _only_widens(self, rows: np.ndarray) -> bool:
+        # Of the narrow types, only bfloat16 has the range to need rescaling.
+        needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= _MOST_EXPONENT
+        return type(self).operand is Cosine.operand and not needs_rescaling
+
     def _check_values(self, rows: np.ndarray, name: str) -> None:
         super()._check_values(rows, name)
-        refuse_rows(rows, name, "a zero vector, which has no direction for cosine distance", lambda x: ~x.any(axis=1))
+        refuse_rows(rows, name, "a zero vector, which has no direction for cosine distance", _is_zero)
+
+
+def _exponents(rows: np.ndarray) -> np.ndarray:
+    """The power of two of each row's largest magnitude."""
+    exponents = np.empty(len(rows), np.int16)
+    for span in spans(len(rows), MB // rows[0].nbytes):
+        exponents[span] = np.frexp(largest_magnitudes(rows[span]))[1]
+    return exponents
+
+
+def _is_zero(rows: np.ndarray) -> np.ndarray:
+    return largest_magnitudes(rows) == 0 if is_float(rows.dtype) and rows.itemsize == 2 else ~rows.any(axis=1)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..runtime.dtypes import is_float
 from .base import Bound, Metric, Numbers, Pairs
 from .validation import refuse_rows
 
@@ -35,7 +36,10 @@ class Hamming(Metric):
         return np.require(octets.view(np.uint32), requirements="A")
 
     def working_dtype(self, given: np.dtype) -> np.dtype:
-        return np.dtype(np.float32) if given.kind == "f" else given.newbyteorder("=")
+        return np.dtype(np.float32) if is_float(given) else given.newbyteorder("=")
+
+    def stored_dtype(self, given: np.dtype) -> np.dtype:
+        return self.working_dtype(given)
 
     def matrix_dtype(self, first: np.dtype, second: np.dtype) -> np.dtype:
         return np.dtype(np.int32)
@@ -53,4 +57,6 @@ class Hamming(Metric):
 
     @staticmethod
     def _kind(dtype: np.dtype) -> str:
-        return {"f": "floats", "b": "booleans"}.get(dtype.kind, f"bits packed {8 * dtype.itemsize} to an item")
+        if is_float(dtype):
+            return "floats"
+        return "booleans" if dtype.kind == "b" else f"bits packed {8 * dtype.itemsize} to an item"

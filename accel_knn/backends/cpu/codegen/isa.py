@@ -36,12 +36,17 @@ class InstructionSet:
     byte_lookup: str = ""  # looks bytes up in a table of 16; named where that counts bits faster than ctpop
 
     @property
+    def converts_float16(self) -> bool:
+        """Whether an instruction widens float16. Without one, LLVM would call a library that may be missing."""
+        return "f16c" in self.features or "neon" in self.features
+
+    @property
     def lanes(self) -> int:
         """Of 32 bits each."""
         return self.vector_bytes // 4
 
 
-_AVX2 = ("avx", "avx2", "fma", "popcnt")
+_AVX2 = ("avx", "avx2", "f16c", "fma", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
 _VPDPBUSD_256, _VPDPBUSD_512 = ByteDot("llvm.x86.avx512.vpdpbusd.256"), ByteDot("llvm.x86.avx512.vpdpbusd.512")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....runtime.cached import cached_property
+from ....runtime.dtypes import is_narrow
 from .vectors import Pointer, Value
 
 
@@ -12,7 +13,7 @@ from .vectors import Pointer, Value
 class Rows:
     """A block's rows, or a screen's codes for them."""
 
-    values: np.ndarray  # C-ordered
+    values: np.ndarray  # C-ordered. A block's may be of a narrow type, which only generated code and `points` read.
     factors: np.ndarray | None = None  # if given, each row is multiplied by its factor as it is loaded
     header: int = 0  # items of each row that stand before its first column
 
@@ -43,10 +44,13 @@ class Rows:
 
     def points(self, chosen: slice | np.ndarray) -> np.ndarray:
         """Some rows with exactly the values that a kernel loads, as float32 or float64. May be a view."""
+        values = self.values[chosen]
+        if is_narrow(values.dtype):
+            values = values.astype(np.float32)
         if self.factors is None:
-            return self.values[chosen]
+            return values
         with np.errstate(under="ignore"):
-            return self.values[chosen] * self.factors[chosen, None]
+            return values * self.factors[chosen, None]
 
     def spaced_sample(self, count: int) -> np.ndarray:
         """The points of up to `count` evenly spaced rows."""

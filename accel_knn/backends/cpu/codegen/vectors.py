@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
+from ....runtime.dtypes import is_bfloat16, is_narrow
 from .isa import InstructionSet
 
 _I32 = ir.IntType(32)
@@ -24,7 +25,7 @@ _I32 = ir.IntType(32)
 
 def _llvm_type(dtype: DTypeLike, lanes: int = 1) -> Any:
     dtype = np.dtype(dtype)
-    if dtype.kind == "f":
+    if dtype.kind == "f" and dtype.itemsize > 2:  # float16 and bfloat16 are held as their bits: see `_widened`
         scalar = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
     else:
         scalar = ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
@@ -106,6 +107,8 @@ class Value:
         old, new, builder = self.dtype, np.dtype(dtype), self.code.builder
         if old == new:
             return self
+        if is_narrow(old) and new.kind == "f":
+            return _widened(self).astype(new)
         if old.kind == new.kind == "f":
             convert = builder.fpext if new.itemsize > old.itemsize else builder.fptrunc
         elif old.kind == "b" and new.kind == "f":
@@ -130,6 +133,24 @@ class Value:
         builder = self.code.builder
         packed = builder.bitcast(self.raw, ir.IntType(self.lanes))
         return Value(self.code, builder.zext(packed, ir.IntType(64)), np.dtype(np.int64))
+
+
+def _widened(narrow: Value) -> Value:
+    """A float16, bfloat16, int8 or uint8 value as the float32 or int32 that equals it."""
+    code, lanes = narrow.code, narrow.lanes
+    if narrow.dtype.kind in "iu":
+        return narrow.astype(np.int32)
+    if narrow.dtype == np.float16 and code.isa.converts_float16:
+        half = code.builder.bitcast(narrow.raw, ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes))
+        return Value(code, code.builder.fpext(half, _llvm_type(np.float32, lanes)), np.dtype(np.float32), lanes)
+    bits = narrow.view(np.uint16).astype(np.int32)
+    if is_bfloat16(narrow.dtype):
+        return (bits << 16).view(np.float32)  # It is the upper half of a float32.
+    # Move the exponent and the fraction to their places in a float32, and make up for the exponent's other bias.
+    moved = (bits & 0x7FFF) << 13
+    finite = (moved.view(np.float32) * 2.0**112).view(np.int32)
+    magnitude = where((bits & 0x7FFF) < 0x7C00, finite, moved | 0x7F800000)
+    return (magnitude | ((bits & 0x8000) << 16)).view(np.float32)
 
 
 def intrinsic(name: str, *operands: Value) -> Value:
