@@ -60,7 +60,7 @@ def _holds_numbers(table: Table, name: str) -> bool:
     if name in table.declared_levels:
         return False
     values, is_word = table.numbers(name)
-    return not is_word.any() or np.isfinite(values).sum() > is_word.sum()
+    return np.count_nonzero(~np.isnan(values)) > is_word.sum()
 
 
 def _usual_columns(
@@ -82,7 +82,8 @@ def _usual_columns(
 def _refuse_leftovers(table: Table, left_out: list[str], used: set[str]) -> None:
     if not used:
         raise ValueError(f"{table.source} has no column of numbers or of vectors.")
-    samples = {name: table[name][:_SAMPLED_CELLS].cast(pa.string()).drop_null().to_pylist() for name in left_out}
+    samples = {name: table[name][:_SAMPLED_CELLS].cast(pa.string()).to_pylist() for name in left_out}
+    samples = {name: list(filter(None, cells)) for name, cells in samples.items()}
     for name, cells in samples.items():
         if cells and all(map(_ENDS_IN_A_FIELD.fullmatch, cells)):
             raise ValueError(

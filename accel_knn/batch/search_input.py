@@ -98,6 +98,8 @@ class SearchReader:
     def _read_parquet(self, files: list[Path], data: SearchRows | None) -> SearchRows:
         """The start of the largest file decides which columns are used."""
         sample = next(read_batches(max(files, key=lambda file: file.stat().st_size), self.options, self.notes))
+        if not len(sample) and data is None:
+            raise ValueError(f"{sample.source} has column names but no rows.")
         id_name = self._id_name(sample, is_required=False)
         ids = None
         # A pandas index may be no stored column, so the name is tried even if the sample lacks it.

@@ -107,9 +107,8 @@ def is_whole(column: pa.Array, decimal: str | None) -> bool:
 
 def _refusal(values: pa.Array, name: str, place: Callable[[int], str], per_row: int) -> Refuse:
     def refuse(position: int, fault: str) -> NoReturn:
-        raise ValueError(
-            f"{place(position // per_row)}: {quoted(name)} holds {fault.format(quoted(values[position]))}."
-        )
+        cell = "nothing" if values[position].as_py() in (None, "") else quoted(values[position])
+        raise ValueError(f"{place(position // per_row)}: {quoted(name)} holds {fault.format(cell)}.")
 
     return refuse
 

@@ -1,6 +1,7 @@
 """JSON Lines, with an object or a list of numbers on each line, and JSON files that hold a list of those."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,13 +15,15 @@ from .table import ReadOptions, Table, column_names
 from .text import Text
 
 _LONE_VECTOR = "vector"  # the name of the column, where a row is a bare list
+_STARTS_AN_OBJECT = re.compile(r"""\s*\{\s*["']""")
 
 
 def is_json(lines: list[str]) -> bool:
+    """True also for JSON that is damaged, or has a remark above it, since that must not be read as other text."""
     first = lines[0].strip()
-    return (
-        first in ("[", "{") or first.startswith(('{"', "[{", "[[")) or isinstance(_parsed_or_none(first), list | dict)
-    )
+    if first in ("[", "{") or first.startswith(("[{", "[[")) or isinstance(_parsed_or_none(first), list | dict):
+        return True
+    return 2 * sum(bool(_STARTS_AN_OBJECT.match(line)) for line in lines) >= len(lines)
 
 
 def read_json(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]:

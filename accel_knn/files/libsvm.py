@@ -16,13 +16,14 @@ from .text import Text
 LABEL = "label"
 _CELLS_AT_ONCE = 2**22
 _FEATURE = re.compile(r"feature ([0-9]+)")
+_LABEL_NUMBER = re.compile(r"[-+.,0-9e]+")
 _LINE = re.compile(r"\s*([+-]?[\w.]+(e[+-][0-9]+)?(,[0-9]+)*)(\s+qid:[0-9]+)?(\s+[0-9]+:[\w.+-]+)*+\s*")
 
 
 def is_libsvm(lines: list[str]) -> bool:
     rows = [row for row in map(_without_comment, lines) if row]
-    with_pairs = [row for row in rows if ":" in row]
-    return bool(with_pairs and _LINE.fullmatch(rows[0]) and _LINE.fullmatch(with_pairs[0]))
+    matching = [row for row in rows if _LINE.fullmatch(row)]
+    return 2 * len(matching) > len(rows) and any(":" in row for row in matching)
 
 
 def read_libsvm(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]:
@@ -30,6 +31,10 @@ def read_libsvm(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Tabl
     blocks = []
     for lines in text.filled_lines():
         rows = {number: row.split(None, 1) for number, line in lines.items() if (row := _without_comment(line))}
+        for number, row in rows.items():
+            # A title would pass for the label of a row of zeros, and a first value for the label that a line lacks.
+            if ":" in row[0] or (len(row) == 1 and not _LABEL_NUMBER.fullmatch(row[0])):
+                raise ValueError(f"{text.source}, line {number} is not LIBSVM, as most lines are.")
         if rows:
             labels = pa.array([row[0] for row in rows.values()], pa.string())
             values = _values({number: "".join(row[1:]) for number, row in rows.items()}, text.source)
@@ -64,7 +69,7 @@ def _values(pairs: dict[int, str], source: str) -> Any:
         return load_svmlight_file(io.BytesIO(content.encode()), zero_based=True)[0]
     except (ValueError, OverflowError) as error:
         if len(pairs) == 1:
-            raise ValueError(f"{source}, line {min(pairs)} is not LIBSVM, as the first lines are ({error}).") from None
+            raise ValueError(f"{source}, line {min(pairs)} is not LIBSVM, as most lines are ({error}).") from None
         lines = list(pairs.items())
         for half in (lines[: len(lines) // 2], lines[len(lines) // 2 :]):  # one of them raises, and names the line
             _values(dict(half), source)

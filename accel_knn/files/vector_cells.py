@@ -14,7 +14,7 @@ _SAMPLED_CELLS = 20
 _FEWEST_BARE_INTEGERS = 8  # fewer could be a telephone number, a date, or an amount with thousands marks
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 # What Python, NumPy and PyTorch print around the numbers, as in "array([0.1, 0.2], dtype=float32)".
-_WRAPPING = r",\s*(dtype|device|grad_fn|requires_grad)=.*|[A-Za-z][\w.]*\(|[\[\](){}]"
+_WRAPPING = r""",\s*(dtype|device|grad_fn|requires_grad)=.*|[A-Za-z][\w.]*\(|[\[\](){}"']"""
 _BRACKETED = re.compile(r"([A-Za-z][\w.]*\()?\[.*\](,.*)?(?(1)\))|\{.*\}|\(.*, .*\)", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|nan|true|false", re.IGNORECASE)
 

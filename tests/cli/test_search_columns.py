@@ -81,7 +81,10 @@ def test_keep_adds_a_column_that_would_be_left_out():
 
 def test_names_and_a_label_are_left_out():
     names = {"name": [f"n{row}" for row in range(12)], "city": [f"c{row}" for row in range(12)]}
-    assert from_first_row(written("t.csv", {**names, **XYZ, "label": BESIDE["label"], "ok": True})) == DISTANCES
+    assert (
+        from_first_row(written("t.csv", {**names, **XYZ, "label": BESIDE["label"], "ok": True, "remarks": ""}))
+        == DISTANCES
+    )
     arff = "@attribute x real\n@attribute class {1,9}\n@data\n0,1\n2,9\n"
     assert from_first_row(written("t.arff", arff)) == [0, 2]
 

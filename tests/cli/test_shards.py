@@ -151,7 +151,7 @@ def columns(**changed):
         ("lists", lists([1] * 4, None), "z.parquet, row 2: 'vector' holds 0 numbers"),
         ("lists", lists([1] * 4, [1, 1, None, 1]), "z.parquet, row 2: 'vector' holds a gap"),
         ("text", columns(), "z.parquet lacks the column 'd'"),
-        ("text", columns(d=[1, None]), "z.parquet, row 2: 'd' holds 'None'"),
+        ("text", columns(d=[1, None]), "z.parquet, row 2: 'd' holds nothing"),
         ("text", columns(d=["1", "many"]), "z.parquet, row 2: 'd' holds 'many'"),
         ("text", columns(d=[1, 2**53 + 1]), "z.parquet, row 2: 'd' holds an integer that float64 would round"),
     ],

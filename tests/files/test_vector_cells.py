@@ -38,6 +38,7 @@ HELD_AS = {
     "NumPy's repr": spelt("array([{}], dtype=float32)", ", "),
     "NumPy scalars": spelt("[np.float32({})]", "), np.float32("),
     "PyTorch": spelt("tensor([[{}]], device='cuda:0')", ", "),
+    "numbers in quotes": spelt('["{}"]', '", "'),
     "spaces": spelt("{}", " "),
     "decimal commas": spelt("[{}]", "; ", ","),
 }
