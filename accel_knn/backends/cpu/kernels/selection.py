@@ -1,4 +1,4 @@
-"""`top_k`: the smallest entries of each row of a matrix, kept in a heap whose first entry is the worst."""
+"""`top_k`: the smallest entries of each row of a matrix, kept in a heap with the largest of them on top."""
 
 from typing import Any
 
@@ -14,14 +14,16 @@ from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
 from ...protocol import FoundNaNError
 from ..codegen.compiler import kernel, read_only
-from .sorting import sink, sort_heap
+from .sorting import sink
 
-_RUN = 64  # entries tested at once
+_RUN = 64  # entries that one vector comparison tests
+_WORK_PER_ENTRY = 32  # in the tuning's unit
+_WORK_PER_SELECTED_ENTRY = 4096
 
 
 @intrinsic
 def _not_at_least(typing: Any, address: Any, worst: Any) -> Any:
-    """A mask of the `_RUN` entries at `address` that are below `worst`, or NaN."""
+    """An integer whose bit i is set if entry i of the `_RUN` entries at `address` is below `worst`, or is NaN."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
         vector = ir.VectorType(operands[1].type, _RUN)
@@ -38,40 +40,55 @@ def _not_at_least(typing: Any, address: Any, worst: Any) -> Any:
 
 
 @kernel
-def _select(matrix: np.ndarray, values: np.ndarray, columns: np.ndarray) -> bool:
-    """Fill `columns`. Returns False at the first NaN."""
+def _select(matrix: np.ndarray, values: np.ndarray, columns: np.ndarray, cancelled: np.ndarray) -> bool:
+    """Fill `columns`, with `values` as room for the heap. Returns False at the first NaN.
+
+    One row can take many seconds when k is large, so every loop looks whether Ctrl-C has set `cancelled`.
+    """
     k, width = len(values), matrix.shape[1]
     for i in range(len(matrix)):
         entries, best = matrix[i], columns[i]
+        # The first k entries make the heap.
         for column in range(k - 1, -1, -1):
+            if cancelled[0]:
+                return True
             if entries[column] != entries[column]:
                 return False
             sink(values, best, k, column, entries[column], column)
+        # Each later entry that is smaller than the top replaces it.
         for start in range(k, width, _RUN):
             if start + _RUN <= width:
                 candidates = _not_at_least(entries[start:].ctypes.data, values[0])
             else:
-                candidates = ~(-1 << (width - start))
+                candidates = ~(-1 << (width - start))  # one bit for each entry that is left
             while candidates:
                 column = start + trailing_zeros(candidates)
                 candidates &= candidates - 1
+                if cancelled[0]:
+                    return True
                 if entries[column] != entries[column]:
                     return False
                 if entries[column] < values[0]:
                     sink(values, best, k, np.int64(0), entries[column], column)
-        sort_heap(values, best)
+        # Moving the top to the end, again and again, sorts the heap.
+        for last in range(k - 1, 0, -1):
+            if cancelled[0]:
+                return True
+            value, column = values[last], best[last]
+            best[last] = best[0]
+            sink(values, best, last, np.int64(0), value, column)
     return True
 
 
 def top_k(matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
+    """Fill `columns` with the places of each row's smallest entries, in (value, column) order."""
+    cancelled = np.zeros(1, bool)
+
     def select(span: slice) -> None:
-        if not _select(read_only(matrix[span]), np.empty(columns.shape[1], matrix.dtype), columns[span]):
+        if not _select(read_only(matrix[span]), np.empty(columns.shape[1], matrix.dtype), columns[span], cancelled):
             raise FoundNaNError
         job.advance(matrix[span].size)
 
-    run_all(
-        select,
-        spans(len(matrix), tuning.entries_per_task // matrix.shape[1]),
-        job,
-        32 * matrix.size + 4096 * columns.size,
-    )
+    tasks = spans(len(matrix), tuning.entries_per_task // matrix.shape[1])
+    work = _WORK_PER_ENTRY * matrix.size + _WORK_PER_SELECTED_ENTRY * columns.size
+    run_all(select, tasks, job, work, cancelled=cancelled)

@@ -10,7 +10,7 @@ from accel_knn.backends.cpu.kernels import sorting
 from accel_knn.backends.cpu.sources import guess
 from accel_knn.runtime.tuning import tuning
 
-from ....helpers import assert_same, by_full_sort, hard_data, normal, search_with_tally
+from ....helpers import assert_same, by_full_sort, hard_data, normal, run_python, search_with_tally
 
 DISTANCES = arrays(float, st.integers(1, 200), elements=st.floats(0, 1e154) | st.floats(0, 1e-305) | st.integers(0, 3))
 
@@ -84,3 +84,23 @@ def test_wrong_guesses_change_nothing(monkeypatch, metric, k):
     monkeypatch.setattr(guess, "_guess", wrong)
     assert_same(search_with_tally(data, data[:60], k, metric)[0], expected)
     assert guessed
+
+
+def test_ctrl_c_stops_top_k_within_one_row():
+    """A thread that ran on would leave the row sorted."""
+    printed = run_python("""
+        import signal, threading, numpy as np, accel_knn as ak
+        from accel_knn.backends import load_backend
+        from accel_knn.runtime.job import Job
+        matrix, columns = np.random.default_rng(0).random((1, 2 * 10**7), "f4"), np.zeros((1, 10**7), np.int64)
+        ak.top_k(matrix[:, :9], 1, backend="numba")
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            load_backend("numba").top_k(matrix, columns, Job())
+        except KeyboardInterrupt:
+            for thread in threading.enumerate()[1:]:
+                thread.join()
+            print("sorted:", (np.diff(matrix[0, columns[0]]) >= 0).all())
+    """)
+    assert printed == "sorted: False"
