@@ -98,7 +98,9 @@ class ReferenceBlock:
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
         for span, numbers, piece in self._pieces_in_scope(queries, scope, job, best.indices.shape[1]):
             job.tally("reference", piece.size, piece.size)
-            merge_into(best.of(span), Neighbors(piece, np.broadcast_to(numbers, piece.shape)))
+            near = (piece <= best.distances[span, -1:]).any(axis=0)  # no list would take any other row
+            distances = piece[:, near]
+            merge_into(best.of(span), Neighbors(distances, np.broadcast_to(numbers[near], distances.shape)))
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
         for span, numbers, piece in self._pieces_in_scope(queries, scope, job):
