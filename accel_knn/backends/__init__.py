@@ -4,6 +4,7 @@ protocol.py    what a loaded back end does
 request.py     a job to be placed, and the provider that speaks for a back end before it is loaded
 choice.py      what "auto" takes
 providers.py   the providers of reference.py and cpu/; cuda/ has its own
+stand_in.py    lets the reference do an "auto" search while Numba compiles
 """
 
 import os
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 from .choice import Chooser
 from .cuda.device import current_card
 from .cuda.provider import CudaProvider
+from .pair_sorters import NumpyPairSorter, PairSorter, StandInPairSorter
 from .protocol import Backend, BackendUnavailableError
 from .providers import NumbaProvider, ReferenceProvider
 from .request import Provider, Request
@@ -19,8 +21,9 @@ from .request import Provider, Request
 if TYPE_CHECKING:
     from .cuda.arrays import CardArrays
 
+_numba = NumbaProvider()
 _gpu = CudaProvider()
-PROVIDERS: dict[str, Provider] = {each.name: each for each in (ReferenceProvider(), NumbaProvider(), _gpu)}
+PROVIDERS: dict[str, Provider] = {each.name: each for each in (ReferenceProvider(), _numba, _gpu)}
 auto = Chooser(list(PROVIDERS.values()))
 
 
@@ -62,6 +65,15 @@ def choose_backend(name: str, request: Request) -> Backend:
 def quickest_once_loaded(name: str, request: Request) -> Backend:
     """`choose_backend`, but "auto" does not count the time that loading a back end takes."""
     return auto.quickest_once_loaded(request) if resolve(name) == "auto" else choose_backend(name, request)
+
+
+def pair_sorter_for(name: str) -> PairSorter:
+    """What sorts the pairs that a radius search has found. Numba is never loaded for that alone."""
+    name = resolve(name)
+    if name == "numpy" or not _numba.is_loaded:
+        return NumpyPairSorter()
+    compiled = _numba.load().pair_sorter
+    return compiled if name == "numba" else StandInPairSorter(compiled)
 
 
 def resolve(name: str) -> str:

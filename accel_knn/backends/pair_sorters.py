@@ -1,11 +1,11 @@
 """Puts the pairs that a radius search finds in order. This happens on the host, whichever back end found them."""
 
-import sys
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from ..runtime.loading import load
+from ..runtime.background import Attempt, NotReadyError
 
 
 class PairSorter(Protocol):
@@ -38,8 +38,22 @@ class NumpyPairSorter:
             values[:] = values[order]
 
 
-def pair_sorter_for(backend: str) -> PairSorter:
-    """The compiled sorter, unless the user asked for NumPy or the search did not need Numba."""
-    if backend == "numpy" or f"{__package__}.cpu" not in sys.modules:
-        return NumpyPairSorter()
-    return load(f"{__package__}.cpu.kernels.pair_sorter").CompiledPairSorter()
+@dataclass(frozen=True)
+class StandInPairSorter:
+    """The compiled sorter, but NumPy takes each step for which that would have to wait for the compiler."""
+
+    compiled: PairSorter
+
+    def place(
+        self, query: np.ndarray, found: tuple[np.ndarray, ...], next_place: np.ndarray, lists: tuple[np.ndarray, ...]
+    ) -> None:
+        try:
+            Attempt().run(self.compiled.place, query, found, next_place, lists)
+        except NotReadyError:
+            NumpyPairSorter().place(query, found, next_place, lists)
+
+    def sort(self, offsets: np.ndarray, keys: np.ndarray, others: np.ndarray) -> None:
+        try:
+            Attempt().run(self.compiled.sort, offsets, keys, others)
+        except NotReadyError:
+            NumpyPairSorter().sort(offsets, keys, others)

@@ -1,15 +1,20 @@
 """The providers of the two back ends that run on the CPU. The GPU's is in cuda/provider.py."""
 
-import sys
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from ..metrics import HAMMING
+from ..runtime import background
 from ..runtime.loading import load
 from ..runtime.threads import threads_for
 from ..runtime.tuning import tuning
 from .protocol import Backend, BackendUnavailableError
 from .reference import ReferenceBackend
 from .request import BackendDefectError, Provider, Request
+from .stand_in import StandInBackend
+
+if TYPE_CHECKING:
+    from .cpu import NumbaBackend
 
 _CPU_PACKAGE = f"{__package__}.cpu"
 
@@ -36,6 +41,7 @@ class ReferenceProvider(Provider):
 class NumbaProvider(Provider):
     name = "numba"
     reads_gpu_arrays = False
+    is_loaded = False
     _defect: Exception | None = None  # kept, so that not every search tries the import again
 
     def refusal(self, request: Request) -> str | None:
@@ -51,9 +57,27 @@ class NumbaProvider(Provider):
         return tuning.cpu_seconds_per_call + work / tuning.cpu_work_per_second / threads_for(work, request.job)
 
     def seconds_to_load(self, card: int | None) -> float:
-        return 0 if _CPU_PACKAGE in sys.modules else tuning.seconds_to_load_numba
+        return 0 if self.is_loaded else tuning.seconds_to_load_numba
 
-    def load(self, card: int | None = None) -> Backend:
+    def for_auto(self, request: Request) -> Backend:
+        """A search does not wait for Numba to load or to compile, if the reference can do the work meanwhile."""
+        reference = ReferenceProvider()
+        # A matrix could not change back ends half way, since they round its entries differently.
+        if (
+            request.operation in ("matrix", "top_k")
+            or reference.refusal(request)
+            or not tuning.longest_stand_in_seconds
+        ):
+            return self.load()
+        builds_index = request.operation == "keep"
+        too_long = reference.seconds(request) > tuning.longest_stand_in_seconds
+        if builds_index or too_long or background.has_ended(_CPU_PACKAGE):
+            self.load()  # so that "auto" learns now if Numba cannot be used
+        return StandInBackend(self, reference, builds_index, self.name)
+
+    def load(self, card: int | None = None) -> "NumbaBackend":
+        if not self.is_loaded:
+            background.defer(_CPU_PACKAGE, self.load)
         try:
             numba = load("numba")
         except (ImportError, OSError) as error:
@@ -62,7 +86,9 @@ class NumbaProvider(Provider):
             ) from error
         if numba.config.DISABLE_JIT:
             raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
-        return self._package(numba.__version__).NumbaBackend()
+        package = self._package(numba.__version__)
+        self.is_loaded = True
+        return package.NumbaBackend()
 
     def _package(self, numba_version: str) -> ModuleType:
         """Our kernels use some of Numba's private names, which any release may change."""

@@ -11,7 +11,8 @@ from typing import Literal
 
 import numpy as np
 
-from ..backends.pair_sorters import PairSorter, pair_sorter_for
+from ..backends import pair_sorter_for
+from ..backends.pair_sorters import PairSorter
 from ..backends.protocol import Collect
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.job import Job

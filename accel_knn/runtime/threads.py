@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from .background import in_same_attempt
 from .floats import default_float_flags
 from .job import Job
 from .tuning import tuning
@@ -53,7 +54,7 @@ def run_all(
             function(task)
         return
 
-    crew = _Crew(function, tasks, np.zeros(1, bool) if cancelled is None else cancelled)
+    crew = _Crew(in_same_attempt(function), tasks, np.zeros(1, bool) if cancelled is None else cancelled)
     try:
         all_started = all(_hand_over(crew.help_out) for _ in range(helpers))
         if caller_works or not all_started:

@@ -57,6 +57,11 @@ class Tuning:
     gpu_seconds_per_call: float = 3e-4
     gpu_copied_bytes_per_second: float = 8e9  # between the host's pageable memory and the card
 
+    # The reference as a stand-in, while a thread compiles.
+    longest_stand_in_seconds: float = 20  # a search that would take the reference longer waits; with 0, all do
+    largest_stand_in_result: int = 16 * MB  # an attempt that may be given up works on a copy of its lists
+    stand_in_turn_seconds: float = 0.03  # how long the reference works before it looks whether the compiler is done
+
     # The GPU.
 
     # The CPU: sizes of tasks.

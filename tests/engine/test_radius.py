@@ -5,12 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accel_knn.backends import load_backend, pair_sorter_for
 from accel_knn.backends.cpu.kernels.pair_sorter import CompiledPairSorter
-from accel_knn.backends.pair_sorters import NumpyPairSorter, pair_sorter_for
+from accel_knn.backends.pair_sorters import NumpyPairSorter
 from accel_knn.engine.radius import gather_sorted
 from accel_knn.runtime.job import Job
 
 from ..helpers import assert_same
+
+
+@pytest.fixture(autouse=True)
+def _numba_is_loaded():
+    load_backend("numba")
 
 
 def gathered(query, rows, distances, queries, lots=3, dtype=np.float64, backend="numpy", **options):

@@ -18,12 +18,14 @@ from ...runtime.job import Job
 from .block import CpuBlock
 from .codegen import isa
 from .kernels import pairwise, selection
+from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
 from .planner import Planner
 
 
 class NumbaBackend:
     name = "numba"
+    pair_sorter = CompiledPairSorter()
 
     def __init__(self) -> None:
         self.isa = isa.current()

@@ -17,13 +17,14 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import caching, cgutils, serialize
+from numba.core import caching, cgutils, event, serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from .... import __version__
+from ....runtime import background
 from ....runtime.loading import hold_over_fork
 from .isa import InstructionSet
 from .vectors import Function
@@ -51,6 +52,19 @@ cpu_target.typing_context.refresh()
 cpu_target.target_context.refresh()
 
 
+class _ExitWatcher(event.Listener):
+    """Ends a background compilation between two of Numba's passes, so that Python's exit does not wait for it."""
+
+    def on_start(self, details: event.Event) -> None:
+        background.stop_if_exiting()
+
+    def on_end(self, details: event.Event) -> None:
+        pass
+
+
+event.register("numba:run_pass", _ExitWatcher())
+
+
 class Native:
     """Machine code that lives as long as this object. Python can `call` it, without the GIL; kernels use `address`."""
 
@@ -70,6 +84,7 @@ def native(emit: Callable[..., Function]) -> Callable[..., Native]:
     @wraps(emit)
     def compile_once(*arguments: Any) -> Native:
         if arguments not in compiled:
+            background.defer((emit, arguments), lambda: compile_once(*arguments))
             with global_compiler_lock:
                 # A second copy would free the first while another thread runs it.
                 if arguments not in compiled:
@@ -116,6 +131,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher = helper(function)
     if _source_digest():  # Without it, two versions of a kernel could not be told apart.
         dispatcher._cache = DiskCache(function.__qualname__)
+    compile_now = dispatcher.compile
+
+    def compile_unless_deferred(signature: Any) -> Any:
+        background.defer((function, signature), lambda: compile_now(signature))
+        return compile_now(signature)
+
+    dispatcher.compile = compile_unless_deferred  # Numba calls it when it first meets these types of arguments.
     return dispatcher
 
 
