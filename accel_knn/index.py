@@ -20,7 +20,7 @@ from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .engine.preparation import prepare
-from .metrics import metric_named
+from .metrics import MetricParams, metric_named
 from .metrics.validation import check_k
 from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
@@ -47,6 +47,7 @@ def search(
     *,
     metric: str = "euclidean",
     p: float | None = None,
+    metric_params: MetricParams = None,
     mask: ArrayLike | None = None,
     exclude: IdLists | None = None,
     candidates: IdLists | None = None,
@@ -62,7 +63,7 @@ def search(
         The rows to search. A read-only memory map may be larger than memory.
     queries, k, mask, exclude, candidates, progress
         As for `Index.search`, with row numbers as ids.
-    metric, p, backend, n_jobs
+    metric, p, metric_params, backend, n_jobs
         As for `Index`.
 
     Returns
@@ -78,7 +79,7 @@ def search(
     """
     rows = rows_in_place(data, "data")
     job = Job(n_jobs, progress)
-    corpus = Corpus.in_place(rows, "data", metric_named(metric, p), backend)
+    corpus = Corpus.in_place(rows, "data", metric_named(metric, p, metric_params), backend)
     snapshot = Snapshot(corpus, Ids.row_numbers(len(rows)), column_names(data))
     return _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), job)
 
@@ -98,6 +99,9 @@ class Index:
         The distance, such as "cosine", "inner_product" or "manhattan". docs/contract.md lists them all.
     p : float, optional
         The power of the "minkowski" metric.
+    metric_params : dict, optional
+        As in scikit-learn: the weights "w" for "minkowski", the variances "V" for "seuclidean", and for
+        "mahalanobis" the covariance "V" or its inverse "VI". They are copied, and saved with the index.
     backend : {"auto", "numpy", "numba", "cupy"}, default "auto"
         Where searches run. It changes the time, and never the answer.
     copy : bool, optional
@@ -124,13 +128,14 @@ class Index:
         ids: IdsLike | None = None,
         metric: str = "euclidean",
         p: float | None = None,
+        metric_params: MetricParams = None,
         backend: str = "auto",
         copy: bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         rows = rows_in_place(data, "data")
         row_ids = Ids().extended(len(rows), ids)
-        corpus = Corpus.index(rows, "data", metric_named(metric, p), backend, copy, Job(n_jobs))
+        corpus = Corpus.index(rows, "data", metric_named(metric, p, metric_params), backend, copy, Job(n_jobs))
         self._start(Snapshot(corpus, row_ids, column_names(data)), n_jobs)
 
     @classmethod
@@ -140,6 +145,7 @@ class Index:
         *,
         metric: str = "euclidean",
         p: float | None = None,
+        metric_params: MetricParams = None,
         backend: str = "auto",
         n_jobs: int | None = None,
     ) -> "Index":
@@ -149,7 +155,7 @@ class Index:
         ----------
         columns : int
             The width of every row.
-        metric, p, backend, n_jobs
+        metric, p, metric_params, backend, n_jobs
             As for `Index`.
 
         Examples
@@ -159,7 +165,7 @@ class Index:
         Index(0 × 384, metric='cosine', backend='auto')
         """
         rows = np.empty((0, check_k(columns, None, name="columns")), np.float32)
-        corpus = Corpus.index(rows, "The index", metric_named(metric, p), backend, False, Job(n_jobs))
+        corpus = Corpus.index(rows, "The index", metric_named(metric, p, metric_params), backend, False, Job(n_jobs))
         index = cls.__new__(cls)
         index._start(Snapshot(corpus, Ids()), n_jobs)
         return index

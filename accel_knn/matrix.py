@@ -9,7 +9,7 @@ from .backends.request import Request
 from .corpus import places
 from .corpus.borrowed import rows_in_place, safe_to_read
 from .corpus.columns import column_names, in_column_order
-from .metrics import metric_named
+from .metrics import MetricParams, metric_named
 from .metrics.validation import check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
 from .runtime.dtypes import is_float
@@ -28,6 +28,7 @@ def pairwise_distances(
     *,
     metric: str = "euclidean",
     p: float | None = None,
+    metric_params: MetricParams = None,
     backend: str = "auto",
     out: np.ndarray | None = None,
     n_jobs: int | None = None,
@@ -40,7 +41,7 @@ def pairwise_distances(
     X : array-like of shape (m, columns)
     Y : array-like of shape (n, columns), optional
         By default `X`, which gives a symmetric matrix.
-    metric, p, backend, n_jobs
+    metric, p, metric_params, backend, n_jobs
         As for `Index`.
     out : ndarray of shape (m, n), optional
         The matrix to fill, which may be a memory map. It must have the result's type and overlap no input.
@@ -50,7 +51,7 @@ def pairwise_distances(
     Returns
     -------
     ndarray of shape (m, n)
-        float32 if both inputs are float32, int32 for Hamming distance, and otherwise float64.
+        int32 for Hamming distance, and otherwise float64, or for most metrics float32 if both inputs are float32.
 
     Examples
     --------
@@ -59,7 +60,7 @@ def pairwise_distances(
     array([[5.],
            [4.]])
     """
-    measure = metric_named(metric, p)
+    measure = metric_named(metric, p, metric_params)
     job = Job(n_jobs, progress)
     X = in_column_order(X, "X", column_names(Y))
     x = y = places.reachable(rows_in_place(X, "X", may_be_empty=Y is not None), backend)

@@ -3,6 +3,7 @@
 protocol.py    what a loaded back end does
 request.py     a job to be placed, and the provider that speaks for a back end before it is loaded
 choice.py      what "auto" takes
+images.py      weighted metrics, on any back end
 providers.py   the providers of reference.py and cpu/; cuda/ has its own
 stand_in.py    lets the reference do an "auto" search while Numba compiles
 """
@@ -10,9 +11,11 @@ stand_in.py    lets the reference do an "auto" search while Numba compiles
 import os
 from typing import TYPE_CHECKING
 
+from ..metrics import Bound
 from .choice import Chooser
 from .cuda.device import current_card
 from .cuda.provider import CudaProvider
+from .images import ImageBackend
 from .pair_sorters import NumpyPairSorter, PairSorter, StandInPairSorter
 from .protocol import Backend, BackendUnavailableError
 from .providers import NumbaProvider, ReferenceProvider
@@ -55,16 +58,18 @@ def choose_backend(name: str, request: Request) -> Backend:
     """The back end called `name`, which raises if it cannot do the job. For "auto", the quickest that can."""
     name = resolve(name)
     if name == "auto":
-        return auto.choose(request)
+        return _for_metric(auto.choose(request), request)
     if reason := PROVIDERS[name].refusal(request):
         able = [other for other, provider in PROVIDERS.items() if not provider.refusal(request)]
         raise ValueError(f"The back end {name!r} {reason}. Choose from {', '.join(['auto', *able])}.")
-    return load_backend(name, request.card)
+    return _for_metric(load_backend(name, request.card), request)
 
 
 def quickest_once_loaded(name: str, request: Request) -> Backend:
     """`choose_backend`, but "auto" does not count the time that loading a back end takes."""
-    return auto.quickest_once_loaded(request) if resolve(name) == "auto" else choose_backend(name, request)
+    if resolve(name) == "auto":
+        return _for_metric(auto.quickest_once_loaded(request), request)
+    return choose_backend(name, request)
 
 
 def pair_sorter_for(name: str) -> PairSorter:
@@ -99,6 +104,12 @@ def works_on_card(name: str, card: int) -> bool:
 def card_arrays(card: int | None) -> "CardArrays":
     """What allocates, copies and checks arrays on that GPU."""
     return _gpu.load(card).arrays
+
+
+def _for_metric(backend: Backend, request: Request) -> Backend:
+    """Only the reference can run the formula of a weighted metric. The others find its candidates."""
+    is_weighted = request.metric is not None and Bound.LINEAR_IMAGE in request.metric.bounds
+    return ImageBackend(backend, backend.name) if is_weighted and backend.name != ReferenceProvider.name else backend
 
 
 def _loads(provider: Provider) -> bool:

@@ -110,7 +110,7 @@ def _work_per_pair(request: Request) -> float:
         return 0  # "top_k" only reads its entries
     if metric == HAMMING:
         return 16 + request.rows.nbytes / len(request.rows)
-    return (16 + request.columns) * (500 if metric.p else 4 if request.operation == "matrix" else 1)
+    return (16 + request.columns) * (500 if not metric.same_bits else 4 if request.operation == "matrix" else 1)
 
 
 def _share_read(request: Request) -> float:

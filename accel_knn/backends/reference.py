@@ -45,6 +45,10 @@ class AllPairs:
     queries: np.ndarray
     rows: np.ndarray
 
+    @property
+    def width(self) -> int:
+        return len(self.rows)
+
     def sum(self, term: Callable[..., np.ndarray], *constants: np.ndarray) -> np.ndarray:
         return ordered_sum(term(self.queries, self.rows, *constants))
 

@@ -21,7 +21,7 @@ import numpy as np
 from ..backends import choose_backend, resolve
 from ..backends.protocol import Backend, Block, prepared_bytes
 from ..backends.request import Operation, Request
-from ..metrics import Metric, metric_named
+from ..metrics import Metric, MetricParams, metric_named
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
@@ -192,13 +192,14 @@ class Corpus:
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and plain values. Prepared blocks suit one machine, and are made again on first use."""
         rows = np.asarray(self.view_of(None))
-        return {"rows": rows, "metric": self.metric.name, "p": self.metric.p, "backend": self.backend}
+        metric = self.metric
+        return {"rows": rows, "metric": metric.name, "p": metric.p, "params": metric.params, "backend": self.backend}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(_unpickle(**state)))
 
 
-def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str) -> Corpus:
+def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str, params: MetricParams = None) -> Corpus:
     """The first release's pickles call this by name."""
     file = WatchedFile.under(rows)  # joblib may hand the rows over as a memory map.
-    return Corpus(through_file(rows, file), metric_named(metric, p), backend, resident=file is None, file=file)
+    return Corpus(through_file(rows, file), metric_named(metric, p, params), backend, resident=file is None, file=file)

@@ -15,6 +15,7 @@ from .ids import IdKind, Ids
 from .snapshot import Snapshot
 
 FILE_KIND = storage.Kind("index", 2)
+_PARAMETER_PREFIX = "metric."  # of the tensors that hold `metric_params`
 
 
 def save_index(path: PathLike, snapshot: Snapshot) -> None:
@@ -43,11 +44,17 @@ def _write_metric(contents: storage.Contents, metric: Metric) -> None:
     contents.header["metric"] = metric.name
     if metric.p is not None:
         contents.header["p"] = repr(metric.p)
+    contents.extras.update({_PARAMETER_PREFIX + key: array for key, array in metric.params.items()})
 
 
 def _read_metric(contents: storage.Contents) -> Metric:
     header = contents.header
-    return metric_named(header["metric"], float(header["p"]) if "p" in header else None)
+    params = {
+        name.removeprefix(_PARAMETER_PREFIX): array
+        for name, array in contents.extras.items()
+        if name.startswith(_PARAMETER_PREFIX)
+    }
+    return metric_named(header["metric"], float(header["p"]) if "p" in header else None, params)
 
 
 def _write_ids(contents: storage.Contents, ids: Ids) -> None:

@@ -64,7 +64,8 @@ def searcher(
 
     def find(queries: np.ndarray) -> Neighbors:
         chunked = da.from_array(queries, (QUERIES_PER_CHUNK, -1), name=False)
-        found = dask.compute(*search(data, chunked, k, metric=metric.name, p=metric.p, backend=backend))
+        lazy = search(data, chunked, k, metric=metric.name, p=metric.p, metric_params=metric.params, backend=backend)
+        found = dask.compute(*lazy)
         job.advance(len(queries) * len(rows))
         return Neighbors(*found)
 

@@ -17,7 +17,7 @@ from distributed import default_client
 from ..backends.protocol import prepared_bytes
 from ..corpus import Corpus, places
 from ..engine.driver import Search
-from ..metrics import Metric, metric_named
+from ..metrics import Metric, MetricParams, metric_named
 from ..metrics.validation import as_rows, check_k, counting_from
 from ..neighbors import Neighbors, merge_into
 from ..runtime.cores import usable_cores
@@ -30,14 +30,21 @@ SCANS_PER_THREAD = 4  # so that the threads finish together
 
 
 def search(
-    data: Any, queries: Any, k: int, *, metric: str = "euclidean", p: float | None = None, backend: str = "auto"
+    data: Any,
+    queries: Any,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    p: float | None = None,
+    metric_params: MetricParams = None,
+    backend: str = "auto",
 ) -> Neighbors:
     """What `accel_knn.search` gives, as two lazy Dask arrays that are chunked like the queries.
 
     Compute both in one call, `dask.compute(*found)`, since each alone costs the whole search.
     Every worker resolves `backend` for itself.
     """
-    measure = metric_named(metric, p)
+    measure = metric_named(metric, p, metric_params)
     data, queries = as_row_chunks(data, "data"), as_row_chunks(queries, "queries")
     if not len(data):
         raise ValueError("data has no rows.")
@@ -47,7 +54,7 @@ def search(
     measure.check_pair(*outlines, ("the data", "queries"))
 
     batches = queries.rechunk({0: _batch_lengths(queries, data.numblocks[0], k)}, method="tasks")
-    graph = _Graph(tokenize(data, batches, k, measure.name, measure.p, backend))
+    graph = _Graph(tokenize(data, batches, k, measure.name, measure.p, measure.params, backend))
     asked = [graph.add("queries", _checked_queries, *chunk, measure) for chunk in _chunks_of(batches)]
     # Left alone, Dask finishes one batch first, and holds every shard until the last. If the shards wait for all
     # the queries, each meets every batch at once and is dropped. So the smaller side is the one kept in memory.

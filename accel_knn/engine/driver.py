@@ -124,7 +124,7 @@ class Search:
 
     def _bound(self, radius: float) -> float:
         """Back ends keep what is below a bound, and the radius itself belongs to the result."""
-        radius = check_radius(radius)
+        radius = check_radius(radius, self.corpus.metric.can_be_negative)
         if self.corpus.metric.distance_dtype.kind == "f":
             return math.nextafter(radius, math.inf)
         return float(np.floor(radius)) + 1

@@ -29,7 +29,7 @@ def nearest_at_once(
         return None
     if corpus.backend == "auto" and os.environ.get("ACCEL_KNN_BACKEND", "auto") not in ("auto", "numba"):
         return None
-    if Bound.BOX in metric.bounds and not metric.unit_length and rows.dtype in _FLOATS:
+    if Bound.BOX in metric.bounds and not (metric.unit_length or metric.transforms_rows) and rows.dtype in _FLOATS:
         rows = rows.copy()
         if not float(np.maximum.reduce(np.abs(rows), None)) <= MAX_MAGNITUDE:
             return None

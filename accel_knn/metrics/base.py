@@ -10,7 +10,8 @@ import numpy as np
 
 from ..runtime.dtypes import is_float, is_narrow, largest_magnitudes
 from ..runtime.memory import MB, spans
-from .validation import MAX_COLUMNS, BadRowError, refuse_rounding
+from .bad_rows import BadRowError, refuse_rounding
+from .validation import MAX_COLUMNS
 
 MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
 
@@ -25,6 +26,10 @@ class Pairs(Protocol):
     `term(q, x, *constants)` gives one column's contribution from the query's and the row's value in that column.
     `constants` are results of an earlier `sum` or `largest`.
     """
+
+    @property
+    def width(self) -> Numbers:
+        """The number of columns. The result of a `sum` or `largest` may be multiplied or divided by it."""
 
     def sum(self, term: Callable[..., Numbers], *constants: Numbers) -> Numbers:
         """Each pair's terms, added in the order that the contract prescribes."""
@@ -42,6 +47,7 @@ class Bound(Flag):
     L1 = auto()  # `total` is the sum of absolute differences
     L2 = auto()  # `total` is the sum of squared differences
     BIT_COUNT = auto()  # `total` is the number of differing bits
+    LINEAR_IMAGE = auto()  # the distance is another metric's, between linear images of the rows: see weighted.py
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,18 @@ class Metric(ABC):
 
     bounds: ClassVar[Bound] = Bound.NONE
     unit_length: ClassVar[bool] = False  # whether each row is divided by its Euclidean length before the formula
+    transforms_rows: ClassVar[bool] = False  # if true, the rows as given mean nothing to a kernel without `operand`
+    can_be_negative: ClassVar[bool] = False
     same_bits: ClassVar[bool] = True  # false if the formula uses a function, such as pow, that back ends round apart
     column_work: ClassVar[int] = 32  # what a column costs a scan, where Euclidean distance costs 1
     compares_bits: ClassVar[bool] = False  # whether it reads integers as packed bits, rather than as quantities
     allows_nan: ClassVar[bool] = False  # whether NaN stands for a missing value
     distance_dtype: ClassVar[np.dtype] = np.dtype(np.float64)
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        """The arrays that it was given in `metric_params`."""
+        return {}
 
     @abstractmethod
     def total(self, pairs: Pairs) -> Numbers:
@@ -71,7 +84,7 @@ class Metric(ABC):
         return total
 
     def norm(self, distance: Numbers) -> Numbers:
-        """For `Bound.NORM`: the norm of the difference between two rows that are this far apart."""
+        """For `Bound.NORM`: the largest norm that the difference between two rows this far apart can have."""
         return distance
 
     def check(self, rows: np.ndarray, name: str) -> None:
@@ -111,7 +124,8 @@ class Metric(ABC):
 
     def matrix_dtype(self, first: np.dtype, second: np.dtype) -> np.dtype:
         """The type of the matrix of distances between rows of these two types."""
-        return np.dtype(np.float32 if first.type is second.type is np.float32 else np.float64)
+        single = first.type is second.type is np.float32 and not self.transforms_rows
+        return np.dtype(np.float32 if single else np.float64)
 
     def _only_widens(self, rows: np.ndarray) -> bool:
         """A metric with an `operand` of its own is taken to change the values, unless it says otherwise here."""

@@ -1,28 +1,25 @@
-"""Hamming distance on bits."""
+"""The metrics on bits: Hamming distance, and Jaccard's and Dice's distances between sets."""
+
+from abc import abstractmethod
 
 import numpy as np
 
 from ..runtime.dtypes import is_float
+from .bad_rows import refuse_rows
 from .base import Bound, Metric, Numbers, Pairs
-from .validation import refuse_rows
 
 
-class Hamming(Metric):
-    """The number of differing bits. Back ends get rows of uint32 words, the last one padded with zero bits."""
+class BitMetric(Metric):
+    """Back ends get rows of uint32 words, the last one padded with zero bits."""
 
-    bounds = Bound.BIT_COUNT
-    column_work = 8
     compares_bits = True
-    distance_dtype = np.dtype(np.int64)
-
-    def total(self, pairs: Pairs) -> Numbers:
-        return pairs.sum(lambda q, x: np.bitwise_count(q ^ x))
+    column_work = 8
 
     def check_pair(self, first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> None:
         kinds = [self._kind(rows.dtype) for rows in (first, second)]
         if kinds[0] != kinds[1]:
             raise TypeError(
-                f"Hamming distance compares like with like, but {names[0]} holds {kinds[0]} "
+                f"{self.name.capitalize()} distance compares like with like, but {names[0]} holds {kinds[0]} "
                 f"and {names[1]} holds {kinds[1]}."
             )
         super().check_pair(first, second, names)
@@ -35,11 +32,25 @@ class Hamming(Metric):
             octets = np.pad(octets, [(0, 0), (0, missing)])
         return np.require(octets.view(np.uint32), requirements="A")
 
-    def working_dtype(self, given: np.dtype) -> np.dtype:
-        return np.dtype(np.float32) if is_float(given) else given.newbyteorder("=")
-
     def stored_dtype(self, given: np.dtype) -> np.dtype:
         return self.working_dtype(given)
+
+    @abstractmethod
+    def _kind(self, dtype: np.dtype) -> str:
+        """How rows of this type hold their bits, in words. Only rows of one kind can be compared."""
+
+
+class Hamming(BitMetric):
+    """The number of differing bits."""
+
+    bounds = Bound.BIT_COUNT
+    distance_dtype = np.dtype(np.int64)
+
+    def total(self, pairs: Pairs) -> Numbers:
+        return pairs.sum(lambda q, x: np.bitwise_count(q ^ x))
+
+    def working_dtype(self, given: np.dtype) -> np.dtype:
+        return np.dtype(np.float32) if is_float(given) else given.newbyteorder("=")
 
     def matrix_dtype(self, first: np.dtype, second: np.dtype) -> np.dtype:
         return np.dtype(np.int32)
@@ -55,8 +66,54 @@ class Hamming(Metric):
             fault = "a value that overflows float32, whose bits Hamming distance compares"
             refuse_rows(rows, name, fault, lambda x: np.isinf(x.astype(np.float32)) & np.isfinite(x))
 
-    @staticmethod
-    def _kind(dtype: np.dtype) -> str:
+    def _kind(self, dtype: np.dtype) -> str:
         if is_float(dtype):
             return "floats"
         return "booleans" if dtype.kind == "b" else f"bits packed {8 * dtype.itemsize} to an item"
+
+
+class SetMetric(BitMetric):
+    """A distance between the sets of bits that are 1 in two rows. Two empty sets are at distance 0."""
+
+    transforms_rows = True
+
+    def working_dtype(self, given: np.dtype) -> np.dtype:
+        return given.newbyteorder("=") if _is_packed(given) else np.dtype(bool)
+
+    def _check_values(self, rows: np.ndarray, name: str) -> None:
+        if rows.dtype != bool and not _is_packed(rows.dtype):
+            fault = (
+                f"a value other than 0 and 1, but {self.name.capitalize()} distance compares sets. Pass "
+                f"`{name} != 0` if only presence counts, or an unsigned type if these are packed bits"
+            )
+            refuse_rows(rows, name, fault, lambda x: (x != 0) & (x != 1))
+
+    def _kind(self, dtype: np.dtype) -> str:
+        if _is_packed(dtype):
+            return f"bits packed {8 * dtype.itemsize} to an item (.astype(bool) makes each item one bit)"
+        return "one bit in each column"
+
+
+class Jaccard(SetMetric):
+    """1 minus the Tanimoto similarity: of the bits in either row, the share that is not in both."""
+
+    def total(self, pairs: Pairs) -> Numbers:
+        in_both, in_either = _counts(pairs)
+        return (in_either - in_both) / np.maximum(in_either, 1)
+
+
+class Dice(SetMetric):
+    """The bits that are in only one row, over the sum of the two rows' numbers of bits."""
+
+    def total(self, pairs: Pairs) -> Numbers:
+        in_both, in_either = _counts(pairs)
+        return (in_either - in_both) / np.maximum(in_either + in_both, 1)
+
+
+def _counts(pairs: Pairs) -> tuple[Numbers, Numbers]:
+    return pairs.sum(lambda q, x: np.bitwise_count(q & x)), pairs.sum(lambda q, x: np.bitwise_count(q | x))
+
+
+def _is_packed(dtype: np.dtype) -> bool:
+    """Reading 0 and 1 of these types as packed bits only adds bits that no row has, which changes no distance."""
+    return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize == 1)

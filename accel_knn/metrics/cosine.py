@@ -1,12 +1,12 @@
-"""Cosine distance."""
+"""Cosine distance, and correlation distance, which is the cosine distance between centred rows."""
 
 import numpy as np
 
 from ..runtime.dtypes import is_bfloat16, is_float, largest_magnitudes
 from ..runtime.memory import MB, spans
+from .bad_rows import refuse_rows
 from .base import Numbers
 from .norms import Euclidean
-from .validation import refuse_rows
 
 _MOST_EXPONENT = 60
 
@@ -46,7 +46,35 @@ class Cosine(Euclidean):
 
     def _check_values(self, rows: np.ndarray, name: str) -> None:
         super()._check_values(rows, name)
+        self._check_directions(rows, name)
+
+    def _check_directions(self, rows: np.ndarray, name: str) -> None:
         refuse_rows(rows, name, "a zero vector, which has no direction for cosine distance", _is_zero)
+
+
+class Correlation(Cosine):
+    """1 minus Pearson's correlation between the values of two rows."""
+
+    transforms_rows = True
+
+    def operand(self, rows: np.ndarray) -> np.ndarray:
+        """Each row less its mean, in float64."""
+        centred = np.empty(rows.shape)
+        for span in spans(len(rows), MB // (8 * rows.shape[1])):
+            values = super().operand(rows[span]).astype(np.float64)
+            # Taking the first value off is exact for values that lie close together, however large they are.
+            values -= values[:, :1].copy()
+            with np.errstate(under="ignore"):
+                values -= np.cumsum(values, axis=1)[:, -1:] / rows.shape[1]  # np.sum promises no order
+            centred[span] = super().operand(values)
+        return centred
+
+    def row_bytes(self, rows: np.ndarray) -> int:
+        return 8 * rows.shape[1]
+
+    def _check_directions(self, rows: np.ndarray, name: str) -> None:
+        fault = "the same value in every column, so its correlation with other rows is undefined"
+        refuse_rows(rows, name, fault, lambda x: (x == x[:, :1]).all(axis=1))
 
 
 def _exponents(rows: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The norms of the difference between two rows."""
 
+import math
+
 import numpy as np
 
 from .base import Bound, Metric, Numbers, Pairs
@@ -23,6 +25,14 @@ class Euclidean(Metric):
 
     def distance(self, total: Numbers) -> Numbers:
         return np.sqrt(total)
+
+
+class SquaredEuclidean(Euclidean):
+    def distance(self, total: Numbers) -> Numbers:
+        return total
+
+    def norm(self, distance: Numbers) -> Numbers:
+        return np.sqrt(distance)
 
 
 class Manhattan(Metric):
@@ -52,3 +62,22 @@ class Minkowski(Metric):
         largest = pairs.largest(lambda q, x: abs(q - x))
         powers = pairs.sum(lambda q, x, divisor: (abs(q - x) / divisor) ** self.p, np.maximum(largest, _SMALLEST_FLOAT))
         return largest * powers ** (1 / self.p)
+
+
+class UnequalShare(Metric):
+    """The share of the columns in which two rows differ, which SciPy and scikit-learn call Hamming distance."""
+
+    column_work = 4
+
+    def total(self, pairs: Pairs) -> Numbers:
+        return pairs.sum(lambda q, x: q != x) / pairs.width
+
+
+EUCLIDEAN = Euclidean("euclidean")
+MANHATTAN = Manhattan("manhattan")
+CHEBYSHEV = Chebyshev("chebyshev")
+
+
+def minkowski(p: float) -> Metric:
+    """Three powers have simpler formulas, with more bounds."""
+    return {1.0: MANHATTAN, 2.0: EUCLIDEAN, math.inf: CHEBYSHEV}.get(p, Minkowski("minkowski", p))

@@ -54,11 +54,11 @@ def check_k(k: int, available: int | None, what: str = "rows", name: str = "k") 
     return int(k)
 
 
-def check_radius(radius: float) -> float:
+def check_radius(radius: float, can_be_negative: bool = False) -> float:
     if isinstance(radius, bool) or not isinstance(radius, Real):
         raise TypeError(f"radius must be a number, not {radius!r:.40}.")
-    if not radius >= 0:
-        raise ValueError(f"radius must be at least 0, not {radius}.")
+    if not (radius >= 0 or (can_be_negative and radius < 0)):
+        raise ValueError(f"radius must be {'a number' if can_be_negative else 'at least 0'}, not {radius}.")
     return float(radius)
 
 

@@ -29,6 +29,10 @@ class Job:
     def threads(self) -> int:
         return self._n_jobs if self._n_jobs > 0 else max(1, usable_cores() + 1 + self._n_jobs)
 
+    def uncounted(self) -> "Job":
+        """A job with the same threads, for pairs that this one has counted already."""
+        return Job(self._n_jobs)
+
     def tally(self, screen: str, pairs: int, refined: int) -> None:
         with self._lock:
             self.screened[screen] += pairs

@@ -37,6 +37,10 @@ class Tuning:
     # The reference.
     reference_terms: int = 2**19  # (query, row, column) terms held at once
 
+    # Weighted metrics, whose candidates come from a search among the rows' images.
+    spare_image_candidates: int = 1  # asked for beyond k, to show that no other row can tie with the k-th
+    image_candidates_at_once: int = 2**18
+
     # Threads.
     work_per_thread: float = 5e7  # less work does not repay waking a thread
     brief_work: float = 4e9  # the calling thread stays out of longer jobs, since Ctrl-C cannot reach into a kernel

@@ -13,7 +13,7 @@ from .kernels.space import Space
 from .screens import pca
 from .screens.base import Screen
 from .screens.components import best_projection
-from .screens.floats import Float32Screen, Float64Screen, NoScreen
+from .screens.floats import Float32Screen, Float64Screen, NoScreen, WordScreen
 from .screens.int8 import Int8Screen
 from .screens.popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
 from .screens.uint8 import Uint8Screen
@@ -78,6 +78,8 @@ def _screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen
         if not isa.byte_lookup or columns > NibbleScreen.MAX_WORDS:
             return [PopcountScreen(space)]
         return [ShortNibbleScreen(space) if columns <= ShortNibbleScreen.MAX_WORDS else NibbleScreen(space)]
+    if space.metric.compares_bits:
+        return [WordScreen(space)]
     screens: list[Screen] = []
     codes_pay = columns >= tuning.fewest_columns_for_codes and expected_queries >= tuning.queries_that_repay_codes
     if Bound.L2 in bounds and isa.int8_dot and codes_pay:

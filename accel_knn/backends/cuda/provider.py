@@ -14,6 +14,17 @@ from .backend import CudaBackend
 from .device import FASTEST_CARD, CardFullError, CardSpeed, Device, current_card
 from .selftest import self_test
 
+_METRICS_WITH_KERNELS = {
+    "euclidean",
+    "manhattan",
+    "chebyshev",
+    "minkowski",
+    "cosine",
+    "hamming",
+    "seuclidean",
+    "mahalanobis",
+}
+
 
 class CudaProvider(Provider):
     name = CudaBackend.name
@@ -26,6 +37,10 @@ class CudaProvider(Provider):
     def refusal(self, request: Request) -> str | None:
         if any(hasattr(rows, "nnz") for rows in (request.rows, request.queries)):
             return "does not take sparse rows"
+        if request.metric and request.metric.name not in _METRICS_WITH_KERNELS:
+            return f"does not have the metric {request.metric.name!r}"
+        if request.metric and request.metric.params and request.card is not None:
+            return "takes metric_params only with NumPy arrays"
         return None
 
     def seconds(self, request: Request) -> float:

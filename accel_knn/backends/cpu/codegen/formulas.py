@@ -81,6 +81,11 @@ def emit(formula: Callable[..., Traced], *values: Value) -> Value:
 class VectorPairs(ABC):
     """Some (query, row) pairs in generated code. A subclass says how they are laid out in vectors."""
 
+    @property
+    def width(self) -> Value:
+        """Only the layouts that serve metrics with no bounds need it, and they have `columns`."""
+        return self.columns.astype(np.float64)  # type: ignore[attr-defined]
+
     @abstractmethod
     def fold(self, step: Step, merge: Merge, *constants: list[Value]) -> list[Value]:
         """Each pair's total over the columns, from 0. In float64 the order must be the reference's."""

@@ -49,6 +49,14 @@ class Float64Screen(Screen):
     cost = 1 / 4
 
 
+class WordScreen(Screen):
+    """The reference's own arithmetic, for rows of packed bits."""
+
+    name = "popcount"
+    lane_dtype = np.dtype(np.uint32)
+    cost = 1 / 2
+
+
 class NoScreen(Screen):
     """Passes every pair. It serves rows so wide that a panel of queries would break the memory limit."""
 

@@ -1,0 +1,192 @@
+"""Serves the metrics with `Bound.LINEAR_IMAGE` on any back end. docs/bounds.md has the proof.
+
+The back end searches the rows' images under a plain norm, with all its trees and screens. Images are rounded, so what
+it finds are only candidates. They get their distances from the reference, which reads the rows as given.
+"""
+
+import threading
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..metrics import Metric
+from ..metrics.weighted import Weighted
+from ..neighbors import Neighbors, merge_into
+from ..runtime.job import Job
+from ..runtime.memory import MB, spans
+from ..runtime.tuning import tuning
+from .protocol import Backend, Block, Collect, RowLists, Scope
+from .reference import ReferenceBlock
+
+_SAMPLE_BYTES = MB
+_SAMPLE_ROWS = 63
+# An entry of the matrix that is below this share of its two rows' sizes has lost too much to cancellation.
+_TRUSTED_SHARE = 2.0**-9
+
+
+@dataclass(frozen=True)
+class ImageBackend:
+    inner: Backend
+    name: str
+
+    def describe(self) -> str:
+        return self.inner.describe()
+
+    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> "ImageBlock":
+        assert isinstance(metric, Weighted)
+        centre = _centre_of(rows)
+        images, sizes = _images(rows, centre, metric)
+        inner = self.inner.prepare(images, metric.plain, expected_queries, job)
+        # Usually a row that matters is hardly larger than its query, and then no outlier can loosen the bound.
+        follows_query = _rounding(metric) * metric.condition <= 2.0**-22
+        return ImageBlock(rows, metric, centre, 0.0 if follows_query else float(sizes.max()), inner)
+
+    def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
+        assert isinstance(metric, Weighted)
+        with np.errstate(under="ignore"):
+            centre = (_centre_of(x) + _centre_of(y)) / 2  # Mirrored pieces of a matrix get the same one.
+            x_images, x_sizes = _images(x, centre, metric)
+            y_images, y_sizes = _images(y, centre, metric)
+            x_share = x_sizes * _TRUSTED_SHARE
+            y_share = y_sizes * _TRUSTED_SHARE
+        self.inner.pairwise(x_images, y_images, metric.plain, out, job)
+        for span in spans(len(x), tuning.image_candidates_at_once // len(y)):
+            doubtful = np.flatnonzero(out[span] < x_share[span, None] + y_share)
+            first, second = np.divmod(doubtful, len(y))
+            out[span][first, second] = ReferenceBlock(y, metric).measure(x[span], first, second, Job(1))
+
+    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
+        self.inner.top_k(matrix, columns, job)
+
+
+@dataclass(frozen=True)
+class ImageBlock:
+    rows: np.ndarray
+    metric: Weighted
+    centre: np.ndarray
+    row_size: float  # the most by which the size of a row that matters exceeds that of its query
+    inner: Block  # of the images
+
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        images, sizes = _images(queries, self.centre, self.metric)
+        k = best.indices.shape[1]
+        unsettled = np.arange(len(queries))
+        wanted = k + tuning.spare_image_candidates + k // 8
+        # Only near-ties with the k-th neighbour leave a query unsettled. It then asks for many more candidates.
+        while len(unsettled) and wanted <= tuning.image_candidates_at_once:
+            groups = [unsettled[span] for span in spans(len(unsettled), tuning.image_candidates_at_once // wanted)]
+            unsettled = np.concatenate(
+                [self._settle(queries, images, sizes, group, wanted, scope, best, job) for group in groups]
+            )
+            wanted *= 8
+            job = job.uncounted()
+        for query in unsettled:
+            one = slice(query, query + 1)
+            self._nearest_by_radius(queries[one], scope.from_query(int(query)), best.of(one), job)
+
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
+        images, sizes = _images(queries, self.centre, self.metric)
+
+        def collect_near(query: np.ndarray, rows: np.ndarray, _: np.ndarray) -> None:
+            distances = self.measure(queries, query, rows - scope.first_row, Job(1))
+            near = distances < bound
+            collect(query[near], rows[near], distances[near])
+
+        self.inner.within(images, scope, float(self.reach(np.float64(bound), sizes.max())), collect_near, job)
+
+    def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
+        return ReferenceBlock(self.rows, self.metric).measure(queries, query, rows, job)
+
+    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+        return False
+
+    def prepare_all(self, job: Job) -> None:
+        self.inner.prepare_all(job)
+
+    def reach(self, distance: np.ndarray | np.float64, query_size: np.ndarray | np.float64) -> np.ndarray:
+        """If a row is at most `distance` from a query of this size, their images are less than this far apart."""
+        underflow = 2.0**-500 * max(1, self.metric.gains.max())
+        with np.errstate(over="ignore", under="ignore"):
+            rounding = _rounding(self.metric) * (2 * query_size + self.row_size)
+            return np.asarray((distance + rounding + underflow) * (1 + 2.0**-20))
+
+    def _settle(
+        self,
+        queries: np.ndarray,
+        images: np.ndarray,
+        sizes: np.ndarray,
+        group: np.ndarray,
+        wanted: int,
+        scope: Scope,
+        best: Neighbors,
+        job: Job,
+    ) -> np.ndarray:
+        """Update the queries of `group` for which `wanted` candidates prove to be enough, and return the others."""
+        merged = Neighbors(best.distances[group], best.indices[group])
+        reach = self.reach(merged.distances[:, -1], sizes[group])
+        candidates = Neighbors(np.repeat(reach[:, None], wanted, axis=1), np.full((len(group), wanted), -1, np.int64))
+        self.inner.nearest(images[group], _scope_of(group, scope), candidates, job)
+
+        is_row = candidates.indices >= 0
+        distances = np.full(is_row.shape, np.inf)
+        query = group[np.nonzero(is_row)[0]]
+        distances[is_row] = self.measure(queries, query, candidates.indices[is_row] - scope.first_row, Job(1))
+        merge_into(merged, Neighbors(distances, candidates.indices))
+
+        # Every other row's image is at least as far as the last candidate's.
+        settled = ~is_row[:, -1] | (candidates.distances[:, -1] >= self.reach(merged.distances[:, -1], sizes[group]))
+        best.distances[group[settled]] = merged.distances[settled]
+        best.indices[group[settled]] = merged.indices[settled]
+        return group[~settled]
+
+    def _nearest_by_radius(self, query: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        """For one query with more candidates than can be held at once."""
+        merging = threading.Lock()
+
+        def merge(_: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
+            with merging:
+                merge_into(best, Neighbors(distances[None], rows[None]))
+
+        with np.errstate(under="ignore"):
+            bound = float(np.nextafter(best.distances[0, -1], np.inf))
+        self.within(query, scope, bound, merge, job)
+
+
+def _rounding(metric: Weighted) -> float:
+    """What the image's rounding and the formula's add up to, as a share of a row's size."""
+    return (metric.terms_per_image_column + 4) * 2.0**-52
+
+
+def _centre_of(rows: np.ndarray) -> np.ndarray:
+    """Any centre gives right answers. One among the rows keeps their images' rounding small."""
+    count = max(1, min(len(rows), _SAMPLE_ROWS, _SAMPLE_BYTES // (8 * rows.shape[1])))
+    sample = rows[np.arange(count) * len(rows) // count].astype(np.float64)
+    return np.sort(sample, axis=0)[count // 2]
+
+
+def _images(rows: np.ndarray, centre: np.ndarray, metric: Weighted) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's image, and its size: the sum over the columns of gain times distance from the centre."""
+    images = np.empty((len(rows), metric.image_columns))
+    sizes = np.empty(len(rows))
+    with np.errstate(under="ignore"):
+        for span in spans(len(rows), MB // (8 * rows.shape[1])):
+            differences = rows[span].astype(np.float64) - centre
+            images[span] = metric.image(differences)
+            sizes[span] = np.einsum("ij,j->i", np.abs(differences), metric.gains)
+    return images, sizes
+
+
+def _scope_of(group: np.ndarray, scope: Scope) -> Scope:
+    """The scope of the queries with these ascending numbers, which are then numbered from 0."""
+    first, last = int(group[0]), int(group[-1])
+    if last - first + 1 == len(group) or (scope.own_row is None and scope.excluded is None):
+        return scope.from_query(first)
+    left_out = [np.empty((0, 2), np.int64)]  # (query, row)
+    if scope.own_row is not None:
+        left_out.append(np.column_stack([group, scope.own_row + group]))
+    if scope.excluded is not None:
+        query, rows = scope.excluded.pairs(slice(first, last + 1))
+        left_out.append(np.column_stack([first + query, rows])[np.isin(first + query, group)])
+    query, rows = np.unique(np.concatenate(left_out), axis=0).T
+    offsets = np.append(np.searchsorted(query, group), len(query))
+    return replace(scope, own_row=None, excluded=RowLists(offsets, rows.copy()))
