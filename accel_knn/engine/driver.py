@@ -106,15 +106,18 @@ class Search:
         self._fill_nearest(result, job)
         return result
 
-    def within(self, radius: float, job: Job, k: int | None = None) -> RadiusNeighbors:
-        """Each query's rows up to and including `radius`, or only the nearest `k` of those. It lies on the host."""
+    def within(self, radius: float, job: Job, k: int | None = None, most_pairs: float = math.inf) -> RadiusNeighbors:
+        """Each query's rows up to and including `radius`, or only the nearest `k` of those. It lies on the host.
+
+        Without `k`, finding more than `most_pairs` pairs in all raises `TooManyPairsError`.
+        """
         bound = self._bound(radius)
         most = math.inf if k is None else check_k(k, None)
         if self.candidates:
             return self._nearest_below(bound, int(min(most, self._lengths(self.candidates).max(initial=1))), job)
         if most < len(self.corpus.rows):
             return self._nearest_below(bound, int(most), job)
-        return self._all_below(bound, job)
+        return self._all_below(bound, job, most_pairs=most_pairs)
 
     def close_pairs(self, radius: float, job: Job) -> ClosePairs:
         """For rows that are their own queries: each pair within `radius` once, sorted by both rows."""
@@ -170,7 +173,12 @@ class Search:
         return RadiusNeighbors(offsets, _joined(distances), _joined(indices))
 
     def _all_below(
-        self, bound: float, job: Job, order: Literal["distance", "row"] = "distance", later_rows_only: bool = False
+        self,
+        bound: float,
+        job: Job,
+        order: Literal["distance", "row"] = "distance",
+        later_rows_only: bool = False,
+        most_pairs: float = math.inf,
     ) -> RadiusNeighbors:
         def find_pairs(collect: Collect) -> None:
             def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
@@ -189,7 +197,9 @@ class Search:
         corpus = self.corpus
         spare = tuning.block_bytes if corpus.resident else 0  # Rows that are kept ready need no scratch block.
         dtype = corpus.metric.distance_dtype
-        return gather_sorted(find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, order, spare)
+        return gather_sorted(
+            find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, order, spare, most_pairs
+        )
 
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""

@@ -5,6 +5,7 @@ query's list, and last each list is sorted. Until the count is complete they are
 not fit there, they are dropped and the search runs a second time.
 """
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Literal
@@ -26,6 +27,10 @@ _SORTING_BYTES_PER_PAIR = 40
 _SORTING_WORK_PER_PAIR = 1500  # in the tuning's unit
 
 
+class TooManyPairsError(Exception):
+    """A radius search has found more pairs than its caller has room for. It can try again with fewer queries."""
+
+
 def gather_sorted(
     find_pairs: Callable[[Collect], None],
     find_nearest: Callable[[int, Neighbors], None] | None,
@@ -35,6 +40,7 @@ def gather_sorted(
     job: Job,
     order: Literal["distance", "row"] = "distance",
     spare_bytes: int = 0,
+    most_pairs: float = math.inf,
 ) -> RadiusNeighbors:
     """Each query's list of the pairs that `find_pairs` finds, sorted by (distance, row) or by row alone.
 
@@ -49,8 +55,10 @@ def gather_sorted(
         The number of lists, and the type of their distances.
     spare_bytes
         Scratch memory that this search leaves unused elsewhere, and that may hold more pairs.
+    most_pairs
+        With more than these the search stops, and raises `TooManyPairsError`.
     """
-    count = _PairCount(queries, tuning.held_pair_bytes + spare_bytes)
+    count = _PairCount(queries, tuning.held_pair_bytes + spare_bytes, most_pairs)
     find_pairs(count.add)
     offsets = np.cumsum(count.by_query, out=count.by_query)
     result = RadiusNeighbors(offsets, *allocate_result((count.total,), dtype, np.int64, way_out=_WAY_OUT))
@@ -82,11 +90,12 @@ def gather_sorted(
 class _PairCount:
     """Counts pairs, and holds either all of them or, once they exceed `room` bytes, none."""
 
-    def __init__(self, queries: int, room: int) -> None:
+    def __init__(self, queries: int, room: int, most: float) -> None:
         self.by_query = np.zeros(queries + 1, np.int64)  # from entry 1, so that running sums make it the offsets
         self.total = 0
         self.held: list[tuple[np.ndarray, ...]] = []
         self._room = room
+        self._most = most
         self._next_check = 0
         self._lock = threading.Lock()
 
@@ -97,6 +106,8 @@ class _PairCount:
         with self._lock:
             np.add.at(self.by_query[1:], query, 1)
             self.total += len(query)
+            if self.total > self._most:
+                raise TooManyPairsError
             self._room -= sum(part.nbytes for part in lot)
             if self._room >= 0:
                 self.held.append(lot)

@@ -1,15 +1,30 @@
-"""Estimators on scikit-learn's base classes."""
+"""Estimators on scikit-learn's base classes.
 
-from .classifier import KNeighborsClassifier
-from .regressor import KNeighborsRegressor
+classifier.py, regressor.py, unsupervised.py, outliers.py, imputer.py   the public classes
+graphs.py, sweep.py      the public functions
+nearest.py, radius.py    the methods for k neighbours, and for those within a radius, on top of base.py
+voting.py                from neighbours to predictions
+fitted/                  the fitted rows, with scikit-learn's meaning of each metric
+"""
+
+from .classifier import KNeighborsClassifier, RadiusNeighborsClassifier
+from .graphs import kneighbors_graph, radius_neighbors_graph
+from .outliers import LocalOutlierFactor
+from .regressor import KNeighborsRegressor, RadiusNeighborsRegressor
 from .sweep import KSweep, sweep_k
-from .unsupervised import KNeighborsTransformer, NearestNeighbors
+from .unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
 
 __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
     "KSweep",
+    "LocalOutlierFactor",
     "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+    "kneighbors_graph",
+    "radius_neighbors_graph",
     "sweep_k",
 ]

@@ -1,7 +1,6 @@
 """What every estimator shares: its parameters, and its fitted rows."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,123 +9,114 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from ..corpus import Corpus
-from ..engine.driver import Search
-from ..metrics import Metric, metric_named
-from ..metrics.validation import as_rows, check_k
+from ..metrics import COSINE
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.memory import MB, spans
-from ..runtime.tuning import tuning
-from . import graphs
+from .fitted import fit_rows
+from .fitted.base import FittedRows, Lookup
+from .fitted.cosine import CosineRows
+from .fitted.indexed import IndexedRows
+from .voting import Weights, weigh
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 
+# Takes some queries, as a slice or as their numbers, and their neighbours, of which they all have equally many.
+UseNeighbors = Callable[[Any, Neighbors], None]
+
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
-    n_neighbors: int
-    algorithm: str  # like leaf_size, accepted for scikit-learn's sake: neither could change an exact answer
-    leaf_size: int
-    metric: str
-    p: float
-    metric_params: dict[str, Any] | None
-    n_jobs: int | None
-    backend: str
-
-    def kneighbors(
+    def __init__(
         self,
-        X: ArrayLike | None = None,
-        n_neighbors: int | None = None,
-        return_distance: bool = True,
-        *,
-        progress: bool = False,
-    ) -> Any:
-        """The nearest fitted rows of each row of `X`, or, for None, of each fitted row but itself."""
-        search, job = self._search(X), Job(self.n_jobs, progress)
-        with job.running("Searching", search.pairs):
-            found = search.nearest(self._k(search, n_neighbors), job)
-        return found if return_distance else found.indices
+        algorithm: str,
+        leaf_size: int,
+        metric: Any,
+        p: float,
+        metric_params: dict[str, Any] | None,
+        n_jobs: int | None,
+        backend: str,
+    ) -> None:
+        self.algorithm = algorithm  # It and leaf_size are scikit-learn's. Neither could change an exact answer.
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.backend = backend
 
-    def kneighbors_graph(
-        self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> Any:
-        """`kneighbors` as a sparse matrix of queries × fitted rows, holding ones or distances."""
-        graphs.check_mode(mode)
-        distances, indices = map(to_host, self.kneighbors(X, n_neighbors))
-        offsets = np.arange(len(indices) + 1) * indices.shape[1]
-        return graphs.sparse_graph(offsets, distances.ravel(), indices.ravel(), self.n_samples_fit_, mode)
-
-    def _fit_rows(self, X: ArrayLike, rows: np.ndarray) -> None:
-        """Index `rows`, which are `X` as an array. On an error the estimator stays as it was."""
-        self._check_parameters()
-        if self.metric == "hamming":
-            _refuse_category_codes(rows)
-        metric = self._metric()
-        corpus = Corpus.index(rows, "X", metric, self.backend, None, Job(self.n_jobs))
-        validate_data(self, X, skip_check_array=True)
-        self._corpus = corpus
-        self.n_samples_fit_, self.n_features_in_ = rows.shape
-        self.effective_metric_ = metric.name
-        self.effective_metric_params_ = {} if metric.p is None else {"p": metric.p}
+    def _in_batches(self, lookup: Lookup, use: UseNeighbors, outputs: int, progress: bool) -> None:
+        """Call `use` with every query's neighbours, a batch at a time, so that they are never all in memory."""
+        raise NotImplementedError
 
     def _check_parameters(self) -> None:
-        if self.n_neighbors is not None:
-            check_k(self.n_neighbors, None, name="n_neighbors")
         if self.algorithm not in ALGORITHMS:
             raise ValueError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {self.algorithm!r}.")
         if not isinstance(self.leaf_size, Integral) or self.leaf_size < 1:
             raise ValueError(f"leaf_size must be a positive integer, not {self.leaf_size!r}.")
 
-    def _metric(self) -> Metric:
-        options = {name: value for name, value in (self.metric_params or {}).items() if value is not None}
-        p = options.pop("p", self.p) if self.metric == "minkowski" else None
-        if options:
-            raise ValueError(f"metric_params {', '.join(map(repr, options))} are not supported for {self.metric!r}.")
-        return metric_named(self.metric, p)
+    def _index_rows(self, X: ArrayLike) -> FittedRows:
+        """The first step of `fit`. It changes nothing, so that after an error the estimator is as it was."""
+        self._check_parameters()
+        return fit_rows(X, self.metric, self.p, self.metric_params, self.backend, Job(self.n_jobs))
 
-    def _search(self, X: ArrayLike | None) -> Search:
+    def _keep_rows(self, X: ArrayLike, fitted: FittedRows) -> None:
+        """The last step of `fit`."""
+        validate_data(self, X, skip_check_array=True, ensure_2d=False)  # It notes the names of the columns.
+        self._fitted = fitted
+        self.n_samples_fit_, self.n_features_in_ = fitted.shape
+        self.effective_metric_, self.effective_metric_params_ = fitted.effective_metric
+
+    def _search(self, X: ArrayLike | None) -> Lookup:
+        """Checked queries. None stands for the fitted rows, each of which leaves itself out."""
         check_is_fitted(self)
-        rows = None if X is None else as_rows(X, "X", may_be_empty=True)
-        if rows is not None:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return Search.checked(replace(self._corpus, backend=self.backend), rows, "X")
+        fitted = self._fitted.on(self.backend)
+        if X is None:
+            return Lookup(fitted, range(self.n_samples_fit_), leaves_self_out=True)
+        queries = fitted.convert(X)
+        check_columns(self, X, queries.shape[1])
+        return Lookup(fitted, fitted.checked(queries))
 
-    def _k(self, search: Search, k: int | None = None) -> int:
-        others = search.own_row is not None
-        what = f"{'other ' * others}fitted rows (n_samples = {self.n_samples_fit_})"
-        return check_k(self.n_neighbors if k is None else k, self.n_samples_fit_ - others, what, "n_neighbors")
-
-    def _in_batches(
-        self, search: Search, use: Callable[[slice, Neighbors], None], outputs: int, progress: bool
-    ) -> None:
-        """Call `use` with each batch's neighbours, so that they are never all in memory."""
-        k, job = self._k(search), Job(self.n_jobs, progress)
-        with job.running("Predicting", search.pairs):
-            for batch in spans(len(search.queries), tuning.neighbours_per_vote // (k * outputs)):
-                use(batch, Neighbors(*map(to_host, search.part(batch).nearest(k, job))))
-
-    def _check_targets(self, y: Any, rows: np.ndarray, **options: Any) -> np.ndarray:
+    def _check_targets(self, y: Any, fitted: FittedRows, **options: Any) -> np.ndarray:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if np.ma.isMaskedArray(y):
             raise TypeError("y is a masked array. Drop the rows without a target first.")
         targets = check_array(to_host(y), ensure_2d=False, input_name="y", **options)
-        if len(targets) != len(rows):
-            raise ValueError(f"X and y have inconsistent numbers of samples: {len(rows)} and {len(targets)}.")
+        if len(targets) != fitted.shape[0]:
+            raise ValueError(f"X and y have inconsistent numbers of samples: {fitted.shape[0]} and {len(targets)}.")
         return targets
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        return tags
 
-def _refuse_category_codes(rows: np.ndarray) -> None:
-    binary = True
-    for span in spans(len(rows), MB // rows.shape[1]):
-        values = to_host(rows[span])
-        if values.dtype.kind == "f" and not (np.isfinite(values).all() and (values == np.rint(values)).all()):
-            return
-        binary = binary and bool(((values == 0) | (values == 1)).all())
-    if not binary:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release's pickles hold a bare corpus. Their "hamming" goes on counting bits until the next fit."""
+        state = dict(state)
+        if (corpus := state.pop("_corpus", None)) is not None:
+            no_zeros = np.empty(0, np.int64)
+            state["_fitted"] = CosineRows(corpus, no_zeros) if corpus.metric == COSINE else IndexedRows(corpus)
+        super().__setstate__(state)
+
+
+def check_columns(estimator: Any, X: ArrayLike, width: int) -> None:
+    """Raise unless `X`, which is `width` columns wide as a matrix, has the columns that were fitted."""
+    # scikit-learn checks only the names, since it would count a column of vectors as one feature.
+    validate_data(estimator, X, reset=False, skip_check_array=True, ensure_2d=False)
+    if width != estimator.n_features_in_:
         raise ValueError(
-            "X holds only whole numbers, which may be category codes. scikit-learn's 'hamming' counts unequal "
-            "elements, whereas this one counts differing bits. Pass metric='bit_hamming' if bits are what "
-            "you mean; otherwise one-hot encode the categories."
+            f"X has {width} features, but {type(estimator).__name__} is expecting {estimator.n_features_in_} features "
+            "as input."
         )
+
+
+def neighbor_weights(distances: np.ndarray, weights: Weights) -> np.ndarray:
+    """`weigh`, for any metric. 1 / distance means nothing below 0, and at infinity it leaves no weight."""
+    if weights == "distance" and not (distances[:, 0].min() >= 0 and distances[:, 0].max() < np.inf):
+        raise ValueError(
+            "weights='distance' needs a finite distance of at least 0 to each query's nearest row. Inner products are "
+            "no distances, and under nan_euclidean a query may share no column with any row."
+        )
+    return weigh(distances, weights)

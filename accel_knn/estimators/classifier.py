@@ -1,90 +1,148 @@
+"""The classifiers: a vote among the k nearest rows, or among those within a radius."""
+
+import warnings
 from typing import Any, Self
 
 import numpy as np
+import sklearn.neighbors
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from ..metrics.validation import as_rows
 from ..neighbors import Neighbors
-from ..runtime.memory import allocate_result
-from .base import NeighborsBase
-from .voting import TIE_RULES, Ballot, Vote, Weights, check_weights, weigh
+from ..runtime.floats import default_float_flags
+from ..runtime.memory import MB, allocate_result, spans
+from .base import NeighborsBase, neighbor_weights
+from .nearest import KNeighborsBase
+from .radius import RadiusNeighborsBase
+from .voting import TIE_RULES, Ballot, Vote, Weights, check_weights
 
 
-class KNeighborsClassifier(ClassifierMixin, NeighborsBase):
-    """Predicts the class with the most weight among the nearest rows.
-
-    A tied vote goes to the tied class that owns the nearest neighbour, so renaming classes never changes a
-    prediction. `ties="lowest"` gives it to the class that sorts first, as scikit-learn does.
-    """
-
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weights = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: str = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        ties: str = "nearest",
-    ) -> None:
-        self.n_neighbors, self.weights, self.ties = n_neighbors, weights, ties
-        self.algorithm, self.leaf_size = algorithm, leaf_size
-        self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.backend = n_jobs, backend
+@default_float_flags
+class ClassifierBase(ClassifierMixin, NeighborsBase):
+    weights: Weights
+    ties: str
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Index the rows and keep their classes. After an error the estimator is as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+            Copied, unless it is a read-only memory map.
+        y : array-like of shape (rows,) or (rows, outputs)
+
+        Returns
+        -------
+        self
+        """
         self._check_vote_rules()
-        rows = as_rows(X, "X")
-        targets = self._check_targets(_with_exact_integers(y), rows, dtype=None)
+        fitted = self._index_rows(X)
+        targets = self._check_targets(_with_exact_integers(y), fitted, dtype=None)
         several = targets.ndim == 2 and targets.shape[1] > 1
         if not several:
             targets = column_or_1d(targets, warn=True)
         check_classification_targets(targets)
-        outputs = targets.reshape(len(rows), -1).T
+        outputs = targets.reshape(len(targets), -1).T
         classes, labels = zip(*(np.unique(output, return_inverse=True) for output in outputs), strict=True)
-        self._fit_rows(X, rows)
-        self.outputs_2d_, self._labels = several, labels
+        self._fit_outlier_labels(classes, labels)
+        self._keep_rows(X, fitted)
+        self._labels = labels  # For each output, each row's class as a place in `classes`.
+        self.outputs_2d_ = several
         self.classes_: Any = list(classes) if several else classes[0]
         return self
 
     def predict(self, X: ArrayLike | None, *, progress: bool = False) -> np.ndarray:
-        """The class of each row of `X`. None predicts each fitted row from the others."""
+        """Predict each row's class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features), or None
+            None predicts each fitted row from the others.
+        progress : bool, default False
+            Show a bar on standard error.
+
+        Returns
+        -------
+        ndarray of shape (queries,) or (queries, outputs)
+        """
         return self.predict_with_confidence(X, progress=progress)[0]
 
     def predict_with_confidence(self, X: ArrayLike | None, *, progress: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The classes that `predict` gives, and each one's share of its vote."""
-        search = self._search(X)
-        shape, way_out = (len(search.queries), len(self._labels)), "Predict fewer rows at a time."
+        """Predict each row's class, and give that class's share of the vote. It takes no memory for other classes.
+
+        Parameters
+        ----------
+        X, progress
+            As for `predict`.
+
+        Returns
+        -------
+        labels, confidence : ndarray of shape (queries,) or (queries, outputs)
+
+        Examples
+        --------
+        >>> import accel_knn as ak
+        >>> model = ak.KNeighborsClassifier(4).fit([[0], [1], [2], [9]], [7, 7, 7, 8])
+        >>> model.predict_with_confidence([[1]])
+        (array([7]), array([0.75]))
+        """
+        lookup = self._search(X)
+        shape = (len(lookup), len(self._labels))
+        way_out = "Predict fewer rows at a time."
         labels, confidence = allocate_result(shape, self._classes[0].dtype, np.float64, way_out=way_out)
 
-        def decide(batch: slice, found: Neighbors) -> None:
-            votes = self._votes(found)
-            labels[batch], confidence[batch] = self._winners(votes), np.stack([vote.confidence for vote in votes], 1)
+        def decide(queries: Any, found: Neighbors) -> None:
+            if found.indices.size:
+                votes = self._votes(found)
+                labels[queries] = self._winners(votes)
+                confidence[queries] = np.stack([vote.confidence for vote in votes], axis=1)
+            else:
+                labels[queries] = self._outlier_labels(queries)
+                confidence[queries] = [shares.sum() for shares in self._outlier_shares(queries)]
 
-        self._in_batches(search, decide, len(self._labels), progress)
+        self._in_batches(lookup, decide, len(self._labels), progress)
         return self._shaped(labels), self._shaped(confidence)
 
     def predict_proba(self, X: ArrayLike | None, *, progress: bool = False) -> np.ndarray | list[np.ndarray]:
-        """Each class's share of the vote, in the order of `classes_`. Several outputs give a list."""
-        search = self._search(X)
-        shares = self._empty_probabilities(len(search.queries))
+        """Give each class's share of the vote.
 
-        def share_out(batch: slice, found: Neighbors) -> None:
-            for vote, out in zip(self._votes(found), shares, strict=True):
-                vote.fill_probabilities(out[batch])
+        Parameters
+        ----------
+        X, progress
+            As for `predict`.
 
-        self._in_batches(search, share_out, len(self._labels), progress)
+        Returns
+        -------
+        ndarray of shape (queries, classes), or a list with one for each output
+            The columns are in the order of `classes_`.
+        """
+        lookup = self._search(X)
+        shares = self._empty_probabilities(len(lookup))
+        labels_without_a_column = set()
+
+        def share_out(queries: Any, found: Neighbors) -> None:
+            if found.indices.size:
+                for vote, out in zip(self._votes(found), shares, strict=True):
+                    _fill_probabilities(vote, out, queries)
+                return
+            for label, row, out in zip(
+                self._outlier_labels(queries), self._outlier_shares(queries), shares, strict=True
+            ):
+                out[queries] = row
+                if not row.any():
+                    labels_without_a_column.add(label)
+
+        self._in_batches(lookup, share_out, len(self._labels), progress)
+        for label in labels_without_a_column:
+            message = f"Outlier label {label} is not in training classes, so all of an outlier's probabilities are 0."
+            warnings.warn(message, stacklevel=3)
         return shares if self.outputs_2d_ else shares[0]
 
     @property
     def _classes(self) -> list[np.ndarray]:
+        """The classes of each output."""
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
     def _ballots(self, found: Neighbors) -> list[Ballot]:
@@ -92,7 +150,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighborsBase):
 
     def _votes(self, found: Neighbors) -> list[Vote]:
         self._check_vote_rules()
-        weights = weigh(found.distances, self.weights)
+        weights = neighbor_weights(found.distances, self.weights)
         return [ballot.count(weights, self.ties) for ballot in self._ballots(found)]
 
     def _winners(self, votes: list[Vote]) -> np.ndarray:
@@ -110,15 +168,169 @@ class KNeighborsClassifier(ClassifierMixin, NeighborsBase):
         if self.ties not in TIE_RULES:
             raise ValueError(f"ties must be 'nearest' or 'lowest', not {self.ties!r}.")
 
+    def _fit_outlier_labels(self, classes: tuple[np.ndarray, ...], labels: tuple[np.ndarray, ...]) -> None:
+        """An outlier is a query with no neighbour. Only a radius leaves any."""
+
+    def _outlier_labels(self, queries: np.ndarray) -> list[Any]:
+        """The label that outliers get, for each output."""
+        if (labels := getattr(self, "outlier_label_", None)) is None:
+            raise ValueError(
+                f"No neighbors found for test samples {queries[:10].tolist()}{' and more' * (len(queries) > 10)}. "
+                "Use a larger radius, or give such rows an outlier_label."
+            )
+        return labels
+
+    def _outlier_shares(self, queries: np.ndarray) -> list[np.ndarray]:
+        """An outlier's probabilities for each output. They are all 0 if its label is not one of the classes."""
+        return [classes == label for classes, label in zip(self._classes, self._outlier_labels(queries), strict=True)]
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
 
+class KNeighborsClassifier(ClassifierBase, KNeighborsBase):
+    """Predicts the class with the most weight among the nearest rows.
+
+    Parameters
+    ----------
+    n_neighbors : int, default 5
+    weights : {"uniform", "distance"} or callable, default "uniform"
+        "distance" weighs by 1 / distance, and neighbours at distance 0 then share all the weight. A function gets
+        a 2-D array of distances, a row for each of some queries, and returns as many weights.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
+        As for `NearestNeighbors`.
+    ties : {"nearest", "lowest"}, default "nearest"
+        A tied vote goes to the tied class that owns the nearest neighbour, so renaming classes never changes a
+        prediction. "lowest" gives it to the class that sorts first, as scikit-learn does.
+
+    Attributes
+    ----------
+    classes_ : ndarray, or a list with one for each output
+    outputs_2d_ : bool
+        Whether there are several outputs. The attributes of `NearestNeighbors` are there too.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> model = ak.KNeighborsClassifier(3).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> model.predict([[1.1]])
+    array([0])
+    >>> model.predict_proba([[0.9]]).round(2)
+    array([[0.67, 0.33]])
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        ties: str = "nearest",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.ties = ties
+
+
+# imbalanced-learn's OneSidedSelection and CondensedNearestNeighbour accept only instances of scikit-learn's class,
+# though they use nothing but its public methods.
+sklearn.neighbors.KNeighborsClassifier.register(KNeighborsClassifier)
+
+
+class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
+    """Predicts the class with the most weight among the rows within a radius.
+
+    Parameters
+    ----------
+    radius : float, default 1.0
+        Rows at exactly this distance vote too.
+    weights, ties
+        As for `KNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
+        As for `NearestNeighbors`.
+    outlier_label : label, "most_frequent" or a list with a label for each output, optional
+        The prediction for a query with no neighbour. By default such a query raises ValueError.
+
+    Attributes
+    ----------
+    outlier_label_ : list or None
+        The label for each output. The attributes of `KNeighborsClassifier` are there too.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> model = ak.RadiusNeighborsClassifier(1.5, outlier_label=-1).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> model.predict([[0.2], [2.9], [10]])
+    array([ 0,  1, -1])
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: Any = "minkowski",
+        outlier_label: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        ties: str = "nearest",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.radius = radius
+        self.weights = weights
+        self.outlier_label = outlier_label
+        self.ties = ties
+
+    def _fit_outlier_labels(self, classes: tuple[np.ndarray, ...], labels: tuple[np.ndarray, ...]) -> None:
+        given = self.outlier_label
+        if given is None:
+            self.outlier_label_ = None
+            return
+        if isinstance(given, str) and given == "most_frequent":
+            self.outlier_label_ = [
+                names[np.bincount(codes).argmax()] for names, codes in zip(classes, labels, strict=True)
+            ]
+            return
+        chosen = [given] * len(classes) if np.isscalar(given) else list(given)
+        if len(chosen) != len(classes):
+            raise ValueError(f"The length of outlier_label, {len(chosen)}, is not the {len(classes)} outputs of y.")
+        for names, label in zip(classes, chosen, strict=True):
+            if np.ndim(label):
+                raise TypeError(f"The outlier_label of classes {names} is supposed to be a scalar, got {label}.")
+            if np.append(names, label).dtype != names.dtype:
+                raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {names} in y.")
+        self.outlier_label_ = chosen
+
+
+def _fill_probabilities(vote: Vote, out: np.ndarray, queries: slice | np.ndarray) -> None:
+    if isinstance(queries, slice):
+        vote.fill_probabilities(out[queries])
+        return
+    for span in spans(len(queries), MB // out.shape[1]):  # Scattered rows are no view, so they go through a copy.
+        shares = np.empty((span.stop - span.start, out.shape[1]))
+        Vote(*(field[span] for field in vote)).fill_probabilities(shares)
+        out[queries[span]] = shares
+
+
 def _with_exact_integers(y: Any) -> Any:
     """scikit-learn turns pandas's nullable integers into floats, which would merge large labels."""
-    dtypes: list[Any] = list(y.dtypes) if hasattr(y, "columns") else [getattr(y, "dtype", None)]
-    if all(hasattr(dtype, "numpy_dtype") and dtype.kind in "biu" for dtype in dtypes) and not y.isna().to_numpy().any():
+    dtypes: list[Any] = list(y.dtypes) if hasattr(y, "iloc") and y.ndim == 2 else [getattr(y, "dtype", None)]
+    if (
+        all(hasattr(dtype, "numpy_dtype") and dtype.kind in "biu" for dtype in dtypes)
+        and not np.asarray(y.isna()).any()
+    ):
         return y.to_numpy(np.result_type(*(dtype.numpy_dtype for dtype in dtypes)))
     return y

@@ -1,18 +1,103 @@
+"""The regressors: a weighted mean over the k nearest rows, or over those within a radius."""
+
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from ..metrics.validation import as_rows
 from ..neighbors import Neighbors
+from ..runtime.floats import default_float_flags
 from ..runtime.memory import allocate_result
-from .base import NeighborsBase
-from .voting import Weights, average, check_weights, weigh
+from .base import NeighborsBase, neighbor_weights
+from .nearest import KNeighborsBase
+from .radius import RadiusNeighborsBase
+from .voting import Weights, average, check_weights
 
 
-class KNeighborsRegressor(RegressorMixin, NeighborsBase):
-    """Predicts the weighted mean of the nearest rows' targets."""
+@default_float_flags
+class RegressorBase(RegressorMixin, NeighborsBase):
+    weights: Weights
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Index the rows and keep their targets. After an error the estimator is as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+            Copied, unless it is a read-only memory map.
+        y : array-like of shape (rows,) or (rows, outputs)
+
+        Returns
+        -------
+        self
+        """
+        check_weights(self.weights)
+        fitted = self._index_rows(X)
+        targets = self._check_targets(y, fitted, dtype=np.float64, copy=True)
+        self._keep_rows(X, fitted)
+        self._targets = targets
+        return self
+
+    def predict(self, X: ArrayLike | None, *, progress: bool = False) -> np.ndarray:
+        """Predict each row's target.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features), or None
+            None predicts each fitted row from the others.
+        progress : bool, default False
+            Show a bar on standard error.
+
+        Returns
+        -------
+        float64 ndarray of shape (queries,) or (queries, outputs)
+        """
+        lookup = self._search(X)
+        outputs = self._targets[0].size
+        (predictions,) = allocate_result((len(lookup), outputs), np.float64, way_out="Predict fewer rows at a time.")
+        outliers = 0
+
+        def decide(queries: Any, found: Neighbors) -> None:
+            nonlocal outliers
+            if found.indices.size:
+                predictions[queries] = self._averages(found.indices, neighbor_weights(found.distances, self.weights))
+            else:
+                predictions[queries] = np.nan
+                outliers += len(found.indices)
+
+        self._in_batches(lookup, decide, outputs, progress)
+        if outliers:
+            message = "One or more samples have no neighbors within specified radius; predicting NaN."
+            warnings.warn(f"{message} That is {outliers:,} of {len(lookup):,}.", stacklevel=3)
+        return self._shaped(predictions)
+
+    def _averages(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        outputs = self._targets.reshape(self.n_samples_fit_, -1).T
+        return np.stack([average(targets[indices], weights) for targets in outputs], axis=1)
+
+    def _shaped(self, by_output: np.ndarray) -> np.ndarray:
+        return by_output if self._targets.ndim == 2 else by_output[:, 0]
+
+
+class KNeighborsRegressor(RegressorBase, KNeighborsBase):
+    """Predicts the weighted mean of the nearest rows' targets.
+
+    Parameters
+    ----------
+    n_neighbors : int, default 5
+    weights
+        As for `KNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
+        As for `NearestNeighbors`, whose attributes it has too.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.KNeighborsRegressor(2).fit([[0], [1], [2], [3]], [0, 0, 10, 10]).predict([[1.5]])
+    array([5.])
+    """
 
     def __init__(
         self,
@@ -22,39 +107,48 @@ class KNeighborsRegressor(RegressorMixin, NeighborsBase):
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: str = "minkowski",
+        metric: Any = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         backend: str = "auto",
     ) -> None:
-        self.n_neighbors, self.weights = n_neighbors, weights
-        self.algorithm, self.leaf_size = algorithm, leaf_size
-        self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.backend = n_jobs, backend
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.n_neighbors = n_neighbors
+        self.weights = weights
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        check_weights(self.weights)
-        rows = as_rows(X, "X")
-        targets = self._check_targets(y, rows, dtype=np.float64, copy=True)
-        self._fit_rows(X, rows)
-        self._targets = targets
-        return self
 
-    def predict(self, X: ArrayLike | None, *, progress: bool = False) -> np.ndarray:
-        """The prediction for each row of `X`, in float64. None predicts each fitted row from the others."""
-        search = self._search(X)
-        shape = (len(search.queries), self._targets[0].size)
-        (predictions,) = allocate_result(shape, np.float64, way_out="Predict fewer rows at a time.")
+class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsBase):
+    """Predicts the weighted mean of the targets within a radius. A query with no neighbour gets NaN, with a warning.
 
-        def decide(batch: slice, found: Neighbors) -> None:
-            predictions[batch] = self._averages(found.indices, weigh(found.distances, self.weights))
+    Parameters
+    ----------
+    radius : float, default 1.0
+        Rows at exactly this distance count too.
+    weights
+        As for `KNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
+        As for `NearestNeighbors`, whose attributes it has too.
 
-        self._in_batches(search, decide, shape[1], progress)
-        return self._shaped(predictions)
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.RadiusNeighborsRegressor(1).fit([[0], [1], [2], [3]], [0, 0, 9, 9]).predict([[1], [3]])
+    array([3., 9.])
+    """
 
-    def _averages(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        outputs = self._targets.reshape(self.n_samples_fit_, -1).T
-        return np.stack([average(targets[indices], weights) for targets in outputs], axis=1)
-
-    def _shaped(self, by_output: np.ndarray) -> np.ndarray:
-        return by_output if self._targets.ndim == 2 else by_output[:, 0]
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.radius = radius
+        self.weights = weights

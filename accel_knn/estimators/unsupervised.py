@@ -1,22 +1,55 @@
-from itertools import pairwise
+"""The estimators that only find neighbours."""
+
 from typing import Any, Self
 
-import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..engine.driver import Search
-from ..metrics.validation import as_rows, check_k, check_radius
-from ..neighbors import RadiusNeighbors
-from ..runtime.job import Job
-from . import graphs
-from .base import NeighborsBase
+from ..metrics.validation import check_k
+from ..runtime.floats import default_float_flags
+from .nearest import KNeighborsBase
+from .radius import RadiusNeighborsBase
+from .sparse_graphs import check_mode
 
 
-class NearestNeighbors(NeighborsBase):
-    """Finds the nearest fitted rows, or those within a radius."""
+@default_float_flags
+class NearestNeighbors(KNeighborsBase, RadiusNeighborsBase):
+    """Finds the nearest fitted rows, or those within a radius.
+
+    Parameters
+    ----------
+    n_neighbors : int, default 5
+    radius : float, default 1.0
+    algorithm, leaf_size
+        Checked and ignored. The method is chosen from the data, and none can change an exact answer.
+    metric : str, callable or DistanceMetric, default "minkowski"
+        A name means what it means in scikit-learn. With "precomputed", `X` holds the distances to the fitted rows.
+        A metric that docs/contract.md does not list is computed by scikit-learn, at its speed.
+    p : float, default 2
+        The power of the "minkowski" metric.
+    metric_params : dict, optional
+        `w` for "minkowski", `V` for "seuclidean" and `VI` for "mahalanobis", or a function's keywords.
+    n_jobs : int, optional
+        The number of threads. None and -1 mean every core that the process may use.
+    backend : {"auto", "numpy", "numba", "cupy"}, default "auto"
+        Where searches run. It changes the time, never the answer, and can be set again after `fit`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_
+        The metric in use. For "minkowski" with p = 2 it is "euclidean".
+    n_samples_fit_, n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if `X` had named columns. Queries must then have the same ones, in the same order.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> model = ak.NearestNeighbors(n_neighbors=2).fit([[0, 0], [3, 4], [6, 8]])
+    >>> model.kneighbors([[3, 0]], return_distance=False)
+    array([[0, 1]])
+    """
 
     def __init__(
         self,
@@ -25,78 +58,43 @@ class NearestNeighbors(NeighborsBase):
         radius: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: str = "minkowski",
+        metric: Any = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         backend: str = "auto",
     ) -> None:
-        self.n_neighbors, self.radius = n_neighbors, radius
-        self.algorithm, self.leaf_size = algorithm, leaf_size
-        self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.backend = n_jobs, backend
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.n_neighbors = n_neighbors
+        self.radius = radius
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        if self.radius is not None:
-            check_radius(self.radius)
-        self._fit_rows(X, as_rows(X, "X"))
+        """Index the rows of `X`, which are copied unless they are a read-only memory map. `y` is ignored."""
+        self._keep_rows(X, self._index_rows(X))
         return self
 
-    def radius_neighbors(
-        self,
-        X: ArrayLike | None = None,
-        radius: ArrayLike | None = None,
-        return_distance: bool = True,
-        sort_results: bool = False,
-        *,
-        progress: bool = False,
-    ) -> Any:
-        """An array of arrays, one for each query, boundary included: by row number, or if asked by distance."""
-        offsets, distances, indices = self._within(X, radius, sort_results, progress)
 
-        def by_query(values: np.ndarray) -> np.ndarray:
-            return np.fromiter((values[start:stop] for start, stop in pairwise(offsets)), object, len(offsets) - 1)
+@default_float_flags
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KNeighborsBase):
+    """Turns rows into a sparse graph of their nearest fitted rows, for estimators with `metric="precomputed"`.
 
-        return (by_query(distances), by_query(indices)) if return_distance else by_query(indices)
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default "distance"
+        Whether the graph holds distances or ones.
+    n_neighbors : int, default 5
+        With distances each row gets one more, since a fitted row finds itself first.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend
+        As for `NearestNeighbors`, whose attributes it has too.
 
-    def radius_neighbors_graph(
-        self,
-        X: ArrayLike | None = None,
-        radius: ArrayLike | None = None,
-        mode: str = "connectivity",
-        sort_results: bool = False,
-    ) -> Any:
-        """`radius_neighbors` as a sparse matrix of queries × fitted rows, holding ones or distances."""
-        graphs.check_mode(mode)
-        return graphs.sparse_graph(*self._within(X, radius, sort_results), self.n_samples_fit_, mode)
-
-    def _within(self, X: ArrayLike | None, radius: Any, by_distance: bool, progress: bool = False) -> RadiusNeighbors:
-        search, job = self._search(X), Job(self.n_jobs, progress)
-        radius = self.radius if radius is None else radius
-        with job.running("Searching", search.pairs):
-            found = (
-                _within_own_radii(search, np.asarray(radius), job) if np.ndim(radius) else search.within(radius, job)
-            )
-        if not by_distance:
-            # A sparse matrix sorts each query's entries by row number, which is scikit-learn's order.
-            graph = scipy.sparse.csr_array(
-                (found.distances, found.indices, found.offsets), shape=(len(search.queries), self.n_samples_fit_)
-            )
-            graph.sort_indices()
-            return RadiusNeighbors(found.offsets, graph.data, graph.indices.astype(np.int64, copy=False))
-        return found
-
-
-def _within_own_radii(search: Search, radii: np.ndarray, job: Job) -> RadiusNeighbors:
-    if radii.shape != (len(search.queries),) or not len(radii):
-        raise ValueError(f"radius must be one number, or one for each of the {len(search.queries)} queries.")
-    parts = [search.part(slice(i, i + 1)).within(radius, job) for i, radius in enumerate(radii.tolist())]
-    offsets = np.cumsum([0, *(len(part.indices) for part in parts)])
-    return RadiusNeighbors(offsets, *(np.concatenate([part[field] for part in parts]) for field in (1, 2)))
-
-
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
-    """Turns rows into a sparse graph of their nearest fitted rows, for estimators with `metric="precomputed"`."""
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.KNeighborsTransformer(n_neighbors=1).fit_transform([[0], [3], [4]]).toarray()
+    array([[0., 3., 0.],
+           [0., 0., 1.],
+           [0., 1., 0.]])
+    """
 
     def __init__(
         self,
@@ -105,25 +103,73 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         n_neighbors: int = 5,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: str = "minkowski",
+        metric: Any = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         backend: str = "auto",
     ) -> None:
-        self.mode, self.n_neighbors = mode, n_neighbors
-        self.algorithm, self.leaf_size = algorithm, leaf_size
-        self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.n_jobs, self.backend = n_jobs, backend
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.mode = mode
+        self.n_neighbors = n_neighbors
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        graphs.check_mode(self.mode)
-        self._fit_rows(X, as_rows(X, "X"))
+        """Index the rows of `X`. `y` is ignored."""
+        check_mode(self.mode)
+        self._keep_rows(X, self._index_rows(X))
         self._n_features_out = self.n_samples_fit_
         return self
 
     def transform(self, X: ArrayLike) -> Any:
-        """Distances come with one neighbour more, since a fitted row finds itself first."""
+        """A CSR matrix of the rows of `X` × the fitted rows. Each row's entries are stored nearest first."""
         check_is_fitted(self)
         k = check_k(self.n_neighbors, None, name="n_neighbors")
         return self.kneighbors_graph(X, k + (self.mode == "distance"), self.mode)
+
+
+@default_float_flags
+class RadiusNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RadiusNeighborsBase):
+    """Turns rows into a sparse graph of the fitted rows within a radius, for estimators with `metric="precomputed"`.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default "distance"
+        Whether the graph holds distances or ones.
+    radius : float, default 1.0
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, backend
+        As for `NearestNeighbors`, whose attributes it has too.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> ak.RadiusNeighborsTransformer(radius=2).fit([[0], [3], [4]]).transform([[2]]).toarray()
+    array([[2., 1., 2.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
+        self.mode = mode
+        self.radius = radius
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Index the rows of `X`. `y` is ignored."""
+        check_mode(self.mode)
+        self._keep_rows(X, self._index_rows(X))
+        self._n_features_out = self.n_samples_fit_
+        return self
+
+    def transform(self, X: ArrayLike) -> Any:
+        """A CSR matrix of the rows of `X` × the fitted rows. Each row's entries are stored nearest first."""
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)

@@ -17,9 +17,21 @@ LABELS = np.random.default_rng(0).integers(4, size=(400, 2))
 WEIGHTS = ["uniform", "distance", lambda distances: np.exp(-distances)]
 
 
-@parametrize_with_checks(
-    [ak.KNeighborsClassifier(), ak.KNeighborsRegressor(), ak.NearestNeighbors(), ak.KNeighborsTransformer()]
-)
+ESTIMATORS = [
+    ak.KNeighborsClassifier(),
+    ak.KNeighborsRegressor(),
+    ak.NearestNeighbors(),
+    ak.KNeighborsTransformer(),
+    ak.RadiusNeighborsClassifier(),
+    ak.RadiusNeighborsRegressor(),
+    ak.RadiusNeighborsTransformer(),
+    ak.LocalOutlierFactor(),
+    ak.LocalOutlierFactor(novelty=True),
+    ak.KNeighborsRegressor(metric="precomputed"),
+]
+
+
+@parametrize_with_checks(ESTIMATORS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -122,17 +134,6 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
     assert np.array_equal(model.predict(QUERIES), before)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "u1", "i8"])
-def test_hamming_on_what_may_be_category_codes_offers_bit_hamming(dtype):
-    with pytest.raises(ValueError, match="bit_hamming"):
-        ak.KNeighborsClassifier(metric="hamming").fit(LABELS.astype(dtype), LABELS[:, 0])
-
-
-@pytest.mark.parametrize(("metric", "rows"), [("bit_hamming", LABELS.astype("u1")), ("hamming", 1.0 * (LABELS > 1))])
-def test_unambiguous_hamming_is_accepted(metric, rows):
-    assert ak.KNeighborsClassifier(metric=metric).fit(rows, LABELS[:, 0] > 1).score(rows, LABELS[:, 0] > 1) == 1
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -153,3 +154,35 @@ def test_bad_options(options, message):
 def test_predict_before_fit():
     with pytest.raises(NotFittedError):
         ak.KNeighborsClassifier().predict(None)
+
+
+def test_a_column_of_vectors_counts_as_its_items():
+    frame = pd.DataFrame({"vector": list(DATA)})
+    model = ak.KNeighborsClassifier(1).fit(frame, LABELS[:, 0])
+    assert model.n_features_in_ == 6 and model.predict(frame[:9]).tolist() == LABELS[:9, 0].tolist()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "hamming"])
+def test_skops_holds_what_a_pickle_does(metric):
+    skops = pytest.importorskip("skops.io")
+    model = ak.KNeighborsClassifier(metric=metric, backend="numba").fit(LABELS, LABELS[:, 0])
+    expected = model.predict_proba(LABELS[:9])
+    content = skops.dumps(model)
+    types = skops.get_untrusted_types(data=content)
+    assert not any("backends" in name for name in types)
+    assert np.array_equal(skops.loads(content, trusted=types).predict_proba(LABELS[:9]), expected)
+
+
+@pytest.mark.parametrize("sampler", ["OneSidedSelection", "CondensedNearestNeighbour"])
+def test_imbalanced_learn_gives_the_same_rows_with_our_classes(sampler):
+    imblearn = pytest.importorskip("imblearn")
+    rows, labels = np.column_stack([DATA, np.arange(400) % 30])[:120], (DATA[:120, 0] > 0.8).astype(int)
+
+    def resample(module):
+        if sampler == "SMOTENC":  # It one-hot encodes the last column, and so searches sparse rows.
+            resampler = imblearn.over_sampling.SMOTENC([6], k_neighbors=module.NearestNeighbors(n_neighbors=4))
+        else:
+            resampler = getattr(imblearn.under_sampling, sampler)(n_neighbors=module.KNeighborsClassifier(1))
+        return resampler.set_params(random_state=0).fit_resample(rows, labels)[0]
+
+    np.testing.assert_array_equal(resample(ak), resample(neighbors))

@@ -69,6 +69,27 @@ def test_the_transformer_feeds_graph_methods(consumer):
     np.testing.assert_allclose(*(getattr(pipeline, method)(DATA) for pipeline in pipelines), atol=1e-6)
 
 
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+def test_the_radius_transformer_equals_scikit_learns(mode):
+    graphs = [module.RadiusNeighborsTransformer(mode=mode).fit(DATA).transform(QUERIES) for module in (ak, neighbors)]
+    assert_same_graph(*(graph if mode == "distance" else graph.sorted_indices() for graph in graphs))
+
+
+@pytest.mark.parametrize("include_self", [True, False, "auto"])
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+@pytest.mark.parametrize(("function", "size"), [("kneighbors_graph", 4), ("radius_neighbors_graph", 0.8)])
+def test_the_graph_functions_equal_scikit_learns(function, size, mode, include_self):
+    options = {"mode": mode, "include_self": include_self, "p": 1}
+    expected = getattr(neighbors, function)(DATA, size, **options).sorted_indices()
+    for rows in (DATA, ak.NearestNeighbors(p=1).fit(DATA)):
+        assert_same_graph(getattr(ak, function)(rows, size, **options).sorted_indices(), expected)
+
+
+def test_a_graph_function_refuses_an_estimator_with_another_metric():
+    with pytest.raises(ValueError, match="Got 2 for p, while the estimator has 1"):
+        ak.kneighbors_graph(ak.NearestNeighbors(p=1).fit(DATA), 3)
+
+
 def test_p_may_come_in_metric_params():
     assert ak.NearestNeighbors(metric_params={"p": 1}).fit(DATA).effective_metric_ == "manhattan"
 
@@ -76,9 +97,8 @@ def test_p_may_come_in_metric_params():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metric": "precomputed"}, "precomputed metrics are not supported"),
-        ({"metric": np.dot}, "Callable"),
-        ({"metric_params": {"w": np.ones(3)}}, "metric_params 'w' are not supported"),
+        ({"metric": "taxi"}, "Unknown metric"),
+        ({"metric_params": {"V": np.ones(3)}}, "'V'"),
         ({"algorithm": "guess"}, "algorithm"),
         ({"leaf_size": 0}, "leaf_size"),
         ({"radius": -1}, "radius"),

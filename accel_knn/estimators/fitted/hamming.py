@@ -1,0 +1,192 @@
+"""scikit-learn's "hamming": the share of the columns in which two rows are unequal.
+
+Each value is replaced by a code, its rank among its column's values. The engine then counts unequal codes:
+
+- as differing bits, one to a column, where no column has more than two values;
+- as differing bits of one-hot codes, of which an unequal column has two;
+- one by one, where the columns have so many values that one-hot codes would be slower.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ...corpus import Corpus
+from ...corpus.borrowed import rows_in_place, safe_to_read
+from ...engine.driver import Search
+from ...metrics import HAMMING, Metric, Numbers, Pairs
+from ...metrics.bad_rows import counting_from, refuse_rows
+from ...metrics.validation import MAX_COLUMNS
+from ...neighbors import Neighbors, RadiusNeighbors
+from ...runtime.dtypes import is_float
+from ...runtime.gpu_arrays import to_host
+from ...runtime.job import Job
+from ...runtime.memory import allocate_result, spans
+from ...runtime.tuning import tuning
+from .base import FittedRows, Lookup
+
+Encoding = Literal["bit", "one-hot", "code"]
+
+_MOST_CATEGORIES = 256  # A column with more values than this is taken for a measurement.
+
+
+class UnequalCodes(Metric):
+    """The number of columns in which two rows of whole numbers differ."""
+
+    def total(self, pairs: Pairs) -> Numbers:
+        return pairs.sum(lambda q, x: np.minimum(abs(q - x), 1.0))
+
+
+def holds_codes(rows: np.ndarray) -> bool:
+    """Whether "hamming" has scikit-learn's meaning for these rows. If not it counts bits, and if unsure it raises."""
+    if not is_float(rows.dtype):
+        return True
+    with np.errstate(invalid="ignore"):
+        if not any((np.abs(piece - np.rint(piece)) > 0).any() for _, piece in _pieces(rows)):
+            return True
+    if (column := _column_of_few_values(rows)) is not None:
+        raise ValueError(
+            f"metric='hamming' is ambiguous here: X has fractions, yet column {column} repeats a few values, as scaled "
+            "category codes do. For scikit-learn's meaning, the share of unequal elements, pass whole numbers: leave "
+            "out the scaler, or use OrdinalEncoder. To count differing bits, pass metric='bit_hamming'."
+        )
+    return False
+
+
+def _column_of_few_values(rows: np.ndarray) -> int | None:
+    """A column, not constant, whose values occur twice each on average. In a tiny table, any repeat counts."""
+    few = max(min(len(rows) // 2, _MOST_CATEGORIES), min(len(rows) - 1, 8))
+    seen = {column: np.empty(0) for column in range(rows.shape[1])}
+    for _, piece in _pieces(rows):
+        for column in list(seen):
+            seen[column] = np.union1d(seen[column], piece[:, column].astype(np.float64))
+            if len(seen[column]) > few:
+                del seen[column]
+        if not seen:
+            break
+    return next((column for column, values in seen.items() if len(values) > 1), None)
+
+
+@dataclass(frozen=True, eq=False)
+class CodeRows(FittedRows):
+    codes: np.ndarray
+    levels: list[np.ndarray] | None  # Each column's values, ascending. None where all are 0 or 1, and their own codes.
+    backend: str
+    corpora: dict[Encoding, Corpus] = field(default_factory=dict)  # Each is made when a search first needs it.
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, backend: str, job: Job) -> Self:
+        _check_values(rows)
+        levels = None
+        if rows.dtype != bool and not all(((piece == 0) | (piece == 1)).all() for _, piece in _pieces(rows)):
+            by_piece = [[np.unique(column) for column in piece.T] for _, piece in _pieces(rows)]
+            levels = [np.unique(np.concatenate(values)) for values in zip(*by_piece, strict=True)]
+        most_levels = 2 if levels is None else max(map(len, levels))
+        (codes,) = allocate_result(rows.shape, np.min_scalar_type(most_levels), way_out="Fit fewer rows.")
+        fitted = cls(codes, levels, backend)
+        for span, piece in _pieces(rows):
+            codes[span] = fitted._coded(piece)
+        fitted._corpus(fitted._encoding_for(codes[:0]), job)
+        return fitted
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
+    @property
+    def effective_metric(self) -> tuple[Any, dict[str, Any]]:
+        return "hamming", {}
+
+    def on(self, backend: str) -> Self:
+        return replace(self, backend=backend)
+
+    def convert(self, X: Any) -> np.ndarray:
+        return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=True)))
+
+    def checked(self, queries: np.ndarray) -> np.ndarray:
+        _check_values(queries)
+        return queries
+
+    def batch_length(self, lookup: Lookup, k: int) -> int:
+        return min(tuning.neighbours_per_vote // k, tuning.copied_bytes // (8 * self.shape[1]))
+
+    def nearest(self, lookup: Lookup, k: int, job: Job) -> Neighbors:
+        search, per_column = self._search(lookup, job)
+        counts, indices = search.nearest(k, job)
+        return Neighbors(counts / per_column / self.shape[1], indices)
+
+    def within(self, lookup: Lookup, radius: float, job: Job, most: float) -> RadiusNeighbors:
+        search, per_column = self._search(lookup, job)
+        # The shares are compared as they are returned. Multiplying the radius instead could round across one.
+        shares = np.arange(self.shape[1] + 1) / self.shape[1]
+        most_unequal = np.count_nonzero(shares <= radius) - 1
+        offsets, counts, indices = search.within(most_unequal * per_column, job, most_pairs=most)
+        return RadiusNeighbors(offsets, counts / per_column / self.shape[1], indices)
+
+    def _search(self, lookup: Lookup, job: Job) -> tuple[Search, int]:
+        """The engine's search, and the distance that it counts for one unequal column."""
+        is_own = isinstance(lookup.queries, range)
+        codes = lookup.queries_from(self.codes) if is_own else self._coded(lookup.queries[:])
+        encoding = self._encoding_for(codes)
+        corpus = replace(self._corpus(encoding, job), backend=self.backend)
+        return Search(corpus, self._encoded(codes, encoding), lookup.own_row), 2 if encoding == "one-hot" else 1
+
+    @property
+    def _level_counts(self) -> np.ndarray:
+        return np.full(self.shape[1], 2) if self.levels is None else np.array(list(map(len, self.levels)))
+
+    def _coded(self, values: np.ndarray) -> np.ndarray:
+        """A value that its column did not have when it was fitted gets the code after the last."""
+        if self.levels is None:
+            return values.astype(np.uint8) if values.dtype == bool else np.uint8(2) * (values != 0) - (values == 1)
+        codes = np.empty(values.shape, self.codes.dtype)
+        for column, levels in enumerate(self.levels):
+            ranks = np.searchsorted(levels, values[:, column]).clip(max=len(levels) - 1)
+            codes[:, column] = np.where(levels[ranks] == values[:, column], ranks, len(levels))
+        return codes
+
+    def _encoding_for(self, query_codes: np.ndarray) -> Encoding:
+        counts = self._level_counts
+        if counts.max() <= 2 and query_codes.max(initial=0) <= 1:
+            return "bit"
+        return "one-hot" if (counts + 1).mean() <= tuning.one_hot_bits_per_column else "code"
+
+    def _encoded(self, codes: np.ndarray, encoding: Encoding) -> np.ndarray:
+        if encoding == "code":
+            return codes
+        if encoding == "bit":
+            return np.packbits(codes, axis=1)
+        ends = np.cumsum(self._level_counts + 1)
+        starts = np.concatenate([[0], ends[:-1]])
+        (packed,) = allocate_result((len(codes), -(-ends[-1] // 8)), np.uint8, way_out="Pass fewer rows.")
+        for span in spans(len(codes), tuning.copied_bytes // (8 * ends[-1])):
+            bits = np.zeros((len(codes[span]), ends[-1]), bool)
+            np.put_along_axis(bits, starts + codes[span], True, axis=1)
+            packed[span] = np.packbits(bits, axis=1)
+        return packed
+
+    def _corpus(self, encoding: Encoding, job: Job) -> Corpus:
+        if encoding not in self.corpora:  # No lock: threads that race here make equal ones.
+            metric = UnequalCodes("unequal_codes") if encoding == "code" else HAMMING
+            rows = self._encoded(self.codes, encoding)
+            self.corpora[encoding] = Corpus.index(rows, "X", metric, self.backend, None, job)
+        return self.corpora[encoding]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"corpora": {}}
+
+
+def _check_values(rows: np.ndarray) -> None:
+    if rows.shape[1] > MAX_COLUMNS:
+        raise ValueError(f"X has {rows.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    for span, piece in _pieces(rows) if is_float(rows.dtype) else []:
+        with counting_from(span.start):
+            refuse_rows(piece, "X", "NaN or infinity. Give such values a code of their own", lambda x: ~np.isfinite(x))
+
+
+def _pieces(rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    rows = safe_to_read(rows)
+    for span in spans(len(rows), tuning.copied_bytes // (8 * rows.shape[1])):
+        yield span, to_host(rows[span])
