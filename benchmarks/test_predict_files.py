@@ -52,7 +52,14 @@ def folder(tmp_path_factory):
     generated(NEW_ROWS, 1)[0].to_csv(folder / "new.csv", index_label="id")
     peer = make_pipeline(MinMaxScaler(), KNeighborsClassifier(K, algorithm="brute", n_jobs=-1))
     joblib.dump(peer.fit(features, labels), folder / "peer.joblib")
-    python(folder, "-m", "accel_knn", "fit", "train.csv", "-k", str(K), "-o", "ours.model")
+    as_the_peer = [
+        "--metric=euclidean",
+        "--scale=minmax",
+        "--weights=uniform",
+        "--column-weights=equal",
+        "--no-balance",
+    ]
+    python(folder, "-m", "accel_knn", "fit", "train.csv", "-k", str(K), *as_the_peer, "-o", "ours.model")
     python(folder, *COMMANDS["accel-knn predict"])  # compiles the kernels
     return folder
 

@@ -12,11 +12,14 @@ import pytest
 
 from accel_knn.cli import run
 from accel_knn.features.dataset import Dataset
+from accel_knn.features.options import ColumnOptions
 from accel_knn.files.notes import Notes
 from accel_knn.files.reading import read_table
 from accel_knn.files.table import ReadOptions
 
 ROOT = Path(__file__).parent.parent
+# These leave only k to choose, which is much quicker.
+PLAIN = "--metric euclidean --scale minmax --weights uniform --column-weights equal --no-balance".split()  # noqa: SIM905
 
 
 def real_file(name):
@@ -52,7 +55,9 @@ def saved(content, path):
 
 def read_dataset(path, options=None, **choices):
     notes = Notes()
-    return Dataset.of(read_table(path, options or ReadOptions(), notes), notes, **choices), "\n".join(notes)
+    return Dataset.of(read_table(path, options or ReadOptions(), notes), notes, ColumnOptions(**choices)), "\n".join(
+        notes
+    )
 
 
 class Done(NamedTuple):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -6,23 +8,37 @@ import pytest
 import accel_knn as ak
 from accel_knn import model as model_module
 
-from .sample_files import ROOT, plants, printed, saved
+from .sample_files import PLAIN, ROOT, plants, printed, saved
 
 NEW = plants(40, seed=1)
+FORMATS = ROOT / "tests" / "formats"
 
 
 @pytest.fixture
 def path(tmp_path):
-    printed("fit", saved(plants(), tmp_path / "plants.csv"), "-k", 5, "-o", tmp_path / "model")
+    printed("fit", saved(plants(), tmp_path / "plants.csv"), "-k", 5, *PLAIN, "-o", tmp_path / "model")
     return tmp_path / "model"
 
 
 def test_a_model_of_format_version_1_still_predicts():
     """Made by `accel-knn fit sizes.csv -k 3`, where row n of 30 has x = 1.5 n, a colour, and is small below 15."""
-    model = ak.Model.load(ROOT / "tests" / "formats" / "model-v1.safetensors")
+    model = ak.Model.load(FORMATS / "model-v1.safetensors")
     new = {"colour": ["red", "blue", None, "red"], "x": [2.0, 40.0, 43.0, 21.0]}
     labels, confidence = model.predict_with_confidence(new)
     assert labels.tolist() == ["small", "large", "large", "small"] and confidence.tolist() == [1, 1, 1, 2 / 3]
+
+
+@pytest.mark.parametrize("target", ["fee", "gene", "sign", "price"])
+@pytest.mark.parametrize("suffix", ["csv", "arff", "parquet"])
+def test_version_1_reads_oddly_spelt_cells_as_it_did(target, suffix, tmp_path):
+    """The release that wrote version 1 fitted each model on train.csv, and wrote these lines for each new file."""
+    folder, out = FORMATS / "model-v1", tmp_path / "out.csv"
+    expected = json.loads((folder / "predictions.json").read_text())[f"{target} {suffix}"]
+    ak.Model.load(folder / f"{target}.safetensors").save(tmp_path / "saved again")
+    for model in (folder / f"{target}.safetensors", tmp_path / "saved again"):
+        extras = ["--neighbors", *["--probabilities"] * (target != "price")]
+        printed("predict", model, folder / f"new.{suffix}", "-o", out, *extras)
+        assert out.read_text().splitlines() == expected
 
 
 def test_every_kind_of_frame_gives_the_command_s_predictions(path, tmp_path):
@@ -56,14 +72,14 @@ def test_every_kind_of_frame_gives_the_command_s_predictions(path, tmp_path):
 )
 def test_classes_come_back_in_their_own_type(written, classes, tmp_path):
     frame = plants().assign(kind=np.resize(written, 90))
-    printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, "-o", tmp_path / "model")
+    printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, *PLAIN, "-o", tmp_path / "model")
     predicted = ak.Model.load(tmp_path / "model").predict(frame).tolist()
     assert predicted == np.resize(classes, 90).tolist() and type(predicted[0]) is type(classes[0])
 
 
-def test_dates_are_the_same_categories_in_a_file_and_in_a_frame(tmp_path):
+def test_dates_are_the_same_in_a_file_and_in_a_frame(tmp_path):
     frame = pd.DataFrame({"day": pd.to_datetime(["2024-01-02", "2024-01-03"] * 9), "kind": ["a", "b"] * 9})
-    printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, "-o", tmp_path / "model")
+    printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, *PLAIN, "-o", tmp_path / "model")
     assert ak.Model.load(tmp_path / "model").predict(frame).tolist() == frame["kind"].tolist()
 
 
@@ -87,9 +103,9 @@ def test_damage_anywhere_is_noticed(path):
 def test_a_newer_format_and_an_index_are_refused(path, monkeypatch):
     model = ak.Model.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(model_module, "FILE_KIND", model_module.FILE_KIND._replace(version=2))
+        patch.setattr(model_module, "FILE_KIND", model_module.FILE_KIND._replace(version=3))
         model.save(path)
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         ak.Model.load(path)
     ak.Index(np.eye(3)).save(path)
     with pytest.raises(ValueError, match="not a saved model"):

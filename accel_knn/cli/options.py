@@ -8,8 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+from ..evaluation.plan import ColumnWeights, Plan, Scoring
 from ..features.cleaning import Scale
-from ..features.target import Task
+from ..features.options import DateOrder, LetterCase, Task
+from ..files.cells import tidy
 from ..files.opening import STANDARD_STREAM
 from ..files.table import ReadOptions
 
@@ -30,28 +32,47 @@ def _reading(*names: str, help: str) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Reading files", show_default=False)
 
 
+def _columns(*names: str, help: str, default: str | bool = False) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Columns and cells", show_default=default)
+
+
+def _model(*names: str, help: str, default: str | bool = "chosen") -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="The model", show_default=default)
+
+
 def _long_runs(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Long runs", show_default=False, **settings)
 
 
 Data = Annotated[Path, typer.Argument(help="Labelled rows: CSV or other delimited text, ARFF, Parquet or xlsx.")]
-Target = Annotated[
-    str | None, typer.Option(help="The column to predict: a name, or a position from 1.", show_default="last")
+Target = Annotated[str | None, _columns(help="The column to predict: a name, or a position from 1.", default="last")]
+TaskChoice = Annotated[Task | None, _columns(help="Overrules the guess.")]
+Categorical = Annotated[list[str] | None, _columns(help="Columns to read as categories, with commas.")]
+Numeric = Annotated[list[str] | None, _columns(help="Columns to read as numbers, with commas.")]
+Missing = Annotated[
+    list[str] | None, _columns(help="The marks of a missing cell, with commas, or 'blank' for none but blank cells.")
 ]
-TaskChoice = Annotated[Task | None, typer.Option(help="Overrules the guess.", show_default=False)]
-Ks = Annotated[str, typer.Option("-k", "--k", help="Neighbours: 5, or the best of 1..40 or of 1,3,5.")]
+Case = Annotated[LetterCase | None, _columns(help="Whether codes such as mW and MW are two things or one.")]
+Dates = Annotated[DateOrder | None, _columns(help="How to read a date such as 01/02/03.")]
+Ks = Annotated[str, _model("-k", "--k", help="Neighbours: 5, or the best of 1..40 or of 1,3,5.", default=True)]
 Metrics = Annotated[
     list[str] | None,
-    typer.Option(
+    _model(
         help="euclidean, manhattan, chebyshev, minkowski, cosine or hamming. Several, with commas, are compared.",
-        show_default="euclidean",
+        default="euclidean,manhattan",
     ),
 ]
 P = Annotated[float | None, typer.Option("--p", help="The exponent for minkowski.", show_default="2")]
-Weights = Annotated[Weighting, typer.Option(help="How much each neighbour counts.")]
-Scaling = Annotated[Scale, typer.Option(help="How numeric columns are scaled.")]
-Drop = Annotated[list[str] | None, typer.Option(help="Columns to leave out, with commas.", show_default=False)]
-Keep = Annotated[list[str] | None, typer.Option(help="Columns to use whatever they look like.", show_default=False)]
+Weights = Annotated[Weighting | None, _model(help="How much each neighbour's vote counts.")]
+Scaling = Annotated[Scale | None, _model(help="How numeric columns are scaled.")]
+ColumnWeighting = Annotated[ColumnWeights | None, _model(help="How much more the informative columns count.")]
+ScoringChoice = Annotated[Scoring | None, _model(help="What the model is chosen by.", default="accuracy or rmse")]
+Balance = Annotated[
+    bool | None,
+    _model("--balance/--no-balance", help="Divide each vote by the size of its class.", default="to suit --scoring"),
+]
+Drop = Annotated[list[str] | None, _columns(help="Columns to leave out, with commas.")]
+Keep = Annotated[list[str] | None, _columns(help="Columns to use whatever they look like.")]
 Seed = Annotated[int, typer.Option(min=0, help="Decides which rows share a fold.")]
 Backend = Annotated[str, typer.Option(help="auto, numpy, numba or cupy.")]
 Jobs = Annotated[int | None, typer.Option(help="Threads to search with.", show_default="all cores")]
@@ -92,8 +113,30 @@ def parse_ks(text: str) -> list[int]:
     return sorted(ks)
 
 
-def parse_metrics(given: list[str] | None) -> list[str]:
-    return list(dict.fromkeys(name.strip().lower() for entry in given or ["euclidean"] for name in entry.split(",")))
+def parse_marks(given: list[str] | None) -> list[str] | None:
+    if given is None:
+        return None
+    return [mark for entry in given for mark in map(tidy, entry.split(",")) if mark not in ("", "blank")]
+
+
+def plan_for(
+    k: str,
+    metrics: list[str] | None,
+    weights: Weighting | None,
+    scale: Scale | None,
+    column_weights: ColumnWeights | None,
+    **others: Any,
+) -> Plan:
+    """`others` are fields of `Plan`."""
+    names = dict.fromkeys(name.strip().lower() for entry in metrics or () for name in entry.split(","))
+    return Plan(
+        parse_ks(k),
+        [*names],
+        weights=[weights] if weights else (),
+        scales=[scale] if scale else (),
+        column_weights=[column_weights] if column_weights else (),
+        **others,
+    )
 
 
 def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence[str] = ()) -> None:

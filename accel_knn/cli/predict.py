@@ -19,7 +19,8 @@ def predict(
     neighbors: Annotated[
         bool, typer.Option("--neighbors", "--neighbours", help="Add each neighbour's line, distance and label.")
     ] = False,
-    keep: Annotated[list[str] | None, typer.Option(help="Columns to copy to the output, beside identifiers.")] = None,
+    copy: Annotated[list[str] | None, typer.Option(help="Columns to copy to the output, beside identifiers.")] = None,
+    dates: options.Dates = None,
     backend: options.Backend = "auto",
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -39,11 +40,18 @@ def predict(
     from ..model import Model
 
     parts = long_runs.part_folder(output, [model, new], TABLE_SUFFIXES, resume)
-    reading, notes = options.read_options(header, delimiter, decimal, encoding, sheet), Notes()
-    fitted, size, rows = Model.load(model, backend=backend, n_jobs=jobs), batch_size or BATCH_ROWS, 0
+    reading = options.read_options(header, delimiter, decimal, encoding, sheet)
+    notes = Notes()
+    fitted = Model.load(model, backend=backend, n_jobs=jobs)
+    if dates:
+        fitted = replace(fitted, schema=fitted.schema.with_date_order(dates))
+    suffix = Path(output).suffix.lower()
+    as_text = suffix in (".csv", ".tsv") if parts else suffix != ".parquet"
+    size = batch_size or BATCH_ROWS
+    rows = 0
     if parts:
         typed = long_runs.as_typed(
-            reading, probabilities=probabilities, neighbors=neighbors, keep=keep, batch_size=size
+            reading, probabilities=probabilities, neighbors=neighbors, copy=copy, dates=dates, batch_size=size
         )
         parts.identify({"the model": [model], "the input": [new]}, typed)
 
@@ -63,7 +71,7 @@ def predict(
 
             return in_order(client, predict_batch, fitted, batches)
 
-        batches = batches_of(fitted, tables(), Extras(probabilities, neighbors, keep or ()), size, notes)
+        batches = batches_of(fitted, tables(), Extras(probabilities, neighbors, copy or (), as_text), size, notes)
         if parts:
             parts.fill(batches, answer, write_tables)
         else:

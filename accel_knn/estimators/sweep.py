@@ -1,6 +1,6 @@
 """`sweep_k`: cross-validated scores for many k, from one search per fold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,18 +12,29 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, indexable
 
 from ..metrics.validation import check_k
-from ..neighbors import Neighbors
+from ..runtime.floats import default_float_flags
+from .answers import Answers, answers_at
 from .classifier import KNeighborsClassifier
 from .regressor import KNeighborsRegressor
-from .voting import Vote, weigh
 
 
 class KSweep(NamedTuple):
+    """The result of `sweep_k`.
+
+    Attributes
+    ----------
+    ks : ndarray of shape (n_ks,)
+        The numbers of neighbours, in the order given.
+    scores : ndarray of shape (n_ks, n_folds)
+        Higher is better, as with all of scikit-learn's scorers.
+    """
+
     ks: np.ndarray
-    scores: np.ndarray  # a row for each k, a column for each fold
+    scores: np.ndarray
 
     @property
     def mean_scores(self) -> np.ndarray:
+        """The mean over the folds, for each k."""
         return self.scores.mean(axis=1)
 
     @property
@@ -32,6 +43,7 @@ class KSweep(NamedTuple):
         return int(self.ks[np.nanargmax(self.mean_scores)])
 
 
+@default_float_flags
 def sweep_k(
     estimator: Any,
     X: ArrayLike,
@@ -42,9 +54,37 @@ def sweep_k(
     groups: ArrayLike | None = None,
     scoring: Any = None,
 ) -> KSweep:
-    """The scores that `GridSearchCV` gives for `n_neighbors` in `ks`.
+    """Cross-validate many numbers of neighbours, with one search for each fold.
 
-    `estimator` is our classifier or regressor, or a pipeline that ends in one. It is left unfitted.
+    The scores are those that `GridSearchCV` gives for `n_neighbors` in `ks`.
+
+    Parameters
+    ----------
+    estimator : KNeighborsClassifier, KNeighborsRegressor or Pipeline
+        A pipeline must end in one of the two. The estimator is left unfitted.
+    X : array-like of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+    ks : iterable of int
+        The numbers of neighbours to score.
+    cv : int, cross-validation generator or iterable, optional
+        As in scikit-learn. By default there are five folds, stratified for a classifier.
+    groups : array-like of shape (n_samples,), optional
+        For a splitter such as `GroupKFold`.
+    scoring : str or callable, optional
+        One of scikit-learn's scorers. By default, accuracy or R².
+
+    Returns
+    -------
+    KSweep
+        It has `ks`, `scores`, `mean_scores` and `best_k`.
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> from sklearn.datasets import load_iris
+    >>> sweep = ak.sweep_k(ak.KNeighborsClassifier(), *load_iris(return_X_y=True), ks=[1, 7, 99])
+    >>> sweep.best_k, sweep.scores.shape
+    (7, (3, 5))
     """
     if not isinstance(_last_step(estimator), KNeighborsClassifier | KNeighborsRegressor):
         raise TypeError("sweep_k needs accel_knn's classifier or regressor, or a pipeline that ends in one.")
@@ -62,9 +102,9 @@ def sweep_k(
         has_steps_before = isinstance(fitted, Pipeline) and len(fitted) > 1
         model = _last_step(fitted)
         found = model.kneighbors(fitted[:-1].transform(held_out) if has_steps_before else held_out, max(wanted))
-        scores.append(
-            [scorer(answers, held_out, truth) for answers in _answers_for_each_k(model, held_out, found, wanted)]
-        )
+        stand_in = _Classified if is_classifier(model) else _Regressed
+        each_k = answers_at(model, found, wanted, model.weights)
+        scores.append([scorer(stand_in(held_out, answers), held_out, truth) for answers in each_k])
     return KSweep(np.array(wanted), np.array(scores, np.float64).T.copy())
 
 
@@ -72,47 +112,38 @@ def _last_step(estimator: Any) -> Any:
     return estimator[-1] if isinstance(estimator, Pipeline) else estimator
 
 
-def _answers_for_each_k(model: Any, held_out: object, found: Neighbors, ks: list[int]) -> Iterator[BaseEstimator]:
-    """Stand-ins for the model, which a scorer can ask about the held-out rows with no further search."""
-    ballots = model._ballots(found) if is_classifier(model) else []
-    for k in ks:
-        weights = weigh(found.distances[:, :k], model.weights)
-        if ballots:
-            yield _Classified(held_out, model, [ballot.count(weights, model.ties) for ballot in ballots])
-        else:
-            yield _Regressed(held_out, model._shaped(model._averages(found.indices[:, :k], weights)))
-
-
 def _require_held_out(given: object, held_out: object) -> None:
     if given is not held_out:
         raise ValueError("In sweep_k a scorer can ask only about the rows that it was given. Use GridSearchCV.")
 
 
-class _Regressed(RegressorMixin, BaseEstimator):
-    def __init__(self, held_out: object, predictions: np.ndarray) -> None:
-        self.held_out, self.predictions = held_out, predictions
+class _StandIn(BaseEstimator):
+    """Takes the estimator's place before a scorer, and answers for the held-out rows with no further search."""
+
+    def __init__(self, held_out: object, answers: Answers) -> None:
+        self.held_out = held_out
+        self.answers = answers
 
     def predict(self, X: object) -> np.ndarray:
         _require_held_out(X, self.held_out)
-        return self.predictions
+        return self.answers.predicted
 
 
-class _Classified(ClassifierMixin, BaseEstimator):
-    def __init__(self, held_out: object, model: KNeighborsClassifier, votes: list[Vote]) -> None:
-        self.held_out, self.model, self.votes, self.classes_ = held_out, model, votes, model.classes_
+class _Regressed(RegressorMixin, _StandIn):
+    pass
 
-    def predict(self, X: object) -> np.ndarray:
-        _require_held_out(X, self.held_out)
-        return self.model._shaped(self.model._winners(self.votes))
+
+class _Classified(ClassifierMixin, _StandIn):
+    @property
+    def classes_(self) -> Any:
+        return self.answers.estimator.classes_
 
     def predict_proba(self, X: object) -> np.ndarray | list[np.ndarray]:
         _require_held_out(X, self.held_out)
-        shares = self.model._empty_probabilities(len(self.votes[0].winners))
-        for vote, out in zip(self.votes, shares, strict=True):
-            vote.fill_probabilities(out)
-        return shares if self.model.outputs_2d_ else shares[0]
+        shares = self.answers.probabilities()
+        return shares if self.answers.estimator.outputs_2d_ else shares[0]
 
     def score(self, X: object, y: ArrayLike, sample_weight: None = None) -> float:
         """Accuracy, without scikit-learn's checks of the labels, which take longer than the vote."""
-        predicted = self.predict(X).reshape(len(self.votes[0].winners), -1)
+        predicted = self.predict(X).reshape(len(self.answers.predicted), -1)
         return float((predicted == np.reshape(y, predicted.shape)).all(axis=1).mean())

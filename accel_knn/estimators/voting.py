@@ -21,10 +21,10 @@ def weigh(distances: np.ndarray, weights: Weights) -> np.ndarray:
         return _at_most_one(_check_custom(np.asarray(weights(distances), np.float64), distances.shape))
     if weights != "distance":
         return np.ones(distances.shape)
-    at_zero, nearest = distances == 0, distances[:, :1]
-    # A power of two in place of the 1 in 1 / distance changes no share, and cannot overflow.
+    nearest = distances[:, :1]
+    # 1 / distance could overflow. A power of two near the smallest distance, in place of the 1, gives the same shares.
     with np.errstate(divide="ignore", under="ignore", over="ignore"):
-        return np.where(nearest == 0, at_zero, np.ldexp(0.5, np.frexp(nearest)[1]) / distances)
+        return np.where(nearest == 0, distances == 0, np.ldexp(0.5, np.frexp(nearest)[1]) / distances)
 
 
 def _check_custom(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -38,12 +38,13 @@ def _check_custom(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _at_most_one(values: np.ndarray) -> np.ndarray:
+    """Each row divided by a power of two, which changes no share."""
     with np.errstate(under="ignore"):
         return np.ldexp(values, -np.frexp(values.max(axis=1, keepdims=True))[1])
 
 
 def _sum_in_order(terms: np.ndarray) -> np.ndarray:
-    """Nearest first. The order inside `sum` depends on the array's shape, and so would the last bit."""
+    """Each row's sum, nearest first. `np.sum` picks its order by the array's shape, which could change the last bit."""
     return np.cumsum(terms, axis=1)[:, -1]
 
 
@@ -60,7 +61,8 @@ class Vote(NamedTuple):
         out[:] = 0
         query, place = np.nonzero(self.shares)
         out[query, self.labels[query, place]] = self.shares[query, place]
-        # scikit-learn requires the argmax, which takes the lowest of tied classes, to agree with `predict`.
+        # scikit-learn requires the argmax of the probabilities to agree with `predict`. Of tied classes, argmax takes
+        # the lowest, so the winner's share is raised by one bit.
         tied = np.flatnonzero(out.argmax(axis=1) != self.winners)
         out[tied, self.winners[tied]] = np.nextafter(out[tied, self.winners[tied]], np.inf)
 
@@ -74,14 +76,16 @@ class Ballot:
         starts_class = np.ones(labels.shape, bool)
         starts_class[:, 1:] = ranked[:, 1:] != ranked[:, :-1]
         nearest = order[starts_class][np.cumsum(starts_class) - 1].reshape(labels.shape)
-        self._labels, self._nearest_of_class = labels, np.empty_like(order)
+        self._labels = labels
+        self._nearest_of_class = np.empty_like(order)  # for each neighbour, the place of its class's nearest member
         np.put_along_axis(self._nearest_of_class, order, nearest, axis=1)
 
     def count(self, weights: np.ndarray, ties: str) -> Vote:
         """The vote of as many of the nearest neighbours as `weights` has columns."""
         queries, k = weights.shape
-        labels, query = self._labels[:, :k], np.arange(queries)
-        # Each class's weights add up nearest first, whatever the classes are called.
+        labels = self._labels[:, :k]
+        query = np.arange(queries)
+        # bincount adds each class's weights nearest first, so renaming the classes changes no bit of a total.
         places = self._nearest_of_class[:, :k] + k * query[:, None]
         totals = np.bincount(places.ravel(), weights.ravel(), weights.size).reshape(weights.shape)
         shares = totals / _sum_in_order(weights)[:, None]
@@ -92,6 +96,7 @@ class Ballot:
 
 
 def average(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted mean of each row. The weights are first scaled to a sum below 1, so that nothing overflows."""
     with np.errstate(under="ignore"):
-        weights = np.ldexp(weights, -weights.shape[1].bit_length())  # they add up to less than 1, so nothing overflows
+        weights = np.ldexp(weights, -weights.shape[1].bit_length())
         return _sum_in_order(weights * targets) / _sum_in_order(weights)

@@ -1,86 +1,201 @@
-"""Chooses k, and the metric, by cross-validation within the rows that it is given."""
+"""Chooses a model's settings by cross-validation within the rows that it is given.
 
-from collections.abc import Callable, Sequence
+For each metric, the first step chooses the space: the scaling and the columns' weights. The second chooses the votes
+in that space: k, their weights, and whether they are balanced. The metric with the best score wins.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from ..estimators.voting import Ballot, average, weigh
+from ..estimators.answers import Answers, answers_at
 from ..features.dataset import Dataset
-from ..metrics import metric_named
 from ..model import Machine, Model, Settings
-from .splits import Split, folds
+from ..runtime.tuning import tuning
+from .importance import importances
+from .plan import FEWEST_ROWS_TO_CHOOSE, ColumnWeights, Plan, Scoring
+from .scoring import baseline_of, beats, score
+from .splits import Split, folds, sample
+
+ALMOST_NEVER = 0.1  # A class of which a smaller share is found is almost never predicted.
+_KS_FOR_A_SPACE = (1, 3, 6, 12, 24, 40)
+# The weights were learnt from the rows that then score them, which flatters them. To make up for that, their loss is
+# raised by this share for each unit of power, over the root of the number of rows.
+_WEIGHTS_HANDICAP = 0.6
+
+
+class Candidate(NamedTuple):
+    """The best settings under one metric."""
+
+    settings: Settings
+    column_weights: ColumnWeights
+    scores: np.ndarray  # for each k that was tried, with the other settings as chosen; empty if nothing was tried
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What to try, and how."""
-
-    ks: Sequence[int]  # rising
-    metrics: Sequence[str]
-    settings: Settings  # for all but k and the metric
-    machine: Machine
-    folds: int = 5
-    seed: int = 0
-    searched: Callable[[], None] = lambda: None  # called after each fold's search
-
-    def __post_init__(self) -> None:
-        if self.settings.p is not None and "minkowski" not in self.metrics:
-            raise ValueError("--p belongs to --metric minkowski.")
-        for metric in self.metrics:
-            metric_named(metric, self.settings_for(metric, 1).p)
-
-    @property
-    def has_choice(self) -> bool:
-        return len(self.ks) * len(self.metrics) > 1
-
-    def settings_for(self, metric: str, k: int) -> Settings:
-        return replace(self.settings, k=k, metric=metric, p=self.settings.p if metric == "minkowski" else None)
+class Selection:
+    by_metric: dict[str, Candidate]
+    best: Candidate
+    ks: Sequence[int]  # those that were tried
+    scoring: Scoring
+    beats_baseline: bool | None = None  # on the rows that it was chosen by; None where those cannot tell
+    rare_class_recall: float | None = None  # under accuracy, if it was so low that balanced accuracy took over
 
 
-@dataclass(frozen=True)
-class Curves:
-    metrics: Sequence[str]
-    ks: Sequence[int]
-    losses: np.ndarray  # the share of wrong classes, or the mean squared error; a row for each metric
-
-    def best_k(self, metric: str) -> int:
-        return self.ks[int(self.losses[self.metrics.index(metric)].argmin())]
-
-    @property
-    def best_metric(self) -> str:
-        return self.metrics[int(self.losses.min(axis=1).argmin())]
+class _Space(NamedTuple):
+    settings: Settings
+    column_weights: ColumnWeights
 
 
-def sweep(data: Dataset, plan: Plan) -> Curves:
-    """Every k that the folds have rows for, from one search for each fold and metric."""
-    splits = folds(data, plan.folds, plan.seed)
+class _Votes(NamedTuple):
+    weights: str
+    balanced: bool
+
+
+def select(data: Dataset, plan: Plan) -> Selection:
+    """`plan` has been through `Plan.suited_to`."""
+    spaces = _choose_spaces(data, plan)
+    selection, outcome = _choose_votes(data, plan, spaces, plan.scoring or Scoring.ACCURACY)
+    if plan.scoring is None and (recall := _recall_of_rarest(*outcome)) < ALMOST_NEVER:
+        balanced, (truth, predicted) = _choose_votes(data, plan, spaces, Scoring.BALANCED_ACCURACY)
+        # Where the features say nothing, balanced votes would only trade right answers for guesses. The margin is wide,
+        # since this is the best of many scores.
+        if beats(Scoring.BALANCED_ACCURACY, truth, predicted, 0, errors=3):
+            selection = replace(balanced, rare_class_recall=recall)
+    plan.advance()
+    return selection
+
+
+def fit(data: Dataset, settings: Settings, plan: Plan) -> Model:
+    return Model.fit(data, settings, Machine(plan.backend, plan.n_jobs))
+
+
+def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
+    """The best for each metric. On a large table, a sample decides."""
+    data = data.take(sample(data, tuning.rows_to_choose_a_space, plan.seed))
+    importance = importances(data, plan.seed) if any(each.power for each in plan.column_weights) else None
+
+    def space(metric: str, scale: int, strength: ColumnWeights) -> _Space:
+        weights = (importance**strength.power).tolist() if importance is not None and strength.power else None
+        settings = Settings(metric=metric, p=plan.p_for(metric), scale=plan.scales[scale], column_weights=weights)
+        return _Space(settings, strength)
+
+    if len(plan.scales) == len(plan.column_weights) == 1:
+        return [space(metric, 0, plan.column_weights[0]) for metric in plan.metrics]
+    splits = _inner_folds(data, plan, tuning.rows_to_score_a_space)
     fewest = min(len(split.train) for split in splits)
-    ks = [k for k in plan.ks if k <= fewest]
-    if not ks:
-        raise ValueError(f"k is {plan.ks[0]}, more than the {fewest} rows that a fold has to train on.")
-    totals = [sum(_losses(data, split, metric, ks, plan) for split in splits) for metric in plan.metrics]
-    return Curves(plan.metrics, ks, np.array(totals) / len(data))
+    ks = sorted({min(max(k, plan.ks[0]), plan.ks[-1], fewest) for k in _KS_FOR_A_SPACE})
+    best = []
+    for metric in plan.metrics:
+        # One choice at a time, which takes four trials where every combination would take six.
+        first = plan.column_weights[len(plan.column_weights) // 2]
+        losses = [_loss(data, splits, space(metric, scale, first), ks, plan) for scale in range(len(plan.scales))]
+        scale = int(np.argmin(losses))
+        spaces = [space(metric, scale, strength) for strength in plan.column_weights]
+        losses = [
+            losses[scale] if each.column_weights == first else _loss(data, splits, each, ks, plan) for each in spaces
+        ]
+        best.append(spaces[int(np.argmin(losses))])
+    return best
 
 
-def fit_best(data: Dataset, plan: Plan) -> Model:
-    metric, k = plan.metrics[0], plan.ks[0]
-    if plan.has_choice:
-        curves = sweep(data, plan)
-        metric, k = curves.best_metric, curves.best_k(curves.best_metric)
-    return Model.fit(data, plan.settings_for(metric, k), plan.machine)
+def _loss(data: Dataset, splits: list[Split], space: _Space, ks: list[int], plan: Plan) -> float:
+    """The mean squared error at the best k: of the quantities, or of the classes' shares (the Brier score).
+
+    Unlike accuracy, it does not jump when a close vote tips over, so chance decides less on a small table.
+    """
+
+    def squared_errors(answers: Answers, truth: np.ndarray) -> np.ndarray:
+        if not data.classifies:
+            return np.square(answers.predicted - truth)
+        return np.square(answers.votes[0].shares).sum(axis=1) - 2 * answers.share_of(truth) + 1
+
+    errors = _sweep(data, splits, space.settings, ks, [_Votes(plan.weights[-1], False)], plan, squared_errors)
+    handicap = 1 + _WEIGHTS_HANDICAP * space.column_weights.power / np.sqrt(len(data))
+    return float(errors.mean(axis=2).min() * handicap)
 
 
-def _losses(data: Dataset, split: Split, metric: str, ks: list[int], plan: Plan) -> np.ndarray:
-    model = Model.fit(data.take(split.train), plan.settings_for(metric, ks[-1]), plan.machine)
-    totals = np.zeros(len(ks))
-    for batch, found in model.neighbors(data.values[split.test]):
-        labels, truth = model.labels[found.indices], data.labels[split.test[batch]]
-        ballot, weights = Ballot(labels) if data.classifies else None, weigh(found.distances, plan.settings.weights)
-        for place, k in enumerate(ks):
-            if ballot:
-                totals[place] += np.count_nonzero(ballot.count(weights[:, :k], "nearest").winners != truth)
-            else:
-                totals[place] += np.square(average(labels[:, :k], weights[:, :k]) - truth).sum()
-    plan.searched()
-    return totals
+def _choose_votes(
+    data: Dataset, plan: Plan, spaces: list[_Space], scoring: Scoring
+) -> tuple[Selection, tuple[np.ndarray, np.ndarray]]:
+    """Also gives the labels of the rows that were scored, and what the best settings predicted for them."""
+    votes = [_Votes(*each) for each in product(plan.weights, plan.balances_for(scoring))]
+    if len(spaces) * len(votes) * len(plan.ks) == 1 and plan.scoring:
+        settings = replace(spaces[0].settings, k=plan.ks[0], **votes[0]._asdict())
+        only = Candidate(settings, spaces[0].column_weights, np.empty(0))
+        return Selection({settings.metric: only}, only, [], scoring), (np.empty(0), np.empty(0))
+
+    splits = _inner_folds(data, plan, tuning.rows_to_score_votes)
+    truth = np.concatenate([data.labels[split.test] for split in splits])
+    fewest = min(len(split.train) for split in splits)
+    ks = [k for k in plan.ks if k <= fewest] or [*plan.ks]
+    if ks[0] > fewest and len(ks) > 1:
+        raise ValueError(f"k is {ks[0]}, more than the {fewest} rows that a fold has to train on.")
+
+    def outcome(answers: Answers, truth: np.ndarray) -> np.ndarray:
+        return answers.share_of(1) if scoring == Scoring.ROC_AUC else answers.predicted
+
+    candidates, predictions = [], []
+    for space in spaces:
+        # A k that the user fixed may need nearly all the rows. The folds then try it with as many as they have.
+        predicted = _sweep(data, splits, space.settings, [min(k, fewest) for k in ks], votes, plan, outcome)
+        scores = np.array([[score(scoring, truth, each) for each in by_k] for by_k in predicted])
+        vote, place = np.unravel_index(_best(scores, scoring), scores.shape)
+        settings = replace(space.settings, k=ks[place], **votes[vote]._asdict())
+        candidates.append(Candidate(settings, space.column_weights, scores[vote]))
+        predictions.append(predicted[vote, place].copy())
+    winner = _best(np.array([score(scoring, truth, each) for each in predictions]), scoring)
+    by_metric = {each.settings.metric: each for each in candidates}
+    selection = Selection(by_metric, candidates[winner], ks, scoring)
+    if scoring == scoring.leading and len(truth) >= FEWEST_ROWS_TO_CHOOSE:
+        selection = replace(selection, beats_baseline=beats(scoring, truth, predictions[winner], baseline_of(data)))
+    return selection, (truth, predictions[winner])
+
+
+def _sweep(
+    data: Dataset,
+    splits: list[Split],
+    settings: Settings,
+    ks: list[int],
+    votes: list[_Votes],
+    plan: Plan,
+    measure: Callable[[Answers, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """`measure` of each held-out row, as votes × ks × rows. Each fold takes one search, at the largest k."""
+
+    def batches() -> Iterator[list[list[np.ndarray]]]:
+        for train, test in splits:
+            model = fit(data.take(train), replace(settings, k=ks[-1]), plan)
+            for batch, found in model.neighbors(data.values[test]):
+                truth = data.labels[test[batch]]
+                yield [
+                    [measure(each, truth) for each in answers_at(model.estimator, found, ks, *vote)] for vote in votes
+                ]
+
+    return np.concatenate(list(batches()), axis=2)
+
+
+def _inner_folds(data: Dataset, plan: Plan, most_rows: int) -> list[Split]:
+    """As many of the folds as it takes to hold out `most_rows`. The last may hold out only some of its own."""
+    splits = []
+    for train, test in folds(data, plan.folds, plan.seed):
+        if most_rows > 0:
+            kept = np.random.default_rng(plan.seed).permutation(len(test))[:most_rows]
+            splits.append(Split(train, test[np.sort(kept)]))
+        most_rows -= len(test)
+    return splits
+
+
+def _best(scores: np.ndarray, scoring: Scoring) -> int:
+    """The position of the first score that is as good as any, but for rounding."""
+    best = scores.min() if scoring.is_error else scores.max()
+    return int(np.isclose(scores, best, rtol=1e-12, atol=0).argmax())
+
+
+def _recall_of_rarest(truth: np.ndarray, predicted: np.ndarray) -> float:
+    classes, sizes = np.unique(truth, return_counts=True)
+    rarest = classes[sizes.argmin()]
+    return float(np.mean(predicted[truth == rarest] == rarest))

@@ -1,4 +1,4 @@
-"""Seeded, stratified splits that never part rows with identical features."""
+"""Seeded, stratified splits that keep rows with identical features together."""
 
 from typing import NamedTuple
 
@@ -38,17 +38,29 @@ def holdout(data: Dataset, share: float, seed: int) -> Split:
     return split
 
 
+def sample(data: Dataset, size: int, seed: int) -> np.ndarray:
+    """About `size` random rows, in order. A rare class gets more than its share, so that it stays visible."""
+    if len(data) <= size:
+        return np.arange(len(data))
+    chance = np.full(len(data), size / len(data))
+    if data.classifies:
+        class_sizes = np.bincount(data.labels)
+        fewest = size / (4 * np.count_nonzero(class_sizes))
+        chance = np.maximum(chance, fewest / class_sizes[data.labels])
+    return np.flatnonzero(np.random.default_rng(seed).random(len(data)) < chance)
+
+
 def _places_in_deck(data: Dataset, seed: int) -> np.ndarray:
     """Each row's place when groups of identical rows are shuffled, and then sorted by class and size.
 
-    Dealing from that deck gives every hand its share of each class, and of the large groups.
+    Dealing the groups out in that order, like cards, gives every fold its share of each class and of the large groups.
     """
     first, group, sizes = np.unique(first_identical_row(data.values), return_inverse=True, return_counts=True)
     if len(first) < 2:
         raise ValueError(f"{data.source} has too few distinct labelled rows to hold any out.")
     strata = np.zeros(len(first))
     if data.classifies:
-        # Classes in the order that they appear, so that renaming them changes nothing.
+        # The classes are taken in the order in which they appear, so that renaming them changes nothing.
         _, appears, codes = np.unique(data.labels, return_index=True, return_inverse=True)
         strata = appears[codes[first]]
     deck = np.lexsort((np.random.default_rng(seed).random(len(first)), -sizes, strata))

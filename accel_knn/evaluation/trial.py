@@ -1,45 +1,44 @@
-"""Predicts held-out rows with models whose cleaning, k and metric were settled without them."""
+"""Predicts held-out rows with models whose cleaning and settings were chosen without them."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..features.dataset import Dataset
 from ..model import Model
 from ..runtime.memory import allocate_result
-from .selection import Curves, Plan, sweep
-from .splits import first_identical_row, folds, holdout
+from .plan import Plan
+from .selection import Candidate, Selection, fit, select
+from .splits import Split, first_identical_row, folds, holdout
 
 KEPT_NEIGHBOURS = 10
-
-
-class Choice(NamedTuple):
-    metric: str
-    k: int
 
 
 class Predictions:
     """For every held-out row, filled in a fold at a time."""
 
     def __init__(self, test: Dataset) -> None:
-        rows, way_out = len(test), "Use a sample of the rows."
-        self.predicted, self.confidence = np.empty_like(test.labels), np.ones(rows)
-        (self.probabilities,) = allocate_result((rows, len(test.target.classes)), np.float64, way_out=way_out)
+        rows = len(test)
+        self.predicted = np.empty_like(test.labels)
+        self.confidence = np.ones(rows)
+        shape = rows, len(test.target.names)
+        (self.probabilities,) = allocate_result(shape, np.float64, way_out="Use a sample of the rows.")
         self.k = np.empty(rows, np.int64)
-        self.neighbors = np.zeros((rows, KEPT_NEIGHBOURS), np.int64)  # rows of the training file; the first k count
+        # Rows of the training data, of which only the first k are filled in.
+        self.neighbors = np.zeros((rows, KEPT_NEIGHBOURS), np.int64)
         self.distances = np.zeros((rows, KEPT_NEIGHBOURS))
 
-    def fill(self, model: Model, train_rows: np.ndarray, test: Dataset, test_rows: np.ndarray) -> None:
-        self.k[test_rows] = model.settings.k
+    def fill(self, model: Model, split: Split, test: Dataset) -> None:
+        self.k[split.test] = model.settings.k
         kept = min(KEPT_NEIGHBOURS, model.settings.k)
-        for batch, answers in model.answer(test.values[test_rows], probabilities=True):
-            rows = test_rows[batch]
+        for batch, answers in model.answer(test.values[split.test]):
+            rows = split.test[batch]
             self.predicted[rows] = answers.predicted
-            self.neighbors[rows, :kept] = train_rows[answers.neighbors.indices[:, :kept]]
+            self.neighbors[rows, :kept] = split.train[answers.neighbors.indices[:, :kept]]
             self.distances[rows, :kept] = answers.neighbors.distances[:, :kept]
             if test.classifies:
-                self.confidence[rows], self.probabilities[rows] = answers.confidence, answers.probabilities
+                self.confidence[rows] = answers.confidence
+                self.probabilities[rows] = model.probabilities(answers)
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,8 @@ class Trial:
     method: str
     predictions: Predictions
     by_metric: dict[str, np.ndarray]  # the predictions, had each metric been the only one
-    fold_choices: list[Choice]
-    choice: Choice  # made on all the training rows
-    curves: Curves | None  # on which that was made
+    fold_choices: list[Candidate]
+    selection: Selection  # made on all the training rows
     repeats: int  # training rows whose features equal an earlier row's
     shared: int = 0  # rows of a test file whose features equal a training row's
 
@@ -62,53 +60,50 @@ def cross_validate(data: Dataset, plan: Plan) -> Trial:
     if len(splits) < plan.folds:
         raise ValueError(f"{data.source} has {len(splits)} distinct labelled rows, too few for {plan.folds} folds.")
     method = f"{plan.folds}-fold {'stratified ' * data.classifies}cross-validation, seed {plan.seed}"
-    return _run(data, data, [(split.train, split.test) for split in splits], plan, method)
+    plan = plan.suited_to(data)
+    selection = select(data, plan)
+    # All folds choose by one score, or their predictions could not be pooled.
+    in_each_fold = (select(data.take(split.train), replace(plan, scoring=selection.scoring)) for split in splits)
+    return _run(data, data, [*zip(splits, in_each_fold, strict=True)], selection, plan, method)
 
 
 def hold_out(data: Dataset, share: float, plan: Plan) -> Trial:
     train, test = holdout(data, share, plan.seed)
     method = f"{len(test):,} of {len(data):,} rows held out, seed {plan.seed}"
-    return _run(data, data.take(test), [(train, np.arange(len(test)))], plan, method)
+    return _run_once(data, train, data.take(test), plan, method)
 
 
 def against(data: Dataset, test: Dataset, plan: Plan) -> Trial:
-    data = replace(data, target=test.target)  # which knows the classes of both
     method = f"tested on the {len(test):,} rows of {test.source}"
-    trial = _run(data, test, [(np.arange(len(data)), np.arange(len(test)))], plan, method)
+    trial = _run_once(data, np.arange(len(data)), test, plan, method)
     first = first_identical_row(np.concatenate([data.values, test.values]))
     return replace(trial, shared=int((first[len(data) :] < len(data)).sum()))
 
 
-def searches(plan: Plan, cross_validated: bool) -> int:
-    """How often a trial calls `plan.searched`."""
-    rounds = plan.folds if cross_validated else 1
-    return len(plan.metrics) * (rounds + plan.has_choice * plan.folds * (rounds + cross_validated))
+def _run_once(data: Dataset, train: np.ndarray, test: Dataset, plan: Plan, method: str) -> Trial:
+    training_rows = data.take(train)
+    plan = plan.suited_to(training_rows)
+    selection = select(training_rows, plan)
+    data = replace(data, target=test.target)  # A test file may have classes of its own.
+    return _run(data, test, [(Split(train, np.arange(len(test))), selection)], selection, plan, method)
 
 
-def _run(data: Dataset, test: Dataset, rounds: list[tuple[np.ndarray, np.ndarray]], plan: Plan, method: str) -> Trial:
-    predictions, choices, curves = Predictions(test), [], None
+def _run(
+    data: Dataset, test: Dataset, rounds: list[tuple[Split, Selection]], selection: Selection, plan: Plan, method: str
+) -> Trial:
+    """In each round's split, `train` has rows of `data`, and `test` has rows of `test`."""
+    predictions = Predictions(test)
     by_metric = {metric: np.empty_like(test.labels) for metric in plan.metrics}
-    for train_rows, test_rows in rounds:
-        train = data.take(train_rows)
-        curves = sweep(train, plan) if plan.has_choice else None
-        choices.append(_choose(curves, plan))
-        for metric in plan.metrics:
-            model = Model.fit(train, plan.settings_for(metric, _choose(curves, plan, metric).k), plan.machine)
-            if metric == choices[-1].metric:
-                predictions.fill(model, train_rows, test, test_rows)
-                predicted = predictions.predicted[test_rows]
+    for split, chosen in rounds:
+        train = data.take(split.train)
+        for metric, candidate in chosen.by_metric.items():
+            model = fit(train, candidate.settings, plan)
+            if candidate is chosen.best:
+                predictions.fill(model, split, test)
+                predicted = predictions.predicted[split.test]
             else:
-                predicted = np.concatenate([answers.predicted for _, answers in model.answer(test.values[test_rows])])
-            by_metric[metric][test_rows] = predicted
-            plan.searched()
-    if len(rounds) > 1 and plan.has_choice:
-        curves = sweep(data, plan)
+                predicted = np.concatenate([answers.predicted for _, answers in model.answer(test.values[split.test])])
+            by_metric[metric][split.test] = predicted
     repeats = int((first_identical_row(data.values) != np.arange(len(data))).sum())
-    return Trial(data, test, plan, method, predictions, by_metric, choices, _choose(curves, plan), curves, repeats)
-
-
-def _choose(curves: Curves | None, plan: Plan, metric: str | None = None) -> Choice:
-    if curves is None:
-        return Choice(plan.metrics[0], plan.ks[0])
-    metric = metric or curves.best_metric
-    return Choice(metric, curves.best_k(metric))
+    choices = [chosen.best for _, chosen in rounds]
+    return Trial(data, test, plan, method, predictions, by_metric, choices, selection, repeats)

@@ -1,11 +1,22 @@
 """A summary as the sentences and tables that both the terminal and the report show."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..files.notes import quoted
-from .scores import Summary
+from ..files.notes import quoted, shown
+from .plan import Scoring
+from .selection import ALMOST_NEVER
+from .summary import Summary
 
 MOST_CLASSES_IN_MATRIX = 30
+SCORE_TITLES = {
+    Scoring.ACCURACY: "Accuracy",
+    Scoring.BALANCED_ACCURACY: "Balanced accuracy",
+    Scoring.F1_MACRO: "Macro F1",
+    Scoring.ROC_AUC: "ROC AUC",
+    Scoring.RMSE: "RMSE",
+    Scoring.MAE: "MAE",
+}
 
 
 class Grid(NamedTuple):
@@ -19,23 +30,68 @@ def percent(share: float | None) -> str:
 
 
 def figure(value: float | str | None) -> str:
+    """A number to four digits, or a label."""
     if value is None or isinstance(value, str):
-        return value or "-"
+        return shown(value or "-")
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def warnings(summary: Summary) -> list[str]:
+    """What a reader must know before trusting the scores."""
+    lines = []
+    if not summary["better_than_baseline"]:
+        scoring = summary["scoring"].leading
+        show = figure if scoring.is_error else percent
+        answer = "the commonest class" if summary["classes"] else "the mean"
+        lines.append(
+            f"This model is no better than the baseline, within chance: {_in_a_sentence(scoring)} is "
+            f"{show(summary[scoring])}, and always answering {answer} gives {show(summary[f'baseline_{scoring}'])}."
+        )
+    tested = {name: each["recall"] for name, each in summary.get("per_class", {}).items() if each["rows"]}
+    if missed := [f"{quoted(name)} ({recall:.1%})" for name, recall in tested.items() if recall < ALMOST_NEVER]:
+        advice = "" if summary["balanced"] else " --scoring balanced_accuracy gives every class the same say."
+        lines.append(f"It finds almost none of the rows of {_some(missed, 5)}.{advice}")
+    return lines
+
+
 def about_data(summary: Summary) -> list[str]:
-    kinds = f" ({len(summary['categorical_features'])} categorical)" * bool(summary["categorical_features"])
+    counts = {kind: len(summary[f"{kind}_features"]) for kind in ("categorical", "date", "vector")}
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    features = f"{summary['features']:,} feature{'s' * (summary['features'] > 1)}" + f" ({kinds})" * bool(kinds)
     classes = f", {len(summary['classes']):,} classes" if summary["classes"] else ""
     lines = [
-        f"{summary['file']}: {summary['rows']:,} rows, {summary['features']:,} features{kinds}{classes}",
+        f"{summary['file']}: {summary['rows']:,} rows, {features}{classes}",
         f"Task: {summary['task']} of {quoted(summary['target'])} ({summary['task_reason']}; --task overrules this)",
     ]
     if reasons := [f"{quoted(name)} ({reason})" for name, reason in summary["ignored_reasons"].items()]:
-        more = f" and {len(reasons) - 30:,} more" * (len(reasons) > 30)
-        lines.append(f"Left out: {', '.join(reasons[:30])}{more}; --keep overrules this")
+        lines.append(f"Left out: {_some(reasons, 30)}; --keep overrules this")
     if summary["missing_cells"]:
-        lines.append(f"Missing cells: {summary['missing_cells']:,}, filled with the training rows' median or mode")
+        columns = _some((f"{count:,} in {quoted(name)}" for name, count in _largest(summary["missing_by_column"])), 3)
+        lines.append(
+            f"Missing cells: {summary['missing_cells']:,} ({columns}). "
+            "A missing number gets the median, and a missing category is one of its own"
+        )
+    return lines
+
+
+def about_choice(summary: Summary) -> list[str]:
+    votes = f"{'balanced, ' * summary['balanced']}{summary['weights']} votes"
+    lines = [
+        f"Model: k = {summary['k']}, {summary['metric']}, {votes}, {summary['scale']} scaling, "
+        f"{summary['column_weights']} column weights"
+    ]
+    if summary["column_weights"] != "equal":
+        weights = (f"{quoted(name)} {weight:.2f}" for name, weight in _largest(summary["feature_weights"]))
+        lines.append(f"Column weights: {_some(weights, 8)}")
+    if summary["sweep"]:
+        ks = summary["sweep"]["k"]
+        among = f", from k = {ks[0]} to {ks[-1]}" * (len(ks) > 1)
+        lines.append(f"Chosen by cross-validated {_in_a_sentence(summary['scoring'])} on the training rows{among}")
+    if (recall := summary["rare_class_recall_under_accuracy"]) is not None:
+        lines.append(
+            f"Rare class: chosen by accuracy, the model would find {recall:.1%} of it, so balanced accuracy took over "
+            "(--scoring accuracy overrules this)"
+        )
     return lines
 
 
@@ -45,38 +101,44 @@ def about_method(summary: Summary) -> list[str]:
         lines.append(f"Duplicates: {summary['duplicate_rows']:,} rows repeat another's features, and stay in its fold")
     if shared := summary["test_rows_also_in_training"]:
         lines.append(f"Overlap: {shared:,} test rows have a training row's features, which flatters the score")
-    chosen = f"k = {summary['k']}, {summary['metric']}"
-    if not summary["sweep"]:
-        return [*lines, f"Model: {chosen}"]
-    ks, choices = summary["sweep"]["k"], summary["fold_choices"]
-    lines.append(f"Model: {chosen}, the best of k = {ks[0]} to {ks[-1]} on the training rows")
-    if len(choices) > 1:
-        several = len(summary["sweep"]) > 2
-        each = ", ".join(f"{choice['k']}{(' ' + choice['metric']) * several}" for choice in choices)
-        lines.append(f"For the scores, each fold chose without its held-out rows: k = {each}")
+    lines += about_choice(summary)
+    choices = summary["fold_choices"]
+    if summary["sweep"] and len(choices) > 1:
+        several_metrics = len(summary["sweep"]) > 2
+        each = ", ".join(f"{choice['k']}{(' ' + choice['metric']) * several_metrics}" for choice in choices)
+        lines.append(f"For the scores, each fold chose again without its held-out rows: k = {each}")
     return lines
 
 
 def headline(summary: Summary) -> list[tuple[str, str]]:
-    if summary["classes"]:
-        return [
-            ("Accuracy", percent(summary["accuracy"])),
-            ("Majority baseline", percent(summary["baseline_accuracy"])),
-            ("ROC AUC", figure(summary["roc_auc"])),
-        ]
-    names = {"RMSE": "rmse", "RMSE of the mean": "baseline_rmse", "MAE": "mae", "R²": "r2"}
-    return [(title, figure(summary[key])) for title, key in names.items()]
+    if not summary["classes"]:
+        keys = {"RMSE": "rmse", "RMSE of the mean": "baseline_rmse", "MAE": "mae", "R²": "r2"}
+        return [(title, figure(summary[key])) for title, key in keys.items()]
+    shares = {"Accuracy": "accuracy", "Majority baseline": "baseline_accuracy"}
+    if summary["scoring"] != Scoring.ACCURACY:
+        shares = {"Balanced accuracy": "balanced_accuracy", "Its baseline": "baseline_balanced_accuracy"} | shares
+    figures = [(title, percent(summary[key])) for title, key in shares.items()]
+    figures.append(("ROC AUC", figure(summary["roc_auc"])))
+    return figures + [("Macro F1", figure(summary["f1_macro"]))] * (summary["scoring"] == Scoring.F1_MACRO)
 
 
 def score_grids(summary: Summary) -> list[Grid]:
     grids = []
-    title, show = ("Accuracy", percent) if summary["classes"] else ("RMSE", figure)
-    by_metric = summary[f"{title.lower()}_by_metric"]
+    scoring = summary["scoring"].leading
+    show = figure if scoring.is_error else percent
+    by_metric = summary[f"{scoring}_by_metric"]
     if len(by_metric) > 1:
-        grids.append(Grid("Metrics", ["Metric", title], [[name, show(score)] for name, score in by_metric.items()]))
+        rows = [[name, show(score)] for name, score in by_metric.items()]
+        grids.append(Grid("Each metric on its own", ["Metric", SCORE_TITLES[scoring]], rows))
     if summary["classes"]:
         rows = [
-            [name, f"{each['rows']:,}", percent(each["precision"]), percent(each["recall"]), figure(each["roc_auc"])]
+            [
+                shown(name),
+                f"{each['rows']:,}",
+                percent(each["precision"]),
+                percent(each["recall"]),
+                figure(each["roc_auc"]),
+            ]
             for name, each in summary["per_class"].items()
         ]
         grids.append(Grid("Classes", ["Class", "Rows", "Precision", "Recall", "ROC AUC"], rows))
@@ -84,7 +146,8 @@ def score_grids(summary: Summary) -> list[Grid]:
 
 
 def confusion_grid(summary: Summary) -> Grid:
-    names, matrix = summary["classes"], summary["confusion_matrix"]
+    names = list(map(shown, summary["classes"]))
+    matrix = summary["confusion_matrix"]
     if len(names) <= MOST_CLASSES_IN_MATRIX:
         rows = [[name, *map(str, counts)] for name, counts in zip(names, matrix, strict=True)]
         return Grid("Confusion matrix (rows: actual; columns: predicted)", ["", *names], rows)
@@ -93,15 +156,37 @@ def confusion_grid(summary: Summary) -> Grid:
     return Grid("Commonest confusions (--json has the whole matrix)", ["Actual", "Predicted", "Rows"], rows)
 
 
-def mistakes_grid(summary: Summary, most: int) -> Grid:
-    mistakes, classifies = summary["mistakes"], bool(summary["classes"])
+def missing_grid(summary: Summary) -> Grid:
     rows = [
-        [str(each["line"]), figure(each["actual"]), figure(each["predicted"])]
-        + ([f"{each['confidence']:.0%}"] if classifies else [])
-        for each in mistakes[:most]
+        [shown(name), f"{count:,}", percent(count / summary["rows"])]
+        for name, count in _largest(summary["missing_by_column"])
     ]
-    if not classifies:
-        return Grid(f"The {len(rows)} largest errors", ["Line", "Actual", "Predicted"], rows)
+    return Grid("Missing cells", ["Column", "Cells", "Share of rows"], rows)
+
+
+def mistakes_grid(summary: Summary, most: int) -> Grid:
+    mistakes = summary["mistakes"]
+    columns = {"line": "Line", "actual": "Actual", "predicted": "Predicted"}
+    if summary["identifier"]:
+        columns = {"id": shown(summary["identifier"])} | columns
+    rows = [[figure(each[key]) if key != "line" else str(each[key]) for key in columns] for each in mistakes[:most]]
+    if not summary["classes"]:
+        return Grid(f"The {len(rows)} largest errors", [*columns.values()], rows)
+    rows = [[*row, f"{each['confidence']:.0%}"] for row, each in zip(rows, mistakes, strict=False)]
     cut = f" (the {most:,} most confident; --json lists all)" * (len(mistakes) > most)
     title = f"Wrongly classified: {len(mistakes):,} of {summary['tested_rows']:,} rows{cut}"
-    return Grid(title, ["Line", "Actual", "Predicted", "Confidence"], rows)
+    return Grid(title, [*columns.values(), "Confidence"], rows)
+
+
+def _in_a_sentence(scoring: Scoring) -> str:
+    title = SCORE_TITLES[scoring]
+    return title if title.isupper() else title[0].lower() + title[1:]
+
+
+def _largest(figures: dict[str, float]) -> list[tuple[str, float]]:
+    return sorted(figures.items(), key=lambda item: -item[1])
+
+
+def _some(phrases: Iterable[str], most: int) -> str:
+    listed = list(phrases)
+    return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)

@@ -1,8 +1,7 @@
 """Which columns are features, and how a table's cells become their values."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +11,10 @@ from ..files.cells import folded
 from ..files.notes import Notes, listing, quoted
 from ..files.table import Table, unnamed
 from ..runtime.memory import allocate_result
-from .roles import IDENTIFYING, MOST_MARKERS, Role, holds_numbers, is_saved_index, numeric_role, text_role
-
-MAX_CATEGORIES = 1_000
-UNSEEN = -1
-
-
-class Feature(NamedTuple):
-    name: str
-    levels: list[str] | None = None  # the keys of its categories; None for numbers
+from .columns import Feature, examine, without_marks
+from .leftovers import refuse_leftovers
+from .options import ColumnOptions, DateOrder
+from .roles import IDENTIFYING, MOST_MARKERS, Role, name_may_identify
 
 
 @dataclass(frozen=True)
@@ -29,64 +23,99 @@ class Schema:
     target: str
     features: list[Feature]
     ignored: dict[str, Role]
+    missing: list[str] | None = None  # the user's marks of a missing cell
 
     @classmethod
-    def infer(cls, table: Table, target: str, drop: Sequence[str], keep: Sequence[str], notes: Notes) -> "Schema":
-        for name in {*drop} & {*keep} | {*drop, *keep} & {target}:
-            raise ValueError(f"{quoted(name)} can be only one of the target, dropped and kept.")
+    def infer(cls, table: Table, target: str, options: ColumnOptions, notes: Notes) -> "Schema":
+        options = _with_full_names(options, table, target)
         features: list[Feature] = []
         ignored: dict[str, Role] = {}
         for position, name in enumerate(table.names):
-            if name in drop:
-                ignored[name] = Role.DROPPED
-            elif name != target:
-                role, feature = _examine(table, name, not features and name == unnamed(position), notes)
-                if role in (Role.NUMBERS, Role.CATEGORIES) or name in keep:
-                    features.append(_within_limit(feature))
-                else:
-                    ignored[name] = role
+            if name == target:
+                continue
+            leads_unnamed = not features and name == unnamed(position)
+            found = Role.DROPPED if name in options.drop else examine(table, name, options, leads_unnamed, notes)
+            if isinstance(found, Feature):
+                features.append(found)
+            else:
+                ignored[name] = found
+        refuse_leftovers(table, features, ignored)
         if not features:
             reasons = "".join(f" {quoted(name)}: {role}." for name, role in list(ignored.items())[:10])
             fault = f"{table.source} has no feature beside the target {quoted(target)}"
             raise ValueError(f"{fault}.{reasons} --keep overrules this.")
-        return cls(table.names, target, features, ignored)
+        return cls(table.names, target, features, ignored, options.missing)
 
     @property
     def identifiers(self) -> list[str]:
-        return [name for name, role in self.ignored.items() if role in IDENTIFYING]
+        """Those whose name says that they identify a row come first, and plain row counters last."""
+        names = [name for name, role in self.ignored.items() if role in IDENTIFYING]
+        return sorted(names, key=lambda name: (not name_may_identify(name), self.ignored[name] == Role.COUNTER))
+
+    @property
+    def spans(self) -> list[slice]:
+        """For each feature, its columns in the array that `values` gives."""
+        ends = accumulate((feature.width for feature in self.features), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(ends)]
+
+    def with_date_order(self, order: DateOrder) -> "Schema":
+        """For a file that writes its dates in another order than the training file did."""
+        features = [replace(each, date_order=order) if each.role == Role.DATES else each for each in self.features]
+        return replace(self, features=features)
 
     def named(self, table: Table) -> Table:
         """`table`, checked to have every feature. One without a header takes its names by position."""
         features = [feature.name for feature in self.features]
         if not table.has_header:
-            for names in (self.columns, [name for name in self.columns if name != self.target], features):
-                if len(names) == len(table.names):
-                    return replace(table, names=names)
-            raise ValueError(
-                f"{table.source} has no header and {len(table.names)} columns, where the training file has "
-                f"{len(self.columns)} with its target. Add a header that names {listing(features)}."
-            )
+            return replace(table, names=self._names_by_position(table))
         if missing := [name for name in features if name not in table]:
             raise ValueError(f"{table.source} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
         return table
 
     def values(self, table: Table, notes: Notes) -> np.ndarray:
-        """A column for each feature: its numbers or category codes, and NaN where a cell is missing."""
+        """The features side by side, as `Feature.read` gives them."""
         _refuse_repeated_header(table)
-        shape = len(self.features), len(table)
-        values = allocate_result(shape, np.float64, way_out="Use a sample of the rows.")[0].T
+        table = without_marks(table, self.missing)
+        spans = self.spans
+        # Each column is contiguous, since the columns are filled one at a time.
+        values = allocate_result((spans[-1].stop, len(table)), np.float64, way_out="Use a sample of the rows.")[0].T
         is_word: dict[str, np.ndarray] = {}
-        for place, (name, levels) in enumerate(self.features):
-            if levels is None:
-                values[:, place], is_word[name] = _numbers(table, name, notes)
-            else:
-                values[:, place] = _codes(table, name, levels, notes)
+        for feature, span in zip(self.features, spans, strict=True):
+            values[:, span], unreadable = feature.read(table, notes)
+            if feature.role == Role.NUMBERS:
+                is_word[feature.name] = unreadable
         _refuse_rows_of_text(table, is_word)
         return values
 
+    def _names_by_position(self, table: Table) -> list[str]:
+        features = [feature.name for feature in self.features]
+        keys = [name for name in table.names if name in table.index_names]
+        if keys and len(table.names) == len(keys) + len(features):  # A word2vec file has a key and a vector.
+            return [*keys, *features]
+        for names in (self.columns, [name for name in self.columns if name != self.target], features):
+            if len(names) == len(table.names):
+                return names
+        raise ValueError(
+            f"{table.source} has no header and {len(table.names)} columns, where the training file has "
+            f"{len(self.columns)} with its target. Add a header that names {listing(features)}."
+        )
+
+
+def _with_full_names(options: ColumnOptions, table: Table, target: str) -> ColumnOptions:
+    """The options with each column under its name in `table`, checked not to contradict each other."""
+    drop, keep, categorical, numeric = map(
+        table.resolve_all, [options.drop, options.keep, options.categorical, options.numeric]
+    )
+    for first, second in combinations([[target], drop, keep + categorical + numeric], 2):
+        for name in {*first} & {*second}:
+            raise ValueError(f"{quoted(name)} can be only one of the target, dropped and kept as a feature.")
+    for name in {*categorical} & {*numeric}:
+        raise ValueError(f"{quoted(name)} can be only one of categorical and numeric.")
+    return replace(options, drop=drop, keep=keep, categorical=categorical, numeric=numeric)
+
 
 def _refuse_repeated_header(table: Table) -> None:
-    """As where files were joined end to end."""
+    """Files that were joined end to end have a second header among their rows."""
     if not table.has_header or not all(pa.types.is_string(column.type) for column in table.columns):
         return
     named = [name for position, name in enumerate(table.names) if name != unnamed(position)]
@@ -96,56 +125,15 @@ def _refuse_repeated_header(table: Table) -> None:
 
 
 def _refuse_rows_of_text(table: Table, is_word: dict[str, np.ndarray]) -> None:
-    """Markers such as "unknown" can fill a row too, but they are few, and other rows have them as well."""
+    """Refuse a row of units or remarks among numbers.
+
+    A row may also be full of markers such as "unknown". Those have few spellings, and occur in other rows as well.
+    """
     words_in_row = sum(is_word.values(), np.zeros(len(table), np.int64))
     suspect = words_in_row > max(MOST_MARKERS, len(is_word) / 2)
-    suspect[:1] = words_in_row[:1] > max(1, len(is_word) / 2)  # units stand first
+    suspect[:1] = words_in_row[:1] > max(1, len(is_word) / 2)  # Units stand in the first row, so fewer words will do.
     for row in np.flatnonzero(suspect).tolist():
         words = {name: table[name][row] for name, flags in is_word.items() if flags[row]}
         are_units = row == 0 and len(table) > 1 and all(table[n].index(w, 1).as_py() < 0 for n, w in words.items())
         if are_units or len(set(words.values())) > MOST_MARKERS:
             raise ValueError(f"{table.place(row)} has text in most numeric columns, like units or a header. Remove it.")
-
-
-def _examine(table: Table, name: str, leads_unnamed: bool, notes: Notes) -> tuple[Role, Feature]:
-    numbers = table.numbers(name)
-    if holds_numbers(table, name, numbers):
-        role = numeric_role(name, numbers.values, leads_unnamed)
-        is_index = role == Role.NUMBERS and is_saved_index(table, name, numbers.values)
-        return Role.IDENTIFIER if is_index else role, Feature(name)
-    categories = table.categories(name)
-    role = text_role(name, categories)
-    numeric = int(np.isfinite(numbers.values).sum())
-    if numbers.is_word.any() and numeric > (0 if role == Role.CATEGORIES else numbers.is_word.sum()):
-        row = int(numbers.is_word.argmax())
-        example = f"{quoted(table[name][row])} ({table.unit} {table.lines[row]})"
-        outcome = "categories" if role == Role.CATEGORIES else "text"
-        notes.say(f"{quoted(name)} mixes numbers with words, such as {example}, and is read as {outcome}.")
-    return role, Feature(name, categories.keys)
-
-
-def _within_limit(feature: Feature) -> Feature:
-    if feature.levels and len(feature.levels) > MAX_CATEGORIES:
-        raise ValueError(
-            f"{quoted(feature.name)} has {len(feature.levels):,} categories; the limit is {MAX_CATEGORIES:,}. "
-            "Leave it out with --drop."
-        )
-    return feature
-
-
-def _numbers(table: Table, name: str, notes: Notes) -> tuple[np.ndarray, np.ndarray]:
-    values, is_word = table.numbers(name)
-    words = np.flatnonzero(is_word)
-    numeric = int(np.isfinite(values).sum())
-    if len(words) > max(1, numeric) and (not numeric or len(table[name].take(words).unique()) > MOST_MARKERS):
-        example = quoted(table[name][int(words[0])])
-        raise ValueError(f"{table.place(words[0])}: {quoted(name)} should hold numbers, but holds text like {example}.")
-    notes.count(f"Cells of {quoted(name)} that are no number, read as missing", table.lines[words], table.unit)
-    return values, is_word
-
-
-def _codes(table: Table, name: str, levels: list[str], notes: Notes) -> np.ndarray:
-    found, code_of = table.categories(name), {key: code for code, key in enumerate(levels)}
-    codes = np.array([*(code_of.get(key, UNSEEN) for key in found.keys), np.nan])[found.codes]
-    notes.count(f"Cells of {quoted(name)} with a category unseen in training", table.lines[codes == UNSEEN], table.unit)
-    return codes

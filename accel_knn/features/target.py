@@ -1,95 +1,145 @@
-"""The column to predict: which it is, whether it holds classes or quantities, and its values."""
+"""The column to predict: whether it holds classes or quantities, and its values."""
 
 import re
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
 import numpy as np
 
-from ..files.cells import NO_NUMBER, read_number, spellings, tidy
-from ..files.notes import Notes, quoted
+from ..files.cells import spellings, tidy
+from ..files.notes import Notes, listing, quoted
 from ..files.table import Table
 from ..runtime.cached import cached_property
-from .roles import holds_numbers
+from . import version1
+from .columns import reason_for_codes
+from .levels import UNSEEN, Levels, Matching, could_be_code_among
+from .options import ColumnOptions, Task
+from .roles import holds_numbers, is_stored_as_text
 
 MAX_CLASSES = 1_000
 _MOST_NUMBERED_CLASSES = 20
-_SCIENTIFIC = re.compile(r"-?\d\.\d+e[+-]\d\d")  # NumPy's savetxt writes even class numbers so
-
-
-class Task(StrEnum):
-    CLASSIFICATION = "classification"
-    REGRESSION = "regression"
+_NUMPY_TEXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")  # NumPy's savetxt writes the class 1 as 1.000000000000000000e+00.
+_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+)?")
+_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?")
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
     task: Task
-    reason: str  # for the task
-    classes: dict[str, str]  # each one's key and name, in the order of their codes
+    reason: str  # why it is that task
+    levels: Levels | None = None  # the classes; None for regression
 
     @classmethod
-    def infer(cls, table: Table, name: str, task: Task | None, notes: Notes) -> "Target":
-        numbers = table.numbers(name)
-        numeric = holds_numbers(table, name, numbers)
-        distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
-        if task:
-            reason = "as asked"
-        elif not numeric:
-            task, reason = Task.CLASSIFICATION, "the target holds text"
-        else:
-            _refuse_words(table, name, numbers.is_word)
-            whole = bool((distinct == np.rint(distinct)).all())
-            few = len(distinct) <= 2 or (whole and len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(table) / 2))
-            task = Task.CLASSIFICATION if few else Task.REGRESSION
-            reason = f"the target holds {len(distinct):,} distinct {'whole ' * whole}numbers"
-        target = cls(name, task, reason, {})
+    def infer(cls, table: Table, name: str, options: ColumnOptions, notes: Notes) -> "Target":
+        if table.holds_vectors(name):
+            raise ValueError(f"The target {quoted(name)} holds vectors. Name a column of labels with --target.")
+        task, reason = (options.task, "as asked") if options.task else _guess_task(table, name)
         if task == Task.REGRESSION:
-            return target
-        target = target.with_classes_of(table, notes)
-        if len(target.classes) < 2:
-            held = f"only the class {quoted(*target.classes.values())}" if target.classes else "no labels"
+            return cls(name, task, reason)
+        levels = _classes_in(table, name, options, notes)
+        _check_class_count(name, levels)
+        if options.missing is None and name not in table.declared_levels:
+            _refuse_doubtful_mark(table, name, levels)
+        if len(levels) < 2:
+            held = f"only the class {quoted(*levels.names)}" if levels else "no labels"
             raise ValueError(f"The target {quoted(name)} has {held}. Choose another with --target.")
-        if len(target.classes) > max(_MOST_NUMBERED_CLASSES, 0.9 * len(table)):
+        if len(levels) > max(_MOST_NUMBERED_CLASSES, 0.9 * len(table)):
             raise ValueError(f"The target {quoted(name)} differs in nearly every row. Choose another with --target.")
-        return target
+        return cls(name, task, reason, levels)
 
-    def with_classes_of(self, table: Table, notes: Notes) -> "Target":
-        """The table's classes are added after those already known, whose codes stay."""
-        if self.task == Task.REGRESSION:
+    def with_classes_of(self, table: Table, options: ColumnOptions, notes: Notes) -> "Target":
+        """Adds the classes that only `table` has. The known ones keep their codes."""
+        if self.levels is None:
             return self
-        found = table.categories(self.name)
-        spelt = zip(found.keys, found.names, strict=True)
-        new = [(key, key if _SCIENTIFIC.fullmatch(name) else name) for key, name in spelt if key not in self.classes]
-        if len(self.classes) + len(new) > MAX_CLASSES:
-            raise ValueError(
-                f"The target {quoted(self.name)} has {len(self.classes) + len(new):,} classes; the limit is "
-                f"{MAX_CLASSES:,}. Choose another with --target, or pass --task regression."
-            )
-        if all(read_number(key) is not None for key in [*self.classes, *found.keys]):
-            new = sorted((pair for pair in new if pair[0] not in NO_NUMBER), key=lambda pair: read_number(pair[0]) or 0)
-        texts, places = spellings(table[self.name])
-        usual = {*found.names}
-        respelt = np.array([tidy(text) not in usual for text in texts])[places] & (found.codes >= 0)
-        notes.count("Labels read as another spelling of their class", table.lines[respelt], table.unit)
-        return replace(self, classes=self.classes | dict(new))
+        unseen = table.take(np.flatnonzero(self.levels.codes(table, self.name) == UNSEEN))
+        if not len(unseen):
+            return self
+        more = _classes_in(unseen, self.name, options, notes)
+        for name in more.names:
+            if options.case is None and (known := self.levels.other_case_of(name)):
+                raise ValueError(
+                    f"The label {quoted(name)} in {table.source} and the class {quoted(known)} differ only in letter "
+                    "case. Pass --case keep if they are different things, or --case ignore if they are the same."
+                )
+        notes.say(f"Classes that the training file lacks: {listing(more.names, 5)}.")
+        levels = self.levels.extended(more)
+        _check_class_count(self.name, levels)
+        return replace(self, levels=levels)
+
+    @property
+    def names(self) -> list[str]:
+        """The classes as the file spells them. Empty for regression."""
+        return self.levels.names if self.levels else []
 
     @cached_property
-    def names(self) -> list[str]:
-        return list(self.classes.values())
+    def classes(self) -> np.ndarray:
+        """The classes as integers, floats or booleans if all are written as such, and otherwise as text."""
+        if self.levels is None:
+            return np.empty(0, np.int64)
+        keys = self.levels.keys
+        names = self.levels.names
+        if self.levels.matching == Matching.VERSION_1:
+            return version1.typed_classes(keys, names)
+        if self.levels.matching == Matching.NUMBER:
+            # The key is the value, so this turns down the 1,000 that looks like 1 with three decimal places.
+            wholes = [re.split("[.,]", name)[0].removeprefix("+") for name in names]
+            if all(map(_INTEGER.fullmatch, names)) and wholes == keys:
+                return np.array(list(map(int, keys)), np.int64)
+            if all(map(_FLOAT.fullmatch, names)) and [name.removesuffix(".0") for name in names] == keys:
+                return np.array(list(map(float, keys)))
+        is_boolean = [key.casefold() for key in keys] == ["false", "true"]
+        return np.array([False, True]) if is_boolean else np.array(names, object)
 
     def shown(self, label: float) -> str | float:
-        return self.names[int(label)] if self.classes else float(label)
+        return self.levels.names[int(label)] if self.levels else float(label)
 
     def values(self, table: Table) -> np.ndarray:
         """Quantities or class codes, and NaN where a row has no label."""
-        if self.task == Task.REGRESSION:
-            numbers = table.numbers(self.name)
-            _refuse_words(table, self.name, numbers.is_word)
-            return numbers.values
-        found, code_of = table.categories(self.name), {key: code for code, key in enumerate(self.classes)}
-        return np.array([*(code_of.get(key, np.nan) for key in found.keys), np.nan])[found.codes]
+        if self.levels:
+            codes = self.levels.codes(table, self.name)
+            return np.where(codes == UNSEEN, np.nan, codes)
+        numbers = table.numbers(self.name)
+        _refuse_words(table, self.name, numbers.is_word)
+        return numbers.values
+
+
+def _guess_task(table: Table, name: str) -> tuple[Task, str]:
+    numbers = table.numbers(name)
+    if reason := reason_for_codes(table, name, numbers):
+        return Task.CLASSIFICATION, f"the target {reason}"
+    if not holds_numbers(table, name, numbers):
+        return Task.CLASSIFICATION, "the target holds text"
+    _refuse_words(table, name, numbers.is_word)
+    distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
+    whole = bool((distinct == np.rint(distinct)).all())
+    few = len(distinct) <= 2 or (whole and len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(table) / 2))
+    if not few and is_stored_as_text(table, name) and 2 * len(distinct) <= len(table):
+        return Task.CLASSIFICATION, "the target is stored as text"
+    reason = f"the target holds {len(distinct):,} distinct {'whole ' * whole}numbers"
+    return Task.CLASSIFICATION if few else Task.REGRESSION, reason
+
+
+def _classes_in(table: Table, name: str, options: ColumnOptions, notes: Notes) -> Levels:
+    levels = Levels.learn(table, name, options, notes)
+    return replace(levels, names=levels.keys) if all(map(_NUMPY_TEXT.fullmatch, levels.names)) else levels
+
+
+def _check_class_count(name: str, levels: Levels) -> None:
+    if len(levels) > MAX_CLASSES:
+        raise ValueError(
+            f"The target {quoted(name)} has {len(levels):,} classes; the limit is {MAX_CLASSES:,}. "
+            "Choose another with --target, or pass --task regression."
+        )
+
+
+def _refuse_doubtful_mark(table: Table, name: str, levels: Levels) -> None:
+    """Rows without a label are left out, so a class must not be taken for a gap."""
+    for text in map(tidy, spellings(table[name])[0]):
+        if levels and text not in levels.names and could_be_code_among(text, levels.names):
+            raise ValueError(
+                f"{quoted(text)} in the target {quoted(name)} may be a gap, or a class like {quoted(levels.names[0])}. "
+                f"Pass --missing {text} if it is a gap, or --missing blank if only blank cells are."
+            )
 
 
 def _refuse_words(table: Table, name: str, is_word: np.ndarray) -> None:

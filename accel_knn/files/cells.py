@@ -1,9 +1,12 @@
-"""What a cell means, however it is spelt: a number, a category, or nothing."""
+"""What a cell means, however it is spelt: a number, a piece of text, or nothing.
+
+Saved models read new cells through these functions, so a change here changes what old models predict.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterable
-from decimal import Context, Decimal
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -14,41 +17,42 @@ from ..metrics import MAX_MAGNITUDE
 
 _SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"]
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", r"\n", *_SPREADSHEET_ERRORS])
-NO_NUMBER = MISSING | {"-", "--", "."}  # these can be real categories, but not real numbers
+NO_NUMBER = MISSING | {"-", "--", "."}  # These three can be categories, but among numbers they are gaps.
 
-_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
+PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)([.,])([0-9]+))?")
 _ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9.,' %]+)\)|([0-9.,' %]+)-")  # (12.5) or 12.5-
-_ZEROS_AFTER_DATE = re.compile(r"(?<=^\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$|(?<=\d\d:\d\d:\d\d)\.0+$")
+# Data frames and Parquet spell a date out to the microsecond, and text files and workbooks do not.
+ZEROS_AFTER_DATE = re.compile(r"(?<=^\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$|(?<=\d\d:\d\d:\d\d)\.0+$")
 _CURRENCIES = str.maketrans("", "", "$€£¥")
 _INVISIBLE = str.maketrans("", "", "\0\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}", "''\"\"---")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # the East Asian forms of ASCII
 
 
 class AmbiguousNumberError(ValueError):
-    pass
+    """A number such as 1,234, in a file whose decimal mark is unknown."""
 
 
 def tidy(text: str) -> str:
-    """Without stray spaces, and with one spelling of each character."""
+    """The text without stray spaces or invisible characters, and with its accents composed."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def folded(text: str) -> str:
+    """The text in one case and one typography, for comparing column names and marks such as N/A."""
     return tidy(unicodedata.normalize("NFKC", text)).translate(_TYPOGRAPHY).casefold()
 
 
-def category_key(text: str, decimal: str | None) -> str | None:
-    """Equal for all spellings of one category, and None for a missing cell."""
-    key = folded(text)
-    if key in MISSING:
-        return None
-    digits = key.replace(",", ".") if decimal == "," else key
-    if _PLAIN.fullmatch(digits) and not re.match("0[0-9]", digits):  # 007 is a code, and differs from 7
-        return f"{Decimal(digits).normalize(Context(prec=len(digits))):zf}"
-    # Data frames and Parquet spell a date out to the microsecond, and text files and workbooks do not.
-    return _ZEROS_AFTER_DATE.sub("", key).removesuffix(".") or key
+def standardised(text: str) -> str:
+    """The text without the differences that never carry a meaning. Letter case stays, and so does the ² of m²."""
+    return ZEROS_AFTER_DATE.sub("", tidy(text).translate(_TYPOGRAPHY).translate(_FULL_WIDTH))
+
+
+def has_leading_zero(text: str) -> bool:
+    """Whether the cell is a code such as 007, which differs from the number 7."""
+    return bool(re.fullmatch("0[0-9]+", text))
 
 
 def read_number(text: str, decimal: str | None = ".") -> float | None:
@@ -66,20 +70,20 @@ def read_number(text: str, decimal: str | None = ".") -> float | None:
     elif grouped := _GROUPED.fullmatch(digits):
         digits = f"{grouped[1].replace(grouped[2], '')}.{grouped[4] or 0}"
     digits = digits.replace(",", ".")
-    if not _PLAIN.fullmatch(digits) or abs(float(digits)) > MAX_MAGNITUDE:
+    if not PLAIN_NUMBER.fullmatch(digits) or abs(float(digits)) > MAX_MAGNITUDE:
         return None
     return float(Decimal(digits) / 100) if signed.endswith("%") else float(digits)
 
 
 def _signed(key: str) -> str:
-    """With no currency, and any minus sign in front."""
+    """The amount without a currency sign, and with any minus sign moved to the front."""
     amount = key.translate(_CURRENCIES).strip()
     negative = _ACCOUNTING_NEGATIVE.fullmatch(amount)
     return f"-{(negative[1] or negative[2]).strip()}" if negative else amount
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most of the numbers which can be read only one way use, if there are any."""
+    """The commoner decimal mark among the cells that can be read in only one way. None if there are no such cells."""
     marks = []
     for cell in cells:
         digits = _signed(folded(cell)).removesuffix("%").strip()
@@ -101,6 +105,7 @@ def spellings(column: pa.Array) -> tuple[list[str], np.ndarray]:
 
 
 def read_numbers(column: pa.Array, decimal: str | None) -> Numbers:
+    """What `read_number` gives for each cell."""
     if not pa.types.is_string(column.type):
         return _within_range(column.cast(pa.float64(), safe=False))
     if decimal == ".":

@@ -1,10 +1,12 @@
 """What was mended, skipped or assumed while reading, so that none of it happens in silence."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 _LISTED = 8
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
 class Notes:
@@ -25,6 +27,25 @@ class Notes:
         for event, (total, unit, listed) in self._events.items():
             places = ", ".join(map(str, listed)) + ", ..." * (total > len(listed))
             yield f"{event}: {total:,} ({unit}{'s' * (total > 1)} {places})." if total else event
+
+
+def plain(text: str) -> str:
+    """The text with escapes for the characters that would control a terminal, or reverse the text around them."""
+
+    def acts(character: str) -> bool:
+        category = unicodedata.category(character)
+        return category in ("Cc", "Cs", "Zl", "Zp") or unicodedata.bidirectional(character) in _REORDERING
+
+    if text.isprintable():
+        return text
+    return "".join(repr(character)[1:-1] if acts(character) else character for character in text)
+
+
+def shown(text: str, most: int = 48) -> str:
+    """A cell or a name, fit for a table. A long one keeps its end, which is often where two labels differ."""
+    if len(text) > most:
+        text = f"{text[: most - most // 4 - 3]}...{text[-(most // 4) :]}"
+    return plain(text)
 
 
 def quoted(text: object) -> str:

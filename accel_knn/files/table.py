@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..runtime.cached import cached_property
 from ..runtime.memory import allocate_result
-from .cells import AmbiguousNumberError, Numbers, category_key, folded, read_numbers, spellings, tidy
+from .cells import AmbiguousNumberError, Numbers, folded, read_numbers, tidy
 from .notes import listing, quoted
 from .vector_cells import holds_vectors, stores_vectors, vector_cells
 
@@ -27,12 +26,6 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     sheet: str | None = None
     expected_names: Sequence[str] = ()  # a row of these is the header, whatever else it looks like
-
-
-class Categories(NamedTuple):
-    keys: list[str]  # sorted
-    names: list[str]  # the commonest spelling of each
-    codes: np.ndarray  # each row's place in `keys`, or -1 where the cell is missing
 
 
 @dataclass(frozen=True)
@@ -131,19 +124,6 @@ class Table:
         rows[lengths == 0] = np.nan
         rows[filled] = values.reshape(len(filled), width)
         return rows
-
-    def categories(self, name: str) -> Categories:
-        texts, places = spellings(self[name])
-        text_keys = [category_key(text, self.decimal) for text in texts]
-        uses: Counter[tuple[str, str]] = Counter()
-        for key, text, count in zip(text_keys, texts, np.bincount(places).tolist(), strict=True):
-            if key is not None:
-                uses[key, tidy(text)] += count
-        commonest = dict(spelling for spelling, _ in reversed(uses.most_common()))
-        keys = sorted(commonest)
-        code_of: dict[str | None, int] = {key: code for code, key in enumerate(keys)}
-        codes = np.array([code_of.get(key, -1) for key in text_keys], np.int64)[places]
-        return Categories(keys, [commonest[key] for key in keys], codes)
 
 
 def printed(column: pa.Array) -> pa.Array:

@@ -37,6 +37,12 @@ class Tuning:
     one_hot_bits_per_column: int = 128  # under "hamming", comparing codes is quicker than counting more bits
     neighbours_per_vote: int = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
 
+    # Models of tables. Unlike the other fields, the three sizes of samples can change which settings are chosen.
+    numbers_per_model_batch: int = 2**21  # coordinates, neighbours and probabilities that are held at once
+    rows_to_choose_a_space: int = 4000  # the sample that gives the columns' weights and the scaling
+    rows_to_score_a_space: int = 1600  # rows of that sample that are held out and predicted
+    rows_to_score_votes: int = 6000  # rows that are held out and predicted to choose k
+
     # The reference.
     reference_terms: int = 2**19  # (query, row, column) terms held at once
 

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from ..sample_files import evaluated, plants, printed, real_file, refusal, saved
+from ..sample_files import PLAIN, evaluated, plants, printed, real_file, refusal, saved
 
 
 @pytest.fixture
@@ -28,7 +28,11 @@ class Page(HTMLParser):
 
 def test_the_three_kidney_files_agree():
     names = ["chronic_kidney_disease.arff", "ckd_tutorial.csv", "kidney_disease.csv"]
-    results = [evaluated(real_file(name)) for name in names]
+
+    def numeric(name):  # Only the ARFF file declares these three as nominal.
+        return ["--numeric", "sg,al,su"] * name.endswith(".arff")
+
+    results = [evaluated(real_file(name), "--test-size", 0.3, *numeric(name)) for name in names]
     for result in results:
         assert (result["rows"], result["features"], result["classes"]) == (400, 24, ["ckd", "notckd"])
         assert result["accuracy"] == results[0]["accuracy"] >= 0.97
@@ -40,28 +44,28 @@ def test_the_three_kidney_files_agree():
     ("name", "rows", "features", "least"), [("biopsy.csv", 699, 9, 0.96), ("iris.data", 150, 4, 0.93)]
 )
 def test_real_accuracies(name, rows, features, least):
-    result = evaluated(real_file(name))
+    result = evaluated(real_file(name), *PLAIN)
     assert (result["rows"], result["features"]) == (rows, features) and result["accuracy"] >= least
 
 
 def test_the_wine_duplicates_do_not_favour_one_neighbour():
-    result = evaluated(real_file("winequality-red.csv"), "--target", "quality")
+    result = evaluated(real_file("winequality-red.csv"), "--target", "quality", *PLAIN)
     assert result["duplicate_rows"] == 240 and result["k"] > 1 and result["accuracy"] > result["baseline_accuracy"]
 
 
 def test_abalone_is_regression():
-    result = evaluated(real_file("abalone.csv"), "--test-size", 0.25)
+    result = evaluated(real_file("abalone.csv"), "--test-size", 0.25, *PLAIN)
     assert (result["task"], result["features"], result["tested_rows"]) == ("regression", 8, 1044)
     assert result["rmse"] < 0.75 * result["baseline_rmse"]
 
 
 def test_the_text_says_what_the_json_says(table):
-    result, text = evaluated(table), printed("evaluate", table)
+    result, text = evaluated(table, *PLAIN), printed("evaluate", table, *PLAIN)
     assert f"Accuracy: {result['accuracy']:.2%}   Majority baseline: {result['baseline_accuracy']:.2%}" in text
     assert "Task: classification" in text and "'id' (identifier)" in text and "last column, 'kind'" in text
     lines, first = [line.split() for line in text.splitlines()], result["mistakes"][0]
     assert ["moss", *map(str, result["confusion_matrix"][1])] in lines
-    assert [str(first["line"]), first["actual"], first["predicted"], f"{first['confidence']:.0%}"] in lines
+    assert [first["id"], str(first["line"]), first["actual"], first["predicted"], f"{first['confidence']:.0%}"] in lines
 
 
 def test_a_test_file_may_have_its_own_order_and_classes(table, tmp_path):
@@ -76,24 +80,24 @@ def test_a_file_s_text_stays_text(tmp_path):
     attack = '<img src=x onerror="go()">[red]\x1b[2J'
     frame = plants().replace({"fern": attack, "clay": "</td><script>go()</script>"}).rename(columns={"mass": "<hr>"})
     name = "t.csv" if os.name == "nt" else "<u>.csv"
-    text = printed("evaluate", saved(frame, tmp_path / name), "--report", tmp_path / "r.html")
+    text = printed("evaluate", saved(frame, tmp_path / name), *PLAIN, "--report", tmp_path / "r.html")
     assert "\x1b" not in text and r"[red]\x1b[2J" in text
     page = Page(tmp_path / "r.html")
-    assert attack in page.text and "<hr>" in page.text
+    assert attack.replace("\x1b", r"\x1b") in page.text and "<hr>" in page.text
     assert not {"img", "script", "hr", "u", "link"} & {*page.tags} and not {"src", "href", "onerror"} & page.attributes
 
 
 @pytest.mark.parametrize(
     ("arguments", "charts", "words"),
     [
-        ([], 3, "Principal component 2"),
-        (["--drop", "soil", "-k", 3], 2, "height"),
-        (["--drop", "soil,mass", "--metric", "cosine,manhattan"], 3, "manhattan"),
-        (["--target", "mass"], 2, "Predicted against actual"),
+        ([], 5, "Principal component 2"),
+        (["--drop", "soil", "-k", 3], 4, "height"),
+        (["--drop", "soil,mass", "--metric", "cosine,manhattan"], 5, "manhattan"),
+        (["--target", "mass"], 3, "Predicted against actual"),
     ],
 )
 def test_the_report(arguments, charts, words, table, tmp_path):
-    result = evaluated(table, *arguments, "--report", "r.html")
+    result = evaluated(table, *PLAIN, *arguments, "--report", "r.html")
     page = Page(tmp_path / "r.html")
     assert page.tags.count("svg") == charts and words in page.text
     assert page.tags.count("details") == len(result["mistakes"]) > 0
@@ -117,6 +121,10 @@ def test_the_report(arguments, charts, words, table, tmp_path):
         ("plants.csv --metric taxi", "Unknown metric"),
         ("plants.csv --backend abacus", "Unknown backend"),
         ("plants.csv --scale log", "--scale"),
+        ("plants.csv --scoring rmse", "not for classification"),
+        ("plants.csv --scoring roc_auc", "needs two classes"),
+        ("plants.csv --target mass --balance", "not for regression"),
+        ("plants.csv --numeric mass --categorical mass", "only one of"),
         ("plants.csv --encoding runes", "--encoding"),
         ("plants.csv --report nowhere/r.html", "no folder"),
     ],

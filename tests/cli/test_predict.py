@@ -10,10 +10,9 @@ import pyarrow as pa
 import pytest
 
 import accel_knn as ak
-from accel_knn import model as model_module
 from accel_knn.files import columnar, text
 
-from ..sample_files import evaluated, plants, printed, refusal, saved
+from ..sample_files import PLAIN, evaluated, plants, printed, refusal, saved
 
 NEW = plants(60, seed=1).drop(columns="kind")
 
@@ -21,14 +20,14 @@ NEW = plants(60, seed=1).drop(columns="kind")
 @pytest.fixture(autouse=True)
 def _fitted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    printed("fit", saved(plants(), tmp_path / "plants.csv"), "-k", 5, "-o", "model")
+    printed("fit", saved(plants(), tmp_path / "plants.csv"), "-k", 5, *PLAIN, "-o", "model")
 
 
 @pytest.fixture
-def small_batches(monkeypatch):
+def small_batches(monkeypatch, tune):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 300)
     monkeypatch.setattr(columnar, "BATCH_CELLS", 50)
-    monkeypatch.setattr(model_module, "BATCH_NUMBERS", 200)
+    tune(numbers_per_model_batch=200)
 
 
 @pytest.fixture
@@ -40,14 +39,17 @@ def predict(tmp_path):
     return run
 
 
-def test_fit_chooses_the_k_that_evaluate_reports():
+def test_fit_chooses_the_settings_that_evaluate_reports():
     printed("fit", "plants.csv", "-o", "model")
-    assert ak.Model.load("model").settings.k == evaluated("plants.csv")["k"]
+    settings, result = ak.Model.load("model").settings, evaluated("plants.csv")
+    for name in ("k", "metric", "weights", "scale", "balanced"):
+        assert getattr(settings, name) == result[name]
+    assert (settings.column_weights or [1, 1, 1]) == [*result["feature_weights"].values()]
 
 
 def test_predictions_are_the_classifier_s(predict, small_batches):
     known = plants()
-    fill = {"height": known["height"].median(), "soil": known["soil"].mode()[0]}
+    fill = {"height": known["height"].median(), "soil": "missing"}
     train, test = (pd.get_dummies(each[["height", "mass", "soil"]].fillna(fill), dtype=float) for each in (known, NEW))
     train, test = ((each - train.min()) / (train.max() - train.min()) for each in (train, test))
     expected = ak.KNeighborsClassifier(5).fit(train, known["kind"])
@@ -98,7 +100,7 @@ def test_markers_in_every_numeric_column_of_a_row_are_gaps(predict):
 
 def test_copied_text_stays_text_in_a_spreadsheet(predict):
     new = NEW[:5].assign(id=["=1+1", "@sum", "-5", "+a,b", "+"], prediction="old", **{"=x": 1})
-    out, _ = predict(new, "--keep", "prediction,=x")
+    out, _ = predict(new, "--copy", "prediction,=x")
     assert out["id"].tolist() == ["'=1+1", "'@sum", "-5", "'+a,b", "+"]
     assert list(out) == ["id", "input_prediction", "'=x", "prediction", "confidence"]
 

@@ -11,22 +11,22 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder
 
-from accel_knn.evaluation.scores import summarise
-from accel_knn.evaluation.selection import Plan
+from accel_knn.evaluation.plan import ColumnWeights, Plan
 from accel_knn.evaluation.splits import folds, holdout
-from accel_knn.evaluation.trial import cross_validate, hold_out, searches
-from accel_knn.model import Machine, Settings
+from accel_knn.evaluation.summary import summarise
+from accel_knn.evaluation.trial import cross_validate, hold_out
+from accel_knn.features.cleaning import Scale
 
 from ..sample_files import plants, read_dataset, saved
 
 
-def plan(ks=range(1, 20), metrics=("euclidean",), **settings):
-    return Plan(list(ks), metrics, Settings(**settings), Machine("numpy"))
+def plan(ks=range(1, 20), metrics=("euclidean",), weights="uniform"):
+    return Plan(list(ks), metrics, None, [Scale.MINMAX], [weights], [ColumnWeights.EQUAL], backend="numpy")
 
 
 def scikit_learn(estimator):
     numbers = make_pipeline(SimpleImputer(strategy="median"), MinMaxScaler())
-    levels = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    levels = make_pipeline(SimpleImputer(strategy="constant", fill_value=-2), OneHotEncoder())
     return make_pipeline(make_column_transformer((numbers, [0, 1]), (levels, [2])), estimator)
 
 
@@ -53,6 +53,7 @@ def test_class_scores_match_scikit_learn(data):
     predicted = shares.argmax(axis=1)
     assert summary["accuracy"] == metrics.accuracy_score(data.labels, predicted) < 1
     assert summary["baseline_accuracy"] == np.bincount(data.labels).max() / 150
+    assert summary["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(data.labels, predicted))
     assert summary["confusion_matrix"] == metrics.confusion_matrix(data.labels, predicted).tolist()
     assert summary["roc_auc"] == pytest.approx(metrics.roc_auc_score(data.labels, shares.round(12), multi_class="ovr"))
     precision, recall, *_ = metrics.precision_recall_fscore_support(data.labels, predicted)
@@ -80,18 +81,19 @@ def test_regression_matches_a_grid_search_nested_in_each_fold(tmp_path):
 
 
 def test_held_out_rows_change_neither_the_choice_nor_each_other(data):
-    both, test = plan(metrics=["euclidean", "manhattan"]), holdout(data, 0.25, 0).test
+    both, test = Plan(range(1, 20), column_weights=[ColumnWeights.MILD], backend="numpy"), holdout(data, 0.25, 0).test
     values = data.values.copy()
     values[test[1:], :2] *= 1000
     before, after = hold_out(data, 0.25, both), hold_out(replace(data, values=values), 0.25, both)
     assert (before.test.lines == after.test.lines).all()
-    np.testing.assert_array_equal(before.curves.losses, after.curves.losses)
+    assert before.selection.best.settings == after.selection.best.settings
+    np.testing.assert_array_equal(before.selection.best.scores, after.selection.best.scores)
     np.testing.assert_array_equal(before.predictions.distances[0], after.predictions.distances[0])
 
 
 def test_a_metric_scores_the_same_beside_others_as_alone(data):
     names, steps = ["euclidean", "cosine", "hamming"], []
-    compared = replace(plan(metrics=names), searched=lambda: steps.append(1))
+    compared = replace(plan(metrics=names), advance=lambda: steps.append(1))
     alone = {name: summarise(cross_validate(data, plan(metrics=[name])))["accuracy"] for name in names}
     assert summarise(cross_validate(data, compared))["accuracy_by_metric"] == alone
-    assert len(steps) == searches(compared, cross_validated=True)
+    assert len(steps) == 1 + compared.folds

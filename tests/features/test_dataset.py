@@ -1,11 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 
-from accel_knn.features.cleaning import Cleaning, Scale
 from accel_knn.files.table import ReadOptions
 
 from ..sample_files import plants, read_dataset, saved
@@ -51,7 +47,7 @@ def test_a_saved_index_is_neither_feature_nor_target(index, name, tmp_path):
         pd.read_csv(path).to_csv(path, index=False)
     schema = read_dataset(path)[0].schema
     assert (schema.target, [feature.name for feature in schema.features]) == ("kind", ["height", "mass", "soil"])
-    assert schema.identifiers == [schema.columns[0], "id"]
+    assert set(schema.identifiers) == {schema.columns[0], "id"}
 
 
 @pytest.mark.parametrize("gaps", [ROWS % 9 == 0, ROWS % 3 > 0], ids=["some", "most"])
@@ -83,7 +79,7 @@ def test_a_typo_leaves_a_column_numeric_and_is_reported(read):
 
 def test_numbers_among_words_are_categories_and_say_so(read):
     data, notes = read(plants().assign(doors=np.array(["2", "4", "more"])[ROWS % 3]))
-    assert data.schema.features[-1].levels == ["2", "4", "more"] and "'doors' mixes" in notes
+    assert data.schema.features[-1].levels.names == ["2", "4", "more"] and "'doors' mixes" in notes
 
 
 def test_a_row_of_units_is_refused(read):
@@ -103,8 +99,9 @@ def test_rows_without_a_label_are_left_out_and_counted(read):
     frame.loc[[3, 4], ["soil", "kind"]] = ["peat", "?"]
     data, notes = read(frame)
     assert len(data) == 88 and "without a label, left out: 2 (lines 5, 6)" in notes
-    assert [data.schema.features[2].levels[int(code)] for code in data.values[:3, 2]] == frame["soil"][:3].tolist()
-    assert "peat" not in data.schema.features[2].levels
+    soils = data.schema.features[2].levels.names
+    assert [soils[int(code)] for code in data.values[:3, 2]] == frame["soil"][:3].tolist()
+    assert "peat" not in soils
 
 
 @pytest.mark.parametrize(("target", "name"), [(None, "kind"), ("SOIL", "soil"), ("2", "height"), ("-2", "soil")])
@@ -131,19 +128,8 @@ def test_a_typo_in_a_numeric_target_is_refused(read):
         read(plants().assign(kind=[*ROWS[1:] / 7, "1.5x"]))
 
 
-def test_too_many_categories_are_refused(read):
+def test_a_column_with_too_many_categories_is_left_out_and_named(read):
+    frame = plants(3003).assign(town=[f"t{row % 1001}" for row in range(3003)])
+    assert read(frame)[0].schema.ignored["town"] == "too many categories"
     with pytest.raises(ValueError, match="'town' has 1,001 categories; the limit is 1,000"):
-        read(plants(3003).assign(town=[f"t{row % 1001}" for row in range(3003)]))
-
-
-@pytest.mark.parametrize(
-    ("scale", "scaler"), [(Scale.MINMAX, MinMaxScaler()), (Scale.STANDARD, StandardScaler()), (Scale.NONE, None)]
-)
-def test_cleaning_matches_scikit_learn(scale, scaler, read):
-    data = read(plants())[0]
-    train, test = data.values[:40][data.values[:40, 2] != 1], data.values[40:]
-    numbers = make_pipeline(SimpleImputer(strategy="median"), scaler or "passthrough").fit(train[:, :2])
-    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    levels = make_pipeline(SimpleImputer(strategy="most_frequent"), one_hot).fit(train[:, 2:])
-    expected = np.hstack([numbers.transform(test[:, :2]), levels.transform(test[:, 2:])])
-    np.testing.assert_allclose(Cleaning.fit(train, data.schema.features, scale).apply(test), expected, atol=1e-12)
+        read(frame, keep=["town"])

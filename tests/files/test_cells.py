@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accel_knn.files.cells import category_key, decimal_mark, read_number, read_numbers
+from accel_knn.files.cells import decimal_mark, read_number, read_numbers
 
 
 @pytest.mark.parametrize(
@@ -48,15 +48,3 @@ def test_only_numbers_with_one_reading_settle_the_decimal_mark():
     assert decimal_mark(["1.020", "1.030", "3,5"]) == ","
     assert decimal_mark(["1,020", "1,030", "3.5"]) == "."
     assert decimal_mark(["1.020", "(3,5)"]) == ","
-
-
-def test_spellings_of_a_category():
-    def keys(*texts):
-        return {category_key(text, ".") for text in texts}
-
-    assert len(keys("Café", " cafe\N{COMBINING ACUTE ACCENT}\t", "CAFÉ.")) == len(keys("10", "10.0", "1e1")) == 1
-    assert len(keys("7", "007", "none", "1" * 40, "1" * 39 + "2")) == 5
-    assert keys("", " ? ", "NA", "n/a", "<NA>", r"\N", "#DIV/0!") == {None}
-    assert keys("John's", "John\N{RIGHT SINGLE QUOTATION MARK}s\N{ZERO WIDTH SPACE}") == {"john's"}
-    assert keys("2024-01-02", "2024-01-02 00:00:00", "2024-01-02 00:00:00.000000") == {"2024-01-02"}
-    assert keys("2024-01-02 08:30:00", "2024-01-02 08:30:00.000") == {"2024-01-02 08:30:00"}

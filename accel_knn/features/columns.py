@@ -1,0 +1,200 @@
+"""What one column is, and how its cells become values. Nothing here looks at the labels."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..files.cells import NO_NUMBER, Numbers, folded, has_leading_zero, read_number, spellings, tidy
+from ..files.notes import Notes, quoted
+from ..files.table import Table
+from .dates import is_date, read_dates, settle_order
+from .levels import UNSEEN, Levels, Matching
+from .options import ColumnOptions, DateOrder, LetterCase
+from .roles import (
+    MAX_CATEGORIES,
+    MOST_MARKERS,
+    Role,
+    are_slips,
+    has_identifier_name,
+    holds_numbers,
+    is_saved_index,
+    is_stored_as_text,
+    numeric_role,
+    text_role,
+)
+
+_SAMPLED_SPELLINGS = 200
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    role: Role  # numbers, dates, categories or vectors
+    levels: Levels | None = None  # of categories
+    width: int = 1  # the length of a vector
+    date_order: DateOrder | None = None  # where the training file needed one
+
+    def read(self, table: Table, notes: Notes) -> Numbers:
+        """A row of `width` values for each cell: numbers, days or a category's code, and NaN for a gap."""
+        if self.role == Role.VECTORS:
+            return Numbers(self._vectors(table), np.zeros(len(table), bool))
+        if self.levels is not None:
+            return Numbers(self._codes(self.levels, table, notes)[:, None], np.zeros(len(table), bool))
+        is_dates = self.role == Role.DATES
+        values, is_word = read_dates(table, self.name, self.date_order) if is_dates else table.numbers(self.name)
+        self._report_words(table, np.flatnonzero(is_word), int(np.isfinite(values).sum()), notes)
+        return Numbers(values[:, None], is_word)
+
+    def _report_words(self, table: Table, words: np.ndarray, readable: int, notes: Notes) -> None:
+        """A few unreadable cells count as missing. A column that is mostly unreadable is refused."""
+        if not len(words):
+            return
+        name = quoted(self.name)
+        cells = table[self.name].take(words)
+        if self.date_order:
+            for row, cell in zip(words, cells.to_pylist(), strict=True):
+                if is_date(str(cell)):
+                    fault = f"{quoted(cell)} in {name} is no date when read {self.date_order}"
+                    raise ValueError(f"{table.place(row)}: {fault}. Correct it, or give the order with --dates.")
+        if len(words) > max(1, readable) and (not readable or len(cells.unique()) > MOST_MARKERS):
+            fault = f"{name} should hold {self.role}, but holds text like {quoted(cells[0])}"
+            raise ValueError(f"{table.place(words[0])}: {fault}.")
+        what = self.role.removesuffix("s")
+        notes.count(f"Cells of {name} that are no {what}, read as missing", table.lines[words], table.unit)
+
+    def _codes(self, levels: Levels, table: Table, notes: Notes) -> np.ndarray:
+        codes = levels.codes(table, self.name)
+        unseen = np.flatnonzero(codes == UNSEEN)
+        name = quoted(self.name)
+        notes.count(f"Cells of {name} with a category unseen in training", table.lines[unseen], table.unit)
+        if levels.matching == Matching.TEXT:
+            texts, _ = spellings(table[self.name].take(unseen))
+            if any(map(levels.other_case_of, texts)):
+                notes.say(f"Some of those in {name} differ from a known one only in letter case (see --case ignore).")
+        return codes
+
+    def _vectors(self, table: Table) -> np.ndarray:
+        vectors = table.vectors(self.name)
+        if vectors is None:
+            texts, places = spellings(table[self.name])
+            for row in np.flatnonzero(np.array([folded(text) not in NO_NUMBER for text in texts], bool)[places])[:1]:
+                fault = f"{quoted(self.name)} should hold vectors, but holds {quoted(texts[places[row]])}"
+                raise ValueError(f"{table.place(row)}: {fault}.")
+        if vectors is None or not vectors.size:
+            return np.full((len(table), self.width), np.nan)
+        if vectors.shape[1] != self.width:
+            raise ValueError(
+                f"{table.source}: the vectors in {quoted(self.name)} have {vectors.shape[1]:,} numbers, "
+                f"and those of the training file have {self.width:,}."
+            )
+        return vectors
+
+
+def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool, notes: Notes) -> Feature | Role:
+    """The column as a feature, or the reason why it is none. `numeric_role` explains `leads_unnamed`."""
+    wanted = name in options.keep or name in options.numeric or name in options.categorical
+    if name in table.index_names and not wanted:
+        return Role.IDENTIFIER
+    if name not in options.categorical and (vectors := table.vectors(name)) is not None:
+        return Feature(name, Role.VECTORS, width=vectors.shape[1]) if vectors.size else Role.EMPTY
+    numbers = table.numbers(name)
+    if name in options.numeric:
+        return Feature(name, Role.NUMBERS)
+    reason = "as asked" if name in options.categorical else reason_for_codes(table, name, numbers)
+    if reason is None and holds_numbers(table, name, numbers):
+        role = numeric_role(name, numbers.values, leads_unnamed)
+        if role == Role.NUMBERS and is_saved_index(table, name, numbers.values):
+            role = Role.IDENTIFIER
+        # One number and gaps, such as 1 or blank, tell the rows apart only as two categories.
+        if role != Role.CONSTANT or not np.isnan(numbers.values).any():
+            return Feature(name, Role.NUMBERS) if role == Role.NUMBERS or wanted else role
+    elif name not in options.categorical and name not in table.declared_levels and _holds_dates(table, name):
+        if has_identifier_name(name) and not wanted:
+            return Role.IDENTIFIER
+        if len({*map(folded, spellings(table[name])[0][:_SAMPLED_SPELLINGS])} - NO_NUMBER) > 1 or wanted:
+            return _as_dates(table, name, options.dates, notes)
+    found = _as_categories(table, name, options, wanted, notes)
+    if isinstance(found, Feature) and reason and name not in options.categorical and name not in table.declared_levels:
+        notes.say(f"{quoted(name)} is read as categories, since it {reason} (--numeric overrules this).")
+    elif reason is None:
+        _note_mixed_column(table, name, numbers, isinstance(found, Feature), notes)
+    return found
+
+
+def reason_for_codes(table: Table, name: str, numbers: Numbers) -> str | None:
+    """Why a column is categories even if its cells look like numbers. None if there is no such reason."""
+    if name in table.declared_levels:
+        return "is declared as nominal"
+    column = table[name]
+    if name in table.declared_numbers or not pa.types.is_string(column.type) or not holds_numbers(table, name, numbers):
+        return None
+    is_number = ~np.isnan(numbers.values)
+    if not is_number.any() or (numbers.values[is_number] % 1).any():
+        return None
+    cells = pc.utf8_trim_whitespace(column.filter(is_number))
+    padded = cells.filter(pc.starts_with(cells, "0")).value_counts()
+    padded_rows = sum(each["counts"] for each in padded.to_pylist() if has_leading_zero(each["values"]))
+    # A lone 05 among numbers of all lengths is a slip, and no sign of a code.
+    if padded_rows > 1 or (padded_rows and len(pc.utf8_length(cells).unique()) == 1):
+        return "has leading zeros"
+    return "is stored as text" if is_stored_as_text(table, name) else None
+
+
+def without_marks(table: Table, marks: list[str] | None) -> Table:
+    """The table with those of its cells blanked that the user's `marks` call missing."""
+    if marks is None:
+        return table
+    numbers = [number for number in map(read_number, marks) if number is not None]
+    columns = []
+    for name, column in zip(table.names, table.columns, strict=True):
+        if not table.holds_vectors(name):
+            texts, places = spellings(column)
+            marked = np.array([tidy(text) in marks for text in texts], bool)[places]
+            if numbers:
+                marked |= np.isin(table.numbers(name).values, numbers)
+            column = pc.if_else(marked, pa.scalar(None, column.type), column)
+        columns.append(column)
+    return replace(table, columns=columns)
+
+
+def _holds_dates(table: Table, name: str) -> bool:
+    """Whether the column's cells are dates or times, but for a few slips."""
+    texts, places = spellings(table[name])
+    rows = np.bincount(places).tolist()
+    dates = words = 0
+    for place in np.unique(np.linspace(0, len(texts) - 1, _SAMPLED_SPELLINGS).astype(int)):
+        if is_date(texts[place]):
+            dates += rows[place]
+        elif folded(texts[place]) not in NO_NUMBER:
+            words += rows[place]
+    return dates > 0 and are_slips(words, dates)
+
+
+def _as_dates(table: Table, name: str, order: DateOrder | None, notes: Notes) -> Feature:
+    if order is None and (order := settle_order(table, name)):
+        notes.say(f"The dates in {quoted(name)} are read {order} (--dates overrules this).")
+    return Feature(name, Role.DATES, date_order=order)
+
+
+def _as_categories(table: Table, name: str, options: ColumnOptions, wanted: bool, notes: Notes) -> Feature | Role:
+    if not wanted:
+        # Letter case is no reason to stop, nor worth a note, in a column that will be left out.
+        levels = Levels.learn(table, name, replace(options, case=options.case or LetterCase.KEEP), Notes())
+        role = text_role(name, levels.names, levels.codes(table, name))
+        if role != Role.CATEGORIES:
+            return role
+    levels = Levels.learn(table, name, options, notes)
+    if len(levels) > MAX_CATEGORIES:
+        raise ValueError(f"{quoted(name)} has {len(levels):,} categories; the limit is {MAX_CATEGORIES:,}.")
+    return Feature(name, Role.CATEGORIES, levels)
+
+
+def _note_mixed_column(table: Table, name: str, numbers: Numbers, is_feature: bool, notes: Notes) -> None:
+    numeric = int(np.isfinite(numbers.values).sum())
+    if numbers.is_word.any() and numeric > (0 if is_feature else numbers.is_word.sum()):
+        row = int(numbers.is_word.argmax())
+        example = f"{quoted(table[name][row])} ({table.unit} {table.lines[row]})"
+        outcome = "categories" if is_feature else "text"
+        notes.say(f"{quoted(name)} mixes numbers with words, such as {example}, and is read as {outcome}.")
