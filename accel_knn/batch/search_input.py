@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ from ..files import array_files
 from ..files.coordinates import Coordinates, Meaning, is_whole
 from ..files.notes import Notes, listing, quoted
 from ..files.opening import NPY_SIGNATURE, STANDARD_STREAM, head_of, open_bytes, source_name
-from ..files.parquet_shards import ParquetShard, read_column
-from ..files.reading import PARQUET_SUFFIXES, read_batches, without_totals
+from ..files.parquet_shards import ParquetShard, range_index_names, read_column
+from ..files.reading import PARQUET_SUFFIXES, check_room_for, read_batches, without_totals
 from ..files.shards import Shard, Shards, shard_paths
 from ..files.table import ReadOptions, Table
 from ..files.vector_cells import vector_cells
@@ -97,30 +97,29 @@ class SearchReader:
 
     def _read_parquet(self, files: list[Path], data: SearchRows | None) -> SearchRows:
         """The start of the largest file decides which columns are used."""
-        sample = next(read_batches(max(files, key=lambda file: file.stat().st_size), self.options, self.notes))
+        largest = max(files, key=lambda file: file.stat().st_size)
+        sample = next(read_batches(largest, self.options, self.notes))
         if not len(sample) and data is None:
             raise ValueError(f"{sample.source} has column names but no rows.")
-        id_name = self._id_name(sample, is_required=False)
-        ids = None
-        # A pandas index may be no stored column, so the name is tried even if the sample lacks it.
-        with suppress(*([ValueError] if data and not id_name else [])):
-            if wanted := id_name or self.id_column:
-                ids = [read_column(file, wanted) for file in files]
+        id_name = self._id_name(sample, data, range_index_names(largest))
+        ids = self._checked_ids([read_column(file, id_name) for file in files], sample, data) if id_name else None
         coordinates = self._coordinates(sample, id_name, data)
         rows = Shards([ParquetShard(file, coordinates, self.options.decimal or ".") for file in files])
-        return SearchRows(rows, files, coordinates, True, ids=ids and self._checked_ids(ids, sample.source, data))
+        return SearchRows(rows, files, coordinates, has_header=True, ids=ids)
 
     def _read_table(self, path: Path, data: SearchRows | None) -> SearchRows:
         """The first batch decides which columns are used. Only the numbers of each batch are kept."""
         expected = data.coordinates.names if data and data.coordinates and data.has_header else ()
-        batches = read_batches(path, replace(self.options, expected_names=expected), self.notes, all_kept=True)
+        check_room_for(path, with_text=False)
+        batches = read_batches(path, replace(self.options, expected_names=expected), self.notes)
         tables = _without_last_totals(batches, self.notes)
         first = next(tables, None)
         if first is None:
             raise ValueError(f"{source_name(path)} has column names but no rows.")
-        id_name = self._id_name(first, is_required=data is None)
+        id_name = self._id_name(first, data)
         coordinates = self._coordinates(first, id_name, data)
-        parts, ids = [], []
+        parts = []
+        ids = []
         widths: dict[str, int] = {}
         size = 0
         for table in chain([first], tables):
@@ -132,13 +131,16 @@ class SearchReader:
         rows = np.concatenate(parts)
         if rows.dtype.kind == "u":
             rows = rows.astype(bool if rows.max() <= 1 else np.min_scalar_type(rows.max()))  # fewer words to compare
-        checked = self._checked_ids(ids, first.source, data) if ids else None
+        checked = self._checked_ids(ids, first, data) if ids else None
         return SearchRows(rows, [path], coordinates, first.has_header, first.label_name is not None, checked)
 
-    def _id_name(self, table: Table, is_required: bool) -> str | None:
-        with suppress(*([] if is_required else [ValueError])):
-            return table.resolve(self.id_column) if self.id_column else None
-        return None
+    def _id_name(self, table: Table, data: SearchRows | None, unstored: Sequence[str] = ()) -> str | None:
+        """The data must have the column, and the queries need not. `unstored` names those that `table` omits."""
+        if self.id_column is None or self.id_column in unstored:
+            return self.id_column
+        if data and not _resolve_those_present(table, [self.id_column]):
+            return None
+        return table.resolve(self.id_column)
 
     def _coordinates(self, table: Table, id_name: str | None, data: SearchRows | None) -> Coordinates:
         names = _names_like(data, table) if data else None
@@ -162,10 +164,10 @@ class SearchReader:
                 return Meaning.FLOAT_BITS
         return Meaning.PACKED_BITS
 
-    def _checked_ids(self, parts: list[pa.Array], source: str, data: SearchRows | None) -> pa.Array:
+    def _checked_ids(self, parts: list[pa.Array], table: Table, data: SearchRows | None) -> pa.Array:
         """Integers where no spelling is lost that way, and otherwise text. The queries' ids may repeat."""
         ids = pa.concat_arrays([part.cast(pa.string()) for part in parts])
-        what = f"The column {quoted(self.id_column)} of {source}"
+        what = f"The column {quoted(self.id_column)} of {table.source}"
         if (row := pc.index(pc.equal(pc.utf8_trim_whitespace(ids.fill_null("")), ""), True).as_py()) >= 0:
             raise ValueError(f"{what} has no id for row {row}, counting from 0.")
         counts = ids.value_counts()
@@ -204,14 +206,9 @@ def _resolve_those_present(table: Table, wanted: Sequence[str]) -> list[str]:
 
 def _without_last_totals(batches: Iterator[Table], notes: Notes) -> Iterator[Table]:
     """The batches that have rows, less a row of totals at the very end."""
-    filled = filter(len, batches)
-    table = next(filled, None)
-    for following in filled:
+    for table, following in pairwise(chain(filter(len, batches), [None])):
         assert table is not None
-        yield table
-        table = following
-    if table is not None:
-        yield without_totals(table, notes)
+        yield table if following else without_totals(table, notes)
 
 
 def _padded(data: SearchRows, queries: SearchRows) -> SearchRows:

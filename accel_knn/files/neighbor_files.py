@@ -45,7 +45,10 @@ class NeighborWriter:
 
     def __post_init__(self) -> None:
         if self.by_radius and self.suffix in (".npy", ".ivecs"):
-            raise ValueError(f"With --radius, queries differ in their count of neighbours, so {self.suffix} won't do.")
+            raise ValueError(
+                f"A {self.suffix} file needs as many neighbours for each query, which --radius does not give. "
+                "Write a table or .npz."
+            )
         if self.suffix in (".ivecs", *BIG_ANN_SUFFIXES):
             names = np.array([self.rows - 1]) if self.ids is None else self.ids.to_numpy(zero_copy_only=False)
             unfit = names if names.dtype.kind not in "iu" else names[(names < 0) | (names >= 2**31)]
@@ -95,7 +98,9 @@ class NeighborWriter:
         return ids.astype(text)
 
     def _write_npz(self, file: IO[bytes], batches: Iterable[Neighbors | RadiusNeighbors]) -> None:
-        distances, indices, counts = [], [], []
+        distances = []
+        indices = []
+        counts = []
         for found in batches:
             distances.append(found.distances)
             indices.append(self._named(found.indices))

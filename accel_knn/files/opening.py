@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..runtime.memory import MB, check_fits
+from ..runtime.memory import MB
 
 STANDARD_STREAM = Path("-")  # standard input or standard output, as the case may be
 NPY_SIGNATURE = b"\x93NUMPY"
@@ -93,18 +93,13 @@ def refuse_binary(head: bytes, source: str, *, is_utf8: bool) -> None:
         )
 
 
-def check_unpacked_size(path: Path) -> None:
-    """Refuses at once a compressed table that would fill the memory, judged by how much its start expands."""
+def unpacked_start(path: Path) -> tuple[bytes, float] | None:
+    """The start of a large compressed file, and the share of the file that it came from. None for any other file."""
     if path.suffix.lower() not in _COMPRESSIONS or not path.is_file():
-        return
+        return None
     with path.open("rb") as file, _unpacking(file, path) as stream:
         start = stream.read(_PROBED_BYTES)
-        share_read = file.tell() / max(1, path.stat().st_size)
-    if len(start) == _PROBED_BYTES:
-        cells = sum(map(start.count, b",;\t\n"))
-        needed = 2 * len(start) + 16 * cells  # the text is held twice while it is joined, and a cell has 16 bytes more
-        what = f"{path} unpacks to about {len(start) / share_read / 1e9:,.1f} GB. Reading it"
-        check_fits(int(needed / share_read), what, "Use a sample of its rows.")
+        return (start, file.tell() / path.stat().st_size) if len(start) == _PROBED_BYTES else None
 
 
 @contextmanager

@@ -57,13 +57,23 @@ class ParquetShard(Shard):
         return self._coordinates.rows(columns, self._decimal, place, self._widths)
 
 
-def read_column(path: Path, name: str) -> pa.Array:
-    """One whole column, or a pandas index of that name, which may be stored as no more than a start and a step."""
+def range_index_names(path: Path) -> list[str]:
+    """pandas stores an index that counts in equal steps as no more than its name, its start and its step."""
     with _opened(path) as file:
-        for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
-            if isinstance(index, dict) and folded(str(index["name"])) == folded(name):
-                return pa.array(index["start"] + index["step"] * np.arange(file.metadata.num_rows))
+        return list(_range_indexes(file))
+
+
+def read_column(path: Path, name: str) -> pa.Array:
+    """One whole column, or such an index."""
+    with _opened(path) as file:
+        if index := _range_indexes(file).get(name):
+            return pa.array(index["start"] + index["step"] * np.arange(file.metadata.num_rows))
         return file.read(_stored_names(file, [name], path), use_threads=False).column(0).combine_chunks()
+
+
+def _range_indexes(file: Any) -> dict[str, dict[str, int]]:
+    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    return {index["name"]: index for index in indexes if isinstance(index, dict) and index["name"]}
 
 
 @contextmanager

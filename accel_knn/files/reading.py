@@ -20,12 +20,12 @@ from .libsvm import is_libsvm, read_libsvm
 from .notes import Notes
 from .opening import (
     PARQUET_SIGNATURE,
-    check_unpacked_size,
     format_suffix,
     head_of,
     open_bytes,
     refuse_binary,
     source_name,
+    unpacked_start,
 )
 from .table import ReadOptions, Table
 from .text import Text
@@ -49,11 +49,8 @@ _TEXT_READERS = [
 ]
 
 
-def read_batches(path: Path, options: ReadOptions, notes: Notes, *, all_kept: bool = False) -> Iterator[Table]:
-    """The file's rows in order, in at least one table. The path "-" is standard input.
-
-    With `all_kept`, a compressed file whose rows could not all be held is refused before it is parsed.
-    """
+def read_batches(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    """The file's rows in order, in at least one table. The path "-" is standard input."""
     source = source_name(path)
     reader = _BINARY_READERS.get(format_suffix(path))
     with open_bytes(path, unpack=reader is None) as stream:
@@ -61,9 +58,18 @@ def read_batches(path: Path, options: ReadOptions, notes: Notes, *, all_kept: bo
             yield from (reader or read_parquet)(stream, source, options, notes)
             return
         refuse_binary(head_of(stream), source, is_utf8=codecs.lookup(options.encoding).name.startswith("utf-8"))
-        if all_kept:
-            check_unpacked_size(path)
         yield from _read_text(stream, path, options, notes)
+
+
+def check_room_for(path: Path, *, with_text: bool) -> None:
+    """Refuses at once a compressed table whose numbers, or numbers and text, would fill the memory."""
+    if format_suffix(path) in _BINARY_READERS or not (sample := unpacked_start(path)):
+        return
+    start, share = sample
+    # A cell becomes a float64, and all that is kept is held twice while the batches are joined.
+    needed = 2 * (8 * sum(map(start.count, b",;\t\n")) + with_text * len(start)) / share
+    what = f"{path} unpacks to roughly {len(start) / share / 1e9:,.1f} GB. Reading it"
+    check_fits(int(needed), what, "Use a sample of its rows.")
 
 
 def _read_text(stream: IO[bytes], path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
@@ -90,7 +96,8 @@ def read_table(path: Path, options: ReadOptions, notes: Notes) -> Table:
     source = source_name(path)
     batches = []
     size = 0
-    for batch in read_batches(path, options, notes, all_kept=True):
+    check_room_for(path, with_text=True)
+    for batch in read_batches(path, options, notes):
         batches.append(batch)
         size += sum(column.nbytes for column in batch.columns)
         check_fits(size, f"Reading {source}", "Use a sample of its rows.")

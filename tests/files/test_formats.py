@@ -133,7 +133,7 @@ def test_a_file_that_unpacks_beyond_the_memory_is_refused_before_it_is_parsed(tm
     (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 2**20) * 3_000)
     monkeypatch.setattr(memory, "free_bytes", lambda: 20e9)
     monkeypatch.setattr(text.Text, "read_block", None)
-    with pytest.raises(MemoryError, match=r"t.csv.gz unpacks to about \d\d?\.\d GB"):
+    with pytest.raises(MemoryError, match=r"t.csv.gz unpacks to roughly \d\d?\.\d GB"):
         read_table(path, ReadOptions(), Notes())
 
 
