@@ -9,12 +9,14 @@ fitted/                  the fitted rows, with scikit-learn's meaning of each me
 
 from .classifier import KNeighborsClassifier, RadiusNeighborsClassifier
 from .graphs import kneighbors_graph, radius_neighbors_graph
+from .imputer import KNNImputer
 from .outliers import LocalOutlierFactor
 from .regressor import KNeighborsRegressor, RadiusNeighborsRegressor
 from .sweep import KSweep, sweep_k
 from .unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
 
 __all__ = [
+    "KNNImputer",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",

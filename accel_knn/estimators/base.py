@@ -113,10 +113,7 @@ def check_columns(estimator: Any, X: ArrayLike, width: int) -> None:
 
 
 def neighbor_weights(distances: np.ndarray, weights: Weights) -> np.ndarray:
-    """`weigh`, for any metric. 1 / distance means nothing below 0, and at infinity it leaves no weight."""
+    """`weigh`, for any metric."""
     if weights == "distance" and not (distances[:, 0].min() >= 0 and distances[:, 0].max() < np.inf):
-        raise ValueError(
-            "weights='distance' needs a finite distance of at least 0 to each query's nearest row. Inner products are "
-            "no distances, and under nan_euclidean a query may share no column with any row."
-        )
+        raise ValueError("weights='distance' needs finite distances of at least 0, which inner products are not.")
     return weigh(distances, weights)

@@ -10,6 +10,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from ..metrics.gaps import NOTHING_IN_COMMON
 from ..metrics.validation import check_k
 from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
@@ -179,7 +180,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
 
 
 def _check_distances(found: Neighbors) -> None:
-    if not (found.distances[:, 0].min() >= 0 and found.distances[:, -1].max() < np.inf):
+    if not (found.distances[:, 0].min() >= 0 and found.distances[:, -1].max() < NOTHING_IN_COMMON):
         raise ValueError(
             "LocalOutlierFactor needs finite distances of at least 0. Inner products are no distances, and under "
             "nan_euclidean a row may share no column with its neighbours."

@@ -10,6 +10,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from ..engine.radius import TooManyPairsError
+from ..metrics import METRICS
 from ..metrics.validation import check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.floats import default_float_flags
@@ -150,7 +151,8 @@ class RadiusNeighborsBase(NeighborsBase):
             length = max(1, length * most_pairs // (2 * (len(lists.indices) + length)))
 
     def _checked_radius(self, radius: float) -> float:
-        return check_radius(radius)
+        ours = METRICS.get(self.metric) if isinstance(self.metric, str) else None
+        return check_radius(radius, can_be_negative=ours is not None and ours.can_be_negative)
 
     def _check_parameters(self) -> None:
         if self.radius is not None:

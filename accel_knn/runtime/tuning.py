@@ -32,6 +32,7 @@ class Tuning:
     mapped_bytes_copied_at_once: int = MB  # fewer mapped queries are copied, which is quicker than watching their file
 
     # The estimators.
+    spare_donors: int = 6  # the imputer's first search finds this many more than twice k
     first_radius_batch: int = 256  # queries; later batches are sized by the number of neighbours that these had
     distances_at_once: int = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
     one_hot_bits_per_column: int = 128  # under "hamming", comparing codes is quicker than counting more bits

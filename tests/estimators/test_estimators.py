@@ -25,6 +25,7 @@ ESTIMATORS = [
     ak.RadiusNeighborsClassifier(),
     ak.RadiusNeighborsRegressor(),
     ak.RadiusNeighborsTransformer(),
+    ak.KNNImputer(),
     ak.LocalOutlierFactor(),
     ak.LocalOutlierFactor(novelty=True),
     ak.KNeighborsRegressor(metric="precomputed"),

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn import neighbors
@@ -107,3 +109,39 @@ def test_p_may_come_in_metric_params():
 def test_what_is_not_supported_says_so(options, message):
     with pytest.raises(ValueError, match=message):
         ak.NearestNeighbors(**options).fit(DATA)
+
+
+VARIED = np.column_stack([DATA, DATA[:, 0] + normal(120, 1, np.float64)[:, 0]])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+@pytest.mark.parametrize(
+    ("metric", "params", "rows"),
+    [
+        ("minkowski", {"w": [1, 2, 0, 0.5]}, VARIED),
+        ("seuclidean", {"V": VARIED.var(axis=0)}, VARIED),
+        ("mahalanobis", {"VI": np.linalg.inv(np.cov(VARIED.T))}, VARIED),
+        ("correlation", None, VARIED),
+        ("sqeuclidean", None, VARIED),
+        ("haversine", None, DATA[:, :2] / 3),
+        ("nan_euclidean", None, np.where([0, 1, 1, 1] * (VARIED > 1), np.nan, VARIED)),
+        ("jaccard", None, normal(50, 30).clip(0)),
+        ("dice", None, (normal(50, 30).clip(0) * 3).astype(np.uint8)),
+        ("dice", None, normal(50, 30) > 0),
+    ],
+)
+def test_a_metric_s_name_means_what_it_means_in_scikit_learn(metric, params, rows):
+    ours, theirs = (m.NearestNeighbors(metric=metric, metric_params=params).fit(rows[9:]) for m in (ak, neighbors))
+    ours = pickle.loads(pickle.dumps(ours))
+    assert ours.effective_metric_ == theirs.effective_metric_
+    assert ours.effective_metric_params_.keys() == theirs.effective_metric_params_.keys()
+    np.testing.assert_allclose(ours.kneighbors(rows[:9])[0], theirs.kneighbors(rows[:9])[0], atol=1e-7)
+
+
+def test_inner_products_take_a_negative_radius_and_give_no_weights_or_densities():
+    rows = [[1.0], [2.0], [3.0]]
+    assert ak.NearestNeighbors(metric="ip", radius=-2).fit(rows).radius_neighbors([[1]])[1][0].tolist() == [1, 2]
+    with pytest.raises(ValueError, match="inner products"):
+        ak.KNeighborsRegressor(2, metric="ip", weights="distance").fit(rows, [1, 2, 3]).predict(rows)
+    with pytest.raises(ValueError, match="Inner products"):
+        ak.LocalOutlierFactor(2, metric="ip").fit(rows)

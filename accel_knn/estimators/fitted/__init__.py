@@ -9,13 +9,14 @@
 Users' pickles name these classes, so they keep their names and their fields.
 """
 
+from numbers import Real
 from typing import Any
 
 from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import VALID_METRICS
 
 from ...corpus.borrowed import rows_in_place
-from ...metrics import COSINE, METRICS, metric_named
+from ...metrics import COSINE, METRICS, PARAMETERS, metric_named
 from ...runtime.job import Job
 from .base import FittedRows
 from .cosine import CosineRows
@@ -37,11 +38,8 @@ def fit_rows(X: Any, metric: Any, p: Any, metric_params: dict[str, Any] | None, 
     if _is_foreign(metric, params):
         return ForeignMetricRows.fit(X, metric, params, backend)
 
-    power = params.pop("p") if metric == "minkowski" else None
-    if params:
-        raise ValueError(f"metric_params {', '.join(map(repr, params))} are not supported for {metric!r}.")
-    ours = metric_named(metric, power)
-    rows = rows_in_place(X, "X", gaps=metric == "nan_euclidean")
+    ours = metric_named(metric, params=params)
+    rows = rows_in_place(X, "X", gaps=ours.allows_nan)
     if metric == "hamming" and holds_codes(rows):
         return CodeRows.fit(rows, backend, job)
     if metric in ("jaccard", "dice"):
@@ -54,5 +52,5 @@ def _is_foreign(metric: Any, params: dict[str, Any]) -> bool:
     if callable(metric) or isinstance(metric, DistanceMetric):
         return True
     if metric == "minkowski":
-        return isinstance(params["p"], float) and 0 < params["p"] < 1
-    return metric in VALID_METRICS["brute"] and metric not in METRICS
+        return isinstance(params["p"], Real) and 0 < params["p"] < 1
+    return metric in VALID_METRICS["brute"] and metric not in METRICS and metric not in PARAMETERS

@@ -16,7 +16,7 @@ import numpy as np
 from ...corpus import Corpus
 from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
-from ...metrics import HAMMING, Metric, Numbers, Pairs
+from ...metrics import HAMMING, METRICS
 from ...metrics.bad_rows import counting_from, refuse_rows
 from ...metrics.validation import MAX_COLUMNS
 from ...neighbors import Neighbors, RadiusNeighbors
@@ -30,13 +30,6 @@ from .base import FittedRows, Lookup
 Encoding = Literal["bit", "one-hot", "code"]
 
 _MOST_CATEGORIES = 256  # A column with more values than this is taken for a measurement.
-
-
-class UnequalCodes(Metric):
-    """The number of columns in which two rows of whole numbers differ."""
-
-    def total(self, pairs: Pairs) -> Numbers:
-        return pairs.sum(lambda q, x: np.minimum(abs(q - x), 1.0))
 
 
 def holds_codes(rows: np.ndarray) -> bool:
@@ -113,25 +106,26 @@ class CodeRows(FittedRows):
         return min(tuning.neighbours_per_vote // k, tuning.copied_bytes // (8 * self.shape[1]))
 
     def nearest(self, lookup: Lookup, k: int, job: Job) -> Neighbors:
-        search, per_column = self._search(lookup, job)
-        counts, indices = search.nearest(k, job)
-        return Neighbors(counts / per_column / self.shape[1], indices)
+        search, farthest = self._search(lookup, job)
+        distances, indices = search.nearest(k, job)
+        return Neighbors(distances / farthest, indices)
 
     def within(self, lookup: Lookup, radius: float, job: Job, most: float) -> RadiusNeighbors:
-        search, per_column = self._search(lookup, job)
-        # The shares are compared as they are returned. Multiplying the radius instead could round across one.
-        shares = np.arange(self.shape[1] + 1) / self.shape[1]
-        most_unequal = np.count_nonzero(shares <= radius) - 1
-        offsets, counts, indices = search.within(most_unequal * per_column, job, most_pairs=most)
-        return RadiusNeighbors(offsets, counts / per_column / self.shape[1], indices)
+        search, farthest = self._search(lookup, job)
+        if farthest > 1:
+            # The most bits whose share is within the radius. Multiplying the radius could round across a whole bit.
+            radius = np.count_nonzero(np.arange(farthest + 1) / farthest <= radius) - 1
+        offsets, distances, indices = search.within(radius, job, most_pairs=most)
+        return RadiusNeighbors(offsets, distances / farthest, indices)
 
     def _search(self, lookup: Lookup, job: Job) -> tuple[Search, int]:
-        """The engine's search, and the distance that it counts for one unequal column."""
+        """The engine's search, and the distance that it gives to rows that differ in every column."""
         is_own = isinstance(lookup.queries, range)
         codes = lookup.queries_from(self.codes) if is_own else self._coded(lookup.queries[:])
         encoding = self._encoding_for(codes)
         corpus = replace(self._corpus(encoding, job), backend=self.backend)
-        return Search(corpus, self._encoded(codes, encoding), lookup.own_row), 2 if encoding == "one-hot" else 1
+        farthest = {"bit": self.shape[1], "one-hot": 2 * self.shape[1], "code": 1}[encoding]
+        return Search(corpus, self._encoded(codes, encoding), lookup.own_row), farthest
 
     @property
     def _level_counts(self) -> np.ndarray:
@@ -169,7 +163,7 @@ class CodeRows(FittedRows):
 
     def _corpus(self, encoding: Encoding, job: Job) -> Corpus:
         if encoding not in self.corpora:  # No lock: threads that race here make equal ones.
-            metric = UnequalCodes("unequal_codes") if encoding == "code" else HAMMING
+            metric = METRICS["unequal_share"] if encoding == "code" else HAMMING
             rows = self._encoded(self.codes, encoding)
             self.corpora[encoding] = Corpus.index(rows, "X", metric, self.backend, None, job)
         return self.corpora[encoding]

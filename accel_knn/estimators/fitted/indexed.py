@@ -32,13 +32,13 @@ class IndexedRows(FittedRows):
     @property
     def effective_metric(self) -> tuple[Any, dict[str, Any]]:
         metric = self.corpus.metric
-        return metric.name, {} if metric.p is None else {"p": metric.p}
+        return metric.name, metric.params | ({} if metric.p is None else {"p": metric.p})
 
     def on(self, backend: str) -> Self:
         return replace(self, corpus=replace(self.corpus, backend=backend).reachable())
 
     def convert(self, X: Any) -> np.ndarray:
-        return rows_in_place(X, "X", may_be_empty=True, gaps=self.corpus.metric.name == "nan_euclidean")
+        return rows_in_place(X, "X", may_be_empty=True, gaps=self.corpus.metric.allows_nan)
 
     def checked(self, queries: np.ndarray) -> np.ndarray:
         return Search.checked(self.corpus, queries, "X").queries
