@@ -89,7 +89,7 @@ class FileSearch:
             self._metric.check(self._data[:0], "data")
             self._metric.check_pair(self._data[:0], self._queries[:0], ("the data", "queries"))
             if self._radius is not None:
-                check_radius(self._radius)
+                check_radius(self._radius, self._metric.can_be_negative)
         except TypeError as error:  # here it is the files' types that are wrong, not the calling code's
             raise ValueError(str(error)) from None
         for cut, rows in zip(cuts, read_in_order(self._queries, cuts) if cuts else (), strict=True):

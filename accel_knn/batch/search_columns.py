@@ -43,12 +43,13 @@ def choose_columns(table: Table, drop: Sequence[str], keep: Sequence[str], of_bi
 
 
 def _is_identifier(table: Table, name: str) -> bool:
-    if has_identifier_name(name) or name == _DASK_INDEX or name in table.index_names or name == table.label_name:
+    if name in table.index_names or name in (table.label_name, _DASK_INDEX):
         return True
-    if not name_may_identify(name) and not (table.has_header and name.startswith("column ")):
+    may_be_unnamed = table.has_header and name.startswith("column ")
+    if not (name_may_identify(name) or may_be_unnamed) or table.holds_vectors(name):
         return False
-    if table.holds_vectors(name):
-        return False
+    if has_identifier_name(name):
+        return True
     # Coordinates can look like counters, as on a grid, so the name must agree.
     values = table.numbers(name).values
     is_suspect = name_may_identify(name) or name == unnamed(0)

@@ -21,7 +21,8 @@ from ..files.reading import PARQUET_SUFFIXES, check_room_for, read_batches, with
 from ..files.shards import Shard, Shards, shard_paths
 from ..files.table import ReadOptions, Table
 from ..files.vector_cells import vector_cells
-from ..metrics import Metric
+from ..metrics import HAMMING, Metric
+from ..metrics.bits import holds_packed_bits
 from ..runtime.memory import check_fits
 from .search_columns import choose_columns
 
@@ -129,8 +130,8 @@ class SearchReader:
             size += parts[-1].nbytes
             check_fits(size, f"Reading {table.source}", "Save its rows as Parquet or .npy, which are read in pieces.")
         rows = np.concatenate(parts)
-        if rows.dtype.kind == "u":
-            rows = rows.astype(bool if rows.max() <= 1 else np.min_scalar_type(rows.max()))  # fewer words to compare
+        if self.metric == HAMMING and rows.dtype.kind == "u":  # the narrowest type has the fewest words to compare
+            rows = rows.astype(bool if rows.max() <= 1 else np.min_scalar_type(rows.max()))
         checked = self._checked_ids(ids, first, data) if ids else None
         return SearchRows(rows, [path], coordinates, first.has_header, first.label_name is not None, checked)
 
@@ -155,10 +156,16 @@ class SearchReader:
     def _meaning(self, table: Table, names: Sequence[str], data: SearchRows | None) -> Meaning:
         if not self.metric.compares_bits:
             return Meaning.QUANTITIES
+        columns = {
+            name: vector_cells(table.stored(name)).entries if table.holds_vectors(name) else table[name]
+            for name in names
+        }
+        if self.metric != HAMMING:  # the metrics on sets, for which a count such as 3 must not pass for two bits
+            packed = holds_packed_bits(data.rows.dtype) if data else all(map(_is_typed_as_bits, columns.values()))
+            return Meaning.PACKED_BITS if packed else Meaning.FLAGS
         if data:
             return Meaning.FLOAT_BITS if data.rows.dtype.kind == "f" else Meaning.PACKED_BITS
-        for name in names:
-            column = vector_cells(table.stored(name)).entries if table.holds_vectors(name) else table[name]
+        for name, column in columns.items():
             if not is_whole(column, table.decimal):
                 self.notes.say(f"{quoted(name)} holds floats, so all of {table.source} is compared as floats.")
                 return Meaning.FLOAT_BITS
@@ -179,6 +186,10 @@ class SearchReader:
                 if ids.cast(integer_type).cast(pa.string()).equals(ids):
                     return ids.cast(integer_type)
         return ids
+
+
+def _is_typed_as_bits(column: pa.Array) -> bool:
+    return pa.types.is_integer(column.type) and holds_packed_bits(column[:0].to_numpy().dtype)
 
 
 def _names_like(data: SearchRows, table: Table) -> Sequence[str] | None:
@@ -226,7 +237,9 @@ def _padded(data: SearchRows, queries: SearchRows) -> SearchRows:
 def _with_one_width_of_bits(data: SearchRows, queries: SearchRows) -> tuple[SearchRows, SearchRows]:
     """A table's whole numbers have no width of their own, and leading zeros change no count of bits."""
     dtypes = data.rows.dtype, queries.rows.dtype
-    if not (data.coordinates or queries.coordinates) or any(dtype.kind == "f" for dtype in dtypes):
+    if not (data.coordinates or queries.coordinates) or not all(
+        dtype == np.bool_ or holds_packed_bits(dtype) for dtype in dtypes
+    ):
         return data, queries
     # A signed array must stay as it is, since widening it would repeat its sign bit.
     common = np.result_type(*(np.uint8 if dtype.kind == "i" else dtype for dtype in dtypes))

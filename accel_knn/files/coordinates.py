@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from typing import NoReturn
 
 import numpy as np
@@ -27,9 +27,10 @@ Refuse = Callable[[int, str], NoReturn]
 class Meaning(Enum):
     """What a metric takes a table's numbers for."""
 
-    QUANTITIES = "quantities"
-    PACKED_BITS = "whole numbers, whose bits are compared"
-    FLOAT_BITS = "floats, whose 32 bits are compared"
+    QUANTITIES = auto()
+    FLAGS = auto()  # each is one bit
+    PACKED_BITS = auto()  # whole numbers, whose bits are compared
+    FLOAT_BITS = auto()  # floats, whose 32 bits are compared
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Coordinates:
             for name, column in zip(self.names, columns, strict=True)
         ]
         dtype = np.result_type(*{part.dtype for part in parts})
-        if self.meaning != Meaning.PACKED_BITS and not self.vector_names and dtype != np.float32:
+        is_numeric = self.meaning in (Meaning.QUANTITIES, Meaning.FLOAT_BITS)
+        if is_numeric and not self.vector_names and dtype != np.float32:
             dtype = np.dtype(np.float64)  # so that shards agree, whether or not a column happens to be whole
         if len(parts) == 1:
             return parts[0].astype(dtype, copy=False)
@@ -81,6 +83,10 @@ class Coordinates:
             values, is_word = _from_text(column, decimal, refuse)
         if values.dtype.kind == "f" and (unusable := is_word if self.allows_gaps else np.isnan(values)).any():
             refuse(int(unusable.argmax()), "{}, and a search needs a number in every cell (--drop leaves a column out)")
+        if self.meaning == Meaning.FLAGS:
+            for position in np.flatnonzero((values != 0) & (values != 1))[:1].tolist():
+                refuse(position, "{}, where the metric needs 0 or 1. Packed bits need an unsigned type")
+            return values.astype(bool)
         if self.meaning == Meaning.PACKED_BITS:
             return _packed_bits(values, column, refuse)
         _refuse_rounding(values, column, refuse)

@@ -123,6 +123,7 @@ def without_totals(table: Table, notes: Notes) -> Table:
         isinstance(last, str)
         and folded(last).rstrip(":") in _TOTALS
         and first.index(last).as_py() == len(table) - 1 > 0
+        and not any(map(table.take(np.array([len(table) - 1])).holds_vectors, table.names))  # the word's own vector
     ):
         notes.count("Row of totals, left out", table.lines[-1:], table.unit)
         return table.take(np.arange(len(table) - 1))

@@ -17,6 +17,7 @@ from .weighted import Mahalanobis, StandardisedEuclidean, WeightedMinkowski
 __all__ = [
     "CHEBYSHEV",
     "EUCLIDEAN",
+    "HAMMING",
     "MANHATTAN",
     "MAX_MAGNITUDE",
     "METRICS",

@@ -78,10 +78,10 @@ class SetMetric(BitMetric):
     transforms_rows = True
 
     def working_dtype(self, given: np.dtype) -> np.dtype:
-        return given.newbyteorder("=") if _is_packed(given) else np.dtype(bool)
+        return given.newbyteorder("=") if holds_packed_bits(given) else np.dtype(bool)
 
     def _check_values(self, rows: np.ndarray, name: str) -> None:
-        if rows.dtype != bool and not _is_packed(rows.dtype):
+        if rows.dtype != bool and not holds_packed_bits(rows.dtype):
             fault = (
                 f"a value other than 0 and 1, but {self.name.capitalize()} distance compares sets. Pass "
                 f"`{name} != 0` if only presence counts, or an unsigned type if these are packed bits"
@@ -89,7 +89,7 @@ class SetMetric(BitMetric):
             refuse_rows(rows, name, fault, lambda x: (x != 0) & (x != 1))
 
     def _kind(self, dtype: np.dtype) -> str:
-        if _is_packed(dtype):
+        if holds_packed_bits(dtype):
             return f"bits packed {8 * dtype.itemsize} to an item (.astype(bool) makes each item one bit)"
         return "one bit in each column"
 
@@ -114,6 +114,6 @@ def _counts(pairs: Pairs) -> tuple[Numbers, Numbers]:
     return pairs.sum(lambda q, x: np.bitwise_count(q & x)), pairs.sum(lambda q, x: np.bitwise_count(q | x))
 
 
-def _is_packed(dtype: np.dtype) -> bool:
+def holds_packed_bits(dtype: np.dtype) -> bool:
     """Reading 0 and 1 of these types as packed bits only adds bits that no row has, which changes no distance."""
     return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize == 1)

@@ -89,6 +89,7 @@ def test_no_flipped_bit_in_an_npy_header_gives_a_traceback_or_other_rows():
     ("metric", "score"),
     [
         ("euclidean", lambda q, x: ((q - x) ** 2).sum(axis=-1)),
+        ("inner_product", lambda q, x: (q * x).sum(axis=-1)),
         ("cosine", lambda q, x: (q * x).sum(axis=-1) / np.linalg.norm(q, axis=-1) / np.linalg.norm(x, axis=-1)),
     ],
 )
@@ -136,6 +137,14 @@ def test_a_file_against_itself(k):
     with np.load("out.npz") as found:
         np.testing.assert_array_equal([found["distances"], found["indices"]], INDEX.search(None, k))
     assert "more than the 59 other rows" in refusal("search", "data.npy", "-k", 60, "-o", "out.npz")
+
+
+def test_inner_product_with_a_negative_radius_and_a_row_that_is_not_its_own_nearest():
+    index = ak.Index(DATA, metric="inner_product", backend="numpy")
+    found = pairs("data.npy", "queries.npy", "--metric", "ip", "--radius", -9_600)
+    np.testing.assert_array_equal(found[["distance", "index"]].T, index.radius_search(QUERIES, -9_600)[1:])
+    found = pairs("data.npy", "--metric", "ip", "-k", 3)
+    np.testing.assert_array_equal(found["index"], index.search(None, 3).indices.ravel())
 
 
 def test_duplicates_in_a_file():

@@ -111,3 +111,20 @@ def test_nanoseconds_are_refused_and_exact_integers_are_not(name, held):
 def test_booleans_alone_are_0_and_1(name):
     table = written(name, {"a": [False, True, True], "b": [False, False, True]})
     assert from_first_row(table, "--metric", "manhattan") == [0, 1, 2]
+
+
+@TABLES
+def test_sets_are_0_and_1_and_never_counts(name):
+    rows = np.array([[1, 1, 0, 0], [1, 0, 1, 1], [0, 0, 1, 0]])
+    table = written(name, dict(zip("abcd", rows.T, strict=True)))
+    for data, queries in [(table, table), (table, written("t.npy", rows)), (written("f.npy", rows * 1.0), table)]:
+        assert from_first_row(data, "--metric", "jaccard", queries=queries) == [0, 0.75, 1]
+    assert "'3', where the metric needs 0 or 1" in refused(written(name, {"a": [1, 3]}), "--metric", "jaccard")
+    packed = written("p.parquet", {"a": np.array([0b1100, 0b1011], np.uint8)})
+    assert from_first_row(packed, "--metric", "jaccard") == [0, 0.75]
+
+
+@TABLES
+def test_gaps_reach_a_metric_that_takes_them(name):
+    table = written(name, {"a": [0, 3, None], "b": [0.0, 4.0, 2.0]})
+    assert from_first_row(table, "--metric", "nan_euclidean") == [0, 5, 8**0.5]
