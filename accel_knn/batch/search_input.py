@@ -217,7 +217,7 @@ def _resolve_those_present(table: Table, wanted: Sequence[str]) -> list[str]:
 
 def _without_last_totals(batches: Iterator[Table], notes: Notes) -> Iterator[Table]:
     """The batches that have rows, less a row of totals at the very end."""
-    for table, following in pairwise(chain(filter(len, batches), [None])):
+    for table, following in pairwise(chain((batch for batch in batches if len(batch)), [None])):
         assert table is not None
         yield table if following else without_totals(table, notes)
 

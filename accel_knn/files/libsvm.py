@@ -30,7 +30,9 @@ def read_libsvm(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Tabl
     """A column is named after its place, so files agree whether they count from 0 or from 1, and however wide."""
     blocks = []
     for lines in text.filled_lines():
-        rows = {number: row.split(None, 1) for number, line in lines.items() if (row := _without_comment(line))}
+        rows = {
+            number: _without_comment(line).split(None, 1) for number, line in lines.items() if _without_comment(line)
+        }
         for number, row in rows.items():
             # A title would pass for the label of a row of zeros, and a first value for the label that a line lacks.
             if ":" in row[0] or (len(row) == 1 and not _LABEL_NUMBER.fullmatch(row[0])):
