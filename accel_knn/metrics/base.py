@@ -47,6 +47,8 @@ class Bound(Flag):
     L1 = auto()  # `total` is the sum of absolute differences
     L2 = auto()  # `total` is the sum of squared differences
     BIT_COUNT = auto()  # `total` is the number of differing bits
+    OVERLAP = auto()  # rows are sets, and near ones share many of their bits: see `SetMetric.least_shared`
+    PARTIAL_L2 = auto()  # the distance is the Euclidean one over the columns without NaN, scaled up to all columns
     LINEAR_IMAGE = auto()  # the distance is another metric's, between linear images of the rows: see weighted.py
 
 

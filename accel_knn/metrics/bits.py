@@ -75,7 +75,12 @@ class Hamming(BitMetric):
 class SetMetric(BitMetric):
     """A distance between the sets of bits that are 1 in two rows. Two empty sets are at distance 0."""
 
+    bounds = Bound.OVERLAP
     transforms_rows = True
+
+    @abstractmethod
+    def least_shared(self, distance: Numbers) -> Numbers:
+        """Sets of a and b bits that are nearer than `distance`, from 0 to 1, share more than this times a + b."""
 
     def working_dtype(self, given: np.dtype) -> np.dtype:
         return given.newbyteorder("=") if holds_packed_bits(given) else np.dtype(bool)
@@ -101,6 +106,9 @@ class Jaccard(SetMetric):
         in_both, in_either = _counts(pairs)
         return (in_either - in_both) / np.maximum(in_either, 1)
 
+    def least_shared(self, distance: Numbers) -> Numbers:
+        return (1 - distance) / (2 - distance)
+
 
 class Dice(SetMetric):
     """The bits that are in only one row, over the sum of the two rows' numbers of bits."""
@@ -108,6 +116,9 @@ class Dice(SetMetric):
     def total(self, pairs: Pairs) -> Numbers:
         in_both, in_either = _counts(pairs)
         return (in_either - in_both) / np.maximum(in_either + in_both, 1)
+
+    def least_shared(self, distance: Numbers) -> Numbers:
+        return (1 - distance) / 2
 
 
 def _counts(pairs: Pairs) -> tuple[Numbers, Numbers]:

@@ -15,6 +15,8 @@ from .screens.base import Screen
 from .screens.components import best_projection
 from .screens.floats import Float32Screen, Float64Screen, NoScreen, WordScreen
 from .screens.int8 import Int8Screen
+from .screens.overlap import CountedOverlapScreen, ListedOverlapScreen, NibbleOverlapScreen
+from .screens.partial import PartialScreen
 from .screens.popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
 from .screens.uint8 import Uint8Screen
 from .sources import tree_build
@@ -78,6 +80,8 @@ def _screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen
         if not isa.byte_lookup or columns > NibbleScreen.MAX_WORDS:
             return [PopcountScreen(space)]
         return [ShortNibbleScreen(space) if columns <= ShortNibbleScreen.MAX_WORDS else NibbleScreen(space)]
+    if Bound.OVERLAP in bounds:
+        return [_overlap_screen(space, expected_queries, job), WordScreen(space)]
     if space.metric.compares_bits:
         return [WordScreen(space)]
     screens: list[Screen] = []
@@ -88,7 +92,16 @@ def _screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen
         screens.append(Uint8Screen(space, job))
     if Bound.NORM in bounds:
         screens.append(Float32Screen(space))
+    if Bound.PARTIAL_L2 in bounds:
+        screens.append(PartialScreen(space))
     return [*screens, Float64Screen(space)]
+
+
+def _overlap_screen(space: Space, expected_queries: float, job: Job) -> Screen:
+    if expected_queries >= tuning.queries_that_repay_codes and (room := ListedOverlapScreen.room_for(space.rows)):
+        return ListedOverlapScreen(space, room, job)
+    by_lookup = space.isa.byte_lookup and space.rows.columns <= NibbleScreen.MAX_WORDS
+    return NibbleOverlapScreen(space, job) if by_lookup else CountedOverlapScreen(space, job)
 
 
 def _queries_that_repay_pca(space: Space, screens: list[Screen]) -> float:

@@ -16,7 +16,7 @@ from ..codegen.vectors import Value, where
 from ..kernels.space import Space
 
 Limit = list[Value]  # a threshold for each of a vector's queries, then any other terms that their scores need
-Header = Callable[[int], Value]  # loads one of the floats that stand before the queries' columns
+Header = Callable[[int], Value]  # loads one of the numbers that stand before the queries' columns
 
 
 class Screen:

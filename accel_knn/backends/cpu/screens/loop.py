@@ -48,7 +48,9 @@ def screen_function(
     lanes, vectors = shape.lanes, shape.vectors
 
     def header(first_lane: int, word: int) -> Value:
-        return (panel + (word * shape.queries + first_lane)).view(f"f{screen.lane_dtype.itemsize}").load(lanes)
+        items = panel + (word * shape.queries + first_lane)
+        # Unsigned lanes hold bits, and their headers whole numbers. All others hold floats of the lanes' size.
+        return (items if items.dtype.kind == "u" else items.view(f"f{items.dtype.itemsize}")).load(lanes)
 
     first_lanes = range(0, shape.queries, lanes)
     limits = [

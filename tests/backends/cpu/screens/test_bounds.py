@@ -1,5 +1,6 @@
 """Attacks on each screen's bound alone: a pair must pass when its bound is one step above its distance."""
 
+from inspect import signature
 from itertools import product
 
 import numpy as np
@@ -54,7 +55,7 @@ def make_screen(kind, space):
     if kind is PcaScreen:
         axes = np.linalg.qr(normal(space.rows.columns, 16, np.float64))[0].T
         return kind(space, Projection.onto(axes, codes.frame_around(space.rows), 0.5, space.isa), Job())
-    return kind(space, Job()) if issubclass(kind, Int8Screen | Uint8Screen) else kind(space)
+    return kind(space, Job()) if "job" in signature(kind).parameters else kind(space)
 
 
 def passes_alone(screen, space, encoded, bounds):
