@@ -139,6 +139,31 @@ def test_adding_row_by_row_prepares_each_row_only_a_few_times(monkeypatch):
     assert sum(prepared) < 10 * len(DATA) and len(index._snapshot.corpus.prepared["numpy"]) < 9
 
 
+def test_after_prepare_no_search_builds_or_compiles(monkeypatch):
+    from accel_knn.backends.cpu import NumbaBackend
+    from accel_knn.backends.cpu.codegen import compiler
+
+    data = normal(700, 23)
+    index = ak.Index(data[:600], ids=range(5, 605), metric="manhattan", backend="numba")
+    index.add(data[600:], range(605, 705))
+    index.remove(5)
+    index.prepare()
+    monkeypatch.delattr(NumbaBackend, "prepare")
+    monkeypatch.delattr(compiler.Native, "__init__")
+    for queries in (1, 7, 30, 400):
+        expected = by_full_sort(data[1:], data[:queries], 3, "manhattan")
+        assert_same(index.search(data[:queries], 3), (expected.distances, expected.indices + 6))
+
+
+def test_prepare_verifies_rows_that_stay_in_their_file(tmp_path):
+    ak.Index(DATA).save(tmp_path / "index")
+    content = (tmp_path / "index").read_bytes()
+    (tmp_path / "index").write_bytes(content.replace(DATA[-1].tobytes(), bytes(32)))
+    index = ak.Index.load(tmp_path / "index", mmap=True)
+    with pytest.raises(ValueError, match="damaged"):
+        index.prepare()
+
+
 def test_threads_may_add_while_others_search():
     index = ak.Index(DATA[:1], backend="numba")
 

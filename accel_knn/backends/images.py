@@ -97,7 +97,9 @@ class ImageBlock:
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         return ReferenceBlock(self.rows, self.metric).measure(queries, query, rows, job)
 
-    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
+    ) -> bool:
         return False
 
     def prepare_all(self, job: Job) -> None:

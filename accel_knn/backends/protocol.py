@@ -85,8 +85,13 @@ class Block(Protocol):
         All these arrays lie on the host. `query` is ascending, and `rows` counts from the block's first row.
         """
 
-    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
+    ) -> bool:
         """`nearest` for a tiny search, on this thread and with the least preparation. `job` only keeps a tally.
+
+        Blocks come in row order, and `scope` has only a first row and a mask. `added` are a few rows that follow the
+        last block and are in none yet. They are searched too, so the mask may reach beyond the block.
 
         Returns False if the search is too large for that, or if the back end has no such way. `best` is then void.
         """

@@ -119,7 +119,9 @@ class ReferenceBlock:
         job.advance(len(rows))
         return found
 
-    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
+    ) -> bool:
         return False
 
     def prepare_all(self, job: Job) -> None:

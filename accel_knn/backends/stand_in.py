@@ -100,11 +100,13 @@ class StandInBlock:
         except NotReadyError:
             return self._reference.measure(queries, query, rows, job)
 
-    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
+    ) -> bool:
         if self._compiled is None:
             return False
         try:
-            return Attempt().run(self._compiled.nearest_at_once, queries, scope, best, job)
+            return Attempt().run(self._compiled.nearest_at_once, queries, scope, best, job, added)
         except NotReadyError:
             return False
 

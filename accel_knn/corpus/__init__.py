@@ -31,6 +31,8 @@ from .borrowed import FrameRows, safe_to_read, through_file
 from .runs import extend_runs
 from .streaming import CheckedWhenRead, SelectedRows, StoredRows, cuts_within, read_in_order
 
+Blocks = list[tuple[slice, Block]]
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -42,7 +44,8 @@ class Corpus:
     resident: bool  # If so, prepared blocks are kept. If not, each search prepares them again, one at a time.
     file: WatchedFile | None = None  # the file that the rows are mapped from
     buffer: np.ndarray | None = None  # memory of our own that starts with `rows`, and has room for more
-    prepared: dict[str, list[tuple[slice, Block]]] = field(default_factory=dict)  # by the name of the back end
+    prepared: dict[str, Blocks] = field(default_factory=dict)  # by the name of the back end
+    latest: list[str] = field(default_factory=list)  # the name of the back end that was used last, if any was
 
     @classmethod
     def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
@@ -102,7 +105,7 @@ class Corpus:
         # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
         prepared = dict(self.prepared) if buffer is self.buffer else {}
         rows = buffer[: len(self.rows) + len(more)]
-        return Corpus(rows, self.metric, self.backend, resident=True, buffer=buffer, prepared=prepared)
+        return Corpus(rows, self.metric, self.backend, True, None, buffer, prepared, list(self.latest))
 
     def selected(self, positions: np.ndarray) -> "Corpus":
         """Only the rows at these positions. Rows that are not resident stay where they lie, since they may not fit."""
@@ -176,7 +179,7 @@ class Corpus:
         row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
         return cuts_within(self.rows, tuning.block_bytes, row_bytes)
 
-    def kept_blocks(self, backend: Backend, job: Job) -> list[tuple[slice, Block]]:
+    def kept_blocks(self, backend: Backend, job: Job) -> Blocks:
         """Blocks that cover every row. There is no lock: threads that race here prepare equal blocks."""
 
         def prepare(span: slice) -> Block:
@@ -184,7 +187,15 @@ class Corpus:
 
         blocks = extend_runs(self.prepared.get(backend.name, []), len(self.rows), prepare)
         self.prepared[backend.name] = blocks
+        self.latest[:] = [backend.name]
         return blocks
+
+    def blocks_at_hand(self) -> Blocks:
+        """The blocks of the back end that was used last, unless another is asked for now. Later rows may be in none."""
+        if not self.latest:
+            return []
+        name = self.latest[0]
+        return self.prepared.get(name, []) if resolve(self.backend) in ("auto", name) else []
 
     def _prepare(self, rows: np.ndarray, backend: Backend, queries: float, job: Job) -> Block:
         return backend.prepare(rows if lies_on_gpu(rows) else self.metric.data_operand(rows), self.metric, queries, job)

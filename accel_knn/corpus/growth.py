@@ -47,6 +47,9 @@ def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
 
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
+    if rows.dtype == buffer.dtype and rows.nbytes <= _COPIED_AT_ONCE:
+        places.assign(buffer[: len(rows)], rows[:])
+        return
     with np.errstate(under="ignore", invalid="ignore"):
         for span in spans(len(rows), _COPIED_AT_ONCE // (buffer.shape[1] * buffer.itemsize)):
             places.assign(buffer[span], rows[span])

@@ -24,6 +24,9 @@ class Snapshot:
 
     def rows_from(self, given: ArrayLike, name: str) -> tuple[np.ndarray, bool]:
         """What the user gave as a matrix with the corpus's order of columns, and whether it was one 1-D row."""
+        if type(given) is np.ndarray and given.dtype.kind in "biuf" and given.ndim in (1, 2) and given.size:
+            # The usual case needs no conversion, and finding that out would take as long as adding a row.
+            return (given[None], True) if given.ndim == 1 else (given, False)
         array = array_in_place(in_column_order(given, name, self.columns), name)
         if array.ndim != 1:
             return rows_in_place(array, name, may_be_empty=True), False

@@ -1,50 +1,48 @@
-"""A short way through for a few plain queries, where the driver's preparations would take longer than the search."""
+"""The fast path: a few plain queries go straight to the blocks, since the driver would take longer than the search."""
 
-import os
 from typing import Any
 
 import numpy as np
 
 from ..backends.protocol import Scope
 from ..corpus import Corpus
-from ..metrics import MAX_MAGNITUDE, Bound
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 from ..runtime.tuning import tuning
-
-_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def nearest_at_once(
     corpus: Corpus, queries: Any, k: Any, mask: np.ndarray | None = None, job: Job | None = None
 ) -> Neighbors | None:
-    """None leaves the search to the driver, and with it whatever may be wrong with the input. `job` keeps a tally."""
-    blocks, metric, (count, columns) = corpus.prepared.get("numba"), corpus.metric, corpus.rows.shape
-    if not blocks or blocks[-1][0].stop != count or type(queries) is not np.ndarray or type(k) is not int:
+    """What the driver would return, for the user's own arguments. `mask` hides removed rows, and `job` keeps a tally.
+
+    None leaves the search to the driver, which then also names whatever is wrong with the arguments.
+    """
+    if type(queries) is not np.ndarray or queries.dtype.kind not in "biuf" or type(k) is not int:
         return None
     rows = queries[None] if queries.ndim == 1 else queries
-    if rows.shape[1:] != (columns,) or not (
-        0 < k <= count and 0 < len(rows) * max(k, columns) <= tuning.fast_path_values
-    ):
+    count, columns = corpus.rows.shape
+    is_tiny = rows.shape[1:] == (columns,) and 0 < len(rows) * max(k, columns) <= tuning.fast_path_values
+    blocks = corpus.blocks_at_hand() if is_tiny and 0 < k <= count else None
+    if not blocks:
         return None
-    if corpus.backend == "auto" and os.environ.get("ACCEL_KNN_BACKEND", "auto") not in ("auto", "numba"):
-        return None
-    if Bound.BOX in metric.bounds and not (metric.unit_length or metric.transforms_rows) and rows.dtype in _FLOATS:
-        rows = rows.copy()
-        if not float(np.maximum.reduce(np.abs(rows), None)) <= MAX_MAGNITUDE:
-            return None
-    elif rows.dtype == corpus.rows.dtype:
-        metric.check(rows, "queries")
-        rows = metric.operand(rows)
-    else:
-        return None
+    covered = blocks[-1][0].stop
+    if (count - covered) * (columns + 32) > tuning.most_unprepared_values:
+        return None  # The driver makes a block of the added rows.
+
+    metric = corpus.metric
+    metric.check(rows, "queries")
+    metric.check_pair(corpus.rows, rows, ("the data", "queries"))
+    rows = metric.operand(rows)
     best = Neighbors(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
     best.distances.fill(np.inf)
     best.indices.fill(-1)
     for span, block in blocks:
-        if not block.nearest_at_once(rows, Scope(span.start, None, None if mask is None else mask[span]), best, job):
+        added = metric.data_operand(corpus.rows[covered:]) if span.stop == covered < count else None
+        scope = Scope(span.start, mask=None if mask is None else mask[span.start :])
+        if not block.nearest_at_once(rows, scope, best, job, added):
             return None
-    if mask is not None and best.indices.min() < 0:
+    if mask is not None and best.indices[0, -1] < 0:  # The mask leaves fewer than k rows.
         return None
     if metric.distance_dtype.kind != "f":
         best = Neighbors(best.distances.astype(metric.distance_dtype), best.indices)

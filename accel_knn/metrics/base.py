@@ -14,6 +14,8 @@ from .bad_rows import BadRowError, refuse_rounding
 from .validation import MAX_COLUMNS
 
 MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
+_FLOAT32 = np.dtype(np.float32)
+_FEW_VALUES = 2**14
 
 # One number for each of some (query, row) pairs. The reference passes NumPy arrays. A compiled back end passes objects
 # that take the same operators and ufuncs, and turn them into machine code.
@@ -104,7 +106,8 @@ class Metric(ABC):
 
     def operand(self, rows: np.ndarray) -> np.ndarray:
         """Checked rows in the form that back ends take: C-ordered, aligned and native. Copies only if it must."""
-        return np.require(rows, self.working_dtype(rows.dtype), ["C", "A", "E"])
+        converted = np.asarray(rows, self.working_dtype(rows.dtype), order="C")
+        return converted if converted.flags.aligned else converted.copy()
 
     def data_operand(self, rows: np.ndarray) -> np.ndarray:
         """`operand` for the rows that are searched. Narrow ones keep their type if it would only widen them."""
@@ -122,7 +125,7 @@ class Metric(ABC):
 
     def working_dtype(self, given: np.dtype) -> np.dtype:
         """The type to which `operand` converts rows of the `given` type. It loses nothing that this metric reads."""
-        return np.dtype(np.float32 if np.can_cast(given, np.float32) else np.float64)
+        return _FLOAT32 if given is _FLOAT32 or np.can_cast(given, np.float32) else np.dtype(np.float64)
 
     def matrix_dtype(self, first: np.dtype, second: np.dtype) -> np.dtype:
         """The type of the matrix of distances between rows of these two types."""
@@ -131,9 +134,11 @@ class Metric(ABC):
 
     def _only_widens(self, rows: np.ndarray) -> bool:
         """A metric with an `operand` of its own is taken to change the values, unless it says otherwise here."""
-        return type(self).operand is Metric.operand
+        return type(self).operand is Metric.operand and not self.transforms_rows
 
     def _check_values(self, rows: np.ndarray, name: str) -> None:
+        if rows.dtype.char in "fd" and 0 < rows.size <= _FEW_VALUES and _largest(rows) <= MAX_MAGNITUDE:
+            return  # For a single query, the general way below would take as long as the search.
         if is_float(rows.dtype) and rows.itemsize == 2:
             for span in spans(len(rows), MB // max(1, rows[:1].nbytes)):
                 if not np.isfinite(largest_magnitudes(rows[span])).all():
@@ -145,6 +150,12 @@ class Metric(ABC):
                 if not -MAX_MAGNITUDE <= low <= high <= MAX_MAGNITUDE:
                     _refuse_value(rows[span], span.start, name)
         refuse_rounding(rows, name)
+
+
+def _largest(rows: np.ndarray) -> float:
+    """The largest magnitude, or NaN. For a few values `argmax` takes a quarter of the time of `max`."""
+    magnitudes = abs(rows)
+    return magnitudes.item(magnitudes.argmax())
 
 
 def _refuse_value(rows: np.ndarray, first_row: int, name: str) -> None:

@@ -25,6 +25,8 @@ class Tuning:
 
     # The index.
     listed_ids_at_once: int = 2**18  # of `exclude` and `candidates`; each takes about 100 bytes of scratch memory
+    # A tiny search reads the rows added last as they are, until their number × (columns + 32) exceeds this.
+    most_unprepared_values: int = 2**16
     most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
 
     # The caller's rows.
@@ -88,7 +90,9 @@ class Tuning:
     mask_rows_at_once: int = 2**16
     radius_room_per_query: int = 2**8  # pairs that a radius search's task holds before it hands them over
     rows_per_neighbour_in_a_part: int = 64  # rows are split among threads only if each part has this many times k
-    fast_path_work: float = 3e7  # below this, measuring every pair is quicker than setting up a screen
+    fast_path_work: float = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
+    longest_tiny_list: int = 256  # above this k, a tiny search measures every row and buffers its neighbours
+    fewest_values_to_encode_one_query: int = 2**18  # on a smaller block, a tiny search screens in float32
 
     # The CPU: lists of neighbours.
     longest_unbuffered_list: int = 32  # above this k, new neighbours are buffered and sorted in together

@@ -8,14 +8,10 @@ import numpy as np
 from ...neighbors import Neighbors
 from ...runtime.job import Job
 from ..protocol import Collect, Scope
-from .kernels.collectors import KNearest
-from .kernels.direct import measure_all
-from .kernels.filters import Filter
 from .kernels.space import Space
 from .planner import Planner
 from .sources.base import Source
 from .sources.listed import measure_listed
-from .sources.tree_build import LEAF_ROWS
 
 # Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
 Attempt = Callable[[Source, np.ndarray, Scope, slice], list[slice]]
@@ -43,23 +39,17 @@ class CpuBlock:
     def prepare_all(self, job: Job) -> None:
         self.planner.prepare_all(job)
 
-    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
-        """`nearest` with the least preparation, on this thread. False if the job turns out not to be small."""
-        count, rows = len(queries), self.space.rows
-        if not self.planner.is_tiny(count, best.indices.shape[1]):
-            return False
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
+    ) -> bool:
         if self.space.metric.unit_length:
-            queries = self.space.comparable(queries, Job(1))
-        if self.planner.tree:
-            finished, leaves = self.planner.tree.nearest_at_once(queries, scope, best)
-            method, measured = "tree", leaves * LEAF_ROWS
-        else:
-            exact, everyone = self.space.exact(queries).address, Filter.of(scope, slice(0, count))
-            measure_all(exact, queries.ctypes.data, rows.address, len(rows), everyone, KNearest.over(best))
-            method, finished, measured = "none", count, count * len(rows)
-        if job:
-            job.tally(method, count * len(rows), measured)
-        return finished == count
+            queries = self.space.comparable(queries, None)
+        tree, tiny_scan = self.planner.tree, self.planner.tiny_scan
+        if tree is None:
+            return tiny_scan.nearest_at_once(queries, scope, best, job, added)
+        if not tree.nearest_at_once(queries, scope, best, job):
+            return False
+        return added is None or tiny_scan.nearest_added(added, queries, scope, best, job)
 
     def _search(self, attempt: Attempt, queries: np.ndarray, scope: Scope, job: Job) -> None:
         queries, share = self.space.comparable(queries, job), 1.0

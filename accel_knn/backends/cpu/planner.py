@@ -22,6 +22,7 @@ from .screens.uint8 import Uint8Screen
 from .sources import tree_build
 from .sources.base import Source
 from .sources.scan import Scan
+from .sources.tiny_scan import TinyScan
 from .sources.tree import Tree
 
 
@@ -32,6 +33,7 @@ class Planner:
         self._space = space
         self.tree = Tree(space, job) if _tree_pays(space, expected_queries) else None
         self._screens = _screens_for(space, expected_queries, job)
+        self.tiny_scan = TinyScan(space, self._screens)
         self._queries_until_pca = _queries_that_repay_pca(space, self._screens)
 
     def sources(self, queries: float, job: Job) -> list[Source]:
@@ -44,13 +46,6 @@ class Planner:
     def prepare_all(self, job: Job) -> None:
         if self._queries_until_pca < math.inf:
             self._add_prefilter(job)
-
-    def is_tiny(self, queries: int, k: int) -> bool:
-        """Whether a search is so small that the fast path should take it."""
-        if self.tree:
-            return queries <= 64 and queries * k <= 4096
-        rows, column_work = self._space.rows, max(32, self._space.metric.column_work)
-        return queries * len(rows) * (rows.columns + 32) * column_work <= tuning.fast_path_work
 
     def _add_prefilter(self, job: Job) -> None:
         self._queries_until_pca = math.inf

@@ -83,12 +83,13 @@ def native(emit: Callable[..., Function]) -> Callable[..., Native]:
 
     @wraps(emit)
     def compile_once(*arguments: Any) -> Native:
-        if arguments not in compiled:
-            background.defer((emit, arguments), lambda: compile_once(*arguments))
-            with global_compiler_lock:
-                # A second copy would free the first while another thread runs it.
-                if arguments not in compiled:
-                    compiled[arguments] = Native(emit(*arguments))
+        if found := compiled.get(arguments):
+            return found
+        background.defer((emit, arguments), lambda: compile_once(*arguments))
+        with global_compiler_lock:
+            # A second copy would free the first while another thread runs it.
+            if arguments not in compiled:
+                compiled[arguments] = Native(emit(*arguments))
         return compiled[arguments]
 
     return compile_once

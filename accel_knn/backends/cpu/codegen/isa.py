@@ -24,7 +24,7 @@ class ByteDot:
         return cls(intrinsic, 63, 64, True, widen, 2)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # Hashing every field would slow each look-up of compiled code.
 class InstructionSet:
     name: str
     features: tuple[str, ...]  # as LLVM spells them; the generated code may use nothing else

@@ -42,6 +42,12 @@ class Rows:
         factors = 0 if self.factors is None else self.factors.ctypes.data
         return np.array([self.values.ctypes.data, self.values.shape[1], factors], np.int64)
 
+    def is_followed_by(self, more: np.ndarray) -> bool:
+        """Whether generated code that reads on past the last row would find `more`, and load it rightly."""
+        values = self.values
+        end = self._record.item(0) + values.nbytes
+        return self.factors is None and more.dtype == values.dtype and more.ctypes.data == end
+
     def points(self, chosen: slice | np.ndarray) -> np.ndarray:
         """Some rows with exactly the values that a kernel loads, as float32 or float64. May be a view."""
         values = self.values[chosen]

@@ -81,16 +81,23 @@ def exact_distances(metric: Metric, query_dtype: np.dtype, layout: RowLayout, is
     return code.finish(count)
 
 
-def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job) -> Rows:
-    """Rows that load as unit vectors. Each one's factor is the reciprocal of its exact distance from the origin."""
+def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job | None) -> Rows:
+    """Rows that load as unit vectors. Each one's factor is the reciprocal of its exact distance from the origin.
+
+    With no job they are measured at once, on this thread.
+    """
     rows = Rows(values)
     measure = exact_distances(EUCLIDEAN, values.dtype, rows.layout, isa).call
-    origin = np.zeros_like(values[0])
+    origin = np.zeros(rows.columns, values.dtype)
     lengths = np.empty(len(rows))
 
     def measure_span(span: slice) -> None:
-        pairs = np.outer(np.arange(span.start, span.stop, dtype=np.int64), [0, 1])
+        pairs = np.zeros((span.stop - span.start, 2), np.int64)
+        pairs[:, 1] = np.arange(span.start, span.stop)
         measure(origin.ctypes.data, rows.address, pairs.ctypes.data, len(pairs), lengths[span].ctypes.data)
 
-    run_all(measure_span, spans(len(rows), tuning.values_per_task // max(rows.columns, 128)), job, 16 * values.size)
+    if job is None:
+        measure_span(slice(0, len(rows)))
+    else:
+        run_all(measure_span, spans(len(rows), tuning.values_per_task // max(rows.columns, 128)), job, 16 * values.size)
     return Rows(values, np.divide(1, lengths, out=lengths))

@@ -19,10 +19,10 @@ class Space:
     isa: InstructionSet
 
     @classmethod
-    def of(cls, values: np.ndarray, metric: Metric, isa: InstructionSet, job: Job) -> "Space":
+    def of(cls, values: np.ndarray, metric: Metric, isa: InstructionSet, job: Job | None) -> "Space":
         return cls(unit_rows(values, isa, job) if metric.unit_length else Rows(values), metric, isa)
 
-    def comparable(self, queries: np.ndarray, job: Job) -> np.ndarray:
+    def comparable(self, queries: np.ndarray, job: Job | None) -> np.ndarray:
         """The queries, transformed as the rows are when a kernel loads them."""
         return Space.of(queries, self.metric, self.isa, job).rows.points(slice(None))
 

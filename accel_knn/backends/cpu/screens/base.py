@@ -27,6 +27,7 @@ class Screen:
     query_header: ClassVar[int] = 0  # items of an encoded query that stand before its first column
     cost: float  # of screening a column of a pair, as a share of what its exact distance costs
     is_prefilter: ClassVar[bool] = False  # if true, the next screen checks each survivor before it is measured
+    serves_one_query: ClassVar[bool] = False  # whether its `scores` also work on the tile of one_query.py
     scale = 1.0  # what a distance is multiplied by to be in the screen's unit
 
     def __init__(self, space: Space) -> None:
@@ -36,6 +37,10 @@ class Screen:
     def encode(self, queries: np.ndarray) -> np.ndarray:
         """Each query's header and columns."""
         return queries
+
+    def encode_for_one_query(self, queries: np.ndarray) -> np.ndarray:
+        """`encode`, with any padding that one_query.py needs."""
+        return self.encode(queries)
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:

@@ -15,6 +15,7 @@ class Float32Screen(Screen):
     lane_dtype = np.dtype(np.float32)
     query_header = 1
     cost = 1 / 16
+    serves_one_query = True
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         encoded = np.zeros((len(queries), 1 + queries.shape[1]), np.float32)
@@ -22,11 +23,11 @@ class Float32Screen(Screen):
             encoded[:, 1:] = queries
             return encoded
         with np.errstate(over="ignore", under="ignore"):
-            order = 1 if Bound.L1 in self._metric.bounds else 2
-            lengths = np.linalg.norm(queries.astype(np.float64, copy=False), order, axis=1)
+            wide = queries.astype(np.float64, copy=False)
+            lengths = abs(wide).sum(axis=1) if Bound.L1 in self._metric.bounds else np.sqrt(np.vecdot(wide, wide))
             encoded[:, 0] = np.where(lengths < 2.0**100, 2.0**-21 * lengths, np.inf)
             # An infinite query would give NaN against an infinite row. Its threshold is infinite anyway.
-            encoded[:, 1:] = np.clip(queries, -(2.0**127), 2.0**127)
+            encoded[:, 1:] = np.minimum(np.maximum(wide, -(2.0**127)), 2.0**127)
         return encoded
 
     @staticmethod

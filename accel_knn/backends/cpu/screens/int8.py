@@ -24,9 +24,11 @@ class Int8Screen(Screen):
     lane_dtype = np.dtype(np.int32)
     query_header = codes.HEADER_WORDS
     cost = 1 / 64
+    serves_one_query = True
 
     def __init__(self, space: Space, job: Job) -> None:
         assert space.isa.int8_dot is not None
+        self._isa = space.isa
         self._dot = space.isa.int8_dot
         self._frame = codes.frame_around(space.rows)
         self.rows = Rows(codes.encode_rows(space.rows, self._frame, self._dot, job), header=codes.HEADER_WORDS)
@@ -34,6 +36,9 @@ class Int8Screen(Screen):
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         return codes.encode_queries(queries, self._frame, self._dot)
+
+    def encode_for_one_query(self, queries: np.ndarray) -> np.ndarray:
+        return padded_for_recheck(self.encode(queries), self._isa)
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:

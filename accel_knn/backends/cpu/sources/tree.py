@@ -57,11 +57,16 @@ class Tree:
 
         return walks.run(serve)
 
-    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors) -> tuple[int, int]:
-        """Walk on this thread with no preparation. Returns the queries finished, and the leaves that they read."""
-        leaves = self.leaves_worth_a_scan(len(queries), self.rows, best.indices.shape[1])
+    def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
+        """Walk on this thread with no preparation. Returns False if more threads, or a scan, would be quicker."""
+        if len(queries) > 64 or best.indices.size > 4096:
+            return False
+        allowed = self.leaves_worth_a_scan(len(queries), self.rows, best.indices.shape[1])
         everyone = Filter.of(scope, slice(0, len(queries)))
-        return self.walk(queries, everyone, KNearest.over(best), leaves, _NEVER_CANCELLED)
+        finished, leaves = self.walk(queries, everyone, KNearest.over(best), allowed, _NEVER_CANCELLED)
+        if job:
+            job.tally("tree", len(queries) * self.rows, leaves * LEAF_ROWS)
+        return finished == len(queries)
 
     def walk(
         self, queries: np.ndarray, scope: Filter, collector: Collector, leaves_per_query: float, cancelled: np.ndarray

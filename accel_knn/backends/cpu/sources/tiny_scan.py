@@ -1,0 +1,157 @@
+"""A scan for a few queries, one after the other on the calling thread, with no tasks, panels or change of screen.
+
+Such a search takes tens of microseconds, so the Python code here avoids what it can.
+"""
+
+import numpy as np
+
+from ....neighbors import Neighbors
+from ....runtime.job import Job
+from ....runtime.tuning import tuning
+from ...protocol import Scope
+from ..codegen.compiler import call, kernel, read_only, scratch
+from ..kernels.collectors import KNearest
+from ..kernels.direct import measure_all
+from ..kernels.filters import Filter
+from ..kernels.sorting import insert
+from ..kernels.space import Space
+from ..screens.base import Screen
+from ..screens.one_query import MOST_SURVIVORS, one_query_function
+
+_NUMBERS = 2 * MOST_SURVIVORS
+_OVERHEAD_COLUMNS = 32  # what a pair costs beyond its columns
+_WORK_PER_EXACT_COLUMN = 32  # in the tuning's unit
+_MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
+_NO_MASK = read_only(np.zeros(0, bool))
+
+
+class TinyScan:
+    def __init__(self, space: Space, screens: list[Screen]) -> None:
+        """`screens` are the block's, cheapest first."""
+        self._space = space
+        self._exact_work = (space.rows.columns + _OVERHEAD_COLUMNS) * max(
+            _WORK_PER_EXACT_COLUMN, space.metric.column_work
+        )
+        usable = [screen for screen in screens if screen.serves_one_query and not screen.is_prefilter]
+        self._plain_screen = next((screen for screen in usable if screen.rows is space.rows), None)  # needs no codes
+        # On a small block, encoding the query for the codes would take longer than screening without them.
+        is_small = space.rows.values.size < tuning.fewest_values_to_encode_one_query
+        self._screen = (is_small and self._plain_screen) or next(iter(usable), None)
+        self._functions: dict[tuple[Screen, np.dtype], tuple[int, int]] = {}
+
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None
+    ) -> bool:
+        """As for a block, with queries from `Space.comparable`. Returns False if a full scan would be quicker."""
+        space, screen = self._space, self._screen
+        count = len(space.rows.values)
+        if added is not None and screen is self._plain_screen and space.rows.is_followed_by(added):
+            return self._search(space, count + len(added), screen, queries, scope, best, job)
+        if not self._search(space, count, screen, queries, scope, best, job):
+            return False
+        return added is None or self.nearest_added(added, queries, scope, best, job)
+
+    def nearest_added(
+        self, added: np.ndarray, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None
+    ) -> bool:
+        """Search only the rows that follow the block. `scope` is the block's."""
+        count = len(self._space.rows.values)
+        following = Scope(scope.first_row + count, mask=None if scope.mask is None else scope.mask[count:])
+        space = Space.of(added, self._space.metric, self._space.isa, None)
+        same_layout = added.dtype == self._space.rows.values.dtype  # Under cosine distance, rows may be rescaled.
+        return self._search(
+            space, len(added), self._plain_screen if same_layout else None, queries, following, best, job
+        )
+
+    def _search(
+        self,
+        space: Space,
+        count: int,
+        screen: Screen | None,
+        queries: np.ndarray,
+        scope: Scope,
+        best: Neighbors,
+        job: Job | None,
+    ) -> bool:
+        """Search the first `count` rows that lie at the address of `space.rows`."""
+        k = best.indices.shape[1]
+        budget = tuning.fast_path_work / self._exact_work  # in exact distances
+        if screen is None or k > tuning.longest_tiny_list:
+            if len(queries) * count > budget:
+                return False
+            everyone = Filter.of(scope, slice(0, len(queries)))
+            exact = space.exact(queries).address
+            measure_all(exact, queries.ctypes.data, space.rows.address, count, everyone, KNearest.over(best))
+            method, measured = "none", len(queries) * count
+        else:
+            if len(queries) * min(count, 2 * screen.cost * count + _MEASURED_PER_NEIGHBOUR * k) > budget:
+                return False
+            screen_function, exact = self._functions_for(screen, queries)
+            screened = space.rows if screen is self._plain_screen else screen.rows
+            method = screen.name
+            measured = _scan(
+                (screen_function, screened.address, screen.scale),
+                screen.encode_for_one_query(queries).view(np.uint8),
+                (exact, space.rows.address),
+                read_only(queries.view(np.uint8)),
+                (scope.first_row, count),
+                _NO_MASK if scope.mask is None else read_only(scope.mask),
+                best.distances,
+                best.indices,
+                2 * budget,
+            )
+        if job:
+            job.tally(method if method == "none" else f"one-query {method}", len(queries) * count, measured)
+        return measured >= 0
+
+    def _functions_for(self, screen: Screen, queries: np.ndarray) -> tuple[int, int]:
+        """The addresses of the screen's function and of the exact distance."""
+        key = (screen, queries.dtype)
+        if key not in self._functions:
+            space = self._space
+            screening = one_query_function(type(screen), space.metric, screen.rows.layout, space.isa)
+            self._functions[key] = screening.address, space.exact(queries).address
+        return self._functions[key]
+
+
+@kernel
+def _scan(
+    screening: tuple[int, int, float],
+    encoded: np.ndarray,
+    measuring: tuple[int, int],
+    queries: np.ndarray,
+    block: tuple[int, int],
+    mask: np.ndarray,
+    best_distances: np.ndarray,
+    best_rows: np.ndarray,
+    budget: float,
+) -> int:
+    """Returns how many pairs were measured, or -1 once they are more than `budget`. Queries come as rows of bytes."""
+    screen, screened_rows, scale = screening
+    exact, rows = measuring
+    first_row, row_count = block
+    survivors = scratch(MOST_SURVIVORS, np.int64)
+    pairs = scratch(_NUMBERS, np.int64)
+    distances = scratch(MOST_SURVIVORS, np.float64)
+    last = best_rows.shape[1] - 1
+    measured = 0
+    for query in range(len(queries)):
+        start = 0
+        while start < row_count:
+            bound = best_distances[query, last]  # Rows come in order, so one that ties with the k-th loses.
+            code = encoded[query].ctypes.data
+            start = call(screen, (code, screened_rows, start, row_count, bound, scale, survivors.ctypes.data))
+            count = 0
+            for row in survivors:
+                if row < 0:
+                    break
+                pairs[2 * count], pairs[2 * count + 1] = query, row
+                count += len(mask) == 0 or mask[row]
+            call(exact, (queries.ctypes.data, rows, pairs.ctypes.data, count, distances.ctypes.data))
+            for i in range(count):
+                if distances[i] < best_distances[query, last]:
+                    insert(best_distances[query], best_rows[query], last, distances[i], first_row + pairs[2 * i + 1])
+            measured += count
+            if measured > budget:
+                return -1
+    return measured
