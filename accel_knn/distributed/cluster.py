@@ -27,17 +27,17 @@ from .searching import cluster_threads, search
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
-QUERIES_PER_CHUNK = 512  # the fewest that one scan gets
-BATCHES_PER_THREAD = 2  # under way at once, while predicting
+QUERIES_PER_CHUNK = 512  # No scan gets fewer queries, so that each repays its task.
+BATCHES_PER_THREAD = 2  # Sent ahead while predicting, so that no thread waits for the command.
 
 
 @contextmanager
 def connect(address: str, threads: int) -> Iterator[Client]:
-    """The address "local" starts a cluster of that many threads, on loopback, for as long as it is needed."""
+    """A client of the scheduler at `address`. "local" starts a cluster of that many threads, on loopback only."""
     with ExitStack() as stack:
-        logging.disable(logging.ERROR)  # a failure reaches the user once, from the command
+        logging.disable(logging.ERROR)  # The command reports a failure once, and Dask's logs would repeat it.
         stack.callback(logging.disable, logging.NOTSET)
-        # Queries and models have to travel in the graph.
+        # Queries and models have to travel in the graph, so Dask's warning about large graphs is no help.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
         try:
             target = stack.enter_context(_local_cluster(threads)) if address == "local" else address
@@ -80,7 +80,7 @@ def in_order(
     under_way: deque[Future] = deque()
     for number, batch in enumerate(batches):
         under_way.append(client.submit(function, sent, batch, key=(name, number)))
-        most = BATCHES_PER_THREAD * cluster_threads()  # workers may come and go
+        most = BATCHES_PER_THREAD * cluster_threads()  # Asked each time, since workers come and go.
         while under_way and (len(under_way) > most or under_way[0].done()):
             yield under_way.popleft().result()
     while under_way:
@@ -95,14 +95,14 @@ def _local_cluster(threads: int) -> Iterator[LocalCluster]:
         threads_per_worker=threads_each,
         host="127.0.0.1",
         dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # else it takes port 8787 even with no dashboard
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Or it takes port 8787, even with no dashboard.
         silence_logs=logging.CRITICAL,
         preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",  # Ctrl-C is the command's to handle
     )
     try:
         yield cluster
     finally:
-        with suppress(TimeoutError):  # on a busy machine; the work is done, and workers end with this process
+        with suppress(TimeoutError):  # Closing can be slow on a busy machine. The workers end with this process anyway.
             cluster.close()
 
 

@@ -14,9 +14,26 @@ from .searching import as_row_chunks
 
 
 def predict(estimator: Any, queries: Any) -> Any:
-    """What `estimator.predict` gives, lazily: an array for a Dask array, and a series for a Dask data frame.
+    """Apply a fitted estimator lazily to each chunk of a Dask array, or each partition of a Dask data frame.
 
-    It takes a classifier or regressor of this package, alone or at the end of a pipeline, or a `Model`.
+    Parameters
+    ----------
+    estimator
+        A classifier or regressor of this package, alone or at the end of a pipeline, or a `Model`. It is taken as
+        it is now, and each worker fetches it once.
+    queries : Dask array or data frame
+
+    Returns
+    -------
+    Dask array, series or data frame
+        What `estimator.predict` gives. A data frame's predictions have its index.
+
+    Examples
+    --------
+    >>> import accel_knn as ak, dask.array as da
+    >>> model = ak.KNeighborsClassifier(1).fit([[0], [9]], [7, 8])
+    >>> ak.distributed.predict(model, da.from_array([[1], [8]], chunks=1)).compute(scheduler="threads")
+    array([7, 8])
     """
     is_frame = dask.is_dask_collection(queries) and hasattr(queries, "columns")
     empty = _no_predictions(estimator, is_frame)
@@ -31,7 +48,7 @@ def predict(estimator: Any, queries: Any) -> Any:
 
 
 def sent_once(estimator: Any) -> Any:
-    """The estimator as it is now, as one key of a graph: each worker fetches it once, and keeps what it prepares."""
+    """A copy of the estimator as one task of a graph, so that each worker fetches it, and indexes its rows, once."""
     pickled = cloudpickle.dumps(estimator)
     return dask.delayed(_on_one_thread)(pickled, dask_key_name=f"knn-estimator-{tokenize(pickled)}")
 
@@ -51,11 +68,13 @@ def _last_step(estimator: Any) -> Any:
 
 
 def _no_predictions(estimator: Any, is_frame: bool) -> np.ndarray:
-    """The result's type and width, found without a search on the client."""
-    ours, last = load("accel_knn.estimators"), _last_step(estimator)
-    if isinstance(last, ours.KNeighborsClassifier | ours.KNeighborsRegressor):
+    """An empty result. Dask needs its type and width beforehand, and predicting a row to learn them would be slow."""
+    classifier = load("accel_knn.estimators.classifier").ClassifierBase
+    regressor = load("accel_knn.estimators.regressor").RegressorBase
+    last = _last_step(estimator)
+    if isinstance(last, classifier | regressor):
         load("sklearn.utils.validation").check_is_fitted(last)
-        if isinstance(last, ours.KNeighborsRegressor):
+        if isinstance(last, regressor):
             return np.empty((0, *last._targets.shape[1:]))
         return last._shaped(np.empty((0, len(last._classes)), last._classes[0].dtype))
     if not isinstance(estimator, load("accel_knn.model").Model):
@@ -67,7 +86,7 @@ def _no_predictions(estimator: Any, is_frame: bool) -> np.ndarray:
 
 def _predict_chunk(queries: Any, estimator: Any, empty: np.ndarray, block_info: Any) -> np.ndarray:
     with counting_from(block_info[0]["array-location"][0][0]):
-        return estimator.predict(queries) if len(queries) else empty  # a pipeline's scaler refuses an empty chunk
+        return estimator.predict(queries) if len(queries) else empty  # A pipeline's scaler refuses an empty chunk.
 
 
 def _predict_partition(frame: Any, estimator: Any, empty: np.ndarray, partition_info: Any = None) -> Any:

@@ -21,14 +21,16 @@ from ..metrics import Metric, MetricParams, metric_named
 from ..metrics.validation import as_rows, check_k, counting_from
 from ..neighbors import Neighbors, merge_into
 from ..runtime.cores import usable_cores
+from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import spans
 
 MERGED_AT_ONCE = 4
-SCANS_PER_THREAD = 4  # so that the threads finish together
+SCANS_PER_THREAD = 4  # With several each, the threads finish at about the same time.
 
 
+@default_float_flags
 def search(
     data: Any,
     queries: Any,
@@ -39,16 +41,35 @@ def search(
     metric_params: MetricParams = None,
     backend: str = "auto",
 ) -> Neighbors:
-    """What `accel_knn.search` gives, as two lazy Dask arrays that are chunked like the queries.
+    """Search lazily on Dask, with the answers of `accel_knn.search`.
 
-    Compute both in one call, `dask.compute(*found)`, since each alone costs the whole search.
-    Every worker resolves `backend` for itself.
+    Parameters
+    ----------
+    data, queries : Dask arrays with known chunk sizes, or arrays in memory
+        Each chunk of `data` is searched where it lies.
+    k, metric, p, metric_params, backend
+        As for `accel_knn.search`. Every worker resolves `backend` for itself.
+
+    Returns
+    -------
+    Neighbors
+        Two Dask arrays that are chunked like the queries. Compute both in one call, since each alone costs the
+        whole search.
+
+    Examples
+    --------
+    >>> import accel_knn as ak, dask, dask.array as da
+    >>> found = ak.distributed.search(da.from_array([[0], [4], [9]], chunks=2), [[8]], k=2)
+    >>> dask.compute(*found, scheduler="threads")
+    (array([[1., 4.]]), array([[2, 1]]))
     """
     measure = metric_named(metric, p, metric_params)
-    data, queries = as_row_chunks(data, "data"), as_row_chunks(queries, "queries")
+    data = as_row_chunks(data, "data")
+    queries = as_row_chunks(queries, "queries")
     if not len(data):
         raise ValueError("data has no rows.")
-    k, outlines = check_k(k, len(data)), (_outline(data, "data"), _outline(queries, "queries"))
+    k = check_k(k, len(data))
+    outlines = (_outline(data, "data"), _outline(queries, "queries"))
     measure.check(outlines[0], "data")
     measure.check(outlines[1], "queries")
     measure.check_pair(*outlines, ("the data", "queries"))
@@ -77,23 +98,29 @@ def search(
 
 
 class Shard:
-    """Its first scan prepares it, for the back end of the worker that runs it. If Dask moves it, only rows travel."""
+    """A chunk of the data. The worker that first scans it prepares it. If Dask moves it, only the rows travel."""
 
     def __init__(self, corpus: Corpus, first_row: int) -> None:
-        self._corpus, self._first_row, self._preparing = corpus, first_row, threading.Lock()
+        self._corpus = corpus
+        self._first_row = first_row
+        self._preparing = threading.Lock()
 
     @classmethod
+    @default_float_flags
     def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str, *awaited: object) -> "Shard":
         with counting_from(first_row):
             rows = places.reachable(as_rows(chunk, "data"), backend)
             places.check(rows, "data", metric)
         return cls(Corpus(rows, metric, backend, resident=True), first_row)
 
+    @default_float_flags
     def nearest(self, queries: np.ndarray, k: int) -> Neighbors:
-        """Fewer than k, if the shard has fewer rows."""
-        corpus, job, k = self._corpus, Job(1), min(k, len(self._corpus.rows))
+        """Each query's k nearest rows of this shard, or all if it has fewer, numbered as in the whole data."""
+        corpus = self._corpus
+        job = Job(1)
+        k = min(k, len(corpus.rows))
         corpus.metric.check_pair(corpus.rows, queries, ("the data", "queries"))
-        with self._preparing:  # or each of the worker's threads would prepare it
+        with self._preparing:  # Without the lock, each of the worker's threads would prepare the shard.
             corpus.for_each_block(lambda span, block: None, queries, k, job)
         distances, indices = Search(corpus, queries).nearest(k, job)
         return Neighbors(distances, indices + self._first_row)
@@ -102,7 +129,7 @@ class Shard:
         return Shard, (self._corpus, self._first_row)
 
     def __sizeof__(self) -> int:
-        """By which Dask decides what to move and what to spill."""
+        """The size once it is prepared. Dask uses it to decide what to move and what to spill to disk."""
         rows, metric = self._corpus.rows, self._corpus.metric
         converted = 0 if rows.dtype == metric.stored_dtype(rows.dtype) else metric.row_bytes(rows)
         return rows.nbytes + len(rows) * (converted + prepared_bytes(rows.shape[1]))
@@ -122,7 +149,7 @@ def as_row_chunks(given: Any, name: str) -> da.Array:
 
 
 def cluster_threads() -> int:
-    """This machine's cores stand in where there is no client, or no worker yet."""
+    """The threads of all workers, or this machine's cores if there is no client or no worker yet."""
     try:
         return sum(default_client().nthreads().values()) or usable_cores()
     except ValueError:
@@ -130,6 +157,8 @@ def cluster_threads() -> int:
 
 
 class _Graph:
+    """Collects Dask tasks under keys that are unique to one search."""
+
     def __init__(self, token: str) -> None:
         self._token = token
         self.tasks: dict[Any, Task] = {}
@@ -140,6 +169,7 @@ class _Graph:
         return TaskRef(key)
 
     def merged(self, partial: list[TaskRef], k: int) -> TaskRef:
+        """Add a tree of tasks that merges the shards' results for one batch, and return its root."""
         while len(partial) > 1:
             partial = [self.add("merge", _merge, k, *partial[span]) for span in spans(len(partial), MERGED_AT_ONCE)]
         return partial[0]
@@ -152,7 +182,7 @@ class _Graph:
 
 
 def _batch_lengths(queries: da.Array, shards: int, k: int) -> tuple[int, ...]:
-    """Joins chunks of queries as far as every thread keeps work. Dask may copy a shard for each scan of it."""
+    """Join chunks of queries into as few batches as keep every thread busy, since each scan may copy its shard."""
     batches_wanted = -(-SCANS_PER_THREAD * cluster_threads() // shards)
     query_bytes = queries.shape[1] * queries.itemsize + 16 * k
     longest = min(-(-len(queries) // batches_wanted), parse_bytes(dask.config.get("array.chunk-size")) // query_bytes)
@@ -175,6 +205,7 @@ def _outline(array: da.Array, name: str) -> np.ndarray:
     return as_rows(np.empty((0, array.shape[1]), array.dtype), name, may_be_empty=True)
 
 
+@default_float_flags
 def _checked_queries(chunk: Any, first_row: int, metric: Metric) -> np.ndarray:
     with counting_from(first_row):
         queries = to_host(as_rows(chunk, "queries", may_be_empty=True))
@@ -182,6 +213,7 @@ def _checked_queries(chunk: Any, first_row: int, metric: Metric) -> np.ndarray:
     return queries
 
 
+@default_float_flags
 def _merge(k: int, *partial: Neighbors) -> Neighbors:
     """Shards with fewer than k rows give shorter lists, and so may this."""
     joined = Neighbors(*(np.concatenate(field, axis=1) for field in zip(*partial, strict=True)))

@@ -9,7 +9,7 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property(functools.cached_property):
-        """Python 3.11's has one lock for all instances, which a child can inherit held by a thread that is gone."""
+        """Has no lock. Python 3.11's has one, and a forked child that inherits it locked would wait for ever."""
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))

@@ -13,15 +13,15 @@ def lies_on_gpu(given: object) -> bool:
     if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack_device__"):
         return False
     if isinstance(given, getattr(sys.modules.get("cupy"), "ndarray", ())):
-        return True  # asking it would call CUDA, which a forked child cannot
+        return True  # Asking for its device would call CUDA, which a forked child cannot do.
     try:
         return given.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
-    except (BufferError, TypeError, ValueError):  # host arrays raise these for types that DLPack lacks
+    except (BufferError, TypeError, ValueError):  # Host arrays raise these for types that DLPack lacks.
         return False
 
 
 def adopt(given: object, name: str) -> GpuArray:
-    """The same memory as a CuPy array. Its producer makes CuPy's current stream wait until it is ready."""
+    """The same memory as a CuPy array. DLPack makes CuPy's stream wait for work that is still writing to it."""
     try:
         import cupy
     except ImportError as error:

@@ -1,15 +1,17 @@
 """Another library's floating-point flags change no answer, and are as they were afterwards."""
 
 import ctypes
+import inspect
 import platform
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import accel_knn as ak
 from accel_knn.runtime import threads
-from accel_knn.runtime.floats import flags_are_default
+from accel_knn.runtime.floats import default_float_flags, flags_are_default
 from accel_knn.runtime.job import Job
 
 from ..helpers import assert_same, hard_data
@@ -77,3 +79,32 @@ def test_a_thread_that_inherits_the_flags_clears_them(tune, monkeypatch):
 def test_the_flags_come_back_after_an_error():
     with flags_set("flush"), pytest.raises(ValueError, match="k must be"):
         ak.search([[0]], [[0]], 0)
+
+
+def test_an_estimator_s_votes_do_not_depend_on_the_flags():
+    data, _ = hard_data("subnormal float32", 60, 3, 0)
+    model = ak.KNeighborsRegressor(weights="distance", backend="numpy")
+    expected = model.fit(data, data[:, 0]).predict(None)
+    with flags_set("flush"):
+        found = model.fit(data, data[:, 0]).predict(None)
+    assert expected.any() and np.array_equal(found, expected)
+
+
+def test_everything_public_that_computes_clears_the_flags():
+    guard = default_float_flags(print).__code__
+    unguarded = []
+    for name in set(ak.__all__) - {"available_backends"}:
+        public = getattr(ak, name)
+        if inspect.isclass(public) and issubclass(public, tuple):
+            continue
+        members = inspect.getmembers(public, inspect.isroutine) if inspect.isclass(public) else [(name, public)]
+        for member, function in members:
+            if not callable(function) or member.startswith(("_", "set_", "get_feature")):
+                continue
+            outermost_guard = inspect.unwrap(function, stop=lambda each: each.__code__ is guard)
+            if (
+                str(getattr(function, "__module__", "")).startswith("accel_knn")
+                and outermost_guard.__code__ is not guard
+            ):
+                unguarded.append(f"{name}.{member}")
+    assert not unguarded, "These need @default_float_flags."

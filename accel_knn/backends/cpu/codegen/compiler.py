@@ -1,4 +1,4 @@
-"""Compile policy. Vector code goes straight to LLVM; control flow goes through Numba, and is cached on disk."""
+"""Turns both kinds of code into machine code. Vector code goes straight to LLVM, and kernels through Numba."""
 
 import contextlib
 import ctypes
@@ -29,7 +29,7 @@ from ....runtime.loading import hold_over_fork
 from .isa import InstructionSet
 from .vectors import Function
 
-OPTIONS = {"error_model": "numpy", "_nrt": False}  # no kernel allocates, so arrays need no reference counts
+OPTIONS = {"error_model": "numpy", "_nrt": False}  # No kernel allocates, so arrays need no reference counts.
 
 # What we use of Numba beyond its public API, though only once a kernel compiles. Naming it here makes a Numba without
 # it fail at import, where "auto" can still fall back on the reference, and not in the middle of a search.
@@ -109,7 +109,7 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def scratch(typing: Any, count: Any, dtype: Any) -> Any:
-    """An array of `count` items, a constant number, that lasts until the calling function returns."""
+    """An array on the stack, which lasts until the calling function returns. `count` must be a constant."""
     kind = types.Array(dtype.instance_type, 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
@@ -128,7 +128,7 @@ def target_machine(isa: InstructionSet, triple: str) -> Any:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """A Numba function that Python calls. It is serial and drops the GIL: Numba's own threads die in a fork."""
+    """A Numba function that Python calls. It drops the GIL and uses no threads, since Numba's die in a fork."""
     dispatcher = helper(function)
     if _source_digest():  # Without it, two versions of a kernel could not be told apart.
         dispatcher._cache = DiskCache(function.__qualname__)
@@ -148,7 +148,7 @@ def helper(function: Callable[..., Any], fastmath: set[str] | bool = False) -> A
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A helper whose arguments would cost more to pass than its work."""
+    """A helper that is copied into its callers, for work that costs less than passing the arguments."""
     return numba.njit(function, forceinline=True, **OPTIONS)
 
 
@@ -158,7 +158,7 @@ def summing_helper(function: Callable[..., Any]) -> Any:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Numba compiles anew for read-only arrays, so kernels get all their input that way."""
+    """A read-only view. Numba compiles apart for those and for writable arrays, so kernels get all input this way."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -14,13 +14,13 @@ class ByteDot:
     intrinsic: str
     max_code: int = 127  # codes lie in [-max_code, max_code]
     query_bias: int = 128  # added to a query's codes, where the instruction takes them as unsigned
-    takes_bytes: bool = False  # rather than words; LLVM upgrades vpdpbusd from words where it must
-    widen: str = ""  # if the intrinsic only adds pairs in 16 bits, the one that adds those in 32
-    words: int = 1  # of each side, that one step takes
+    takes_bytes: bool = False  # whether the intrinsic's operands are typed as bytes, and not as 32-bit words
+    widen: str = ""  # where the intrinsic gives 16-bit sums of two products, a second one that adds those in 32 bits
+    words: int = 1  # 32-bit words of the query, and of the row, that one step consumes
 
     @classmethod
     def in_pairs(cls, intrinsic: str, widen: str) -> "ByteDot":
-        """With seven bits a side, four products fit 16 bits, and two words share one widening."""
+        """For CPUs with no byte dot product. 7-bit codes let two words' products add up in 16 bits before widening."""
         return cls(intrinsic, 63, 64, True, widen, 2)
 
 
@@ -29,11 +29,12 @@ class InstructionSet:
     name: str
     features: tuple[str, ...]  # as LLVM spells them; the generated code may use nothing else
     vector_bytes: int
+    # A tile keeps tile_rows × tile_vectors sums in registers. With its queries and two spares, that fills them all.
     tile_rows: int
-    tile_vectors: int  # rows × vectors accumulators, the vectors and two spares fill the register file
+    tile_vectors: int  # vectors of queries
     int8_dot: ByteDot | None = None
-    byte_differences: str = ""  # sums the absolute differences of eight bytes
-    byte_lookup: str = ""  # looks bytes up in a table of 16; named where that counts bits faster than ctpop
+    byte_differences: str = ""  # the intrinsic that sums the absolute differences of eight bytes
+    byte_lookup: str = ""  # the intrinsic for a 16-entry table, where that counts bits faster than popcount
 
     @property
     def converts_float16(self) -> bool:
@@ -42,7 +43,7 @@ class InstructionSet:
 
     @property
     def lanes(self) -> int:
-        """Of 32 bits each."""
+        """The number of 32-bit values in a vector."""
         return self.vector_bytes // 4
 
 
