@@ -1,5 +1,7 @@
 """The screen for `Bound.PARTIAL_L2`: squared differences in float32, over the columns that both rows have."""
 
+from operator import add
+
 import numpy as np
 
 from ....metrics import Metric
@@ -38,4 +40,4 @@ class PartialScreen(Float32Screen):
             difference = query - row
             return total + maximum(difference * difference, 0)  # which is 0 for NaN
 
-        return tile.accumulate(step, tile.zeros(), 0, tile.columns)
+        return tile.fold(step, add)

@@ -57,3 +57,5 @@ def test_a_search_uses_it(case, monkeypatch):
     explanation = index.explain(queries, 5)
     assert list(explanation.methods) == ["float32"]
     assert explanation.exact_per_query < 150
+    for query in queries[:9]:  # One query has a tile of its own.
+        assert_same(index.search(query, 5), ak.search(data, query, 5, metric="nan_euclidean", backend="numpy"))
