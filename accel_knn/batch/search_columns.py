@@ -16,7 +16,8 @@ from ..files.vector_cells import vector_cells
 _DASK_INDEX = "__null_dask_index__"
 _SAMPLED_CELLS = 100
 _FRACTION = re.compile(r"(?<![\w.])[0-9]*\.[0-9]+(?![0-9.])")  # but no part of a date or an IP address
-_ENDS_IN_A_FIELD = re.compile(r".*[,;|\t] *[+-]?[0-9]*\.[0-9]+(e[+-]?[0-9]+)?", re.DOTALL)
+# Text that runs on into a number, as in "key;0.5" or "tensor([0.5", was cut from a row or a vector in the wrong place.
+_WRONGLY_CUT = re.compile(r".*[,;|\t(\[{] *[+-]?[0-9]*\.[0-9]+(e[+-]?[0-9]+)?", re.DOTALL)
 _SHORTEST_BLOB = 65  # characters; a SHA-256 digest has 64
 
 
@@ -30,7 +31,7 @@ def choose_columns(table: Table, drop: Sequence[str], keep: Sequence[str], of_bi
     vectors = list(filter(table.holds_vectors, others))
     booleans = [name for name in others if is_boolean(table.stored(name))]
     numbers = [name for name in others if name not in vectors and _holds_numbers(table, name)]
-    if {*keep} & {*vectors, *numbers}:  # naming a column that would be used anyway can only mean "just these"
+    if {*keep} & {*vectors, *numbers}:  # Naming a column that would be used anyway can only mean "just these".
         used = set(keep)
     else:
         used = {*keep, *_usual_columns(table, vectors, numbers, booleans, of_bits)}
@@ -60,6 +61,8 @@ def _holds_numbers(table: Table, name: str) -> bool:
     """A column with more numbers than words counts, so that its first word is an error and is not passed over."""
     if name in table.declared_levels:
         return False
+    if not len(table):
+        return name in table.declared_numbers
     values, is_word = table.numbers(name)
     return np.count_nonzero(~np.isnan(values)) > is_word.sum()
 
@@ -86,10 +89,10 @@ def _refuse_leftovers(table: Table, left_out: list[str], used: set[str]) -> None
     samples = {name: table[name][:_SAMPLED_CELLS].cast(pa.string()).to_pylist() for name in left_out}
     samples = {name: list(filter(None, cells)) for name, cells in samples.items()}
     for name, cells in samples.items():
-        if cells and all(map(_ENDS_IN_A_FIELD.fullmatch, cells)):
+        if cells and all(map(_WRONGLY_CUT.fullmatch, cells)):
             raise ValueError(
-                f"{table.source} seems to mix two separators: {quoted(name)} holds {quoted(cells[0])}. "
-                "Name the one between its columns with --delimiter, or choose columns with --keep."
+                f"{table.source} seems to be cut into columns wrongly: {quoted(name)} holds {quoted(cells[0])}. "
+                "Name its separator with --delimiter, put its vectors in quotes, or choose columns with --keep."
             )
     values = {name: _values_in_a_cell(cells) for name, cells in samples.items()}
     if sum(values.values()) > len(used):
@@ -107,8 +110,9 @@ def _values_in_a_cell(cells: list[str]) -> int:
         return 0
     length = median_low(map(len, cells))
     words = median_low(len(cell.split()) for cell in cells)
-    if length >= _SHORTEST_BLOB and (cells[0].startswith(("b'", 'b"')) or len(set(map(len, cells))) == words == 1):
-        return length // 8  # raw bytes, base64 or hexadecimal
+    is_encoded = length >= _SHORTEST_BLOB and len(set(map(len, cells))) == words == 1  # as base64 or hexadecimal
+    if is_encoded or cells[0].startswith(("b'", 'b"')):  # or raw bytes, as Python prints them
+        return length // 8
     if fractions := median_low(len(_FRACTION.findall(cell)) for cell in cells):
         return fractions
     if words >= 5:

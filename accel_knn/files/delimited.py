@@ -20,7 +20,7 @@ _DELIMITERS = [",", ";", "\t", "|"]
 _SNIFFED_CHARACTERS = 20_000
 _QUOTED_CELL = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]++|"")*+"(?![^\n,;\t| ])')
 # A vector that was written with no quotes round it, though it may hold the separator.
-_BARE_VECTOR = re.compile(r"(?<![^\n,;\t| ])\[[-+.,; 0-9eE]++\](?![^\n,;\t| ])")
+_BARE_VECTOR = re.compile(r"(?<![^\n,;\t| ])[\[({][-+.,; 0-9eE]++[\])}](?![^\n,;\t| ])")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class DelimitedText:
         if dialect.comment:
             comment = re.compile(rf"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(?:^|\s){dialect.comment}.*""")
             lines = [comment.sub(r"\1", line) if dialect.comment in line else line for line in lines]
-        if "[" in block:
+        if any(bracket in block for bracket in "[({"):
             lines = [_with_vectors_quoted(line, dialect.quote) for line in lines]
         if dialect.delimiter == " ":
             lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
@@ -147,9 +147,9 @@ class DelimitedText:
                 raise ValueError(f"{self._text.source}, line {record.line} has a quote that runs on over whole rows.")
 
     def _regular_rows(self, block: str, layout: Layout) -> Table | None:
-        """Arrow is several times quicker, but counts no lines and mends nothing. It gets blocks that need neither."""
+        """Arrow's parser is several times quicker, but cannot count lines or mend rows. None if the block needs that."""
         dialect = self._dialect
-        marks = [mark for mark in (dialect.quote, dialect.escape, dialect.comment, "[") if mark]
+        marks = [mark for mark in (dialect.quote, dialect.escape, dialect.comment) if mark]
         blank_row = re.compile(rf"\n[\s{re.escape(dialect.delimiter)}]*?\n")
         lines = block.removesuffix("\n")
         if dialect.delimiter == " " or any(mark in block for mark in marks) or blank_row.search(f"\n{lines}\n"):

@@ -94,6 +94,8 @@ def _separator(cell: str) -> str | None:
 
 def _entries_if_vector(cell: str) -> list[str]:
     body = re.sub(_WRAPPING, "", cell)
+    if ":" in body:  # a dictionary, or times of day
+        return []
     entries = [entry.strip() for entry in body.split(_separator(body))]
     # One bad entry, such as the "..." of a shortened print, must end in an error, not in a column that is left out.
     if 2 * sum(bool(_NUMBER.fullmatch(entry)) for entry in entries) <= len(entries):

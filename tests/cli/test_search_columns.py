@@ -35,6 +35,8 @@ HELD_IN = {
     "libsvm.txt": "".join(f"{7 * row} 1:{x} 2:{y} 3:{z}\n" for row, (x, y, z) in enumerate(ROWS)),
     "nodes.emb": "12 3\n" + lines("{}7 {}"),
     "words.txt": lines("w{} {}").replace("w2", '"').replace("w11", "mean"),
+    "tuples.txt": lines("k{}, ({})", ", "),
+    "braces.txt": lines("k{},{{{}}}", ","),
     "spaces.tsv": lines("k{}\t{}"),
     "spaces.csv": lines("k{},{}"),
     "commas.tsv": lines("k{}\t{}", ","),
@@ -111,5 +113,11 @@ def test_a_search_never_runs_on_the_leftovers(beside, words):
     assert len(pairs("t.csv", "--keep", "tokens", "-k", 1)) == 12
 
 
-def test_raw_bytes_are_no_leftovers_either():
-    assert "--keep" in refused(written("t.parquet", {**BESIDE, "v": [np.tile(row, 9).tobytes() for row in ROWS]}))
+@pytest.mark.parametrize("held", [np.ndarray.tobytes, lambda row: {"values": row.tolist()}], ids=["bytes", "records"])
+def test_nor_on_the_leftovers_of_parquet(held):
+    assert "--keep" in refused(written("t.parquet", {"tokens": BESIDE["tokens"], "v": [*map(held, ROWS)]}))
+
+
+@pytest.mark.parametrize("template", ["tensor([{1}])", "k{};{}"])
+def test_nor_on_the_middle_of_a_vector(template):
+    assert "cut into columns wrongly" in refused(written("t.txt", lines(template, ",")), "--delimiter", ",")
