@@ -86,7 +86,10 @@ def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 def _typed_table(source: str, names: list[str], stored: Sequence[Any], rows: np.ndarray) -> Table:
-    columns, texts, numbers, levels = [], set(), set(), {}
+    columns = []
+    texts = set()
+    numbers = set()
+    levels = {}
     for name, column in zip(names, stored, strict=True):
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()

@@ -18,7 +18,6 @@ from .vector_cells import vector_cells
 _EXACT_IN_FLOAT64 = 2**53  # every whole number up to this
 _EXACT_IN_FLOAT32 = 2**24
 _BOOLEANS = pa.array(["false", "true"])
-_ROUNDED = "an integer that float64 would round. Subtract an origin first"
 
 # Raises for the value at a place in a column. It gets the end of the sentence, in which {} stands for that value.
 Refuse = Callable[[int, str], NoReturn]
@@ -136,7 +135,7 @@ def _from_text(text: pa.Array, decimal: str | None, refuse: Refuse) -> tuple[np.
 
 
 def _long_integers(values: np.ndarray, text: pa.Array) -> dict[int, int | None]:
-    """The exact value of each cell that is too large for float64 to vouch for, or None if it has an exponent."""
+    """The exact value of each cell that is so large that float64 may have rounded it, or None if it has an exponent."""
 
     def exact(cell: str, value: float) -> int | None:
         if "e" in cell.lower():
@@ -160,7 +159,7 @@ def _refuse_rounding(values: np.ndarray, column: pa.Array, refuse: Refuse) -> No
         return
     for position, integer in exact.items():
         if integer is not None and float(integer) != integer:
-            refuse(position, _ROUNDED)
+            refuse(position, "an integer that float64 would round. Subtract an origin first")
 
 
 def _refuse_rounding_to_float32(values: np.ndarray, refuse: Refuse) -> None:
@@ -171,6 +170,12 @@ def _refuse_rounding_to_float32(values: np.ndarray, refuse: Refuse) -> None:
         if rounded.any() and (wide % 1 == 0).all():
             fault = "{}, which float32 would round. Bits are compared as they stand only if every column holds integers"
             refuse(int(rounded.argmax()), fault)
+
+
+def _spells_bits(text: pa.Array) -> bool:
+    """Whether the cells are like 01101, and not numbers such as 10 or 100 that happen to have no other digit."""
+    is_binary = pc.all(pc.match_substring_regex(text, r"^\s*[01]+\s*$")).as_py()
+    return bool(is_binary and pc.any(pc.match_substring_regex(text, r"^\s*0[01]|[01]{8}")).as_py())
 
 
 def _packed_bits(values: np.ndarray, column: pa.Array, refuse: Refuse) -> np.ndarray:
@@ -193,7 +198,7 @@ def _packed_bits(values: np.ndarray, column: pa.Array, refuse: Refuse) -> np.nda
         exact: dict[int, int | None] = dict.fromkeys(np.flatnonzero(is_long).tolist())
     else:
         exact = _long_integers(values, column)
-        if len(column) and pc.all(pc.match_substring_regex(column, r"^\s*([01]{5,}|0[01]+)\s*$")).as_py():
+        if _spells_bits(column):
             refuse(0, "{}, which looks like a row of bits. Give each bit a column, or write lists such as [0, 1, 1]")
     for position, integer in exact.items():
         if integer is None or not -(2**63) <= integer < 2**64:

@@ -102,7 +102,7 @@ class DelimitedText:
             yield self._regular_rows(block, layout) or layout.gather(self.records(block), notes)
 
     def records(self, block: str) -> Iterator[Record]:
-        """The block's records. It reads on where the last of them has a quoted line break."""
+        """The block's records. If the last has a line break inside quotes, more lines are read to finish it."""
         dialect = self._dialect
         before = self._text.lines_read
         lines = io.StringIO(block).readlines()
@@ -134,7 +134,7 @@ class DelimitedText:
             yield record
 
     def _unclosed_quote(self) -> Iterator[str]:
-        """Reached only when the file ends inside a record, which the csv module would accept."""
+        """A generator that raises. It is reached if the file ends inside quotes, which the csv module would accept."""
         yield from ()
         raise ValueError(f"{self._text.source}, line {self._text.lines_read + 1} has a quote that is never closed.")
 
@@ -147,7 +147,7 @@ class DelimitedText:
                 raise ValueError(f"{self._text.source}, line {record.line} has a quote that runs on over whole rows.")
 
     def _regular_rows(self, block: str, layout: Layout) -> Table | None:
-        """Arrow's parser is several times quicker, but cannot count lines or mend rows. None if the block needs that."""
+        """Arrow parses several times faster, but cannot count lines or mend rows. None if the block needs that."""
         dialect = self._dialect
         marks = [mark for mark in (dialect.quote, dialect.escape, dialect.comment) if mark]
         blank_row = re.compile(rf"\n[\s{re.escape(dialect.delimiter)}]*?\n")

@@ -36,7 +36,8 @@ class ParquetShard(Shard):
         self.dtype = first_row.dtype
 
     def runs(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
-        start, stop = cuts[0].start, cuts[-1].stop
+        start = cuts[0].start
+        stop = cuts[-1].stop
         with _opened(self._whole_path) as file:
             groups = range(file.num_row_groups)
             starts = list(accumulate((file.metadata.row_group(group).num_rows for group in groups), initial=0))

@@ -29,7 +29,7 @@ class Shard(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._whole_path = path.absolute()  # a worker has another current folder
+        self._whole_path = path.absolute()  # a Dask worker may have another current folder
         self._stamp = stamp(path)
 
     @abstractmethod
@@ -46,7 +46,9 @@ class Shard(ABC):
 
 
 class Shards(StoredRows):
-    def __init__(self, shards: Sequence[Shard]) -> None:
+    """The rows of all the shards in order. They are converted to `dtype`, if one is given, as they are read."""
+
+    def __init__(self, shards: Sequence[Shard], dtype: np.dtype | None = None) -> None:
         self._shards = [shard for shard in shards if shard.shape[0]] or [shards[0]]
         first = self._shards[0]
         for shard in self._shards:
@@ -56,7 +58,8 @@ class Shards(StoredRows):
             if shard.dtype.name != first.dtype.name and not shard.dtype.kind == first.dtype.kind == "f":
                 raise ValueError(f"{shard.path} holds {shard.dtype.name}, and {first.path} holds {first.dtype.name}.")
         self._starts = np.cumsum([0, *(shard.shape[0] for shard in self._shards)]).tolist()
-        super().__init__((self._starts[-1], first.shape[1]), np.result_type(*{s.dtype for s in self._shards}))
+        dtype = np.result_type(*{shard.dtype for shard in self._shards}) if dtype is None else dtype
+        super().__init__((self._starts[-1], first.shape[1]), dtype)
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         runs = self._runs(cuts)
@@ -87,13 +90,11 @@ class Shards(StoredRows):
         return _one_ahead(gather, cuts)
 
     def astype(self, dtype: np.dtype, copy: bool = False) -> "Shards":
-        """The same rows, converted as they are read."""
-        converted = Shards(self._shards)
-        StoredRows.__init__(converted, self.shape, dtype)
-        return converted
+        """As an array's method of this name, except that no row is read now."""
+        return Shards(self._shards, dtype)
 
     def cuts(self, most: int) -> list[slice]:
-        """A span that crosses into another shard is copied, which pays only for small shards."""
+        """Spans end where shards do, since joining two means copying them. Only small shards are joined."""
         most = max(1, most // 2)  # one is read while another is searched
         cuts: list[slice] = []
         joining = False
@@ -145,7 +146,7 @@ def shard_paths(folder: Path, suffixes: Collection[str], notes: Notes) -> list[P
         pieces = re.split("([0-9]+)", path.stem)
         return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path.name
 
-    # Spark, Dask and operating systems start the names of their own files so.
+    # Names that start with "." or "_" belong to Spark, Dask or the operating system.
     entries = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "_"))), key=by_name)
     for inner in filter(Path.is_dir, entries):
         raise ValueError(f"{folder} holds the folder {inner.name}. Shards must lie side by side in one folder.")

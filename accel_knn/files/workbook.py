@@ -117,7 +117,9 @@ def _data_sheet(sheets: list[_Sheet], source: str) -> _Sheet:
 
 def _with_types(table: Table, rows: Sequence[Sequence[Any]]) -> Table:
     """A sheet gives each cell a type. A column has the type that all its filled cells share, if they share one."""
-    columns, texts, numbers = list(table.columns), set(), set()
+    columns = list(table.columns)
+    texts = set()
+    numbers = set()
     for place, name in enumerate(table.names):
         values = [None if row[place] == "" else row[place] for row in rows]
         kinds = set(map(type, values)) - {type(None)}
@@ -136,5 +138,5 @@ def _text(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
     text = repr(value).removesuffix(".0")
-    # A stored 1.234 must not look as if it had a thousands mark.
+    # Among text, a stored 1.234 is written 1.2340, so that its point cannot pass for a thousands mark.
     return text + "0" if len(text.partition(".")[2]) == 3 else text

@@ -16,7 +16,7 @@ from .opening import STANDARD_STREAM
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_SIGNED_NUMBER = r"^ *[+-][0-9]*[.,]?[0-9]*([0-9][eE][+-]?[0-9]+)? *$"  # or a bare sign, a common class name
+_SIGNED_NUMBER = r"^ *[+-][0-9]*[.,]?[0-9]*([0-9][eE][+-]?[0-9]+)? *$"  # or "+" or "-" alone, as classes often are
 
 
 def output_suffix(path: Path) -> str:

@@ -61,6 +61,10 @@ def test_data_and_queries_of_different_ranges():
     assert from_first_row(signed, *HAMMING, queries=written("q.csv", "h\n255\n")) == [0, 7]
 
 
+def test_round_numbers_are_not_taken_for_rows_of_bits():
+    assert from_first_row(written("t.csv", "h\n0\n10\n10000\n"), *HAMMING) == [0, 2, 5]
+
+
 def test_libsvm_bits():
     assert from_first_row(written("t.txt", "1 1:1 3:1\n0 1:1\n1 2:1\n"), *HAMMING) == [0, 1, 3]
 
