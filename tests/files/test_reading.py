@@ -100,10 +100,10 @@ def test_arff(blocks, tmp_path):
     assert (data.schema.features[0].name, data.lines[0]) == ("leaf height", 10)
 
 
-def test_arff_levels_decide_between_numbers_and_categories(tmp_path):
+def test_arff_levels_are_categories_even_if_they_are_numbers(tmp_path):
     head = "@attribute a {1,2,4}\n@attribute b {1,2,more}\n@attribute c {x,y}\n@data\n"
     data, _ = read_dataset(saved(head + "1,1,x\n4,2,y\n2,more,x\n" + "1,2,y\n" * 30, tmp_path / "t.arff"))
-    assert [feature.levels for feature in data.schema.features] == [None, ["1", "2", "more"]]
+    assert [feature.levels.names for feature in data.schema.features] == [["1", "2", "4"], ["1", "2", "more"]]
 
 
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.arff", "t.csv.gz"])
