@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .backends import PROVIDERS, choose_backend
+from .backends import PROVIDERS, choose_backend, leaves_card
 from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
 from .corpus.borrowed import rows_in_place, safe_to_read
 from .corpus.columns import column_names, in_column_order
-from .metrics import MetricParams, metric_named
+from .metrics import Metric, MetricParams, metric_named
 from .metrics.validation import check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
 from .runtime.dtypes import is_float
@@ -17,8 +17,10 @@ from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import adopt, lies_on_gpu, to_host
 from .runtime.job import Job
 from .runtime.mapped import maps_share_a_file
-from .runtime.memory import spans
+from .runtime.memory import allocate_result, spans
 from .runtime.tuning import tuning
+
+_WAY_OUT = "Use search() for the nearest rows only, or pass a memory map as out=."
 
 
 @default_float_flags
@@ -69,8 +71,7 @@ def pairwise_distances(
     shape = (len(x), len(y))
     dtype = measure.matrix_dtype(x.dtype, y.dtype)
     if out is None:
-        way_out = "Use search() for the nearest rows only, or pass a memory map as out=."
-        (out,) = places.allocate_beside(x, shape, dtype, way_out=way_out)
+        (out,) = places.allocate_beside(x, shape, dtype, way_out=_WAY_OUT)
     else:
         out = adopt(out, "out") if lies_on_gpu(out) else out
         check_out(out, shape, dtype, x, y)
@@ -81,7 +82,19 @@ def pairwise_distances(
         places.check(y, "Y", measure)
         measure.check_pair(x, y, ("X", "Y"))
 
-    chosen = choose_backend(backend, Request("matrix", measure, y, x, out=out, job=job))
+    _fill_matrix(x, y, measure, out, backend, job)
+    return out
+
+
+def _fill_matrix(x: np.ndarray, y: np.ndarray, measure: Metric, out: np.ndarray, backend: str, job: Job) -> None:
+    request = Request("matrix", measure, y, x, out=out, job=job)
+    if leaves_card(backend, request):
+        on_host = allocate_result(out.shape, out.dtype, way_out=_WAY_OUT)[0] if lies_on_gpu(out) else out
+        _fill_matrix(to_host(x), to_host(y), measure, on_host, backend, job)
+        if on_host is not out:
+            places.assign(out, on_host)
+        return
+    chosen = choose_backend(backend, request)
     if lies_on_gpu(out) and not PROVIDERS[chosen.name].reads_gpu_arrays:
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
@@ -95,7 +108,6 @@ def pairwise_distances(
                     chosen.pairwise(some_x, places.operand(y[y_span], measure), measure, entries[x_span, y_span], job)
                 except OverflowError:
                     raise ValueError("A distance is too large for float32. Pass float64 input.") from None
-    return out
 
 
 @default_float_flags

@@ -112,5 +112,4 @@ def tiny_pieces(tune, monkeypatch):
         work_per_thread=1,
         brief_work=2e6,
     )
-    for module, name, value in TINY_GPU_PIECES:
-        monkeypatch.setattr(module, name, value)
+    tune(**TINY_GPU_PIECES)

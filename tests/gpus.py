@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from accel_knn.backends import PROVIDERS
-from accel_knn.backends.cuda import block, device, matrices, provider, scan, sieves
+from accel_knn.backends.cuda import device, provider
 
 from .emulator import EmulatedCupy
 from .emulator.build import COMPILER
@@ -25,13 +25,13 @@ def _has_card():
 
 GPUS = ["emulated", *["hardware"] * _has_card()]
 
-TINY_GPU_PIECES = [
-    (scan, "BUFFER_BYTES", 100_000),
-    (scan, "LARGEST_CAPACITY", 128),
-    (block, "PAIRS_PER_LOT", 500),
-    (matrices, "PIECE_BYTES", 5_000),
-    (sieves, "EXACT_TERMS_PER_LAUNCH", 2**20),
-]
+TINY_GPU_PIECES = {
+    "gpu_buffer_bytes": 100_000,
+    "gpu_largest_capacity": 128,
+    "gpu_pairs_per_lot": 500,
+    "gpu_exact_terms_per_launch": 2**20,
+    "gpu_blocks_per_multiprocessor": 0,
+}
 
 
 def use_gpu(name, test, monkeypatch):

@@ -101,6 +101,11 @@ def works_on_card(name: str, card: int) -> bool:
     return auto.unless_unavailable(lambda: _gpu.load(card)) is not None
 
 
+def leaves_card(name: str, request: Request) -> bool:
+    """Whether "auto" wants arrays that lie on a GPU copied to the host for this job."""
+    return request.card is not None and resolve(name) == "auto" and auto.prefers_host(request)
+
+
 def card_arrays(card: int | None) -> "CardArrays":
     """What allocates, copies and checks arrays on that GPU."""
     return _gpu.load(card).arrays

@@ -3,8 +3,11 @@
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
+from ..runtime.gpu_arrays import lies_on_gpu
+from ..runtime.tuning import tuning
 from .protocol import Backend, BackendUnavailableError
 from .request import BackendDefectError, Provider, Request
 
@@ -65,6 +68,24 @@ class Chooser:
         return [
             each for each in self.providers if (card is None or each.reads_gpu_arrays) and not each.refusal(request)
         ]
+
+    def prefers_host(self, request: Request) -> bool:
+        """For arrays on a GPU: whether the job cannot be done there, or is quicker on the host with the copies."""
+        able = [provider for provider in self.providers if not provider.refusal(request)]
+        on_card = min((each.seconds(request) for each in able if each.reads_gpu_arrays), default=math.inf)
+        if request.operation == "keep":
+            return on_card == math.inf  # Each search decides for itself.
+        arrays = [array for array in (request.rows, request.queries) if lies_on_gpu(array)]
+        copied = request.result_bytes + sum(array.nbytes for array in arrays)
+        copying = tuning.gpu_seconds_per_call + copied / tuning.gpu_copied_bytes_per_second
+        if lies_on_gpu(request.rows):
+            request = replace(request, prepared_on=frozenset())  # The copy is not kept.
+        return any(
+            copying + each.seconds_to_load(None) + each.seconds(request) < on_card
+            and self.unless_unavailable(each.load)
+            for each in able
+            if not each.reads_gpu_arrays
+        )
 
     def unless_unavailable(self, load: Callable[[], Backend]) -> Backend | None:
         """What `load` returns, or None. A back end that is installed but broken gets one warning."""

@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ..metrics import HAMMING
+from ..metrics import Bound
 from ..runtime import background
 from ..runtime.loading import load
 from ..runtime.threads import threads_for
@@ -108,14 +108,15 @@ def _work_per_pair(request: Request) -> float:
     metric = request.metric
     if metric is None:
         return 0  # "top_k" only reads its entries
-    if metric == HAMMING:
-        return 16 + request.rows.nbytes / len(request.rows)
-    return (16 + request.columns) * (500 if not metric.same_bits else 4 if request.operation == "matrix" else 1)
+    if metric.compares_bits:
+        return 16 + request.rows.nbytes / len(request.rows) / 4 * metric.column_work
+    in_floats = 4 if request.operation == "matrix" else 1
+    return (16 + request.columns) * max(metric.column_work, in_floats)
 
 
 def _share_read(request: Request) -> float:
     """The share of the rows that a query meets. A tree or cells skip most rows of real data, given enough queries."""
-    if request.operation in ("matrix", "top_k") or request.metric == HAMMING:
+    if request.metric is None or request.operation == "matrix" or Bound.BOX not in request.metric.bounds:
         return 1
     if request.query_count < tuning.queries_that_repay_a_tree and NumbaProvider.name not in request.prepared_on:
         return 1

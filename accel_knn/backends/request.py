@@ -1,5 +1,6 @@
 """What the choice of a back end is based on: a description of the job, and what each back end says about it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -83,3 +84,7 @@ class Provider(Protocol):
     def for_auto(self, request: Request) -> Backend:
         """The back end as "auto" gets it."""
         return self.load(request.card)
+
+    def join(self, blocks: Iterator[np.ndarray], request: Request) -> Iterator[np.ndarray]:
+        """The request's rows in the blocks in which the back end wants them, given blocks that suit the host."""
+        return blocks

@@ -12,13 +12,13 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ..backends import choose_backend, resolve
+from ..backends import PROVIDERS, choose_backend, leaves_card, resolve
 from ..backends.protocol import Backend, Block, prepared_bytes
 from ..backends.request import Operation, Request
 from ..metrics import Metric, MetricParams, metric_named
@@ -55,6 +55,8 @@ class Corpus:
             metric.check(rows, name)
             return cls(rows, metric, backend, resident=True)
         rows = places.reachable(rows, backend)
+        if leaves_card(backend, Request("keep", metric, rows, job=job)):
+            rows = to_host(rows)
         chosen = choose_backend(backend, Request("keep", metric, rows, job=job))
         file = WatchedFile.under(rows)
         rows = through_file(rows, file)
@@ -116,7 +118,7 @@ class Corpus:
     def take(self, positions: np.ndarray) -> np.ndarray:
         """A copy of the rows at these positions."""
         self.check_unchanged()
-        return self.rows[positions]
+        return places.take_rows(self.rows, positions)
 
     def view_of(self, positions: np.ndarray | None) -> np.ndarray:
         """The rows at these positions, or all for None, as a matrix on the host that is read a slice at a time."""
@@ -126,7 +128,12 @@ class Corpus:
 
     def reachable(self) -> "Corpus":
         """This corpus, or a copy on the host if its rows lie on a GPU that its back end will not use."""
-        rows = places.reachable(self.rows, self.backend)
+        return self._with_rows(places.reachable(self.rows, self.backend))
+
+    def on_host(self) -> "Corpus":
+        return self._with_rows(to_host(self.rows))
+
+    def _with_rows(self, rows: np.ndarray) -> "Corpus":
         return self if rows is self.rows else Corpus(rows, self.metric, self.backend, resident=False)
 
     def check_comparable(self, others: np.ndarray, names: tuple[str, str]) -> None:
@@ -159,19 +166,28 @@ class Corpus:
         if not len(self.rows):
             return
         queries = len(asked)
-        backend = choose_backend(self.backend, self.request(asked, k, job))
+        request = self.request(asked, k, job)
+        backend = choose_backend(self.backend, request)
         self.check_unchanged()
         if queries and self.resident:
             for span, block in self.kept_blocks(backend, job):
                 scan(span, block)
         elif queries:
-            cuts = self._block_cuts()
-            pieces = read_in_order(self.rows, cuts)
-            for span in cuts:
-                # The block gets no name, so that it is freed before the next one is prepared.
-                scan(span, self._prepare(next(pieces), backend, queries * share, job))
-                self.check_unchanged()  # Reading on in a map whose file has shrunk would kill the process.
+            start = 0
+            for rows in PROVIDERS[backend.name].join(self._operands(), request):
+                span = slice(start, start + len(rows))
+                scan(span, backend.prepare(rows, self.metric, queries * share, job))
+                start = span.stop
+                del rows  # It is freed before the next block is read.
         self.check_unchanged()
+
+    def _operands(self) -> Iterator[np.ndarray]:
+        """The rows in the form that back ends take, in blocks that keep within the memory limit."""
+        cuts = self._block_cuts()
+        pieces = read_in_order(self.rows, cuts)
+        for _ in cuts:
+            yield places.data_operand(next(pieces), self.metric)
+            self.check_unchanged()  # Reading on in a map whose file has shrunk would kill the process.
 
     def _block_cuts(self) -> list[slice]:
         if lies_on_gpu(self.rows):
@@ -183,7 +199,7 @@ class Corpus:
         """Blocks that cover every row. There is no lock: threads that race here prepare equal blocks."""
 
         def prepare(span: slice) -> Block:
-            return self._prepare(self.rows[span], backend, math.inf, job)
+            return backend.prepare(places.data_operand(self.rows[span], self.metric), self.metric, math.inf, job)
 
         blocks = extend_runs(self.prepared.get(backend.name, []), len(self.rows), prepare)
         self.prepared[backend.name] = blocks
@@ -196,9 +212,6 @@ class Corpus:
             return []
         name = self.latest[0]
         return self.prepared.get(name, []) if resolve(self.backend) in ("auto", name) else []
-
-    def _prepare(self, rows: np.ndarray, backend: Backend, queries: float, job: Job) -> Block:
-        return backend.prepare(rows if lies_on_gpu(rows) else self.metric.data_operand(rows), self.metric, queries, job)
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and plain values. Prepared blocks suit one machine, and are made again on first use."""

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from ..backends import card_arrays, works_on_card
 from ..metrics import Metric
+from ..neighbors import Neighbors
 from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.memory import allocate_result
@@ -38,8 +39,13 @@ def check(rows: np.ndarray, name: str, metric: Metric) -> None:
 
 
 def operand(rows: np.ndarray, metric: Metric) -> np.ndarray:
-    """`metric.operand`. The GPU's kernels read its arrays as they are."""
-    return rows if lies_on_gpu(rows) else metric.operand(rows)
+    """`metric.operand`, unless the rows lie on a GPU whose kernels read them as they are."""
+    return rows if _is_read_in_place(rows, metric) else metric.operand(to_host(rows))
+
+
+def data_operand(rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """The same for `metric.data_operand`."""
+    return rows if _is_read_in_place(rows, metric) else metric.data_operand(to_host(rows))
 
 
 def allocate_beside(other: np.ndarray, shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[np.ndarray]:
@@ -58,12 +64,26 @@ def moved_beside(other: np.ndarray, array: np.ndarray, way_out: str) -> np.ndarr
     return moved
 
 
-def assign(target: np.ndarray, source: np.ndarray | float) -> None:
+def assign(target: np.ndarray, source: np.ndarray) -> None:
     """`target[...] = source`, for a matrix."""
     if lies_on_gpu(target):
         _card(target, source).assign(target, source)
     else:
         target[...] = to_host(source)
+
+
+def start_result(result: Neighbors, bound: float) -> None:
+    """Mark every place of a result as empty: row -1, at the distance that a row must beat."""
+    if lies_on_gpu(result.indices):
+        _card(result.indices).start_result(result, bound)
+    else:
+        result.distances.fill(bound)
+        result.indices.fill(-1)
+
+
+def take_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`rows[positions]`, for positions on the host that are not negative."""
+    return _card(rows).take_rows(rows, positions) if lies_on_gpu(rows) else rows[positions]
 
 
 def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) -> None:
@@ -75,7 +95,13 @@ def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) ->
 
 def reversed_order(values: np.ndarray) -> np.ndarray:
     """Values that sort the other way round. Negating an integer could overflow, and inverting its bits cannot."""
+    if lies_on_gpu(values):
+        return _card(values).reversed_order(values)
     return -values if is_float(values.dtype) else ~values
+
+
+def _is_read_in_place(rows: np.ndarray, metric: Metric) -> bool:
+    return lies_on_gpu(rows) and _card(rows).can_read(rows, metric)
 
 
 def _card(*arrays: object) -> "CardArrays":

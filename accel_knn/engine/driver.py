@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..backends import leaves_card
 from ..backends.protocol import Block, Collect, RowLists, Scope
 from ..corpus import Corpus, places
 from ..corpus.borrowed import safe_to_read
@@ -102,9 +103,12 @@ class Search:
         shape = (len(self.queries), self.check_k(k))
         dtypes = (self.corpus.metric.distance_dtype, np.int64)
         way_out = "Search fewer queries at a time, or lower k."
-        result = Neighbors(*places.allocate_beside(self.queries, shape, *dtypes, way_out=way_out))
-        self._fill_nearest(result, job)
-        return result
+        search = self._placed(shape[1], job)
+        result = Neighbors(*places.allocate_beside(search.queries, shape, *dtypes, way_out=way_out))
+        search._fill_nearest(result, job)
+        if search is self:
+            return result
+        return Neighbors(*(places.moved_beside(self.queries, each, way_out) for each in result))
 
     def within(self, radius: float, job: Job, k: int | None = None, most_pairs: float = math.inf) -> RadiusNeighbors:
         """Each query's rows up to and including `radius`, or only the nearest `k` of those. It lies on the host.
@@ -113,17 +117,31 @@ class Search:
         """
         bound = self._bound(radius)
         most = math.inf if k is None else check_k(k, None)
+        search = self._placed(None, job)
         if self.candidates:
-            return self._nearest_below(bound, int(min(most, self._lengths(self.candidates).max(initial=1))), job)
+            return search._nearest_below(bound, int(min(most, self._lengths(self.candidates).max(initial=1))), job)
         if most < len(self.corpus.rows):
-            return self._nearest_below(bound, int(most), job)
-        return self._all_below(bound, job, most_pairs=most_pairs)
+            return search._nearest_below(bound, int(most), job)
+        return search._all_below(bound, job, most_pairs=most_pairs)
 
     def close_pairs(self, radius: float, job: Job) -> ClosePairs:
         """For rows that are their own queries: each pair within `radius` once, sorted by both rows."""
-        offsets, distances, second = self._all_below(self._bound(radius), job, "row", later_rows_only=True)
+        offsets, distances, second = self._placed(None, job)._all_below(
+            self._bound(radius), job, "row", later_rows_only=True
+        )
         check_fits(second.nbytes, f"A result of {len(second):,} pairs", "Lower the radius.")
         return ClosePairs(np.repeat(np.arange(len(self.queries)), np.diff(offsets)), second, distances)
+
+    def _placed(self, k: int | None, job: Job) -> "Search":
+        """This search, or a copy on the host if its arrays lie on a GPU and the CPU would be done sooner even so."""
+        corpus = self.corpus
+        # Listed candidates are far fewer than the pairs of a scan, and never repay a copy of the rows.
+        asked = self.queries[:1] if self.candidates else self.queries
+        if not leaves_card(corpus.backend, corpus.request(asked, k, job)):
+            return self
+        on_host = corpus.on_host()
+        queries = on_host.rows if self.queries is corpus.rows else to_host(self.queries)
+        return replace(self, corpus=on_host, queries=queries)
 
     def _bound(self, radius: float) -> float:
         """Back ends keep what is below a bound, and the radius itself belongs to the result."""
@@ -146,8 +164,7 @@ class Search:
             fill_nearest_candidates(self.corpus, self.queries, self.candidates, best, job)
             return
         for piece in _pieces_of(best):
-            places.assign(best.distances[piece], bound)
-            places.assign(best.indices[piece], -1)
+            places.start_result(Neighbors(best.distances[piece], best.indices[piece]), bound)
 
         def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
             block.nearest(queries, scope, best.of(batch), job)

@@ -49,7 +49,8 @@ class Bound(Flag):
     L1 = auto()  # `total` is the sum of absolute differences
     L2 = auto()  # `total` is the sum of squared differences
     BIT_COUNT = auto()  # `total` is the number of differing bits
-    OVERLAP = auto()  # rows are sets, and near ones share many of their bits: see `SetMetric.least_shared`
+    OVERLAP = auto()  # the distance falls with shared bits / (both rows' bits), and depends on nothing else
+    PRODUCT = auto()  # the distance is minus the sum of the columns' products
     PARTIAL_L2 = auto()  # the distance is the Euclidean one over the columns without NaN, scaled up to all columns
     LINEAR_IMAGE = auto()  # the distance is another metric's, between linear images of the rows: see weighted.py
 

@@ -1,6 +1,6 @@
 """Search for the largest inner product."""
 
-from .base import Metric, Numbers, Pairs
+from .base import Bound, Metric, Numbers, Pairs
 
 
 class InnerProduct(Metric):
@@ -9,6 +9,7 @@ class InnerProduct(Metric):
     It is no distance: a row need not be nearest to itself, and none of the bounds for norms holds.
     """
 
+    bounds = Bound.PRODUCT
     can_be_negative = True
     column_work = 1
 

@@ -78,7 +78,29 @@ class Tuning:
     largest_stand_in_result: int = 16 * MB  # an attempt that may be given up works on a copy of its lists
     stand_in_turn_seconds: float = 0.03  # how long the reference works before it looks whether the compiler is done
 
-    # The GPU.
+    # The GPU: memory.
+    gpu_kept_share: float = 0.8  # of the card's memory, the most that one block of rows may keep
+    gpu_passing_share: float = 0.5  # the most for one piece of rows that are only passing through the card
+    gpu_buffer_bytes: int = 256 * MB  # for one batch of queries: their codes, candidates and results
+    gpu_most_queries: int = 2**15  # in a batch
+    gpu_pairs_per_lot: int = 2**19  # that a radius search hands to the host at once
+
+    # The GPU: the (query, row, column) terms of one launch, which Ctrl-C cannot interrupt.
+    gpu_exact_terms_per_launch: int = 2**34
+    gpu_float32_terms_per_launch: int = 2**37
+    gpu_screened_terms_per_launch: int = 2**40
+
+    # The GPU: scans.
+    gpu_fewest_screened_columns: int = 8  # Codes are padded to 64 bytes, so narrower rows would grow too much.
+    gpu_fewest_screened_words: int = 4
+    gpu_smallest_capacity: int = 2**12  # of a query's buffer of candidates
+    gpu_largest_capacity: int = 2**18
+    gpu_slots_for_few_queries: int = 2**17  # A batch's buffers have at least this many slots in all.
+    gpu_growth_per_round: float = 4  # Buffers have room for a round that multiplies the rows seen by this.
+    gpu_neighbours_expected_in_a_radius: int = 256
+    gpu_guess_margin: float = 3  # added to a guessed bound, in typical errors of both codes; a low guess costs a rescan
+    gpu_most_stripes_per_block: int = 16
+    gpu_blocks_per_multiprocessor: int = 8  # A launch is cut into at least this many, if its stripes allow.
 
     # The CPU: sizes of tasks.
     scratch_bytes: int = 80 * MB  # for all threads together

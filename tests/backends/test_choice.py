@@ -10,6 +10,7 @@ from accel_knn.backends.choice import Chooser
 from accel_knn.backends.cuda import provider
 from accel_knn.backends.cuda.selftest import self_test
 
+from ..emulator.memory import CUDADriverError, CUDARuntimeError
 from ..helpers import assert_same, by_full_sort, normal, run_python
 from .requests import HUGE, TINY, request
 
@@ -119,6 +120,18 @@ def test_the_choice_follows_the_job_and_the_card(emulator, card, job, expected):
     assert chosen(job) == expected
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+def test_arrays_on_a_card_go_to_the_host_and_back_if_that_is_quicker(emulator, monkeypatch, metric):
+    monkeypatch.setattr(PROVIDERS["cupy"], "seconds", lambda request: 60)
+    data = normal(300, 3)
+    index, on_host = ak.Index(emulator.asarray(data), metric=metric), ak.Index(data, metric=metric, backend="numpy")
+    assert_same([part.get() for part in index.search(None, 3)], on_host.search(None, 3))
+    assert_same([part.get() for part in index.radius_search(None, 0.3)], on_host.radius_search(None, 0.3))
+    matrix = ak.pairwise_distances(emulator.asarray(data), metric=metric).get()
+    np.testing.assert_allclose(matrix, ak.pairwise_distances(data, metric=metric, backend="numpy"), rtol=1e-5)
+    assert not {"scan_exactly", "fill_matrix", "fill_float32_matrix"} & set(emulator.launches)
+
+
 def test_a_card_that_turns_out_slow_is_not_used_for_the_job_that_loaded_it(fresh_process):
     fresh_process.capability, fresh_process.multiprocessors = T4
     assert chosen(HUGE) == "numba" and fresh_process.launches
@@ -133,8 +146,8 @@ def test_a_card_older_than_the_kernels_is_refused(emulator):
 @pytest.mark.parametrize(
     ("sound", "broken", "message"),
     [
-        ("return row.ones - 2 * dot <", "return row.ones - dot <", "Hamming scan gave a wrong answer"),
-        ("fill_matrix(", "fill_matrix(mistyped ", "matrix kernel cannot run"),
+        ("return row.ones - 2 * dot;", "return row.ones - dot;", r"Hamming scan gave a wrong .* differ, such as \d"),
+        ("fill_matrix(", "fill_matrix(mistyped ", "float64 matrix cannot run"),
     ],
 )
 def test_after_a_failed_self_test_auto_warns_once_and_the_name_raises(fresh_process, sound, broken, message):
@@ -148,11 +161,20 @@ def test_after_a_failed_self_test_auto_warns_once_and_the_name_raises(fresh_proc
     assert "cupy" not in ak.available_backends()
 
 
-def test_a_card_that_is_full_is_tested_again_later(fresh_process):
-    fresh_process.refuses = lambda size: True
+def fail_to_launch(name):
+    raise CUDADriverError(2)
+
+
+@pytest.mark.parametrize("where", ["allocation", "launch"])
+def test_a_card_that_is_full_is_tested_again_later(fresh_process, where):
+    if where == "launch":
+        fresh_process.before_launch = fail_to_launch
+    else:
+        fresh_process.refuses = lambda size: True
+        fresh_process.shortage = lambda size: CUDARuntimeError(2)
     with pytest.raises(ak.BackendUnavailableError, match="out of memory"):
         load_backend("cupy")
-    fresh_process.refuses = lambda size: False
+    fresh_process.refuses = fresh_process.before_launch = lambda _: False
     assert load_backend("cupy").describe() == "CuPy (emulated), Emulated GPU (sm_90, 9 GB)"
 
 

@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from .build import library
-from .memory import Allocation, OutOfMemoryError, ndarray
+from .memory import Allocation, CUDADriverError, CUDARuntimeError, OutOfMemoryError, ndarray
 
 
 class KernelFaultError(RuntimeError):
@@ -38,17 +38,38 @@ class EmulatedCupy:
         self.multiprocessors = 132
         self.refuses = lambda size: False  # whether to fail an allocation for which there is room
         self.edit_source = lambda code: code
-        self.launches, self.refusals, self.bytes_uploaded, self.bytes_downloaded = Counter(), 0, 0, 0
+        self.shortage = lambda size: OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")  # as CuPy's pool
+        self.before_launch = lambda name: None
+        self.refusals = 0
+        self.reset_counts()
+        self.is_busy = False  # whether a kernel was launched since the host last waited
 
         self._chance, self._thread, self._lock = random.Random(seed), threading.local(), threading.RLock()
         self._allocations = weakref.WeakSet()
-        runtime = SimpleNamespace(getDeviceCount=lambda: 2, getDevice=self._card, getDeviceProperties=self._properties)
+        runtime = SimpleNamespace(
+            getDeviceCount=lambda: 2,
+            getDevice=self._card,
+            getDeviceProperties=self._properties,
+            CUDARuntimeError=CUDARuntimeError,
+        )
         self.cuda = SimpleNamespace(
             runtime=runtime,
             Device=self._using_card,
-            memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
-            get_current_stream=lambda: SimpleNamespace(synchronize=self._check_guards),
+            driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+            get_current_stream=lambda: SimpleNamespace(synchronize=self.synchronize),
         )
+
+    def reset_counts(self):
+        self.launches = Counter()
+        self.synchronisations = self.bytes_uploaded = self.bytes_downloaded = 0
+
+    def synchronize(self):
+        self.synchronisations += 1
+        self.is_busy = False
+        self._check_guards()
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_all_blocks=lambda: None)
 
     @property
     def bytes_in_use(self):
@@ -58,7 +79,7 @@ class EmulatedCupy:
         size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
         if self.bytes_in_use + size > self.memory_bytes or self.refuses(size):
             self.refusals += 1
-            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes.")
+            raise self.shortage(size)
         allocation = Allocation(size, self._card(), self)
         with self._lock:
             self._allocations.add(allocation)
@@ -88,7 +109,9 @@ class EmulatedCupy:
             self._check_addresses(name, arguments)
             addresses = (ctypes.c_void_p * count)(*(each.ctypes.data for each in arguments))
             sizes = (ctypes.c_size_t * count)(*(each.nbytes for each in arguments))
+            self.before_launch(name)
             self.launches[name] += 1
+            self.is_busy = True
             if fault := launch(blocks, threads, self._chance.getrandbits(31), count, addresses, sizes):
                 raise KernelFaultError(f"{name}: {fault.decode()}")
             self._check_guards()

@@ -21,9 +21,21 @@ float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 int __popc(unsigned bits) { return __builtin_popcount(bits); }
-int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+int __ffs(int bits) { return __builtin_ffs(bits); }
+int min(int a, int b) { return a < b ? a : b; }
 unsigned atomicAdd(unsigned* address, unsigned value) { return (*address += value) - value; }
 void __syncthreads() { emulator::wait_as(emulator::AT_BARRIER); }
+
+int __syncthreads_or(int vote) {
+    emulator::votes_cast |= vote != 0;
+    __syncthreads();
+    return emulator::votes_counted;
+}
+
+// The two signed halves of `a`, times two of the signed bytes of `b`.
+int __dp2a_lo(int a, int b, int sum) { return sum + (short)a * (int8_t)b + (short)(a >> 16) * (int8_t)(b >> 8); }
+int __dp2a_hi(int a, int b, int sum) { return __dp2a_lo(a, b >> 16, sum); }
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
     struct Operands { T given, received; int flip; } own = {value, value, flip};

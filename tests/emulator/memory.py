@@ -13,6 +13,16 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"status {status}")
+        self.status = status
+
+
+class CUDADriverError(CUDARuntimeError):
+    pass
+
+
 class Allocation:
     """Holds rubbish until it is written, and has guard bytes on both sides."""
 
@@ -35,7 +45,7 @@ class ndarray:
 
     def __init__(self, items, allocation):
         self._items, self._allocation = items, allocation
-        for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes"):
+        for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"):
             setattr(self, name, getattr(items, name))
         self.device = SimpleNamespace(id=allocation.card)
         self.data = SimpleNamespace(ptr=items.ctypes.data)
@@ -61,9 +71,15 @@ class ndarray:
     def view(self, dtype):
         return ndarray(self._items.view(dtype), self._allocation)
 
-    def get(self):
+    def get(self, out=None):
+        if out is None:
+            out = np.empty(self.shape, self.dtype)
+        if (out.dtype, out.shape) != (self.dtype, self.shape) or not out.flags.c_contiguous:
+            raise TypeError("`out` must be contiguous, and have the array's type and shape")
         self._allocation.cupy.bytes_downloaded += self.nbytes
-        return self._items.copy()
+        self._allocation.cupy.synchronize()
+        out[...] = self._items
+        return out
 
     def set(self, array):
         if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (self.dtype, self.shape):

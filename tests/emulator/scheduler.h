@@ -38,6 +38,7 @@ jmp_buf scheduler;
 std::function<void()> kernel;
 std::minstd_rand chance;
 const char* fault;
+bool votes_cast, votes_counted;  // for __syncthreads_or: at the coming barrier, and at the last one
 
 // setjmp, unlike swapcontext, makes no system call.
 __attribute__((noinline)) void wait_as(State state) {
@@ -102,6 +103,8 @@ void run_block(int threads) {
     while (!fault) {
         for (int warp : shuffled(threads / WARP)) run_warp(warp * WARP, lanes);
         int waiting = std::count_if(fibres, fibres + threads, [](const Fibre& f) { return f.state == AT_BARRIER; });
+        votes_counted = votes_cast;
+        votes_cast = false;
         if (waiting == 0) return;
         if (waiting < threads && !fault) fault = "only part of a block reached a barrier";
     }

@@ -1,12 +1,15 @@
 """The CuPy back end: our own CUDA kernels, with the reference's bits. docs/gpu.md describes the method.
 
-    block.py      nearest and within: keeps rows on the card, or streams them (pieces.py)
-    matrices.py   pairwise and top_k
-    scan.py       the rounds of one scan, and what happens when a buffer overflows
-    sieves.py     launches the exact kernel, the screens, and top_k's kernel
-    operands.py   puts rows on the card and encodes them
+    provider.py   what the GPU can do and what it would cost; loads a card, after selftest.py has tried it
+    backend.py    the back end on one card
+    block.py      searches: keeps rows on the card, or passes them through it in pieces (pieces.py)
+    scan.py       the rounds of one scan, and what happens when a query's buffer overflows
+    screens.py    launches the kernels that find a round's candidates
+    matrices.py   `pairwise` and `top_k`
+    operands.py   puts rows on the card and encodes them; joining.py gathers the host's blocks there
     arrays.py     allocates, copies and checks arrays that the caller keeps on the card
+    formula.py    translates a metric's formula into CUDA C++
     device.py     the calls to CuPy, with the kernels' source (source.py) and arguments (structs.py)
 
-Only the arithmetic of kernels/formulas.cuh reaches a result, so the screens can change the time but not the answer.
+Only distances from a metric's own formula reach a search's result, so the screens can change its time but nothing else.
 """

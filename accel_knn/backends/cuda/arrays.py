@@ -7,16 +7,26 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...metrics import COSINE, HAMMING, MAX_MAGNITUDE, Metric
-from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
+from ...neighbors import Neighbors
+from ...runtime.dtypes import is_float
+from ...runtime.gpu_arrays import GpuArray
 from .device import CardFullError, Device, groups
-from .source import TEAM, Module
-from .structs import Matrix
+from .source import ARRAYS, TEAM
+from .structs import CardMatrix
 
-ARRAYS = Module("arrays")
+# The checks that `find_faults` imitates. A metric with checks of its own has them made on the host.
+_IMITATED_CHECKS = {kind._check_values for kind in (Metric, type(COSINE), type(HAMMING))}
+
+
+def fill_result(result: Neighbors, distance: float, row: int, device: Device) -> None:
+    """An integer `distance` stands for its bits."""
+    device.launch(ARRAYS, "fill_result", groups(result.indices.size), *map(CardMatrix.of, result), distance, row)
 
 
 @dataclass(frozen=True)
 class CardArrays:
+    """Unless it says otherwise, each method waits for the card, so that any stream may then use its arrays."""
+
     device: Device
 
     def allocate(self, shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[GpuArray]:
@@ -31,30 +41,62 @@ class CardArrays:
                     f"Pass NumPy arrays to keep it on the host. {way_out}"
                 ) from None
 
-    def assign(self, target: GpuArray, source: GpuArray | float) -> None:
-        """A number or NumPy array needs a C-ordered `target`."""
+    def start_result(self, result: Neighbors, bound: float) -> None:
+        """Fill it with the bound and row -1. This does not wait, since the search that follows does."""
+        with self.device.active():
+            fill_result(result, float(bound), -1, self.device)
+
+    def assign(self, target: GpuArray, source: GpuArray) -> None:
+        """`source` may lie on the host."""
         with self.device.active():
             if isinstance(source, np.ndarray):
-                target.set(np.asarray(source, target.dtype))
-                return
-            if lies_on_gpu(source):
-                items = Matrix.of(source)
-            else:
-                number = self.device.put(np.full((1, 1), source, target.dtype))
-                items = Matrix.of(number)._replace(row_stride=0, column_stride=0)
-            self.device.launch(ARRAYS, "copy_items", groups(target.size), items, Matrix.of(target))
+                source = np.asarray(source, target.dtype)
+                if target.flags.c_contiguous:
+                    target.set(source)
+                    self.device.wait()
+                    return
+            self._run("copy_items", target, CardMatrix.of(self.device.put(source)))
+
+    def take_rows(self, source: GpuArray, positions: np.ndarray) -> GpuArray:
+        with self.device.active():
+            target = self.device.empty((len(positions), source.shape[1]), source.dtype)
+            self._run("take_rows", target, CardMatrix.of(source), self.device.put(positions.astype(np.int64)))
+        return target
 
     def take_columns(self, target: GpuArray, source: GpuArray, columns: GpuArray) -> None:
+        self._run("take_columns", target, CardMatrix.of(source), CardMatrix.of(columns))
+
+    def reversed_order(self, source: GpuArray) -> GpuArray:
         with self.device.active():
-            self.device.launch(ARRAYS, "take_columns", groups(target.size), *map(Matrix.of, (source, columns, target)))
+            target = self.device.empty(source.shape, source.dtype)
+            self._run("reverse_order", target, CardMatrix.of(source))
+        return target
+
+    def can_read(self, rows: GpuArray, metric: Metric) -> bool:
+        """Whether the kernels, which widen, scale to unit length and pack bits, do all that `metric.operand` would."""
+        return not metric.transforms_rows or _is_plain_bits(rows, metric)
 
     def may_be_refused(self, rows: GpuArray, metric: Metric) -> bool:
         """False only if `metric.check` would accept every value."""
-        if not len(rows):
+        if not len(rows) or _is_plain_bits(rows, metric):
             return False
-        largest = MAX_MAGNITUDE if rows.dtype.kind == "f" else 2.0**53 - 1
+        if metric.transforms_rows or type(metric)._check_values not in _IMITATED_CHECKS:
+            return True
+        largest = MAX_MAGNITUDE if is_float(rows.dtype) else 2.0**53 - 1
         with self.device.active():
             faults = self.device.put(np.zeros(3, np.int32))
-            self.device.launch(ARRAYS, "find_faults", groups(len(rows) * TEAM), Matrix.of(rows), largest, faults)
+            self.device.launch(ARRAYS, "find_faults", groups(len(rows) * TEAM), CardMatrix.of(rows), largest, faults)
             beyond_range, beyond_float32, zero_row = faults.get()
-        return bool(beyond_float32 if metric == HAMMING else beyond_range or (zero_row and metric == COSINE))
+        return bool(beyond_float32 if metric.compares_bits else beyond_range or (zero_row and metric.unit_length))
+
+    def _run(self, kernel: str, target: GpuArray, *arguments: object) -> None:
+        """A kernel with a thread for each item of `target`, which is its last argument."""
+        if target.size:
+            with self.device.active():
+                self.device.launch(ARRAYS, kernel, groups(target.size), *arguments, CardMatrix.of(target))
+                self.device.wait()
+
+
+def _is_plain_bits(rows: GpuArray, metric: Metric) -> bool:
+    """Whether the metric takes the bits of this type as they stand, so that no value can be at fault."""
+    return metric.compares_bits and metric.working_dtype(rows.dtype) == rows.dtype

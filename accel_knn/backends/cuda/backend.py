@@ -1,7 +1,5 @@
 """The back end on one GPU."""
 
-import math
-
 import numpy as np
 
 from ...metrics import Metric
@@ -16,13 +14,14 @@ class CudaBackend:
     name = "cupy"
 
     def __init__(self, device: Device) -> None:
-        self.device, self.arrays = device, CardArrays(device)
+        self.device = device
+        self.arrays = CardArrays(device)
 
     def describe(self) -> str:
         return self.device.describe()
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CudaBlock:
-        return CudaBlock(rows, metric, self.device, lasting=math.isinf(expected_queries))
+        return CudaBlock(rows, metric, self.device)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         matrices.pairwise(x, y, metric, out, self.device, job)

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,16 +13,18 @@ from numpy.typing import DTypeLike
 
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ..protocol import BackendUnavailableError
-from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, Module
+from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, CudaModule
 from .structs import by_value
 
 INSTALL = "In a checkout, run: pip install '.[cuda12]' (or '.[cuda13]', whichever nvidia-smi names)."
+
+_OUT_OF_MEMORY = 2  # the status in both the runtime's errors and the driver's
 
 _process_with_cuda: int | None = None
 
 
 class CardFullError(MemoryError):
-    """An allocation on the GPU failed."""
+    """An array could not be allocated on the GPU. A smaller piece of the job may still fit."""
 
 
 class CardSpeed(NamedTuple):
@@ -70,7 +72,7 @@ def current_card() -> int:
     return card
 
 
-@cache  # Python would try a failed import anew for every job
+@cache  # Python would try a failed import again for every job.
 def _import_failure() -> str | None:
     try:
         importlib.import_module("cupy")
@@ -85,15 +87,17 @@ class Device:
     def __init__(self, card: int) -> None:
         import cupy
 
-        self._cupy, self.card = cupy, card
-        self._modules: dict[Module, Any] = {}
-        self._kernels: dict[tuple[Module, str], Any] = {}
+        self.card = card
+        self._cupy = cupy
+        self._modules: dict[CudaModule, Any] = {}
+        self._kernels: dict[tuple[CudaModule, str], Callable[..., None]] = {}
         properties = cupy.cuda.runtime.getDeviceProperties(card)
         self.name = properties["name"].decode()
         self.capability = 10 * properties["major"] + properties["minor"]
         self.memory_bytes = properties["totalGlobalMem"]
+        self.multiprocessors = properties["multiProcessorCount"]
         self.can_screen = self.capability >= CAPABILITY_TO_SCREEN
-        self.speed = CardSpeed.of(self.capability, properties["multiProcessorCount"])
+        self.speed = CardSpeed.of(self.capability, self.multiprocessors)
         if self.capability < OLDEST_CAPABILITY:
             raise BackendUnavailableError(
                 f"{self.name} is sm_{self.capability}, and the kernels need sm_{OLDEST_CAPABILITY}. Use the CPU."
@@ -104,33 +108,71 @@ class Device:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Waits for the stream at the end: other streams, and a tensor's owner, may then reuse any array."""
-        with self._cupy.cuda.Device(self.card):
-            try:
-                yield
-            finally:
-                self._cupy.cuda.get_current_stream().synchronize()
+        """Make this card the current one. The work inside must end with a `get` or a `wait`.
+
+        After an error this waits itself, since the owner of an array may reuse it as soon as the call has ended.
+        """
+        try:
+            with self._cupy.cuda.Device(self.card):
+                try:
+                    yield
+                except BaseException:
+                    self.wait()
+                    raise
+        except RuntimeError as error:
+            if self._is_shortage(error):
+                raise MemoryError(f"{self.name} is out of memory: {error}") from None
+            raise
+
+    def wait(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> GpuArray:
         try:
             return self._cupy.empty(shape, dtype)
-        except self._cupy.cuda.memory.OutOfMemoryError as error:
-            raise CardFullError(f"{self.name} is out of memory: {error}") from None
+        except (MemoryError, RuntimeError) as error:
+            if self._is_shortage(error):
+                raise CardFullError(f"{self.name} is out of memory: {error}") from None
+            raise
 
     def put(self, array: np.ndarray) -> GpuArray:
-        """`array` on this GPU, copied only if it lies on the host."""
+        """`array` on this GPU. It is copied only if it lies on the host."""
         if lies_on_gpu(array):
             return array
         copy = self.empty(array.shape, array.dtype)
         copy.set(array)
         return copy
 
-    def launch(self, module: Module, kernel: str, blocks: int, *arguments: Any) -> None:
-        if module not in self._modules:
-            self._modules[module] = self._cupy.RawModule(code=module.text(), options=module.options)
-        if (module, kernel) not in self._kernels:
-            self._kernels[module, kernel] = self._modules[module].get_function(kernel)
-        self._kernels[module, kernel]((blocks,), (THREADS,), tuple(map(by_value, arguments)))
+    def get_into(self, target: np.ndarray, source: GpuArray) -> None:
+        if target.flags.c_contiguous:
+            source.get(out=target)
+        else:
+            target[...] = source.get()
+
+    def launch(self, module: CudaModule, kernel: str, blocks: int, *arguments: Any) -> None:
+        shape_and_arguments = (blocks,), (THREADS,), tuple(map(by_value, arguments))
+        try:
+            self._kernel(module, kernel)(*shape_and_arguments)
+        except RuntimeError as error:
+            if not self._is_shortage(error):
+                raise
+            # Loading a kernel takes memory too, and the driver cannot use what CuPy's pool holds free.
+            self._cupy.get_default_memory_pool().free_all_blocks()
+            self._kernel(module, kernel)(*shape_and_arguments)
+
+    def _kernel(self, module: CudaModule, name: str) -> Callable[..., None]:
+        if (module, name) not in self._kernels:
+            if module not in self._modules:
+                self._modules[module] = self._cupy.RawModule(code=module.text(), options=module.options)
+            self._kernels[module, name] = self._modules[module].get_function(name)
+        return self._kernels[module, name]
+
+    def _is_shortage(self, error: Exception) -> bool:
+        """CuPy's pool and RMM raise a MemoryError. With no pool, and outside allocations, CUDA's own error comes."""
+        cuda = self._cupy.cuda
+        if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+            return error.status == _OUT_OF_MEMORY
+        return isinstance(error, MemoryError)
 
 
 def groups(count: int, size: int = THREADS) -> int:

@@ -4,64 +4,121 @@ import math
 
 import numpy as np
 
-from ...metrics import Metric
-from ...runtime.gpu_arrays import lies_on_gpu
+from ...metrics import Bound, Metric
+from ...neighbors import Neighbors
+from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.job import Job
-from ...runtime.memory import MB
+from ...runtime.tuning import tuning
 from ..protocol import FoundNaNError
-from . import operands, scan, sieves
-from .arrays import CardArrays
+from . import operands, screens
+from .arrays import fill_result
 from .device import Device, groups
-from .pieces import Axis, cover
-from .source import TILE, Module
-from .structs import Best, CardScope, Matrix
+from .formula import translate
+from .pieces import Extent, cover
+from .rounds import Rounds
+from .scan import CardScan
+from .source import PANEL, SECTION, TEAM, TILE, CudaModule
+from .structs import CardBest, CardMatrix, CardPanels, CardRows, CardScope
 
-PIECE_BYTES = 32 * MB  # of a result on its way to the host, or of a matrix on its way from it
+# The structs of kernels/matrix.cu. The first whose flag a metric declares is its own.
+_FLOAT32_TERMS = {
+    Bound.L2: "SquaredDifferences",
+    Bound.L1: "AbsoluteDifferences",
+    Bound.NORM: "LargestDifference",
+    Bound.PRODUCT: "Products",
+}
+_MOST_FLOAT32_COLUMNS = 2**16  # Even one row takes a whole panel, which is then 32 MB.
+
+# What `top_k` starts from: the bits whose key is the largest of all, and a column that loses every tie.
+_LAST = 2**63 - 1
+
+
+def float32_module(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray) -> CudaModule | None:
+    """The float32 kernel, if it keeps this matrix within the contract's error.
+
+    Rounding the rows would spoil a relative error. Only the error of unit vectors is absolute, and allows it.
+    """
+    terms = next((terms for flag, terms in _FLOAT32_TERMS.items() if flag in metric.bounds), None)
+    keeps_error = metric.unit_length or x.dtype == y.dtype == np.float32
+    if not (terms and keeps_error and out.dtype == np.float32 and x.shape[1] <= _MOST_FLOAT32_COLUMNS):
+        return None
+    formula = translate(metric)
+    return CudaModule("matrix", formula.header, (f"TERMS={terms}",)) if formula.folds == 1 else None
 
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, device: Device, job: Job) -> None:
+    module = float32_module(x, y, metric, out)
+
     def work(x_span: slice, y_span: slice) -> None:
-        left, right = (operands.prepare(rows, metric, device, screened=False) for rows in (x[x_span], y[y_span]))
-        piece = out[x_span, y_span] if lies_on_gpu(out) else device.empty((len(left), len(right)), out.dtype)
-        overflowed, blocks = device.put(np.zeros(1, np.int32)), groups(len(left), TILE) * groups(len(right), TILE)
-        arguments = left.rows, right.rows, metric.p or 0.0, Matrix.of(piece), overflowed
-        device.launch(Module("exact", metric.name), "fill_matrix", blocks, *arguments)
-        if overflowed.get()[0]:
-            raise OverflowError
-        if not lies_on_gpu(out):
-            out[x_span, y_span] = piece.get()  # type: ignore[union-attr]
+        left = operands.prepare_rows(x[x_span], metric, device).rows
+        right = operands.prepare_rows(y[y_span], metric, device).rows
+        target = out[x_span, y_span]
+        piece = target if lies_on_gpu(out) else device.empty(target.shape, out.dtype)
+        if module is None or _fill_in_float32(left, right, module, piece, device):
+            _fill_exactly(left, right, metric, piece, device, only_gaps=module is not None)
+        if piece is not target:
+            device.get_into(target, piece)
         job.advance(piece.size)
 
-    pairs = sieves.exact_pairs_per_launch(y.shape[1], metric)
+    columns = y.shape[1]
+    if module is None:
+        pairs = screens.exact_pairs_per_launch(columns, metric)
+    else:
+        pairs = tuning.gpu_float32_terms_per_launch // max(columns, TILE)
     if not lies_on_gpu(out):
-        pairs = min(pairs, PIECE_BYTES // out.itemsize)
+        pairs = min(pairs, tuning.matrix_piece_bytes // out.itemsize)
     x_step = min(len(x), max(1, math.isqrt(pairs), pairs // len(y)))
     entry_bytes = out.itemsize * math.isqrt(pairs)
-    x_bytes, y_bytes = (operands.bytes_per_row(rows, metric) + entry_bytes for rows in (x, y))
+    x_bytes, y_bytes = (operands.bytes_per_row(rows, metric) + 4 * columns + entry_bytes for rows in (x, y))
     with device.active():
-        cover(Axis(len(x), x_step, x_bytes), Axis(len(y), pairs // x_step, y_bytes), work)
+        cover(Extent(len(x), x_step, x_bytes), Extent(len(y), pairs // x_step, y_bytes), work)
+
+
+def _fill_in_float32(left: CardRows, right: CardRows, module: CudaModule, out: GpuArray, device: Device) -> bool:
+    """Returns whether it left any entry for the exact kernel."""
+    left_gaps = device.put(np.zeros(1, np.int32))
+    panels = [_make_panels(rows, module, device) for rows in (left, right)]
+    blocks = groups(left.values.rows, PANEL) * groups(right.values.rows, PANEL)
+    device.launch(module, "fill_float32_matrix", blocks, *panels, CardMatrix.of(out), left_gaps)
+    return bool(left_gaps.get()[0])
+
+
+def _make_panels(rows: CardRows, module: CudaModule, device: Device) -> CardPanels:
+    count = groups(rows.values.rows, PANEL) * PANEL
+    columns = groups(rows.values.columns, SECTION) * SECTION
+    panels = CardPanels(device.empty(count * columns, np.float32), device.empty(count, np.float32), columns)
+    device.launch(module, "make_panels", groups(count * TEAM), rows, panels)
+    return panels
+
+
+def _fill_exactly(
+    left: CardRows, right: CardRows, metric: Metric, out: GpuArray, device: Device, only_gaps: bool
+) -> None:
+    overflowed = device.put(np.zeros(1, np.int32))
+    blocks = groups(left.values.rows, TILE) * groups(right.values.rows, TILE)
+    arguments = left, right, CardMatrix.of(out), only_gaps, overflowed
+    device.launch(screens.exact_module(metric), "fill_matrix", blocks, *arguments)
+    if overflowed.get()[0]:
+        raise OverflowError
 
 
 def top_k(matrix: np.ndarray, columns: np.ndarray, device: Device, job: Job) -> None:
-    (count, width), k = matrix.shape, columns.shape[1]
-    if width > scan.MOST_ROWS:
-        raise ValueError(f'On a GPU, top_k takes at most {scan.MOST_ROWS:,} columns. Use backend="numba".')
+    count, width = matrix.shape
+    plan = Rounds(width, columns.shape[1])
 
     def work(_: slice, span: slice) -> None:
-        entries, found_nan = device.put(matrix[span]), device.put(np.zeros(1, np.int32))
-        places = columns[span] if lies_on_gpu(columns) else device.empty((len(entries), k), np.int64)
-        best = Best(device.empty(places.shape, np.int64), places, k)
-        for array in (best.keys, best.rows):
-            CardArrays(device).assign(array, -1)  # all ones: every entry comes before it
-        piece = scan.Scan(device, width, CardScope(0, width, None), best, job, scan.capacity_for(k, width))
-        piece.run(sieves.entries(entries, found_nan, device), None, piece.merge)
+        found_nan = device.put(np.zeros(1, np.int32))
+        screen = screens.EntryCardScreen(device.put(matrix[span]), found_nan, device)
+        target = columns[span]
+        places = target if lies_on_gpu(columns) else device.empty(target.shape, np.int64)
+        keys = device.empty(target.shape, np.int64)
+        fill_result(Neighbors(keys, places), _LAST, _LAST, device)
+        CardScan(device, plan, CardScope(), CardBest(keys, places, plan.k, 0), job).nearest(screen)
         if found_nan.get()[0]:
             raise FoundNaNError
-        if not lies_on_gpu(columns):
-            columns[span] = places.get()  # type: ignore[union-attr]
+        if places is not target:
+            device.get_into(target, places)
 
-    step = scan.batch_size(k, width)
-    if not lies_on_gpu(matrix):
-        step = min(step, PIECE_BYTES // (width * matrix.itemsize))
+    step = plan.batch_size(0 if lies_on_gpu(matrix) else width * matrix.itemsize)
     with device.active():
-        cover(Axis(1, 1, 0), Axis(count, step, 1), work)
+        cover(Extent(1, 1, 0), Extent(count, step, 1), work)

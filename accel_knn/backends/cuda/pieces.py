@@ -6,20 +6,23 @@ from typing import NamedTuple
 from .device import CardFullError
 
 
-class Axis(NamedTuple):
+class Extent(NamedTuple):
+    """One side of a job: its rows, or its queries."""
+
     length: int
     step: int  # the longest piece to try
-    item_bytes: int  # what each of a piece's items takes on the card
-    held: bool = False  # whether it is on the card already, and so should be the last to shrink
+    item_bytes: int  # what each item of a piece takes on the card
+    is_kept: bool = False  # If it is on the card already, it is the last to be cut.
 
 
-def cover(rows: Axis, queries: Axis, work: Callable[[slice, slice], None]) -> None:
-    """Call `work` once for every pair, in rectangles. When the card is full, halve the side that takes more of it.
+def cover(rows: Extent, queries: Extent, work: Callable[[slice, slice], None]) -> None:
+    """Call `work` with spans of both sides until it has had every pair once.
 
-    So that a piece can be tried again, `work` must make all of its allocations before it changes any result.
+    When the card is full, the side that takes more memory is halved and the piece is tried again. So `work` must make
+    all of its allocations before it changes any result.
     """
-    axes = rows, queries
-    steps = [max(1, min(axis.step, axis.length)) for axis in axes]
+    sides = rows, queries
+    steps = [max(1, min(side.step, side.length)) for side in sides]
     waiting = [(slice(0, rows.length), slice(0, queries.length))]
     while waiting:
         piece = waiting.pop()
@@ -32,11 +35,11 @@ def cover(rows: Axis, queries: Axis, work: Callable[[slice, slice], None]) -> No
             try:
                 work(*piece)
             except CardFullError:
-                savings = [length // 2 * axis.item_bytes for length, axis in zip(lengths, axes, strict=True)]
+                savings = [length // 2 * side.item_bytes for length, side in zip(lengths, sides, strict=True)]
                 if not any(savings):
                     raise
-                side = 1 if rows.held and savings[1] else savings.index(max(savings))
-                steps[side] = (lengths[side] + 1) // 2
+                halved = 1 if rows.is_kept and savings[1] else savings.index(max(savings))
+                steps[halved] = (lengths[halved] + 1) // 2
                 waiting.append(piece)
 
 

@@ -3,27 +3,23 @@
 import math
 import sys
 import threading
+from collections.abc import Iterator
 
-from ...metrics import HAMMING
+import numpy as np
+
+from ...metrics import Metric
+from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
 from ...runtime.tuning import tuning
 from ..protocol import BackendUnavailableError
 from ..request import BackendDefectError, Provider, Request
-from . import operands
+from . import matrices, operands
 from .backend import CudaBackend
-from .device import FASTEST_CARD, CardFullError, CardSpeed, Device, current_card
+from .device import FASTEST_CARD, CardSpeed, Device, current_card
+from .formula import UntranslatableError, translate
+from .joining import join_on_card
+from .rounds import MOST_ROWS
 from .selftest import self_test
-
-_METRICS_WITH_KERNELS = {
-    "euclidean",
-    "manhattan",
-    "chebyshev",
-    "minkowski",
-    "cosine",
-    "hamming",
-    "seuclidean",
-    "mahalanobis",
-}
 
 
 class CudaProvider(Provider):
@@ -37,10 +33,14 @@ class CudaProvider(Provider):
     def refusal(self, request: Request) -> str | None:
         if any(hasattr(rows, "nnz") for rows in (request.rows, request.queries)):
             return "does not take sparse rows"
-        if request.metric and request.metric.name not in _METRICS_WITH_KERNELS:
-            return f"does not have the metric {request.metric.name!r}"
-        if request.metric and request.metric.params and request.card is not None:
+        if request.metric is None:
+            return f"selects from at most {MOST_ROWS:,} columns" if request.rows.shape[1] > MOST_ROWS else None
+        if isinstance(request.metric, Weighted) and request.card is not None:
             return "takes metric_params only with NumPy arrays"
+        try:
+            translate(_computed(request.metric))
+        except UntranslatableError as error:
+            return f"lacks the metric {request.metric.name!r}, whose formula uses {error}"
         return None
 
     def seconds(self, request: Request) -> float:
@@ -71,11 +71,17 @@ class CudaProvider(Provider):
                     self._tested[card] = backend
                 except BackendDefectError as error:
                     self._tested[card] = str(error)
-                except CardFullError as error:  # says nothing of the kernels, so the next job tries again
+                except MemoryError as error:  # A shortage passes, so the next job tries again.
                     raise BackendUnavailableError(f"{error} Free some of its memory.") from None
         if isinstance(outcome := self._tested[card], str):
             raise BackendDefectError(outcome)
         return outcome
+
+    def join(self, blocks: Iterator[np.ndarray], request: Request) -> Iterator[np.ndarray]:
+        assert request.metric
+        if isinstance(request.metric, Weighted):
+            return blocks  # Their images are made on the host.
+        return join_on_card(blocks, len(request.rows), request.metric, self.load(request.card).device)
 
     def _loaded(self, card: int | None) -> CudaBackend | None:
         if not self._tested or not sys.modules.get("cupy"):
@@ -87,15 +93,28 @@ class CudaProvider(Provider):
         return outcome if isinstance(outcome, CudaBackend) else None
 
 
+def _computed(metric: Metric) -> Metric:
+    """The metric that reaches the kernels: see backends/images.py."""
+    return metric.plain if isinstance(metric, Weighted) else metric
+
+
 def _seconds_to_compute(request: Request, speed: CardSpeed) -> float:
-    metric, rows = request.metric, request.rows
+    rows = request.rows
     reading = rows.nbytes / speed.memory_bytes
-    if metric is None:
+    if request.metric is None:
         return reading
-    columns = rows.nbytes / len(rows) / 4 if metric == HAMMING else request.columns
-    exact_pair = (columns + 8) * (64 if metric.p else 3) / (speed.float32 / 4 if metric == HAMMING else speed.float64)
-    if request.operation == "matrix" or not operands.has_screen(rows, metric, speed.has_tensor_cores):
+    metric = _computed(request.metric)
+    if metric.compares_bits:
+        code_bytes = 4 * operands.words_in(rows)
+        exact_pair = (code_bytes + 32) * translate(metric).folds / speed.float32
+    else:
+        code_bytes = request.columns
+        exact_pair = (request.columns + 8) * 3 * max(1, metric.column_work / 8) / speed.float64
+    if request.out is not None:
+        in_float32 = matrices.float32_module(request.queries, rows, metric, request.out)
+        return reading + request.pairs * (2 * (request.columns + 16) / speed.float32 if in_float32 else exact_pair)
+    if not operands.screen_bound(rows, metric, speed.has_tensor_cores):
         return reading + request.pairs * exact_pair
-    screened_pair = (columns + 128) / speed.int8
+    screened_pair = (code_bytes + 128) / speed.int8  # Testing a pair costs as much as multiplying 128 columns.
     refined = request.query_count * 3 * request.k
-    return reading + request.pairs * screened_pair + refined * (exact_pair + 4 * columns / speed.memory_bytes)
+    return reading + request.pairs * screened_pair + refined * (exact_pair + 4 * code_bytes / speed.memory_bytes)

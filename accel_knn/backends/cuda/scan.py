@@ -1,114 +1,143 @@
-"""The one scan: in rounds, sieve some rows into capped buffers, and let the collector empty them.
+"""One scan of some rows for a batch of queries.
 
-Stripes of rows come in a scattered order, so each round's bounds rest on an even sample. In a round twice as long
-as all before it, about 2k rows then beat a query's bound, and a few stripes more if the rows are sorted.
+The quick way launches all its rounds without waiting for any, and sorts each query's neighbours once at the end. A
+query fails if its buffer overflows or a guessed bound proves too low. Its result is then untouched, and it is scanned
+again the careful way: round by round, with bounds from exact distances, and at the worst with no screen.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from ...runtime.job import Job
-from ...runtime.memory import MB
-from .device import Device, groups
-from .sieves import SELECT, Sieve
-from .source import STRIPE
-from .structs import Best, Candidates, CardScope, Chosen, Collector, Stripes
+from ...runtime.memory import spans
+from ...runtime.tuning import tuning
+from ..protocol import Collect
+from .device import Device
+from .rounds import Rounds
+from .screens import CardScreen
+from .source import SELECT, STRIPE
+from .structs import ENTRY_BYTES, CardBest, CardChosen, CardCollector, CardScope, CardStripes
 
-BUFFER_BYTES = 256 * MB  # on the card, for all of a batch's candidates
-SMALLEST_CAPACITY, LARGEST_CAPACITY = 2**11, 2**16
-CAPACITY_PER_NEIGHBOUR = 32  # a screen passes several rows for each that is truly near enough
-MOST_ROWS = 2**30  # of one scan, whose row numbers are 32-bit
-MOST_QUERIES = 2**15
+_PAIR = np.dtype([("distance", np.float64), ("query", np.int32), ("row", np.int32)])  # select.cu
 
-_CANDIDATE_BYTES = 12
-_GOLDEN_SHARE = (math.sqrt(5) - 1) / 2
-
-# Takes the candidates out of the buffers. It gets each query's count, which is 0 for one that overflowed.
-Empty = Callable[[Collector, np.ndarray], None]
+# Runs some rounds of a screen for the listed queries, takes what they found, and returns the queries that failed.
+_Attempt = Callable[[CardScreen, list[CardStripes], np.ndarray], np.ndarray]
 
 
-def capacity_for(k: int, rows: int) -> int:
-    """At least a stripe, which therefore never overflows."""
-    wanted = min(max(SMALLEST_CAPACITY, CAPACITY_PER_NEIGHBOUR * k), LARGEST_CAPACITY, rows)
-    return groups(wanted, STRIPE) * STRIPE
+class CardScan:
+    """It allocates all that it needs before it changes a result, so it can be tried again if the card is full."""
 
+    def __init__(self, device: Device, plan: Rounds, scope: CardScope, best: CardBest, job: Job) -> None:
+        queries = len(best.rows)
+        self._device = device
+        self._plan = plan
+        self._job = job
+        self._everyone = np.arange(queries, dtype=np.int32)
+        self._listed = device.empty(queries, np.int32)
+        self._capacity = plan.capacity(queries)
+        self._collector = CardCollector(
+            scope,
+            best,
+            bounds=device.empty((queries, ENTRY_BYTES), np.int8),
+            counts=device.empty((queries, 2), np.uint32),
+            keys=device.empty((queries, self._capacity), np.uint64),
+            rows=device.empty((queries, self._capacity), np.int32),
+            capacity=self._capacity,
+        )
 
-def bytes_per_query(k: int, rows: int) -> int:
-    return capacity_for(k, rows) * _CANDIDATE_BYTES + 16 * k
+    def nearest(self, exact: CardScreen, screen: CardScreen | None = None) -> None:
+        """Merge each query's nearest rows into its result."""
 
+        def attempt(
+            screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray, quick: bool = False
+        ) -> np.ndarray:
+            chosen = self._find(screen, rounds, queries, quick)
+            self._device.launch(SELECT, "merge", chosen.length, chosen, self._collector)
+            return queries[self._counts(screen, rounds, queries) > self._capacity]
 
-def batch_size(k: int, rows: int) -> int:
-    return min(MOST_QUERIES, BUFFER_BYTES // bytes_per_query(k, rows))
+        first = screen or exact
+        rounds = self._plan.fewest(self._capacity, self._longest_round(first, self._everyone))
+        failed = attempt(first, rounds, self._everyone, quick=True) if rounds else self._everyone
+        if len(failed):
+            self._scan_carefully(attempt, exact, screen, failed, reports_progress=not rounds)
 
+    def within(self, collect: Collect, exact: CardScreen, screen: CardScreen | None) -> None:
+        """Hand `collect` the pairs that beat their query's bound, numbered within this scan."""
+        offsets_on_card = self._device.empty(len(self._everyone) + 1, np.int64)
+        lot = self._device.empty((min(tuning.gpu_pairs_per_lot, self._collector.keys.size), 2), np.int64)
 
-class Scan:
-    """Making one allocates all that it needs, so a scan that has begun cannot run out of memory."""
+        def attempt(screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray) -> np.ndarray:
+            chosen = self._find(screen, rounds, queries, quick=False)
+            counts = self._counts(screen, rounds, queries)
+            has_failed = counts > self._capacity
+            offsets = np.r_[0, np.cumsum(np.where(has_failed, 0, counts), dtype=np.int64)]
+            offsets_on_card[: len(offsets)].set(offsets)
+            for span in spans(int(offsets[-1]), len(lot)):
+                length = span.stop - span.start
+                arguments = chosen, self._collector, offsets_on_card, span.start, length, lot
+                self._device.launch(SELECT, "list_pairs", chosen.length, *arguments)
+                pairs = lot[:length].get().view(_PAIR)[:, 0]
+                collect(pairs["query"].astype(np.int64), pairs["row"].astype(np.int64), pairs["distance"].copy())
+            return queries[has_failed]
 
-    def __init__(self, device: Device, rows: int, scope: CardScope, best: Best, job: Job, capacity: int) -> None:
-        self._device, self._rows, self._job, queries = device, rows, job, len(best.keys)
-        keys, numbers = (device.empty((capacity, queries), dtype) for dtype in (np.float64, np.int32))
-        found = Candidates(device.empty(queries, np.uint32), keys, numbers, queries, capacity)
-        self._collector, self._chosen = Collector(scope, best, found), device.empty(queries, np.int32)
+        self._scan_carefully(attempt, exact, screen, self._everyone, reports_progress=True)
 
-    def merge(self, collector: Collector, counts: np.ndarray) -> None:
-        """The `Empty` that keeps each query's k best."""
-        self._device.launch(SELECT, "merge", len(counts), collector)
+    def _scan_carefully(
+        self,
+        attempt: _Attempt,
+        exact: CardScreen,
+        screen: CardScreen | None,
+        queries: np.ndarray,
+        reports_progress: bool,
+    ) -> None:
+        for stripes in self._plan.gentle(self._capacity, self._longest_round(screen or exact, queries)):
+            failed = attempt(screen, [stripes], queries) if screen else queries
+            if len(failed):
+                self._scan_exactly(attempt, exact, stripes, failed)
+            if 2 * len(failed) > len(queries):
+                screen = None  # These data defeat it.
+            if reports_progress:
+                self._job.advance(len(queries) * self._plan.rows_in(stripes))
 
-    def run(self, exact: Sieve, screen: Sieve | None, empty: Empty) -> None:
-        everyone = np.arange(self._collector.found.queries, dtype=np.int32)
-        total = groups(self._rows, STRIPE)
-        stripes = Stripes(0, 0, _scattering_step(total), total)
-        while (done := stripes.first + stripes.length) < total:
-            stripes = stripes._replace(first=done, length=self._round_length(done, total, screen or exact))
-            pending = everyone
-            if screen:
-                pending = self._attempt(screen, stripes, everyone, empty)
-                if 2 * len(pending) > len(everyone):
-                    screen = None  # these data defeat it
-            if len(pending):
-                self._sieve_exactly(exact, stripes, pending, empty)
-            self._job.advance(len(everyone) * self._rows_in(stripes))
-
-    def _round_length(self, done: int, total: int, sieve: Sieve) -> int:
-        k, (*_, queries, capacity) = self._collector.best.k, self._collector.found
-        growing = max(2 * done, groups(k, STRIPE))
-        fitting = max(capacity // STRIPE, done * capacity // (2 * k))
-        return max(1, min(growing, fitting, sieve.pairs_per_launch // (queries * STRIPE), total - done))
-
-    def _sieve_exactly(self, exact: Sieve, stripes: Stripes, queries: np.ndarray, empty: Empty) -> None:
+    def _scan_exactly(self, attempt: _Attempt, exact: CardScreen, stripes: CardStripes, queries: np.ndarray) -> None:
         """Halves the stripes for as long as a buffer overflows, or the launch would be too long."""
-        if stripes.length == 1 or len(queries) * stripes.length * STRIPE <= exact.pairs_per_launch:
-            queries = self._attempt(exact, stripes, queries, empty)
+        if stripes.length <= self._longest_round(exact, queries):
+            queries = attempt(exact, [stripes], queries)
         if len(queries):
             half = stripes.length // 2
             for first, length in [(stripes.first, half), (stripes.first + half, stripes.length - half)]:
-                self._sieve_exactly(exact, stripes._replace(first=first, length=length), queries, empty)
+                self._scan_exactly(attempt, exact, stripes._replace(first=first, length=length), queries)
 
-    def _attempt(self, sieve: Sieve, stripes: Stripes, queries: np.ndarray, empty: Empty) -> np.ndarray:
-        """Returns the queries whose buffers overflowed, of which nothing was kept."""
-        found = self._collector.found
-        found.counts.set(np.zeros(found.queries, np.uint32))
-        self._chosen[: len(queries)].set(queries)
-        sieve.run(stripes, Chosen(self._chosen, len(queries)), self._collector)
-        counts = found.counts.get()
-        overflowed = np.flatnonzero(counts > found.capacity).astype(np.int32)
-        counts[overflowed] = 0
-        if counts.any():
-            empty(self._collector, counts)
-        self._job.tally(sieve.name, len(queries) * self._rows_in(stripes), int(counts.sum()))
-        return overflowed
+    def _find(self, screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray, quick: bool) -> CardChosen:
+        """Fill the buffers of these queries."""
+        chosen = CardChosen(None, len(queries))
+        if len(queries) < len(self._everyone):
+            self._listed[: len(queries)].set(queries)
+            chosen = CardChosen(self._listed, len(queries))
+        screen.start(chosen, self._collector)
+        queued_pairs = 0
+        for number, stripes in enumerate(rounds):
+            pairs = len(queries) * self._plan.rows_in(stripes)
+            if number:
+                screen.tighten(chosen, self._collector)
+            if queued_pairs >= screen.pairs_per_launch:
+                self._device.wait()  # Ctrl-C and the progress bar need the host to keep pace with the card.
+                queued_pairs = 0
+            screen.run(stripes, chosen, self._collector)
+            queued_pairs += pairs
+            if quick:
+                self._job.advance(pairs)
+        screen.finish(chosen, self._collector, may_guess=quick)
+        return chosen
 
-    def _rows_in(self, stripes: Stripes) -> int:
-        turn_of_short_stripe = (stripes.total - 1) * pow(stripes.step, -1, stripes.total) % stripes.total
-        has_short_stripe = 0 <= turn_of_short_stripe - stripes.first < stripes.length
-        return stripes.length * STRIPE - has_short_stripe * (-self._rows % STRIPE)
+    def _counts(self, screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray) -> np.ndarray:
+        """Wait for the card, and return how many candidates each of these queries holds."""
+        held, refined = self._collector.counts.get()[queries].astype(np.int64).T
+        pairs = len(queries) * sum(map(self._plan.rows_in, rounds))
+        self._job.tally(screen.name, pairs, pairs if screen.is_exact else int(refined.sum()))
+        return held
 
-
-def _scattering_step(total: int) -> int:
-    """Its multiples visit every stripe once, each in one of the widest gaps that the others left."""
-    step = round(total * _GOLDEN_SHARE)
-    while math.gcd(step, total) != 1:
-        step += 1
-    return step
+    @staticmethod
+    def _longest_round(screen: CardScreen, queries: np.ndarray) -> int:
+        return max(1, screen.pairs_per_launch // (len(queries) * STRIPE))

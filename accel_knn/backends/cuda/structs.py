@@ -1,4 +1,7 @@
-"""The kernels' structs, field for field. Every field takes eight bytes, so neither side has any padding."""
+"""The kernels' structs, field for field. `CardRows` here is `Rows` there, and so on; the fields are explained there.
+
+Every field takes eight bytes, so neither side has any padding. None stands for a null pointer.
+"""
 
 import struct
 from typing import Any, NamedTuple
@@ -7,11 +10,16 @@ import numpy as np
 
 from ...runtime.gpu_arrays import GpuArray
 
-# In the order of matrix.cuh's enum.
-TYPES = [np.dtype(code) for code in ["f4", "f8", "f2", "?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]]
+# In the order of the enum in arrays.cuh.
+_TYPES = "float32 float64 float16 bfloat16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
+
+# The sizes of structs that only the kernels read.
+SUMMARY_BYTES = 16
+ENTRY_BYTES = 16
+PROGRESS_BYTES = 32
 
 
-class Matrix(NamedTuple):
+class CardMatrix(NamedTuple):
     data: GpuArray
     rows: int
     columns: int
@@ -21,58 +29,75 @@ class Matrix(NamedTuple):
     item_bytes: int
 
     @classmethod
-    def of(cls, array: GpuArray) -> "Matrix":
-        (rows, columns), (row_stride, column_stride) = array.shape, array.strides
-        return cls(array, rows, columns, row_stride, column_stride, TYPES.index(array.dtype), array.itemsize)
+    def of(cls, array: GpuArray) -> "CardMatrix":
+        rows, columns = array.shape
+        row_stride, column_stride = array.strides
+        return cls(array, rows, columns, row_stride, column_stride, _TYPES.index(array.dtype.name), array.itemsize)
 
 
-class Rows(NamedTuple):
-    values: Matrix
+class CardRows(NamedTuple):
+    values: CardMatrix
     units: GpuArray | None = None
 
 
-class Codes(NamedTuple):
-    bytes: GpuArray
+class CardCodes(NamedTuple):
+    items: GpuArray
     summaries: GpuArray
     rows: int
     width: int
 
 
-class Stripes(NamedTuple):
+class CardFrame(NamedTuple):
+    centre: GpuArray
+    scale: float
+
+
+class CardQueryExtras(NamedTuple):
+    fine: CardCodes
+    values: GpuArray
+    shifts: GpuArray | None
+
+
+class CardPanels(NamedTuple):
+    values: GpuArray
+    floors: GpuArray
+    columns: int
+
+
+class CardStripes(NamedTuple):
     first: int
     length: int
     step: int
     total: int
 
 
-class Best(NamedTuple):
-    keys: GpuArray
+class CardBest(NamedTuple):
+    distances: GpuArray
     rows: GpuArray
     k: int
+    first_row: int
 
 
 class CardScope(NamedTuple):
-    first_row: int
-    own_row: int
-    mask: GpuArray | None
+    first_row: int = 0
+    own_row: int = -(2**62)  # so far below row 0 that no query has an own row
+    mask: GpuArray | None = None
+    excluded_offsets: GpuArray | None = None
+    excluded_rows: GpuArray | None = None
 
 
-class Candidates(NamedTuple):
+class CardCollector(NamedTuple):
+    scope: CardScope
+    best: CardBest
+    bounds: GpuArray
     counts: GpuArray
     keys: GpuArray
     rows: GpuArray
-    queries: int
     capacity: int
 
 
-class Collector(NamedTuple):
-    scope: CardScope
-    best: Best
-    found: Candidates
-
-
-class Chosen(NamedTuple):
-    numbers: GpuArray
+class CardChosen(NamedTuple):
+    numbers: GpuArray | None
     length: int
 
 

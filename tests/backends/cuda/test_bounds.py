@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from accel_knn import Neighbors
 from accel_knn.backends import load_backend, reference
 from accel_knn.backends.protocol import Scope
-from accel_knn.metrics import COSINE, EUCLIDEAN
+from accel_knn.metrics import COSINE, EUCLIDEAN, INNER_PRODUCT, metric_named
 from accel_knn.runtime.job import Job
 
 
@@ -33,6 +33,19 @@ def tight_pairs(seed, columns, error):
     return np.r_[rows, -rows], queries
 
 
+def tight_products(seed, columns, error):
+    """Rows whose rounding errors point along their query, and queries whose errors point along their row.
+
+    Cauchy-Schwarz is then nearly an equality. Each row has its negative, which puts the centre at 0.
+    """
+    chance = np.random.default_rng(seed)
+    signs = chance.choice([-1.0, 1.0], (15, columns))
+    values = signs * (126 + error)
+    values[:, 0] = 127 * signs[:, 0]
+    rows, queries = values * chance.uniform(1, 1.1, (2, 15, 1)).astype(np.float32)
+    return np.r_[rows, -rows], queries
+
+
 @given(
     seed=st.integers(0, 2**32),
     columns=st.sampled_from([8, 33, 200]),
@@ -40,10 +53,10 @@ def tight_pairs(seed, columns, error):
     exponent=st.integers(-1070, 470) | st.just(0),
     origin=st.sampled_from([0, 1e3, 1e12]),
     outlier=st.sampled_from([1, 2.0**-70, 2.0**38, 2.0**42]),
-    metric=st.sampled_from([EUCLIDEAN, COSINE]),
+    metric=st.sampled_from([EUCLIDEAN, COSINE, INNER_PRODUCT]),
 )
 def test_no_row_is_lost(cupy, seed, columns, error, exponent, origin, outlier, metric):
-    sides = tight_pairs(seed, columns, error)
+    sides = (tight_products if metric == INNER_PRODUCT else tight_pairs)(seed, columns, error)
     for side in sides:
         side[:2] *= outlier if outlier > 1 or exponent > -900 else 1
     rows, queries = (np.ldexp(side + origin, min(exponent, 440)) for side in sides)
@@ -51,12 +64,21 @@ def test_no_row_is_lost(cupy, seed, columns, error, exponent, origin, outlier, m
 
 
 @pytest.mark.parametrize(
-    ("error", "sound", "unsound"),
+    ("metric", "error", "sound", "unsound"),
     [
-        (0, "ALLOWANCE = 0x1p-19", "ALLOWANCE = 0"),
-        (0.499, "fmin(reach + residual, 0x1p70)", "fmin(reach, 0x1p70)"),
+        (EUCLIDEAN, 0, "double ALLOWANCE = ", "double ALLOWANCE = 0 * "),
+        (EUCLIDEAN, 0.499, "fmin(reach + residual, 0x1p70)", "fmin(reach, 0x1p70)"),
+        (INNER_PRODUCT, 0.499, "-(1 + ALLOWANCE) * residual - ", "-0.9 * residual - "),
     ],
 )
-def test_the_attack_finds_a_weakened_bound(emulator, error, sound, unsound):
+def test_the_attack_finds_a_weakened_bound(emulator, metric, error, sound, unsound):
     emulator.edit_source = lambda code: code.replace(sound, unsound)
-    assert sum(rows_lost(*tight_pairs(seed, 200, error)) for seed in range(5)) > 0
+    make = tight_products if metric == INNER_PRODUCT else tight_pairs
+    assert sum(rows_lost(*make(seed, 200, error), metric) for seed in range(5)) > 0
+
+
+@pytest.mark.parametrize("name", ["jaccard", "dice"])
+@pytest.mark.parametrize("density", [0.002, 0.3, 0.99])
+def test_no_set_is_lost(cupy, name, density):
+    bits = np.random.default_rng(0).random((90, 1000)) < density
+    assert rows_lost(bits[:50], bits[50:], metric_named(name)) == 0

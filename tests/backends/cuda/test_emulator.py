@@ -5,27 +5,30 @@ import pytest
 
 import accel_knn as ak
 from accel_knn.backends import load_backend
-from accel_knn.backends.cuda.arrays import ARRAYS
-from accel_knn.backends.cuda.structs import Matrix
+from accel_knn.backends.cuda.source import ARRAYS
+from accel_knn.backends.cuda.structs import CardMatrix
 
 from ...emulator import KernelFaultError
 from ...helpers import assert_same, by_full_sort, normal
 
-DATA, QUERIES = normal(600, 200), normal(130, 200)
+DATA, QUERIES = normal(600, 200), normal(13, 200)
 
 PLANTED = {
     "no barrier after a tile's load": ("manhattan", "(x, start);\n            __syncthreads();", "(x, start);"),
-    "no barrier before a tile's reuse": ("manhattan", "}\n            __syncthreads();\n        }", "}}"),
-    "no barrier between stages": ("euclidean", "__syncthreads();  // this stage", "//"),
+    "no barrier between stages": ("euclidean", "__syncthreads();  // This stage", "//"),
     "no wait for the copies": ("euclidean", "        finish_copies();", "if (start == 0) finish_copies();"),
-    "no barrier in the merge": ("euclidean", "Entry{};\n            __syncthreads();", "Entry{};"),
-    "a wrong fragment layout": ("euclidean", "8 * (i / 2) + lane() / 4", "8 * (i % 2) + lane() / 4"),
-    "a write past the end": ("euclidean", "if (query >= queries.rows) return;", "if (query > queries.rows) return;"),
+    "no barrier in the sort": (
+        "euclidean",
+        "            }\n            __syncthreads();\n        }\n}\n\n// What st",
+        "}}}//",
+    ),
+    "a wrong fragment layout": ("euclidean", "[i % 2 * 2 + j % 2]", "[j % 2 * 2 + i % 2]"),
+    "a write past the end": ("euclidean", "if (at.row >= rows.rows) return;", "if (at.row > rows.rows) return;"),
 }
 
 
 def search(metric):
-    assert_same(ak.search(DATA, QUERIES, 40, metric=metric, backend="cupy"), by_full_sort(DATA, QUERIES, 40, metric))
+    assert_same(ak.search(DATA, QUERIES, 150, metric=metric, backend="cupy"), by_full_sort(DATA, QUERIES, 150, metric))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
@@ -46,8 +49,8 @@ def test_host_and_card_memory_do_not_mix(emulator):
     with pytest.raises(TypeError, match="Implicit conversion"):
         np.asarray(on_card)
     with pytest.raises(AttributeError, match="ptr"):
-        device.launch(ARRAYS, "copy_items", 1, Matrix.of(DATA), Matrix.of(on_card))
+        device.launch(ARRAYS, "copy_items", 1, CardMatrix.of(DATA), CardMatrix.of(on_card))
     with pytest.raises(KernelFaultError, match="wrong sizes"):
-        device.launch(ARRAYS, "copy_items", 1, Matrix.of(on_card), on_card)
+        device.launch(ARRAYS, "copy_items", 1, CardMatrix.of(on_card), on_card)
     with emulator.cuda.Device(1), pytest.raises(KernelFaultError, match="another card"):
-        device.launch(ARRAYS, "copy_items", 1, Matrix.of(on_card), Matrix.of(on_card))
+        device.launch(ARRAYS, "copy_items", 1, CardMatrix.of(on_card), CardMatrix.of(on_card))

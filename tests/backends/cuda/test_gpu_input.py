@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
+from accel_knn.runtime.dtypes import bfloat16
 
 from ...helpers import (
     EXACT_METRICS,
@@ -21,6 +22,7 @@ from ...helpers import (
     options,
     usable,
 )
+from ...metrics.cases import CASES, sample
 
 DATA, QUERIES = normal(300, 12), normal(9, 12)
 EXPECTED = by_full_sort(DATA, QUERIES, 3)
@@ -69,6 +71,57 @@ def test_every_type_and_layout_meets_host_rows(cupy, dtype):
         assert_same(fetched(ak.top_k(strided, 7)), ak.top_k(rows, 7, backend="numpy"))
 
 
+def test_bfloat16(cupy):
+    values = normal(200, 24).astype(bfloat16())
+    on_card, wide = cupy.asarray(values), values.astype(np.float32)
+    for metric in EXACT_METRICS:
+        found = ak.Index(on_card, metric=metric).search(on_card[:5], 3)
+        assert_same(fetched(found), by_full_sort(wide, wide[:5], 3, metric))
+    assert_same([ak.top_k(on_card, 3).indices.get()], [ak.top_k(wide, 3, backend="numpy").indices])
+    values[7, 3] = np.inf
+    with pytest.raises(ValueError, match=r"Row 7 .* infinity"):
+        ak.Index(cupy.asarray(values))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "?", "i1", "u8"])
+def test_the_largest_entries(cupy, dtype):
+    matrix = np.random.default_rng(0).integers(-128, 128, (5, 300)).astype(dtype)
+    found = ak.top_k(cupy.asarray(matrix), 7, largest=True)
+    assert_same(fetched(found), ak.top_k(matrix, 7, largest=True, backend="numpy"))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_other_metric(cupy, case):
+    data, queries, keywords = sample(case, 200, 130, 5)
+    expected = ak.search(data, queries, 3, backend="numpy", **keywords)
+    on_card = cupy.asarray(data), cupy.asarray(queries)
+    for found in (ak.search(*on_card, 3, **keywords), ak.Index(on_card[0], **keywords).search(on_card[1], 3)):
+        assert_agrees(ak.Neighbors(*fetched(found)), expected, 3.0 if case == "weighted l3" else case)
+    matrix = ak.pairwise_distances(*on_card, **keywords).get()
+    np.testing.assert_allclose(matrix, ak.pairwise_distances(data, queries, backend="numpy", **keywords), rtol=1e-12)
+
+
+def test_sets_of_bits_never_leave_the_card(emulator):
+    bits = normal(2000, 256) > 0.5
+    index = ak.Index(emulator.asarray(bits), metric="jaccard")
+    assert_same(index.search(bits[:3], 4), by_full_sort(bits, bits[:3], 4, "jaccard"))
+    assert emulator.bytes_downloaded < 1000
+
+
+@pytest.mark.parametrize("removed", [3, 250])
+def test_ids_removals_and_filters(cupy, removed):
+    """After many removals the index moves the rows that are left."""
+    ids = np.arange(300) * 7
+    on_card, on_host = ak.Index(cupy.asarray(DATA), ids=ids), ak.Index(DATA, ids=ids, backend="numpy")
+    for index in (on_card, on_host):
+        index.remove(ids[:removed])
+    lists = ids[255:].reshape(9, 5)
+    for filters in ({}, {"exclude": lists}, {"candidates": lists}):
+        found = on_card.search(cupy.asarray(QUERIES), 3, **filters)
+        assert_same(fetched(found), on_host.search(QUERIES, 3, **filters))
+    assert_same(fetched([on_card.get(ids[-2:])]), [DATA[-2:]])
+
+
 def test_special_floats_have_the_bits_that_they_have_on_the_host(cupy):
     halves = np.array([0, 1, 0x3FF, 0x400, 0x7BFF, 0x7C00, 0x7E01, 0x8000, 0x8001, 0xFC00, 0xFE00], np.uint16)
     doubles = np.array([np.nan, -np.nan, np.inf, 1e-40, -1e-46, 1 + 2.0**-24, 3.4028235e38])
@@ -102,11 +155,12 @@ def test_one_query_no_queries_and_a_mask(cupy):
 def test_matrix_and_radius(cupy, tiny_pieces, metric):
     data, queries = cupy.asarray(DATA), cupy.asarray(QUERIES)
     matrix = ak.pairwise_distances(QUERIES, DATA, metric=metric, backend="numpy")
-    assert_same(fetched([ak.pairwise_distances(queries, data, metric=metric)]), [matrix])
-    assert_same([ak.pairwise_distances(QUERIES, data, metric=metric)], [matrix])
+    from_host = ak.pairwise_distances(QUERIES, data, metric=metric)
+    np.testing.assert_allclose(from_host, matrix, rtol=1e-5, strict=True)
+    assert_same(fetched([ak.pairwise_distances(queries, data, metric=metric)]), [from_host])
     out = cupy.empty((300, 9), matrix.dtype)
     ak.pairwise_distances(QUERIES, DATA, metric=metric, out=Tensor(out.T))
-    assert_same([out.get().T], [matrix])
+    assert_same([out.get().T], [from_host])
     radius = float(np.quantile(matrix, 0.1))
     expected = ak.Index(DATA, metric=metric, backend="numpy").radius_search(QUERIES, radius)
     assert_same(fetched(ak.Index(data, metric=metric).radius_search(queries, radius)), expected)

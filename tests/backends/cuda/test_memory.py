@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends.cuda import block
+from accel_knn.backends import load_backend
 
+from ...emulator.memory import CUDADriverError, CUDARuntimeError
 from ...helpers import assert_same, by_full_sort, normal
 
 DATA, QUERIES, MASK = normal(700, 24), normal(12, 24), np.arange(700) % 3 > 0
@@ -16,7 +17,11 @@ CALLS = {
     "nearest": lambda backend: ak.Index(DATA, metric="cosine", backend=backend).search(QUERIES, 4, mask=MASK),
     "own rows": lambda backend: ak.search(DATA[:40], None, 4, metric="hamming", backend=backend),
     "within": lambda backend: ak.Index(DATA, backend=backend).radius_search(QUERIES, 5.5, mask=MASK),
-    "matrix": lambda backend: [ak.pairwise_distances(QUERIES, DATA, backend=backend)],
+    "listed": lambda backend: ak.Index(DATA, backend=backend).search(
+        QUERIES, 4, candidates=np.arange(696).reshape(12, -1)
+    ),
+    "matrix": lambda backend: [ak.pairwise_distances(QUERIES.astype(float), DATA, backend=backend)],
+    "float32 matrix": lambda backend: [ak.pairwise_distances(np.rint(QUERIES), np.rint(DATA), backend=backend)],
     "top_k": lambda backend: ak.top_k(DATA.T, 4, backend=backend),
 }
 
@@ -33,14 +38,13 @@ def test_an_index_keeps_its_rows_on_the_card_until_it_is_dropped(emulator):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_data_larger_than_the_card(emulator, call):
-    emulator.memory_bytes = 18_000
+    emulator.memory_bytes = 40_000 if call == "float32 matrix" else 18_000  # That kernel pads to 128 rows.
     assert_same(CALLS[call]("cupy"), CALLS[call]("numpy"))
     assert emulator.refusals > 0
 
 
-def test_streamed_rows_go_to_the_card_once_for_all_queries(emulator, monkeypatch):
-    monkeypatch.setattr(block, "STREAMED_BYTES", 40_000)
-    monkeypatch.setattr(block.scan, "MOST_QUERIES", 5)
+def test_streamed_rows_go_to_the_card_once_for_all_queries(emulator, tune):
+    tune(gpu_kept_share=0, gpu_passing_share=40_000 / emulator.memory_bytes, gpu_most_queries=5)
     assert_same(ak.search(DATA, QUERIES, 4, backend="cupy"), by_full_sort(DATA, QUERIES, 4))
     assert emulator.launches["take_sample"] == 4 and emulator.bytes_uploaded < 1.3 * DATA.nbytes
 
@@ -64,6 +68,50 @@ def test_any_one_allocation_may_fail(emulator, call):
         if emulator.refusals <= doomed:
             break
     assert doomed >= 4
+
+
+@pytest.mark.parametrize(
+    "error", [(MemoryError, "std::bad_alloc: out_of_memory"), (CUDARuntimeError, 2)], ids=["RMM", "no pool"]
+)
+def test_other_allocators_say_it_in_other_ways(emulator, error):
+    emulator.shortage = lambda size: error[0](error[1])
+    emulator.memory_bytes = 18_000
+    assert_same(CALLS["nearest"]("cupy"), CALLS["nearest"]("numpy"))
+    assert emulator.refusals > 0
+
+
+def test_an_error_that_is_no_shortage_is_not_taken_for_one(emulator):
+    emulator.shortage = lambda size: CUDARuntimeError(700)
+    emulator.memory_bytes = 0
+    with pytest.raises(CUDARuntimeError, match="700"):
+        load_backend("cupy").device.empty(1, np.int8)
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_kernel_with_no_room_to_load_is_tried_once_more(emulator, times):
+    errors = [CUDADriverError(2)] * times
+
+    def fail(name):
+        if name == "merge" and errors:
+            raise errors.pop()
+
+    emulator.before_launch = fail
+    if times == 1:
+        assert_same(CALLS["nearest"]("cupy"), CALLS["nearest"]("numpy"))
+    else:
+        with pytest.raises(MemoryError, match="Emulated GPU is out of memory"):
+            CALLS["nearest"]("cupy")
+
+
+@pytest.mark.parametrize("memory_bytes", [2**33, 150_000, 18_000])
+def test_the_hosts_blocks_are_joined_as_far_as_there_is_room(emulator, tune, memory_bytes):
+    """One block is float64, since cosine distance rescales its extreme row."""
+    tune(block_bytes=20_000, gpu_buffer_bytes=50_000)
+    emulator.memory_bytes = memory_bytes
+    data = DATA.copy()
+    data[400] *= 1e30
+    found = ak.search(data, QUERIES, 4, metric="cosine", mask=MASK, backend="cupy")
+    assert_same(found, by_full_sort(data, QUERIES, 4, "cosine", MASK))
 
 
 @pytest.mark.parametrize("call", CALLS)

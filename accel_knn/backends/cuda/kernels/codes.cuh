@@ -1,22 +1,38 @@
-// The forms in which the tensor cores read rows. docs/gpu.md derives the constants.
-#include "candidates.cuh"
-#include "formulas.cuh"
+// The forms in which the screens read rows. source.py defines ALLOWANCE, SMALLEST_STEP and LARGEST_VALUE from
+// backends/quantisation.py, and docs/bounds.md derives them.
+#include "arrays.cuh"
+#include "quantisation"
 
-constexpr double ALLOWANCE = 0x1p-19;      // for float32 arithmetic, as a share of each squared length in it
-constexpr double SMALLEST_STEP = 0x1p-60;  // keeps products from underflowing
-constexpr double LARGEST_VALUE = 0x1p40;   // keeps them from overflowing; rows beyond it are never screened out
-
+// What a screen needs to know of a quantised row, besides its code.
 struct alignas(16) Int8Summary {
-    float base, step, residual;
+    float step;      // The row is close to this times its code.
+    float residual;  // at least the distance between the two
+    float length;    // at least the length of step times code; infinite for a row too large to be encoded
+    float base;      // about length² - residual²; minus infinity for such a row
 };
 
 struct alignas(16) BitSummary {
     int ones;
 };
 
-// `width` bytes for each row, padded with zeros, and one summary.
-template <class Summary> struct Codes {
-    signed char* bytes;
+// `width` items for each row, padded with zeros, and one summary.
+template <class Summary, class Item = signed char> struct Codes {
+    Item* items;
     Summary* summaries;
     int64 rows, width;
+
+    INLINE Item* of(int64 row) const { return items + row * width; }
+};
+
+// Codes are made from (value - centre) * scale.
+struct Frame {
+    const double* centre;
+    double scale;
+};
+
+// What queries have besides their int8 codes.
+struct QueryExtras {
+    Codes<Int8Summary, short> fine;  // 16-bit codes, whose residuals are next to nothing
+    double* values;                  // as the formula reads them, `fine.width` for each query
+    double* shifts;                  // for inner products: at least the product with the centre, in the frame's unit
 };

@@ -1,108 +1,139 @@
-// The plain kernel: every distance of a tile, exactly. Compiled once for each METRIC of formulas.cuh.
+// Exact distances with no screen: for every pair of a tile, or for listed pairs. Compiled for each metric's formula.
 #include "candidates.cuh"
-#include "formulas.cuh"
+#include "formula.cuh"
 
-constexpr int TILE = 32;         // queries, rows, and columns held at once
-constexpr int SPREAD = 16;       // a thread has the queries, and the rows, that lie this far apart
+constexpr int TILE = 32;    // A block holds this many queries, rows and columns at once.
+constexpr int SPREAD = 16;  // A thread's queries lie this far apart in the tile, and so do its rows.
 constexpr int EACH = TILE / SPREAD;
 constexpr int PAIRS = EACH * EACH;
 static_assert(SPREAD * SPREAD == THREADS && SECTION_COLUMNS % TILE == 0 && STRIPE % TILE == 0, "tiles must fit evenly");
 
+typedef Value Held[TILE][TILE + 1];  // The odd length spreads a column over the banks of shared memory.
+
 INLINE int query_of(int pair) { return threadIdx.x / SPREAD + pair / EACH * SPREAD; }
 INLINE int row_of(int pair) { return threadIdx.x % SPREAD + pair % EACH * SPREAD; }
 
-// One side of a tile: up to TILE rows, either consecutive or picked by number.
+// One side of a tile: up to TILE of the chosen rows, from the one at `first` on.
 struct Side {
     const Rows& rows;
-    const int* picks;
-    int64 first, end;
+    Chosen chosen;
+    int64 first;
 
-    INLINE bool has(int i) const { return first + i < end; }
-    INLINE int64 number(int i) const { return picks ? picks[first + i] : first + i; }
+    INLINE bool has(int i) const { return first + i < chosen.length; }
+    INLINE int number(int i) const { return chosen.at(first + i); }
 
-    // Zeros beyond the last column add nothing under any metric.
-    template <class Formula> INLINE void load(typename Formula::Value (&held)[TILE][TILE + 1], int start) const {
+    INLINE void load(Held& held, int start) const {
         int column = threadIdx.x % TILE;
         for (int i = threadIdx.x / TILE; i < TILE; i += THREADS / TILE) {
-            bool inside = has(i) && start + column < rows.values.columns;
-            held[i][column] = inside ? Formula::load(rows, number(i), start + column) : 0;
+            held[i][column] = 0;
+            if (has(i) && start + column < rows.values.columns) rows.read(number(i), start + column, held[i][column]);
         }
     }
 };
 
-template <class Formula, class Value> INLINE Value halving_tree(const Value (&p)[PARTIAL_SUMS]) {
-    return Formula::combine(Formula::combine(Formula::combine(p[0], p[4]), Formula::combine(p[2], p[6])),
-                            Formula::combine(Formula::combine(p[1], p[5]), Formula::combine(p[3], p[7])));
+template <class How, class T> INLINE T combine_partial_sums(const T (&p)[PARTIAL_SUMS]) {
+    return How::combine(How::combine(How::combine(p[0], p[4]), How::combine(p[2], p[6])),
+                        How::combine(How::combine(p[1], p[5]), How::combine(p[3], p[7])));
 }
 
-template <class Formula>
-INLINE void fold_tile(const Side& queries, const Side& rows, const Power (&powers)[PAIRS], double (&distances)[PAIRS]) {
-    typedef typename Formula::Value Value;
-    __shared__ Value q[TILE][TILE + 1], x[TILE][TILE + 1];  // the odd length spreads a column over the banks
+// Takes fold number FOLD, and then the later ones, for each of this thread's pairs.
+template <int FOLD> INLINE void fold_tile(const Side& queries, const Side& rows, Held& q, Held& x, Folds (&folds)[PAIRS]) {
+    typedef Fold<FOLD> How;
+    typedef decltype(How::term(0, 0, nullptr)) Term;
     int columns = rows.rows.values.columns;
     bool busy = queries.has(query_of(0)) && rows.has(row_of(0));
-    Value totals[PAIRS] = {};
+    Term totals[PAIRS] = {};
     for (int section = 0; section < columns; section += SECTION_COLUMNS) {
-        Value partial[PAIRS][PARTIAL_SUMS] = {};
+        Term partial[PAIRS][PARTIAL_SUMS] = {};
         for (int start = section; start < columns && start < section + SECTION_COLUMNS; start += TILE) {
-            queries.load<Formula>(q, start);
-            rows.load<Formula>(x, start);
+            queries.load(q, start);
+            rows.load(x, start);
             __syncthreads();
+            int length = busy ? at_most(columns - start, TILE) : 0;
 #pragma unroll 1
-            for (int group = 0; busy && group < TILE && start + group < columns; group += PARTIAL_SUMS)
+            for (int group = 0; group < length; group += PARTIAL_SUMS)
 #pragma unroll
-                for (int i = 0; i < PARTIAL_SUMS; i++)
+                for (int i = 0; i < PARTIAL_SUMS; i++) {
+                    if (group + i >= length) break;
 #pragma unroll
                     for (int pair = 0; pair < PAIRS; pair++) {
-                        Value a = q[query_of(pair)][group + i], b = x[row_of(pair)][group + i];
-                        partial[pair][i] = Formula::combine(partial[pair][i], Formula::term(a, b, powers[pair]));
+                        Term term = How::term(q[query_of(pair)][group + i], x[row_of(pair)][group + i], folds[pair]);
+                        partial[pair][i] = How::combine(partial[pair][i], term);
                     }
+                }
             __syncthreads();
         }
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++)
-            totals[pair] = Formula::combine(totals[pair], halving_tree<Formula>(partial[pair]));
+            totals[pair] = How::combine(totals[pair], combine_partial_sums<How>(partial[pair]));
     }
 #pragma unroll
-    for (int pair = 0; pair < PAIRS; pair++) distances[pair] = Formula::distance(totals[pair], powers[pair]);
+    for (int pair = 0; pair < PAIRS; pair++) folds[pair][FOLD] = totals[pair];
+    if constexpr (FOLD + 1 < FOLDS) fold_tile<FOLD + 1>(queries, rows, q, x, folds);
 }
 
-// Calls use(query, row, distance) for each of this thread's pairs.
-template <class Use> INLINE void measure_tile(const Side& queries, const Side& rows, double p, Use use) {
-    Power powers[PAIRS] = {};
-    double distances[PAIRS];
-    if constexpr (METRIC::NEEDS_LARGEST) {
-        fold_tile<Chebyshev>(queries, rows, powers, distances);
-#pragma unroll
-        for (int pair = 0; pair < PAIRS; pair++) powers[pair] = {p, distances[pair]};
-    }
-    fold_tile<METRIC>(queries, rows, powers, distances);
+// Calls use(pair, query, row) for each of this thread's pairs that exists.
+template <class Use> INLINE void for_each_pair(const Side& queries, const Side& rows, Use use) {
 #pragma unroll
     for (int pair = 0; pair < PAIRS; pair++)
         if (queries.has(query_of(pair)) && rows.has(row_of(pair)))
-            use(queries.number(query_of(pair)), rows.number(row_of(pair)), distances[pair]);
+            use(pair, queries.number(query_of(pair)), rows.number(row_of(pair)));
 }
 
-KERNEL_WITH_BLOCKS(METRIC::RESIDENT_BLOCKS)
-fill_matrix(Rows queries, Rows rows, double p, Matrix out, int* overflowed) {
+// Calls use(query, row, distance) for each of them.
+template <class Use> INLINE void measure_tile(const Side& queries, const Side& rows, Use use) {
+    __shared__ Held q, x;
+    Folds folds[PAIRS] = {};
+#pragma unroll
+    for (int pair = 0; pair < PAIRS; pair++) folds[pair][WIDTH] = rows.rows.values.columns;
+    fold_tile<0>(queries, rows, q, x, folds);
+    for_each_pair(queries, rows, [&](int pair, int query, int row) { use(query, row, distance_of(folds[pair])); });
+}
+
+// With `only_gaps`, it fills just the entries that the float32 kernel (matrix.cu) left as NaN.
+KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS)
+fill_matrix(Rows queries, Rows rows, Matrix out, int64 only_gaps, int* overflowed) {
     unsigned across = (out.columns + TILE - 1) / TILE;
-    Side left = {queries, nullptr, (int64)(blockIdx.x / across) * TILE, out.rows};
-    Side right = {rows, nullptr, (int64)(blockIdx.x % across) * TILE, out.columns};
-    measure_tile(left, right, p, [&](int64 query, int64 row, double distance) {
-        if (out.type == FLOAT32 && overflows_float32(distance)) *overflowed = 1;
+    Side left = {queries, {nullptr, out.rows}, (int64)(blockIdx.x / across) * TILE};
+    Side right = {rows, {nullptr, out.columns}, (int64)(blockIdx.x % across) * TILE};
+    auto is_wanted = [&](int query, int row) { return !only_gaps || out.item<float>(query, row) != out.item<float>(query, row); };
+    bool wants_any = false;
+    for_each_pair(left, right, [&](int, int query, int row) { wants_any |= is_wanted(query, row); });
+    if (!__syncthreads_or(wants_any)) return;
+    measure_tile(left, right, [&](int query, int row, double distance) {
+        if (!is_wanted(query, row)) return;
+        if (out.type == FLOAT32 && overflows_float32(distance) && fabs(distance) < infinity()) *overflowed = 1;
         out.store(query, row, distance);
     });
 }
 
-KERNEL_WITH_BLOCKS(METRIC::RESIDENT_BLOCKS)
-scan_exactly(Rows queries, Rows rows, double p, Stripes stripes, Chosen chosen, Collector collector) {
+KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS)
+scan_exactly(Rows queries, Rows rows, Stripes stripes, Chosen chosen, Collector collector) {
     constexpr int TILES_IN_STRIPE = STRIPE / TILE;
-    unsigned query_tiles = (chosen.length + TILE - 1) / TILE, tile = blockIdx.x / query_tiles;
+    unsigned query_tiles = (chosen.length + TILE - 1) / TILE;
+    unsigned tile = blockIdx.x / query_tiles;
     int64 first_row = (int64)stripes.number(tile / TILES_IN_STRIPE) * STRIPE + tile % TILES_IN_STRIPE * TILE;
     if (first_row >= rows.values.rows) return;
-    Side left = {queries, chosen.numbers, (int64)(blockIdx.x % query_tiles) * TILE, chosen.length};
-    Side right = {rows, nullptr, first_row, rows.values.rows};
-    measure_tile(left, right, p, [&](int query, int row, double distance) {
-        collector.offer(query, row, key_of(distance));
+    Side left = {queries, chosen, (int64)(blockIdx.x % query_tiles) * TILE};
+    Side right = {rows, {nullptr, rows.values.rows}, first_row};
+    measure_tile(left, right, [&](int query, int row, double distance) { collector.offer(query, row, key_of(distance)); });
+}
+
+template <int FOLD> INLINE void fold_pair(const Rows& queries, int64 query, const Rows& rows, int64 row, Folds& folds) {
+    folds[FOLD] = fold_in_order<Fold<FOLD>>(rows.values.columns, [&](int column) {
+        Value q, x;
+        queries.read(query, column, q);
+        rows.read(row, column, x);
+        return Fold<FOLD>::term(q, x, folds);
     });
+    if constexpr (FOLD + 1 < FOLDS) fold_pair<FOLD + 1>(queries, query, rows, row, folds);
+}
+
+// `pairs` has two columns: a query's number and a row's. A team for each pair.
+KERNEL measure_pairs(Rows queries, Rows rows, Matrix pairs, double* distances) {
+    int64 pair = team_row(pairs.rows);
+    Folds folds = {};
+    folds[WIDTH] = rows.values.columns;
+    fold_pair<0>(queries, pairs.item<int64>(pair, 0), rows, pairs.item<int64>(pair, 1), folds);
+    if (owns_row(pairs.rows) && team_member() == 0) distances[pair] = distance_of(folds);
 }

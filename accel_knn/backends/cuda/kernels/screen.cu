@@ -1,166 +1,205 @@
-// Proves most pairs too far on the tensor cores, and measures the rest. Compiled for each METRIC that has a screen.
-#include "codes.cuh"
+// Rules out most pairs on the tensor cores. Compiled for a formula and for BOUND, one of the structs of bounds.cuh.
+#include "bounds.cuh"
 
-// The distance between two codes, less both residuals, is at most the distance between the rows.
-template <class Formula> struct ScreenFor {
-    typedef Int8Summary Summary;
-    struct alignas(16) Limit {
-        float threshold, dot_factor, residual_factor;
-    };
-
-    static INLINE Limit limit(Summary query, double bound, int64, double scale) {
-        double reach = (Formula::length_of_difference(bound) * (1 + 0x1p-30) + 0x1p-520) * scale;
-        double residual = widen(query.residual);
-        double threshold = reach * (reach + 2 * residual) * (1 + ALLOWANCE) - widen(query.base) + 0x1p-100;
-        return {(float)threshold, -2 * query.step, (float)(-2 * fmin(reach + residual, 0x1p70))};
-    }
-
-    static INLINE void multiply(int (&dots)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-        add_int8_products(dots, a, b0, b1);
-    }
-
-    static INLINE bool passes(int dot, Summary row, Limit limit, int) {
-        float score = fmaf((float)dot * row.step, limit.dot_factor, row.base);
-        return fmaf(limit.residual_factor, row.residual, score) <= limit.threshold;
-    }
-};
-
-// Differing bits are the ones of both rows, less twice the ones that they share.
-template <> struct ScreenFor<Hamming> {
-    typedef BitSummary Summary;
-    struct alignas(16) Limit {
-        int threshold, last_stripe_to_win_ties;  // ties are so common here that they would fill the buffers
-    };
-
-    static INLINE Limit limit(Summary query, double bound, int64 bound_row, double) {
-        int last_stripe = bound_row <= 0 ? -1 : at_most(bound_row / STRIPE, 1 << 30);
-        return {(int)fmin(bound, 0x1p30) - query.ones, last_stripe};
-    }
-
-    static INLINE void multiply(int (&dots)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-        add_common_bits(dots, a, b0, b1);
-    }
-
-    static INLINE bool passes(int dot, Summary row, Limit limit, int stripe) {
-        return row.ones - 2 * dot < limit.threshold + (stripe <= limit.last_stripe_to_win_ties);
-    }
-};
-
-typedef ScreenFor<METRIC> Screen;
-typedef Codes<Screen::Summary> ScreenCodes;
-
-KERNEL set_limits(ScreenCodes queries, double scale, Collector collector, Screen::Limit* limits) {
-    int64 query = thread_number();
-    if (query >= queries.rows) return;
-    Entry bound = collector.best.to_beat(query);
-    int64 bound_row = (int64)bound.row - collector.scope.first_row;
-    limits[query] = Screen::limit(queries.summaries[query], __longlong_as_double(bound.key), bound_row, scale);
-}
-
-// A block multiplies one stripe of rows by as many queries, STAGE bytes at a time. Each of its eight warps has
-// 64 rows and 32 queries, as 4 x 4 products of 16 rows and 8 queries.
+// A block multiplies STRIPE queries by one stripe of rows after another, STAGE bytes of the codes at a time. Each of
+// its eight warps has 64 rows and 32 queries, as DOWN x ACROSS products of 16 rows and 8 queries.
 constexpr int STAGE = 64;
-constexpr int PITCH = STAGE + 16;  // puts eight consecutive lines in different banks
+constexpr int PIECE = 16;  // bytes that are copied, or handed to a product, together
 constexpr int PRODUCT_BYTES = 32;
 constexpr int DOWN = 4, ACROSS = 4;
-typedef signed char Stage[STRIPE][PITCH];
+constexpr int EACH = 8;  // A thread ends up with the dot products of this many rows with this many queries.
+
+struct alignas(PIECE) Stage {
+    signed char bytes[STRIPE * STAGE];
+
+    // A line's pieces are shuffled so that the same piece of eight consecutive lines lies in eight different banks.
+    INLINE signed char* at(int line, int byte) { return bytes + line * STAGE + (byte ^ line / 2 % 4 * PIECE); }
+};
 
 INLINE int lane() { return threadIdx.x % 32; }
 INLINE int warp_row() { return threadIdx.x / 32 % 2 * 64; }
 INLINE int warp_query() { return threadIdx.x / 64 * 32; }
 
-// Whose dot product dots[down][across][i] is: see ptx.cuh.
-INLINE int row_of(int down, int i) { return warp_row() + 16 * down + 8 * (i / 2) + lane() / 4; }
-INLINE int query_of(int across, int i) { return warp_query() + 8 * across + 2 * (lane() % 4) + i % 2; }
+// This thread's row i and query j, and where the products leave their dot product: see ptx.cuh.
+INLINE int row_of(int i) { return warp_row() + 8 * i + lane() / 4; }
+INLINE int query_of(int j) { return warp_query() + 8 * (j / 2) + 2 * (lane() % 4) + j % 2; }
+typedef int Dots[DOWN][ACROSS][4];
+INLINE int& dot_of(Dots& dots, int i, int j) { return dots[i / 2][j / 2][i % 2 * 2 + j % 2]; }
 
-// Past the last row it repeats that row.
-INLINE void start_loading(Stage& stage, const ScreenCodes& codes, int first, int start) {
-    int byte = threadIdx.x % (STAGE / 16) * 16;
+// Starts to copy the codes of rows number(0) to number(STRIPE - 1), from byte `start` on.
+template <class Number> INLINE void start_loading(Stage& stage, const ScreenCodes& codes, int start, Number number) {
+    int byte = threadIdx.x % (STAGE / PIECE) * PIECE;
 #pragma unroll
-    for (int line = 0; line < STRIPE; line += THREADS * 16 / STAGE) {
-        int i = line + threadIdx.x / (STAGE / 16);
-        int64 row = at_most(first + i, codes.rows - 1);
-        start_copy_of_16_bytes(&stage[i][byte], codes.bytes + row * codes.width + start + byte);
+    for (int first = 0; first < STRIPE; first += THREADS * PIECE / STAGE) {
+        int line = first + threadIdx.x / (STAGE / PIECE);
+        start_copy_of_16_bytes(stage.at(line, byte), codes.items + (uint64)(unsigned)number(line) * (unsigned)codes.width + start + byte);
     }
 }
 
-// Of 16 lines: words 0 and 1 hold the first 16 bytes of lines 0-7 and 8-15, and words 2 and 3 the next 16.
-INLINE void load_16_lines(unsigned (&words)[4], const Stage& stage, int first, int byte) {
-    load_four_matrices(words, &stage[first + lane() % 16][byte + lane() / 16 * 16]);
-}
-
-INLINE void multiply_stage(int (&dots)[DOWN][ACROSS][4], const Stage& rows, const Stage& queries) {
+// The bytes are loaded in the order in which a product takes them, so that no register has to be moved.
+INLINE void multiply_on_tensor_cores(Dots& dots, Stage& rows, Stage& queries) {
 #pragma unroll
     for (int byte = 0; byte < STAGE; byte += PRODUCT_BYTES) {
         unsigned x[4], q[ACROSS / 2][4];
 #pragma unroll
-        for (int i = 0; i < ACROSS / 2; i++) load_16_lines(q[i], queries, warp_query() + 16 * i, byte);
+        for (int i = 0; i < ACROSS / 2; i++)
+            load_four_matrices(q[i], queries.at(warp_query() + 16 * i + lane() / 16 * 8 + lane() % 8, byte + lane() / 8 % 2 * PIECE));
 #pragma unroll
         for (int down = 0; down < DOWN; down++) {
-            load_16_lines(x, rows, warp_row() + 16 * down, byte);
+            load_four_matrices(x, rows.at(warp_row() + 16 * down + lane() % 16, byte + lane() / 16 * PIECE));
 #pragma unroll
-            for (int across = 0; across < ACROSS; across++)
-                Screen::multiply(dots[down][across], x, q[across / 2][across % 2], q[across / 2][across % 2 + 2]);
+            for (int across = 0; across < ACROSS; across++) {
+                const unsigned* words = q[across / 2] + across % 2 * 2;
+                if constexpr (Bound::READS_BITS) add_common_bits(dots[down][across], x, words[0], words[1]);
+                else add_int8_products(dots[down][across], x, words[0], words[1]);
+            }
+        }
+    }
+}
+
+// From sm_100 on the tensor cores have no one-bit product, and the compiler's imitation of it is slower than this.
+INLINE void count_common_bits(Dots& dots, Stage& rows, Stage& queries) {
+#pragma unroll 1
+    for (int byte = 0; byte < STAGE; byte += 8) {
+        uint64 x[EACH];
+#pragma unroll
+        for (int i = 0; i < EACH; i++) x[i] = *(const uint64*)rows.at(row_of(i), byte);
+#pragma unroll
+        for (int j = 0; j < EACH; j++) {
+            uint64 q = *(const uint64*)queries.at(query_of(j), byte);
+#pragma unroll
+            for (int i = 0; i < EACH; i++) dot_of(dots, i, j) += __popcll(q & x[i]);
+        }
+    }
+}
+
+// A pair that passed. The block collects these in shared memory, so that no warp waits for global memory in mid-scan.
+struct Survivor {
+    int query, row, dot;
+};
+
+struct Survivors {
+    static constexpr int ROOM = 768;
+    Survivor list[ROOM];
+    unsigned count;
+
+    static INLINE void hand_over(Survivor pair, int64 rows, const Collector& collector) {
+        if (pair.row < rows && collector.scope.in_mask(pair.row)) collector.append(pair.query, pair.row, (unsigned)pair.dot);
+    }
+
+    // Returns whether it is time to empty the list.
+    INLINE bool add(Survivor pair, int64 rows, const Collector& collector) {
+        unsigned slot = atomicAdd(&count, 1u);
+        if (slot < ROOM) list[slot] = pair;
+        else hand_over(pair, rows, collector);
+        return slot >= ROOM / 2;
+    }
+
+    INLINE void empty(int64 rows, const Collector& collector) {
+        for (int slot = threadIdx.x; slot < at_most(count, ROOM); slot += THREADS) hand_over(list[slot], rows, collector);
+        __syncthreads();
+        if (threadIdx.x == 0) count = 0;
+    }
+};
+
+// Calls use(query, row, dot), with numbers within the tile, for each of this thread's pairs that passes.
+template <class Use> INLINE void for_each_survivor(Dots& dots, const Bound::Summary* summaries, const Limit* limits, int stripe, Use use) {
+    Bound::Summary rows[EACH];
+#pragma unroll
+    for (int i = 0; i < EACH; i++) rows[i] = summaries[row_of(i)];
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+        Limit limit = limits[query_of(j)];
+        auto threshold = threshold_in(stripe, limit);
+        decltype(threshold) scores[EACH];
+        bool any_passes = false;
+#pragma unroll
+        for (int i = 0; i < EACH; i++) {
+            scores[i] = Bound::score(dot_of(dots, i, j), rows[i], limit);
+            any_passes |= scores[i] <= threshold;
+        }
+        if (!any_passes) continue;
+
+        unsigned passing = 0;
+#pragma unroll
+        for (int i = 0; i < EACH; i++) passing |= (scores[i] <= threshold) << i;
+        for (; passing; passing &= passing - 1) {
+            int passed = __ffs(passing) - 1;
+            int dot = 0;  // Registers cannot be indexed by a variable, so it is picked from all eight.
+#pragma unroll
+            for (int i = 0; i < EACH; i++) dot = i == passed ? dot_of(dots, i, j) : dot;
+            use(query_of(j), row_of(passed), dot);
         }
     }
 }
 
 KERNEL_WITH_BLOCKS(2)
-screen(ScreenCodes queries, ScreenCodes rows, const Screen::Limit* all_limits, Stripes stripes, Collector collector) {
-    __shared__ __align__(16) Stage row_stages[2], query_stages[2];
-    __shared__ Screen::Summary summaries[STRIPE];
-    __shared__ Screen::Limit limits[STRIPE];
-    // Neighbouring blocks share their rows, which therefore leave main memory once.
-    unsigned query_tiles = (queries.rows + STRIPE - 1) / STRIPE;
-    int stripe = stripes.number(blockIdx.x / query_tiles);
-    int first_row = stripe * STRIPE, first_query = blockIdx.x % query_tiles * STRIPE;
+screen(Screen screen, Stripes stripes, int64 stripes_per_block, Chosen chosen, Collector collector) {
+    __shared__ Stage row_stages[2], query_stages[2];
+    __shared__ Bound::Summary summaries[2][STRIPE];
+    __shared__ Limit limits[STRIPE];
+    __shared__ int query_numbers[STRIPE];
+    __shared__ Survivors survivors;
+    int row_count = screen.rows.rows;
+    int width = screen.rows.width;
 
-    start_loading(row_stages[0], rows, first_row, 0);
-    start_loading(query_stages[0], queries, first_query, 0);
+    // Neighbouring blocks have the same rows, which therefore leave main memory once.
+    unsigned query_tiles = (chosen.length + STRIPE - 1) / STRIPE;
+    int first_query = blockIdx.x % query_tiles * STRIPE;
+    int first_turn = blockIdx.x / query_tiles * stripes_per_block;
+    int turns = at_most(stripes_per_block, stripes.length - first_turn);
+    int stripe = stripes.number(first_turn);
+    bool busy = first_query + warp_query() < chosen.length;
+
     if (threadIdx.x < STRIPE) {
-        summaries[threadIdx.x] = rows.summaries[at_most(first_row + threadIdx.x, rows.rows - 1)];
-        limits[threadIdx.x] = all_limits[at_most(first_query + threadIdx.x, queries.rows - 1)];
+        int i = first_query + threadIdx.x;
+        int query = query_numbers[threadIdx.x] = chosen.at(at_most(i, chosen.length - 1));
+        bool is_open = i < chosen.length && !collector.has_failed(query);
+        limits[threadIdx.x] = is_open ? screen.progress[query].limit : Bound::nothing_passes();
     }
+    if (threadIdx.x == 0) survivors.count = 0;
+    __syncthreads();
 
-    int dots[DOWN][ACROSS][4] = {};
-    bool busy = first_row + warp_row() < rows.rows && first_query + warp_query() < queries.rows;
-    for (int start = 0, now = 0; start < rows.width; start += STAGE, now ^= 1) {
-        finish_copies();
-        __syncthreads();  // this stage has arrived, and nobody still reads the other
-        if (start + STAGE < rows.width) {
-            start_loading(row_stages[now ^ 1], rows, first_row, start + STAGE);
-            start_loading(query_stages[now ^ 1], queries, first_query, start + STAGE);
+    auto load_queries = [&](int buffer, int start) {
+        start_loading(query_stages[buffer], screen.queries, start, [&](int line) { return query_numbers[line]; });
+    };
+    auto load_rows = [&](int buffer, int start, int turn, int stripe) {
+        auto number = [&](int line) { return min(stripe * STRIPE + line, row_count - 1); };  // The last row fills a short stripe.
+        start_loading(row_stages[buffer], screen.rows, start, number);
+        if (start == 0 && threadIdx.x < STRIPE)
+            start_copy_of_16_bytes(&summaries[turn % 2][threadIdx.x], &screen.rows.summaries[number(threadIdx.x)]);
+    };
+
+    // Queries of one or two stages are loaded once, and stay for all the stripes.
+    bool queries_stay = width <= 2 * STAGE;
+    load_rows(0, 0, 0, stripe);
+    load_queries(0, 0);
+    if (width == 2 * STAGE) load_queries(1, STAGE);
+
+    for (int turn = 0, now = 0; turn < turns; turn++) {
+        int next_stripe = stripes.after(stripe);
+        Dots dots = {};
+        for (int start = 0; start < width; start += STAGE, now ^= 1) {
+            finish_copies();
+            __syncthreads();  // This stage has arrived, and nobody still reads the other.
+            bool goes_on = start + STAGE < width;
+            if (goes_on || turn + 1 < turns) {
+                int next_start = goes_on ? start + STAGE : 0;
+                load_rows(now ^ 1, next_start, turn + 1, goes_on ? stripe : next_stripe);
+                if (!queries_stay) load_queries(now ^ 1, next_start);
+            }
+            if (!busy) continue;
+            Stage& queries = query_stages[width == STAGE ? 0 : now];
+            if constexpr (Bound::READS_BITS && !HAS_BIT_PRODUCT) count_common_bits(dots, row_stages[now], queries);
+            else multiply_on_tensor_cores(dots, row_stages[now], queries);
         }
-        if (busy) multiply_stage(dots, row_stages[now], query_stages[now]);
-    }
-    if (!busy) return;
 
-    uint64 survivors = 0;
-#pragma unroll
-    for (int bit = 0; bit < DOWN * ACROSS * 4; bit++) {
-        int down = bit / (4 * ACROSS), across = bit / 4 % ACROSS, i = bit % 4;
-        if (Screen::passes(dots[down][across][i], summaries[row_of(down, i)], limits[query_of(across, i)], stripe))
-            survivors |= 1ull << bit;
-    }
-    for (; survivors; survivors &= survivors - 1) {
-        int bit = __ffsll(survivors) - 1;
-        int row = first_row + row_of(bit / (4 * ACROSS), bit % 4);
-        int query = first_query + query_of(bit / 4 % ACROSS, bit % 4);
-        if (row < rows.rows && query < queries.rows && collector.scope.allows(query, row))
-            collector.found.append(query, row, 0);
-    }
-}
-
-// Gives each survivor its exact distance: a block for each query, and a team for each pair.
-KERNEL refine(Rows queries, Rows rows, Candidates found) {
-    int query = blockIdx.x, count = found.usable(query);
-    for (int start = 0; start + (int)threadIdx.x / 32 * (32 / TEAM) < count; start += THREADS / TEAM) {
-        int slot = start + threadIdx.x / TEAM;
-        int row = found.rows[found.place(query, at_most(slot, count - 1))];
-        METRIC::Value total = ordered_sum<METRIC::Value>(rows.values.columns, [&](int column) {
-            return METRIC::term(METRIC::load(queries, query, column), METRIC::load(rows, row, column), {});
-        });
-        if (slot < count && team_member() == 0)
-            found.keys[found.place(query, slot)] = key_of(METRIC::distance(total, {}));
+        bool must_empty = turn + 1 == turns;
+        if (busy)
+            for_each_survivor(dots, summaries[turn % 2], limits, stripe, [&](int query, int row, int dot) {
+                must_empty |= survivors.add({query_numbers[query], stripe * STRIPE + row, dot}, row_count, collector);
+            });
+        if (__syncthreads_or(must_empty)) survivors.empty(row_count, collector);
+        stripe = next_stripe;
     }
 }

@@ -1,72 +1,108 @@
-// Keeps the k smallest: of the candidates that a scan found, or of a matrix's entries.
-#include "candidates.cuh"
-#include "matrix.cuh"
+// Collects candidates whose exact keys are known, and finds the candidates of `top_k`.
+#include "arrays.cuh"
+#include "buffers.cuh"
 
-// How many of `count` ordered entries come before `entry`.
-template <class At> INLINE int64 count_before(Entry entry, int64 count, At at) {
-    int64 low = 0;
-    while (low < count) {
-        int64 middle = (low + count) / 2;
-        if (at(middle) < entry) low = middle + 1;
-        else count = middle;
-    }
-    return low;
+KERNEL start_scan(Chosen chosen, Collector collector) {
+    if (thread_number() < chosen.length) collector.start(chosen.at(thread_number()));
 }
 
-// A block for each query. It sorts a lot of one candidate per thread, and makes room for it in the best, in place.
-KERNEL merge(Collector collector) {
-    __shared__ Entry lot[THREADS], sorted[THREADS];
-    __shared__ int64 first_moved;
-    const Best& best = collector.best;
-    const Candidates& found = collector.found;
-    int query = blockIdx.x, count = found.usable(query), me = threadIdx.x;
+// Between two rounds: keeps a query's k best candidates, and makes the last of them its bound. A block for each query.
+KERNEL tighten(Chosen chosen, Collector collector) {
+    int query = chosen.at(blockIdx.x);
+    int count = collector.counts[query].held;
+    if (collector.has_failed(query) || count < collector.best.k) return;
+    Entry last = keep_smallest(collector.buffer(query), count, collector.best.k);
+    if (threadIdx.x == 0) {
+        collector.bounds[query] = last;
+        collector.counts[query].held = collector.best.k;
+    }
+}
 
-    for (int start = 0; start < count; start += THREADS) {
-        int size = at_most(count - start, THREADS);
-        Entry mine = {};
-        if (me < size) {
-            int64 place = found.place(query, start + me);
-            lot[me] = mine = {found.keys[place], (uint64)(collector.scope.first_row + found.rows[place])};
-        }
-        __syncthreads();
-
-        int64 my_place = best.k;
-        if (me < size) {
-            int rank = 0;
-            for (int i = 0; i < size; i++) rank += lot[i] < mine;
-            sorted[rank] = mine;
-            my_place = rank + count_before(mine, best.k, [&](int64 i) { return best.at(query, i); });
-            if (rank == 0) first_moved = my_place;
-        }
-        __syncthreads();
-
-        // Entries only move towards the end, so starting there overwrites none that is still to be read.
-        for (int64 end = best.k; end > first_moved; end -= THREADS) {
-            int64 place = end - 1 - me;
-            bool moves = place >= first_moved;
-            Entry old = moves ? best.at(query, place) : Entry{};
+// A bitonic sort, in the form whose every exchange moves the smaller entry forwards. So the count may be any number:
+// the slots beyond it act as entries that are larger than all.
+INLINE void sort(Buffer buffer, int count) {
+    for (int64 half = 1; half < count; half *= 2)
+        for (int gap = half; gap > 0; gap /= 2) {
+            for (int64 pair = threadIdx.x;; pair += THREADS) {
+                int64 low = 2 * pair - (pair & (gap - 1));
+                int64 high = gap == half ? low ^ (2 * half - 1) : low + gap;
+                if (low >= count) break;
+                if (high >= count) continue;
+                Entry first = buffer.at(low), second = buffer.at(high);
+                if (second < first) {
+                    buffer.put(low, second);
+                    buffer.put(high, first);
+                }
+            }
             __syncthreads();
-            if (moves) best.put(query, place + count_before(old, size, [&](int64 i) { return sorted[i]; }), old);
         }
-        best.put(query, my_place, mine);
+}
+
+// What stands at `place` once the sorted buffer is merged into the query's best. It reads no later place of the best.
+INLINE Entry merged_at(int64 place, Buffer buffer, int count, const Best& best, int query) {
+    int64 taken = 0;  // of the buffer's entries, to fill the places before this one
+    for (int64 most = at_most(place, count); taken < most;) {
+        int64 middle = (taken + most) / 2;
+        if (buffer.at(middle) < best.at(query, place - 1 - middle)) taken = middle + 1;
+        else most = middle;
+    }
+    Entry old = best.at(query, place - taken);
+    return taken < count && buffer.at(taken) < old ? buffer.at(taken) : old;
+}
+
+// After the last round: sorts a query's k best candidates into its result. A block for each query.
+KERNEL merge(Chosen chosen, Collector collector) {
+    const Best& best = collector.best;
+    int query = chosen.at(blockIdx.x);
+    int count = collector.counts[query].held;
+    if (collector.has_failed(query) || count == 0) return;
+    Buffer buffer = collector.buffer(query);
+    if (count > best.k) {
+        keep_smallest(buffer, count, best.k);
+        count = best.k;
+    }
+    sort(buffer, count);
+    // Going from the last place to the first, nothing is overwritten that is still to be read.
+    for (int64 end = best.k; end > 0; end -= THREADS) {
+        int64 place = end - 1 - threadIdx.x;
+        Entry entry = place >= 0 ? merged_at(place, buffer, count, best, query) : Entry{};
+        __syncthreads();
+        if (place >= 0) best.put(query, place, entry);
     }
 }
 
-// A key that orders as the entry does, with both zeros equal.
+struct Pair {
+    double distance;
+    int query, row;
+};
+
+// For a radius search, lays the buffers end to end: chosen query i's starts at offsets[i]. `pairs` gets the `length`
+// pairs from number `first` on. A block for each query.
+KERNEL list_pairs(Chosen chosen, Collector collector, const int64* offsets, int64 first, int64 length, Pair* pairs) {
+    int query = chosen.at(blockIdx.x);
+    int64 start = offsets[blockIdx.x];
+    int64 end = at_most(offsets[blockIdx.x + 1], first + length);
+    for (int64 i = (start > first ? start : first) + threadIdx.x; i < end; i += THREADS) {
+        Entry entry = collector.buffer(query).at(i - start);
+        pairs[i - first] = {distance_of_key(entry.key), query, (int)entry.row};
+    }
+}
+
+// A key that orders as the matrix's entry does, with both zeros equal.
 INLINE uint64 key_of_entry(const Matrix& matrix, int64 row, int64 column, int* found_nan) {
-    constexpr uint64 SIGN = 1ull << 63;
     if (matrix.holds_signed_integers()) return matrix.signed_integer(row, column) ^ SIGN;
     if (!matrix.holds_floats()) return matrix.raw(row, column);
     double value = matrix.value(row, column);
     if (value != value) *found_nan = 1;
-    return value < 0 ? ~key_of(value) : key_of(value) | SIGN;
+    return key_of(value == 0 ? 0 : value);
 }
 
-// The scan of `top_k`, whose queries are the matrix's rows. A thread for each entry.
+// The scan of `top_k`: each row of the matrix is a query, and each of its entries a distance. A thread for each entry.
 KERNEL scan_entries(Matrix matrix, int* found_nan, Stripes stripes, Chosen chosen, Collector collector) {
-    unsigned stripe = thread_number() / STRIPE, i = stripe / (unsigned)stripes.length;
+    unsigned stripe = thread_number() / STRIPE;
+    unsigned i = stripe / (unsigned)stripes.length;
     int64 column = (int64)stripes.number(stripe % (unsigned)stripes.length) * STRIPE + threadIdx.x % STRIPE;
     if (i >= chosen.length || column >= matrix.columns) return;
-    int query = chosen.numbers[i];
+    int query = chosen.at(i);
     collector.offer(query, column, key_of_entry(matrix, query, column, found_nan));
 }

@@ -2,20 +2,40 @@
 #include "ptx.cuh"
 #include "threads.cuh"
 
-enum Type { FLOAT32, FLOAT64, FLOAT16, BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64 };
+enum Type { FLOAT32, FLOAT64, FLOAT16, BFLOAT16, BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64 };
 
-INLINE unsigned float16_to_float32_bits(unsigned half) {
-    unsigned sign = half >> 15 << 31, exponent = half >> 10 & 31, fraction = half & 1023;
-    if (exponent == 0) return sign | __float_as_uint(fraction * (1.0f / (1 << 24)));
-    return sign | (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
-}
+struct Float16 {
+    unsigned short bits;
+
+    INLINE unsigned float32_bits() const {
+        unsigned sign = (unsigned)(bits >> 15) << 31;
+        unsigned exponent = bits >> 10 & 31;
+        unsigned fraction = bits & 1023;
+        if (exponent == 0) return sign | __float_as_uint(fraction * (1.0f / (1 << 24)));
+        return sign | (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
+    }
+};
+
+struct BFloat16 {
+    unsigned short bits;
+
+    INLINE unsigned float32_bits() const { return (unsigned)bits << 16; }
+};
+
+INLINE double to_double(float item) { return widen(item); }
+INLINE double to_double(Float16 item) { return widen(__uint_as_float(item.float32_bits())); }
+INLINE double to_double(BFloat16 item) { return widen(__uint_as_float(item.float32_bits())); }
+template <class Item> INLINE double to_double(Item item) { return item; }
 
 INLINE unsigned float64_to_float32_bits(double value) {
     if (value == value) return narrow_to_bits(value);
-    uint64 bits = __double_as_longlong(value);  // a NaN keeps its sign and payload, as it does on a CPU
+    uint64 bits = __double_as_longlong(value);  // A NaN keeps its sign and payload, as it does on a CPU.
     return (unsigned)(bits >> 63 << 31) | 0x7fc00000 | (unsigned)(bits >> 29 & 0x3fffff);
 }
 
+INLINE bool overflows_float32(double value) { return (narrow_to_bits(value) & 0x7fffffff) == 0x7f800000; }
+
+// Strides are in bytes.
 struct Matrix {
     char* data;
     int64 rows, columns, row_stride, column_stride, type, item_bytes;
@@ -24,7 +44,7 @@ struct Matrix {
         return *(T*)(data + row * row_stride + column * column_stride);
     }
 
-    INLINE bool holds_floats() const { return type <= FLOAT16; }
+    INLINE bool holds_floats() const { return type <= BFLOAT16; }
     INLINE bool holds_signed_integers() const { return type >= INT8 && type <= INT64; }
 
     INLINE uint64 raw(int64 row, int64 column) const {
@@ -39,15 +59,17 @@ struct Matrix {
     }
 
     INLINE double value(int64 row, int64 column) const {
-        if (type == FLOAT32) return widen(item<float>(row, column));
+        if (type == FLOAT32) return to_double(item<float>(row, column));
         if (type == FLOAT64) return item<double>(row, column);
-        if (type == FLOAT16) return widen(__uint_as_float(float16_to_float32_bits(raw(row, column))));
+        if (type == FLOAT16) return to_double(item<Float16>(row, column));
+        if (type == BFLOAT16) return to_double(item<BFloat16>(row, column));
         return holds_signed_integers() ? (double)signed_integer(row, column) : (double)raw(row, column);
     }
 
     INLINE unsigned float32_bits(int64 row, int64 column) const {
         if (type == FLOAT32) return item<unsigned>(row, column);
-        if (type == FLOAT16) return float16_to_float32_bits(item<unsigned short>(row, column));
+        if (type == FLOAT16) return item<Float16>(row, column).float32_bits();
+        if (type == BFLOAT16) return item<BFloat16>(row, column).float32_bits();
         return float64_to_float32_bits(value(row, column));
     }
 
@@ -58,7 +80,7 @@ struct Matrix {
         else item<unsigned char>(row, column) = bits;
     }
 
-    // For the types that results have.
+    // Only for the types that results have: float32, float64 and integers.
     INLINE void store(int64 row, int64 column, double number) const {
         if (type == FLOAT32) item<unsigned>(row, column) = narrow_to_bits(number);
         else if (type == FLOAT64) item<double>(row, column) = number;
@@ -66,23 +88,24 @@ struct Matrix {
     }
 };
 
-INLINE bool overflows_float32(double value) { return (narrow_to_bits(value) & 0x7fffffff) == 0x7f800000; }
-
-// What makes a row a unit vector: a power of two that keeps its length within range, then a factor.
-struct Unit {
+// Scales a row to unit length: first by a power of two that keeps its length within range, then by a factor.
+struct UnitScale {
     double factor;
     int64 exponent;
 
     INLINE double of(double value) const { return (exponent ? ldexp(value, (int)exponent) : value) * factor; }
 };
 
-// Rows as their metric sees them. Only cosine distance has units. Hamming distance has 32-bit words as values.
+// Rows as their metric reads them. For a metric of bits, the values are 32-bit words.
 struct Rows {
     Matrix values;
-    const Unit* units;
+    UnitScale* units;  // null unless the metric compares unit vectors
 
     INLINE double value(int64 row, int64 column) const {
         double given = values.value(row, column);
         return units ? units[row].of(given) : given;
     }
+
+    INLINE void read(int64 row, int64 column, double& number) const { number = value(row, column); }
+    INLINE void read(int64 row, int64 column, unsigned& word) const { word = values.item<unsigned>(row, column); }
 };
