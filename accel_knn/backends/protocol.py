@@ -5,7 +5,7 @@ The GPU back end also gets the caller's CuPy arrays, as they are. Masks and radi
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -52,8 +52,6 @@ class Scope:
     own_row: int | None = None  # if given, query i leaves out the row numbered own_row + i
     mask: np.ndarray | None = None  # if given, true for each of the block's rows that may be returned
     excluded: RowLists | None = None  # if given, more rows that each query leaves out
-    # A hint: the caller will drop each query's pairs with rows before its own row, so they need not be found.
-    later_rows_wanted: bool = False
 
     def from_query(self, first: int) -> "Scope":
         """The scope of the queries from number `first` on, which are then numbered from 0."""
@@ -98,6 +96,17 @@ class Block(Protocol):
 
     def prepare_all(self, job: Job) -> None:
         """Build now all that a later search might stop to build."""
+
+
+@runtime_checkable
+class SelfJoining(Protocol):
+    """A block may also offer this, if it can find the close pairs among its own rows faster than `within` would."""
+
+    def join(self, bound: float, collect: Collect, job: Job) -> bool:
+        """Hand `collect` each pair below `bound` once, the lower row first. Both count from the block's first row.
+
+        Returns False, with nothing handed over, if it has no faster way for these rows after all.
+        """
 
 
 class Backend(Protocol):

@@ -16,7 +16,7 @@ from ..runtime.background import Attempt, NotReadyError
 from ..runtime.cached import cached_property
 from ..runtime.job import Job
 from ..runtime.tuning import tuning
-from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope
+from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining
 from .reference import ReferenceBackend
 from .request import Provider, Request
 
@@ -93,6 +93,22 @@ class StandInBlock:
             block.within(queries[span], scope.from_query(span.start), bound, hand_over, job)
 
         self._share_out(search, queries, job)
+
+    def join(self, bound: float, collect: Collect, job: Job) -> bool:
+        attempt = Attempt()
+
+        def hand_over(first: np.ndarray, second: np.ndarray, distances: np.ndarray) -> None:
+            if attempt.commit():  # as in `within`
+                collect(first, second, distances)
+
+        def join_compiled() -> bool:
+            block = self.compiled(job)
+            return isinstance(block, SelfJoining) and block.join(bound, hand_over, job)
+
+        try:
+            return attempt.run(join_compiled)
+        except NotReadyError:
+            return False
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         try:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +25,7 @@ from ..runtime.job import Job
 from ..runtime.memory import check_fits, spans
 from ..runtime.tuning import tuning
 from .candidates import fill_nearest_candidates
+from .pairs import close_pairs
 from .radius import gather_sorted
 
 _QUERY_OVERHEAD_BYTES = 32
@@ -126,11 +126,7 @@ class Search:
 
     def close_pairs(self, radius: float, job: Job) -> ClosePairs:
         """For rows that are their own queries: each pair within `radius` once, sorted by both rows."""
-        offsets, distances, second = self._placed(None, job)._all_below(
-            self._bound(radius), job, "row", later_rows_only=True
-        )
-        check_fits(second.nbytes, f"A result of {len(second):,} pairs", "Lower the radius.")
-        return ClosePairs(np.repeat(np.arange(len(self.queries)), np.diff(offsets)), second, distances)
+        return close_pairs(self._placed(None, job).corpus, self._bound(radius), job)
 
     def _placed(self, k: int | None, job: Job) -> "Search":
         """This search, or a copy on the host if its arrays lie on a GPU and the CPU would be done sooner even so."""
@@ -189,22 +185,10 @@ class Search:
             check_fits(_BYTES_PER_NEIGHBOUR * total, f"A result of at least {total:,} neighbours", way_out)
         return RadiusNeighbors(offsets, _joined(distances), _joined(indices))
 
-    def _all_below(
-        self,
-        bound: float,
-        job: Job,
-        order: Literal["distance", "row"] = "distance",
-        later_rows_only: bool = False,
-        most_pairs: float = math.inf,
-    ) -> RadiusNeighbors:
+    def _all_below(self, bound: float, job: Job, most_pairs: float = math.inf) -> RadiusNeighbors:
         def find_pairs(collect: Collect) -> None:
             def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
-                def collect_batch(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
-                    query = batch.start + query
-                    kept = np.flatnonzero(rows > query) if later_rows_only else slice(None)
-                    collect(query[kept], rows[kept], distances[kept])
-
-                block.within(queries, replace(scope, later_rows_wanted=later_rows_only), bound, collect_batch, job)
+                block.within(queries, scope, bound, lambda query, *rest: collect(batch.start + query, *rest), job)
 
             self._scan(scan, job)
 
@@ -215,7 +199,7 @@ class Search:
         spare = tuning.block_bytes if corpus.resident else 0  # Rows that are kept ready need no scratch block.
         dtype = corpus.metric.distance_dtype
         return gather_sorted(
-            find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, order, spare, most_pairs
+            find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, "distance", spare, most_pairs
         )
 
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:

@@ -27,6 +27,8 @@ class Tuning:
     listed_ids_at_once: int = 2**18  # of `exclude` and `candidates`; each takes about 100 bytes of scratch memory
     # A tiny search reads the rows added last as they are, until their number × (columns + 32) exceeds this.
     most_unprepared_values: int = 2**16
+    pair_batches: int = 16  # `pairs` searches a block's own rows in this many batches, each against the later rows
+    fewest_queries_in_a_pair_batch: int = 1024
     most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
 
     # The caller's rows.
@@ -148,6 +150,8 @@ class Tuning:
     work_per_neighbour: float = 12_000  # of keeping a query's list in order
     work_to_set_up_a_scan: float = 1.2e8
     work_per_tree_task: float = 2e8
+    most_columns_for_a_join: int = 6  # on wider rows, the boxes of most leaves are near each other
+    leaves_per_join_task: int = 256
     tree_rows_per_task: int = 2**15
 
 

@@ -7,11 +7,13 @@ import numpy as np
 
 from ...neighbors import Neighbors
 from ...runtime.job import Job
+from ...runtime.tuning import tuning
 from ..protocol import Collect, Scope
 from .kernels.space import Space
 from .planner import Planner
 from .sources.base import Source
 from .sources.listed import measure_listed
+from .sources.tree_join import join
 
 # Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
 Attempt = Callable[[Source, np.ndarray, Scope, slice], list[slice]]
@@ -35,6 +37,13 @@ class CpuBlock:
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         return measure_listed(self.space, self.space.comparable(queries, job), query, rows, job)
+
+    def join(self, bound: float, collect: Collect, job: Job) -> bool:
+        tree = self.planner.tree
+        if tree is None or tree.columns > tuning.most_columns_for_a_join:
+            return False
+        join(tree.walker, tree.rows, self.space.metric, self.space.isa, bound, collect, job)
+        return True
 
     def prepare_all(self, job: Job) -> None:
         self.planner.prepare_all(job)

@@ -26,7 +26,7 @@ class Tree:
     def __init__(self, space: Space, job: Job) -> None:
         self.rows, self.columns = len(space.rows), space.rows.columns
         self._column_work = space.metric.column_work
-        self._walker = Walker.of(grow(space.rows.points(slice(None)), job), space.metric, space.isa)
+        self.walker = Walker.of(grow(space.rows.points(slice(None)), job), space.metric, space.isa)
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
         walks = _Walks(self, queries, scope, best.indices.shape[1], job)
@@ -72,7 +72,7 @@ class Tree:
         self, queries: np.ndarray, scope: Filter, collector: Collector, leaves_per_query: float, cancelled: np.ndarray
     ) -> tuple[int, int]:
         budget = Budget(leaves_per_query * len(queries) / 4, leaves_per_query, cancelled)
-        return walk(self._walker, queries.astype(np.float64), collector, scope, budget)
+        return walk(self.walker, queries.astype(np.float64), collector, scope, budget)
 
     def work(self, leaves: float, k: int) -> float:
         """The work of one query that reads so many leaves."""

@@ -20,7 +20,7 @@ from .tree_build import CHILDREN, LEAF_ROWS, Nodes
 
 MAX_DEPTH = 10  # more than the largest tree has
 _BOXES = MAX_DEPTH * CHILDREN
-_LANES = 8
+LANES = 8
 
 
 class Walker(NamedTuple):
@@ -42,7 +42,7 @@ class Columns(VectorPairs):
     pairs: list[tuple[Value, Value]]
 
     def fold(self, step: Step, merge: Merge, *constants: list[Value]) -> list[Value]:
-        zero, own = self.pairs[0][0].code.constant(0, np.float64, _LANES), [each[0] for each in constants]
+        zero, own = self.pairs[0][0].code.constant(0, np.float64, LANES), [each[0] for each in constants]
         sums = [
             reduce(lambda total, pair: step(total, *pair, *own), self.pairs[first::PARTIAL_SUMS], zero)
             for first in range(min(PARTIAL_SUMS, len(self.pairs)))
@@ -62,11 +62,11 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
     code, count = Function(np.int64, [np.int64, np.int64, np.int64, np.float64], isa), CHILDREN if boxes else LEAF_ROWS
     query_address, points_address, distances_address, bound = code.parameters
     query, points = code.pointer(query_address, np.float64), code.pointer(points_address, dtype)
-    wanted = [(query + column).load().broadcast(_LANES) for column in range(columns)]
+    wanted = [(query + column).load().broadcast(LANES) for column in range(columns)]
 
     def measure(first: int) -> Value:
         def load(column: int) -> Value:
-            return (points + (column * count + first)).load(_LANES).astype(np.float64)
+            return (points + (column * count + first)).load(LANES).astype(np.float64)
 
         nearest = [maximum(load(c), minimum(q, load(columns + c))) if boxes else load(c) for c, q in enumerate(wanted)]
         (distances,) = Columns(list(zip(wanted, nearest, strict=True))).distances(metric)
@@ -75,7 +75,7 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
         (code.pointer(distances_address, np.float64) + first).store(distances)
         return (distances <= bound).bits() << first
 
-    return code.finish(reduce(or_, map(measure, range(0, count, _LANES))))
+    return code.finish(reduce(or_, map(measure, range(0, count, LANES))))
 
 
 class Budget(NamedTuple):

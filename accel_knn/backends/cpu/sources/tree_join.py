@@ -1,0 +1,175 @@
+"""The close pairs among a tree's own rows, found leaf against leaf. One walk then serves all the rows of a leaf.
+
+Like the walk, it needs only `Bound.BOX`: two boxes are as far apart as their two nearest points.
+"""
+
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from ....metrics import Metric
+from ....runtime.job import Job
+from ....runtime.memory import MB, spans
+from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
+from ...protocol import Collect
+from ..codegen.compiler import call, helper, inlined, kernel, native, scratch
+from ..codegen.isa import InstructionSet
+from ..codegen.vectors import Function, Value, maximum, minimum
+from ..kernels.collectors import InRadius, room
+from .tree_build import CHILDREN, LEAF_ROWS, Nodes
+from .tree_walk import LANES, MAX_DEPTH, Columns, Walker
+
+_PAIRS_OF_TWO_LEAVES = LEAF_ROWS * LEAF_ROWS
+_STACKED_FAMILIES = MAX_DEPTH * CHILDREN
+_WORK_PER_ROW = 2e4  # in the tuning's unit, where a row has few neighbours
+_BYTES_PER_TASK = 8 * MB
+
+
+class Joiner(NamedTuple):
+    walker: Walker
+    boxes_near_box: int  # the addresses of the two functions from `near_box_function`
+    rows_near_box: int
+    rows: int
+    box: np.ndarray  # room for the low and the high corner of the current leaf,
+    other_box: np.ndarray  # for those of a leaf near it,
+    point: np.ndarray  # and for one row
+
+
+def join(
+    walker: Walker, rows: int, metric: Metric, isa: InstructionSet, bound: float, collect: Collect, job: Job
+) -> None:
+    """Hand `collect` each pair below `bound` once, with the lower row first."""
+    leaves, columns, _ = walker.tree.leaves.shape
+    functions = [near_box_function(metric, walker.tree.leaves.dtype, columns, boxes, isa) for boxes in (True, False)]
+    cancelled = np.zeros(1, bool)
+
+    def join_leaves(span: slice) -> None:
+        corners = (np.empty((2, columns)), np.empty((2, columns)), np.empty(columns))
+        joiner = Joiner(walker, functions[0].address, functions[1].address, rows, *corners)
+        pairs = InRadius.empty(tuning.queries_per_task * tuning.radius_room_per_query + _PAIRS_OF_TWO_LEAVES, bound)
+        leaf, done = span.start, 0
+        while leaf < span.stop and not cancelled[0]:
+            leaf, done = _join(joiner, leaf, done, span.stop, pairs)
+            collect(*pairs.take())
+        job.advance((min(rows, span.stop * LEAF_ROWS) - span.start * LEAF_ROWS) * rows)
+
+    tasks = spans(leaves, tuning.leaves_per_join_task)
+    max_threads = tuning.scratch_bytes // _BYTES_PER_TASK
+    run_all(join_leaves, tasks, job, rows * _WORK_PER_ROW, max_threads=max_threads, cancelled=cancelled)
+
+
+@native
+def near_box_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool, isa: InstructionSet) -> Function:
+    """f(a float64 box, a family of boxes or a leaf of rows, a bound) -> a mask of those that may be below the bound
+
+    Rounding keeps order, so no two rows get a smaller distance than the nearest points of their boxes do.
+    """
+    code = Function(np.int64, [np.int64, np.int64, np.float64], isa)
+    box_address, others_address, bound = code.parameters
+    count = CHILDREN if boxes else LEAF_ROWS
+    box = code.pointer(box_address, np.float64)
+    others = code.pointer(others_address, dtype)
+    corners = [(box + item).load().broadcast(LANES) for item in range(2 * columns)]
+
+    def are_near(first: int) -> Value:
+        def nearest_points(column: int) -> tuple[Value, Value]:
+            low = (others + (column * count + first)).load(LANES).astype(np.float64)
+            high = (others + ((columns + column) * count + first)).load(LANES).astype(np.float64) if boxes else low
+            ours = maximum(corners[column], minimum(low, corners[columns + column]))
+            return ours, maximum(low, minimum(ours, high))
+
+        (distances,) = Columns([nearest_points(column) for column in range(columns)]).distances(metric)
+        if not metric.same_bits:
+            distances = distances * (1 - 2.0**-30) - 2.0**-1060  # Such a formula keeps order only to within its error.
+        return (distances < bound).bits() << first
+
+    return code.finish(reduce(or_, map(are_near, range(0, count, LANES))))
+
+
+@kernel
+def _join(joiner: Joiner, leaf: int, done: int, stop: int, pairs: InRadius) -> tuple[int, int]:
+    """Join each leaf up to `stop` with itself and the later ones, until the collector is full.
+
+    Returns where to go on: the leaf, and how many of the leaves near it have been done. `leaf` and `done` are those.
+    """
+    tree = joiner.walker.tree
+    families = scratch(_STACKED_FAMILIES, np.int64)
+    while leaf < stop:
+        _enclose(tree, leaf, _rows_of(joiner, leaf), joiner.box)
+        families[0] = met = 0
+        waiting = 1
+        while waiting:
+            waiting -= 1
+            family = families[waiting]
+            near = call(joiner.boxes_near_box, (joiner.box.ctypes.data, tree.boxes[family].ctypes.data, pairs.bound))
+            while near:
+                child = trailing_zeros(near)
+                near &= near - 1
+                below = tree.below[family * CHILDREN + child]
+                if tree.lowest[family * CHILDREN + child] >= joiner.rows:
+                    continue  # a spare place
+                if below >= 0:
+                    families[waiting] = below
+                    waiting += 1
+                elif ~below >= leaf:
+                    if met >= done:
+                        if room(pairs) < _PAIRS_OF_TWO_LEAVES:
+                            return leaf, met
+                        _copy_box(tree.boxes[family], child, joiner.other_box)
+                        _join_two(joiner, leaf, ~below, pairs)
+                    met += 1
+        leaf += 1
+        done = 0
+    return leaf, 0
+
+
+@inlined
+def _rows_of(joiner: Joiner, leaf: int) -> int:
+    return min(LEAF_ROWS, joiner.rows - leaf * LEAF_ROWS)
+
+
+@helper
+def _enclose(tree: Nodes, leaf: int, count: int, box: np.ndarray) -> None:
+    for column in range(box.shape[1]):
+        low = high = tree.leaves[leaf, column, 0]
+        for place in range(1, count):
+            low = min(low, tree.leaves[leaf, column, place])
+            high = max(high, tree.leaves[leaf, column, place])
+        box[0, column], box[1, column] = low, high
+
+
+@inlined
+def _copy_box(family: np.ndarray, child: int, box: np.ndarray) -> None:
+    for column in range(box.shape[1]):
+        box[0, column], box[1, column] = family[0, column, child], family[1, column, child]
+
+
+@helper
+def _join_two(joiner: Joiner, leaf: int, other: int, pairs: InRadius) -> None:
+    """Each row of `leaf` that is near the other's box gets its exact distance to all the other's rows."""
+    tree = joiner.walker.tree
+    distances = scratch(LEAF_ROWS, np.float64)
+    others = tree.leaves[other].ctypes.data
+    ours = call(joiner.rows_near_box, (joiner.other_box.ctypes.data, tree.leaves[leaf].ctypes.data, pairs.bound))
+    ours &= (1 << _rows_of(joiner, leaf)) - 1
+    length = pairs.length[0]
+    while ours:
+        place = trailing_zeros(ours)
+        ours &= ours - 1
+        for column in range(len(joiner.point)):
+            joiner.point[column] = tree.leaves[leaf, column, place]
+        near = call(joiner.walker.to_rows, (joiner.point.ctypes.data, others, distances.ctypes.data, pairs.bound))
+        near &= (1 << (place if other == leaf else _rows_of(joiner, other))) - 1
+        row = tree.numbers[leaf, place]
+        while near:
+            their_place = trailing_zeros(near)
+            near &= near - 1
+            their_row = tree.numbers[other, their_place]
+            pairs.queries[length], pairs.rows[length] = min(row, their_row), max(row, their_row)
+            pairs.distances[length] = distances[their_place]
+            length += distances[their_place] < pairs.bound
+    pairs.length[0] = length
