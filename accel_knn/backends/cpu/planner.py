@@ -9,10 +9,12 @@ from ...metrics import Bound
 from ...runtime.job import Job
 from ...runtime.tuning import tuning
 from .. import quantisation
+from .kernels.lengths import LongestFirst
 from .kernels.space import Space
 from .screens import pca
 from .screens.base import Screen
 from .screens.components import best_projection
+from .screens.float_products import Float32ProductScreen
 from .screens.floats import Float32Screen, Float64Screen, NoScreen, WordScreen
 from .screens.int8 import Int8Screen
 from .screens.overlap import CountedOverlapScreen, ListedOverlapScreen, NibbleOverlapScreen
@@ -34,14 +36,21 @@ class Planner:
         self.tree = Tree(space, job) if _tree_pays(space, expected_queries) else None
         self._screens = _screens_for(space, expected_queries, job)
         self.tiny_scan = TinyScan(space, self._screens)
-        self._queries_until_pca = _queries_that_repay_pca(space, self._screens)
+        self._by_length = None
+        self._encoded = space  # what the int8 screens are made from
+        if Bound.PRODUCT in space.metric.bounds and expected_queries >= tuning.queries_that_repay_codes:
+            self._by_length = LongestFirst(space, job)
+            self._encoded = self._by_length.rows.directions
+            for_cosine = _screens_for(self._encoded, expected_queries, job)
+            self._screens = [*(screen for screen in for_cosine if isinstance(screen, Int8Screen)), *self._screens]
+        self._queries_until_pca = _queries_that_repay_pca(self._encoded, self._screens)
 
     def sources(self, queries: float, job: Job) -> list[Source]:
         """The sources to try in turn. The last one, the scan, gives up on no query."""
         self._queries_until_pca -= queries  # no lock: at worst, two threads find the same projection
         if self._queries_until_pca <= 0:
             self._add_prefilter(job)
-        return [*([self.tree] if self.tree else []), Scan(self._space, self._screens)]
+        return [*([self.tree] if self.tree else []), Scan(self._space, self._screens, self._by_length)]
 
     def prepare_all(self, job: Job) -> None:
         if self._queries_until_pca < math.inf:
@@ -50,8 +59,8 @@ class Planner:
     def _add_prefilter(self, job: Job) -> None:
         self._queries_until_pca = math.inf
         plain = [screen for screen in self._screens if not screen.is_prefilter]
-        if projection := best_projection(self._space, job):
-            self._screens = [pca.PcaScreen(self._space, projection, job), *plain]
+        if projection := best_projection(self._encoded, job):
+            self._screens = [pca.PcaScreen(self._encoded, projection, job), *plain]
 
 
 def _tree_pays(space: Space, expected_queries: float) -> bool:
@@ -87,6 +96,8 @@ def _screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen
         screens.append(Uint8Screen(space, job))
     if Bound.NORM in bounds:
         screens.append(Float32Screen(space))
+    if Bound.PRODUCT in bounds:
+        screens.append(Float32ProductScreen(space))
     if Bound.PARTIAL_L2 in bounds:
         screens.append(PartialScreen(space))
     return [*screens, Float64Screen(space)]

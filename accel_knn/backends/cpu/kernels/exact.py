@@ -82,10 +82,13 @@ def exact_distances(metric: Metric, query_dtype: np.dtype, layout: RowLayout, is
 
 
 def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job | None) -> Rows:
-    """Rows that load as unit vectors. Each one's factor is the reciprocal of its exact distance from the origin.
+    """Rows that load as unit vectors. Each one's factor is the reciprocal of its length."""
+    lengths = lengths_of(values, isa, job)
+    return Rows(values, np.divide(1, lengths, out=lengths))
 
-    With no job they are measured at once, on this thread.
-    """
+
+def lengths_of(values: np.ndarray, isa: InstructionSet, job: Job | None) -> np.ndarray:
+    """Each row's exact distance from the origin. With no job they are measured at once, on this thread."""
     rows = Rows(values)
     measure = exact_distances(EUCLIDEAN, values.dtype, rows.layout, isa).call
     origin = np.zeros(rows.columns, values.dtype)
@@ -100,4 +103,4 @@ def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job | None) -> Rows:
         measure_span(slice(0, len(rows)))
     else:
         run_all(measure_span, spans(len(rows), tuning.values_per_task // max(rows.columns, 128)), job, 16 * values.size)
-    return Rows(values, np.divide(1, lengths, out=lengths))
+    return lengths

@@ -99,7 +99,13 @@ class Product:
 def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtype) -> np.dtype:
     if x.dtype == np.uint32:
         return x.dtype
-    if out_dtype != np.float32 or Bound.NORM not in metric.bounds or x.shape[1] > FLOAT32_MAX_COLUMNS:
+    if out_dtype != np.float32 or x.shape[1] > FLOAT32_MAX_COLUMNS:
+        return np.dtype(np.float64)
+    if (
+        Bound.PRODUCT in metric.bounds
+    ):  # Its error is relative to the rows' lengths, so only their largest values count.
+        x, y = (np.maximum(rows.max(axis=1), -rows.min(axis=1))[:, None] for rows in (x, y))
+    elif Bound.NORM not in metric.bounds:
         return np.dtype(np.float64)
     return np.dtype(np.float32 if metric.unit_length or (_in_float32_range(x) and _in_float32_range(y)) else np.float64)
 

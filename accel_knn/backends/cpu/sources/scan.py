@@ -18,6 +18,7 @@ from ...protocol import Collect, Scope
 from ..codegen.tiles import WIDEST_PANEL
 from ..kernels.collectors import InRadius, KNearest, buffer_size
 from ..kernels.filters import Filter
+from ..kernels.lengths import LongestFirst
 from ..kernels.space import Space
 from ..screens.base import Screen
 from .guess import scan_from_guess
@@ -40,6 +41,7 @@ class _Tasks(NamedTuple):
 class Scan:
     space: Space
     screens: list[Screen]  # cheapest first
+    by_length: LongestFirst | None = None  # for inner products
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
         tasks = self._tasks(len(queries), best.indices.shape[1], job)
@@ -80,7 +82,8 @@ class Scan:
 
             def scan_of(span: slice) -> GroupScan:
                 some = slice(group.start + span.start, group.start + span.stop)
-                return GroupScan(self.space, self.screens, queries[some], Filter.of(scope, some), cancelled, job)
+                allowed = Filter.of(scope, some)
+                return GroupScan(self.space, self.screens, queries[some], allowed, cancelled, job, self.by_length)
 
             task(group, part, scan_of)
             job.advance((group.stop - group.start) * (tasks.parts[part].stop - tasks.parts[part].start))

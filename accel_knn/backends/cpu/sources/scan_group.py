@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....metrics import Metric
+from ....runtime.cached import cached_property
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.tuning import tuning
@@ -12,9 +14,10 @@ from ..codegen.rows import Rows
 from ..codegen.tiles import WIDEST_PANEL, PanelShape
 from ..kernels.collectors import Collector
 from ..kernels.filters import Filter
+from ..kernels.lengths import Lengths, LongestFirst, Polar
 from ..kernels.space import Space
 from ..screens.base import Screen
-from ..screens.int8 import padded_for_recheck, recheck_function
+from ..screens.int8 import Int8Screen, padded_for_recheck, recheck_function
 from ..screens.loop import most_hits, screen_function
 from .scan_kernel import Measuring, Pace, Recheck, Screening, scan
 
@@ -34,7 +37,14 @@ class _Pass:
 
 class GroupScan:
     def __init__(
-        self, space: Space, screens: list[Screen], queries: np.ndarray, scope: Filter, cancelled: np.ndarray, job: Job
+        self,
+        space: Space,
+        screens: list[Screen],
+        queries: np.ndarray,
+        scope: Filter,
+        cancelled: np.ndarray,
+        job: Job,
+        by_length: LongestFirst | None = None,
     ) -> None:
         self.measured = 0
         self._space = space
@@ -43,6 +53,7 @@ class GroupScan:
         self._scope = scope
         self._cancelled = cancelled
         self._job = job
+        self._by_length = by_length
         self._prepared: dict[int, tuple[Screening, Recheck]] = {}
         self._query_codes: Rows | None = None  # kept alive here, since a `Recheck` holds only their address
         most_survivors = most_hits(space.isa) * WIDEST_PANEL
@@ -57,6 +68,10 @@ class GroupScan:
     def run(self, part: slice, collector: Collector, flush: Callable[[], None], tallied: bool = True) -> None:
         """Offer `collector` the rows of `part`. `flush` is called whenever the collector needs room, and at the end."""
         state = _Pass(collector, flush, tallied, self._scope.first_row)
+        if self._by_length and self._by_length.order is not None:
+            for listed in self._by_length.listed(part, self._scope.mask):
+                self._scan(state, 0, listed, 0, len(listed))
+            return
         if len(self._scope.mask) == 0:
             self._scan(state, 0, _NOT_LISTED, part.start, part.stop)
             return
@@ -71,6 +86,8 @@ class GroupScan:
         """Offer it the rows with these numbers. If they are not ascending, only the distances found are reliable."""
         mask = self._scope.mask
         listed = (numbers[mask[numbers]] if len(mask) else numbers).astype(np.int64)
+        if self._by_length:
+            listed = self._by_length.sorted(listed)
         self._scan(_Pass(collector, flush, False, 0), 0, listed, 0, len(listed))
 
     def _scan(self, state: _Pass, stage: int, listed: np.ndarray, place: int, stop: int) -> None:
@@ -94,11 +111,12 @@ class GroupScan:
                 pace = self._pace(stage)
 
     def _prepare(self, stage: int, listed: bool) -> tuple[Screening, Recheck]:
-        screen, metric, isa = self._screens[stage], self._space.metric, self._space.isa
+        screen, isa = self._screens[stage], self._space.isa
+        metric, queries, lengths = self._as_seen_by(screen)
         shape = PanelShape.fitting(len(self._queries), screen.lane_dtype, metric, isa)
         function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, isa).address
         if stage not in self._prepared:
-            encoded = screen.encode(self._queries)
+            encoded = screen.encode(queries)
             panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
             next_rows = self._screens[stage + 1].rows if screen.is_prefilter else self._space.rows
             screening = Screening(
@@ -110,6 +128,7 @@ class GroupScan:
                 panels=panels.reshape(len(panels), panels[0].size).view(np.uint8),
                 bounds=np.full((len(panels), shape.queries), -np.inf),
                 hits=np.zeros((most_hits(isa), 2), np.int64),
+                lengths=lengths,
             )
             self._prepared[stage] = screening, self._recheck(stage + 1) if screen.is_prefilter else Recheck()
         screening, recheck = self._prepared[stage]
@@ -117,10 +136,29 @@ class GroupScan:
 
     def _recheck(self, stage: int) -> Recheck:
         screen, isa = self._screens[stage], self._space.isa
-        self._query_codes = Rows(padded_for_recheck(screen.encode(self._queries), isa))
-        function = recheck_function(self._space.metric, isa).address
+        metric, queries, _ = self._as_seen_by(screen)
+        self._query_codes = Rows(padded_for_recheck(screen.encode(queries), isa))
+        function = recheck_function(metric, isa).address
         cost = self._in_exact_distances(screen.cost * tuning.recheck_slowness)
         return Recheck(function, self._query_codes.address, screen.rows.address, screen.scale, cost)
+
+    def _as_seen_by(self, screen: Screen) -> tuple[Metric, np.ndarray, Lengths]:
+        """The metric and the queries that a screen works with. Under inner product, the int8 screens get cosine's."""
+        if self._by_length is None:
+            return self._space.metric, self._queries, Lengths()
+        directions = isinstance(screen, Int8Screen)
+        lengths = Lengths(self._by_length.rows.lengths, self._polar_queries.lengths, np.zeros(2), directions)
+        if directions:
+            return self._polar_queries.directions.metric, self._unit_queries, lengths
+        return self._space.metric, self._queries, lengths
+
+    @cached_property
+    def _polar_queries(self) -> Polar:
+        return Polar.of(self._queries, self._space.isa, None)
+
+    @cached_property
+    def _unit_queries(self) -> np.ndarray:
+        return self._polar_queries.directions.rows.points(slice(None))
 
     def _pace(self, stage: int) -> Pace:
         screen, tile_rows, queries = self._screens[stage], self._space.isa.tile_rows, len(self._queries)

@@ -6,8 +6,9 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..codegen.compiler import call, helper, inlined, kernel
-from ..kernels.collectors import Collector, bound_of, offer, room
+from ..kernels.collectors import Collector, offer, room
 from ..kernels.filters import Filter
+from ..kernels.lengths import Lengths, screen_bound, start_chunk
 
 
 class Screening(NamedTuple):
@@ -21,6 +22,7 @@ class Screening(NamedTuple):
     panels: np.ndarray  # bytes, a row for each panel
     bounds: np.ndarray  # (panel, lane); minus infinity where the lane has no query
     hits: np.ndarray
+    lengths: Lengths = Lengths()
 
 
 class Recheck(NamedTuple):
@@ -69,13 +71,17 @@ def scan(
     """
     queries, lanes = len(scope.numbers), screen.bounds.shape[1]
     measured, chunk = 0, pace.first_chunk
-    for query in range(queries):
-        first_row = scope.first_row + (listed[start] if len(listed) else start)
-        screen.bounds[query // lanes, query % lanes] = bound_of(collector, query, first_row)
     while start < stop and pace.budget[0] >= 0 and room(collector) >= pace.first_chunk * queries:
         end = min(stop, start + min(chunk, room(collector) // queries))
+        first_row = scope.first_row + (listed[start] if len(listed) else start)
+        if len(screen.lengths.rows):
+            start_chunk(screen.lengths, listed, start, end)
         for panel in range(len(screen.panels)):
-            place, bounds, first_query = start, screen.bounds[panel], panel * lanes
+            place, bounds, first_query = end, screen.bounds[panel], panel * lanes
+            for lane in range(min(lanes, queries - first_query)):
+                bounds[lane] = screen_bound(screen.lengths, collector, first_query + lane, first_row)
+                if bounds[lane] > -np.inf:  # Otherwise the chunk has nothing for this query.
+                    place = start
             while place < end:
                 if pace.cancelled[0]:
                     return stop, measured
@@ -87,7 +93,7 @@ def scan(
                         exact.distances[i] = bounds[exact.pairs[i, 0] - first_query]
                     count = run_recheck(recheck, exact, count)
                 measure(exact, count)
-                pace.budget[0] -= count - _collect(collector, scope, exact, count, bounds, first_query)
+                pace.budget[0] -= count - _collect(collector, scope, screen.lengths, exact, count, bounds, first_query)
                 measured += count
         pace.budget[0] += pace.budget_per_row * (end - start)
         start, chunk = end, min(2 * chunk, pace.longest_chunk)
@@ -128,7 +134,13 @@ def measure(exact: Measuring, count: int) -> None:
 
 @helper
 def _collect(
-    collector: Collector, scope: Filter, exact: Measuring, count: int, bounds: np.ndarray, first_query: int
+    collector: Collector,
+    scope: Filter,
+    lengths: Lengths,
+    exact: Measuring,
+    count: int,
+    bounds: np.ndarray,
+    first_query: int,
 ) -> int:
     """Offer the measured pairs, tighten the panel's `bounds`, and return how many pairs were kept."""
     kept = 0
@@ -136,6 +148,6 @@ def _collect(
         query, row = exact.pairs[i, 0], scope.first_row + exact.pairs[i, 1]
         if offer(collector, scope, query, row, exact.distances[i]):
             # The scan's later rows have higher numbers, so the screen need not pass those that only tie with this one.
-            bounds[query - first_query] = bound_of(collector, query, row + 1)
+            bounds[query - first_query] = screen_bound(lengths, collector, query, row + 1)
             kept += 1
     return kept
