@@ -21,7 +21,8 @@ from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .engine.preparation import prepare
 from .metrics import MetricParams, metric_named
-from .metrics.validation import check_k
+from .metrics.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
+from .metrics.validation import MAX_COLUMNS, check_k
 from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
 from .runtime.floats import default_float_flags
@@ -165,6 +166,8 @@ class Index:
         Index(0 × 384, metric='cosine', backend='auto')
         """
         rows = np.empty((0, check_k(columns, None, name="columns")), np.float32)
+        if MAX_COLUMNS < columns <= MAX_SPARSE_COLUMNS:
+            rows = SparseRows.of(rows).as_matrix()
         corpus = Corpus.index(rows, "The index", metric_named(metric, p, metric_params), backend, False, Job(n_jobs))
         index = cls.__new__(cls)
         index._start(Snapshot(corpus, Ids()), n_jobs)
@@ -396,7 +399,8 @@ class Index:
         Returns
         -------
         ndarray of shape (*ids.shape, columns)
-            The values as they were added, in the index's `dtype`.
+            The values as they were added, in the index's `dtype`. Sparse rows come as a `scipy.sparse.csr_array`
+            with one row for each id.
 
         Examples
         --------
@@ -407,6 +411,8 @@ class Index:
         snapshot = self._snapshot
         positions = snapshot.ids.positions_of(as_ids(ids, "ids"), "ids")
         rows = snapshot.corpus.take(positions.reshape(-1))
+        if isinstance(rows, SparseRows):
+            return rows.to_scipy()
         return rows if positions.ndim == 1 else rows.reshape(*positions.shape, rows.shape[1])
 
     def save(self, path: PathLike) -> None:

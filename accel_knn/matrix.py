@@ -7,8 +7,9 @@ from .backends import PROVIDERS, choose_backend, leaves_card
 from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
-from .corpus.borrowed import rows_in_place, safe_to_read
+from .corpus.borrowed import array_in_place, rows_in_place, safe_to_read
 from .corpus.columns import column_names, in_column_order
+from .corpus.forms import Form
 from .metrics import Metric, MetricParams, metric_named
 from .metrics.validation import check_k, check_out, refuse_rounding, refuse_rows
 from .neighbors import Neighbors
@@ -99,13 +100,14 @@ def _fill_matrix(x: np.ndarray, y: np.ndarray, measure: Metric, out: np.ndarray,
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
     # Both sides are cut alike, so that mirrored pieces get the same arithmetic and the matrix of X alone is symmetric.
-    step = tuning.matrix_piece_bytes // max(measure.row_bytes(x), measure.row_bytes(y))
+    form = Form.for_matrix(x, y, measure)
+    x_spans, y_spans = (form.cuts(rows, tuning.matrix_piece_bytes) for rows in (x, y))
     with job.running("Measuring", out.size):
-        for x_span in spans(len(x), step):
-            some_x = places.operand(x[x_span], measure)
-            for y_span in spans(len(y), step):
+        for x_span in x_spans:
+            some_x = form.operand(x[x_span])
+            for y_span in y_spans:
                 try:
-                    chosen.pairwise(some_x, places.operand(y[y_span], measure), measure, entries[x_span, y_span], job)
+                    chosen.pairwise(some_x, form.operand(y[y_span]), measure, entries[x_span, y_span], job)
                 except OverflowError:
                     raise ValueError("A distance is too large for float32. Pass float64 input.") from None
 
@@ -145,7 +147,8 @@ def top_k(
     >>> ak.top_k([[3, 9, 1, 9]], k=2, largest=True)
     Neighbors(distances=array([[9, 9]]), indices=array([[1, 3]]))
     """
-    entries = safe_to_read(places.reachable(rows_in_place(matrix, "matrix", may_be_empty=True), backend))
+    dense = array_in_place(matrix, "matrix")  # This refuses a sparse matrix.
+    entries = safe_to_read(places.reachable(rows_in_place(dense, "matrix", may_be_empty=True), backend))
     job = Job(n_jobs, progress)
     k = check_k(k, entries.shape[1], "columns")
     chosen = choose_backend(backend, Request("top_k", None, entries, k=k, job=job))

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..metrics import Metric
+from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
+from ..metrics.sparse_rows import SparseRows
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import spans
 from ..runtime.tuning import tuning
 from .protocol import Collect, FoundNaNError, Scope
-
-# The order of summation, which every back end must follow to the bit: see `ordered_sum`.
-PARTIAL_SUMS = 8
-SECTION_COLUMNS = 4096
+from .reference_sparse import sparse_measure, sparse_pieces
 
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 
@@ -84,6 +83,9 @@ def _pieces(
     queries: np.ndarray, rows: np.ndarray, metric: Metric, job: Job, k: int = 0
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """The distance matrix, piece by piece. Pieces are at least `k` rows long, to keep merges few."""
+    if isinstance(rows, SparseRows):
+        yield from sparse_pieces(queries, rows, metric, job)
+        return
     step = max(1, tuning.reference_terms // max(rows.shape[1], PARTIAL_SUMS))
     for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, tuning.reference_terms))):
         some_rows = rows[row_span]
@@ -113,8 +115,11 @@ class ReferenceBlock:
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         found = np.empty(len(rows))
-        for span in spans(len(rows), tuning.reference_terms // max(queries.shape[1], PARTIAL_SUMS)):
-            found[span] = paired_distances(queries[query[span]], self.rows[rows[span]], self.metric)
+        if isinstance(self.rows, SparseRows):
+            sparse_measure(queries, self.rows, query, rows, self.metric, found)
+        else:
+            for span in spans(len(rows), tuning.reference_terms // max(queries.shape[1], PARTIAL_SUMS)):
+                found[span] = paired_distances(queries[query[span]], self.rows[rows[span]], self.metric)
         job.tally("listed", len(rows), len(rows))
         job.advance(len(rows))
         return found

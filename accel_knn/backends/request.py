@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from ..metrics import Metric
+from ..metrics.sparse_rows import starts_of
 from ..runtime.gpu_arrays import card_of
 from ..runtime.job import Job
 from ..runtime.tuning import tuning
@@ -46,7 +47,13 @@ class Request:
 
     @property
     def columns(self) -> int:
-        return 1 if self.operation == "top_k" else self.rows.shape[1]
+        """Of a pair. Wide sparse rows count for as many dense columns as would take the same time."""
+        if self.operation == "top_k":
+            return 1
+        if (starts := starts_of(self.rows)) is None:
+            return self.rows.shape[1]
+        values = 1 + int(starts[-1]) // max(1, len(self.rows))
+        return min(self.rows.shape[1], values * tuning.dense_columns_per_sparse_value)
 
     @property
     def card(self) -> int | None:

@@ -5,6 +5,7 @@
     growth.py      copying and appending rows; runs.py keeps what was built from them up to date
     streaming.py   rows that stay on the disk until they are read
     borrowed.py    the caller's memory maps and tables, read in the same way
+    forms.py       whether a back end gets rows dense or sparse; sparse_growth.py and sparse_file.py store the latter
     places.py      the same operations for arrays on the host and on a GPU
     index_file.py  the saved index, in the container of storage.py
 
@@ -19,17 +20,18 @@ from typing import Any
 import numpy as np
 
 from ..backends import PROVIDERS, choose_backend, leaves_card, resolve
-from ..backends.protocol import Backend, Block, prepared_bytes
+from ..backends.protocol import Backend, Block
 from ..backends.request import Operation, Request
 from ..metrics import Metric, MetricParams, metric_named
+from ..metrics.sparse_rows import SparseRows, starts_of
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
-from ..runtime.tuning import tuning
 from . import growth, places
 from .borrowed import FrameRows, safe_to_read, through_file
+from .forms import Form, is_wide, made_sparse
 from .runs import extend_runs
-from .streaming import CheckedWhenRead, SelectedRows, StoredRows, cuts_within, read_in_order
+from .streaming import CheckedWhenRead, SelectedRows, StoredRows, read_in_order
 
 Blocks = list[tuple[slice, Block]]
 
@@ -46,13 +48,19 @@ class Corpus:
     buffer: np.ndarray | None = None  # memory of our own that starts with `rows`, and has room for more
     prepared: dict[str, Blocks] = field(default_factory=dict)  # by the name of the back end
     latest: list[str] = field(default_factory=list)  # the name of the back end that was used last, if any was
+    form: Form = field(init=False)
+
+    def __post_init__(self) -> None:
+        form = Form.for_search(self.rows, self.metric)
+        # Wide sparse rows that the metric needs dense might not fit in memory all at once.
+        vars(self).update(form=form, resident=self.resident and (form.sparse or not is_wide(self.rows)))
 
     @classmethod
     def index(cls, rows: np.ndarray, name: str, metric: Metric, backend: str, copy: bool | None, job: Job) -> "Corpus":
         """Check `rows`, copy or borrow them, and prepare them for many searches."""
         if not len(rows):
             resolve(backend)  # A wrong name raises now, and not at the first search.
-            metric.check(rows, name)
+            places.check(rows, name, metric)
             return cls(rows, metric, backend, resident=True)
         rows = places.reachable(rows, backend)
         if leaves_card(backend, Request("keep", metric, rows, job=job)):
@@ -66,7 +74,7 @@ class Corpus:
             file = None
             rows = growth.copy_of(rows, dtype)
         in_form = file is None and (
-            lies_on_gpu(rows) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
+            not isinstance(rows, np.ndarray) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
         )
         corpus = cls(rows, metric, backend, resident=in_form, file=file)
         if corpus.resident:
@@ -88,7 +96,7 @@ class Corpus:
         cls, rows: np.ndarray | StoredRows, name: str, metric: Metric, backend: str, file: WatchedFile | None = None
     ) -> "Corpus":
         """Read no row now. Each is checked when a search first reads it."""
-        checked = CheckedWhenRead(rows, lambda block: metric.check(block, name))
+        checked = CheckedWhenRead(rows, lambda block: places.check(block, name, metric))
         return cls(checked.as_matrix(), metric, backend, resident=False, file=file)
 
     def extended(self, more: np.ndarray, name: str) -> "Corpus":
@@ -103,17 +111,22 @@ class Corpus:
             return Corpus(rows, self.metric, self.backend, resident=True)
         dtype = growth.dtype_that_holds(self.rows.dtype, more, self.metric)
         self.check_unchanged()
+        if starts_of(self.rows) is not None:
+            more = made_sparse(more, self.metric)
         buffer = growth.append(self.rows, self.buffer, more, dtype)
-        # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
-        prepared = dict(self.prepared) if buffer is self.buffer else {}
         rows = buffer[: len(self.rows) + len(more)]
+        # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
+        reusable = buffer is self.buffer and Form.for_search(rows, self.metric) == self.form
+        prepared = dict(self.prepared) if reusable else {}
         return Corpus(rows, self.metric, self.backend, True, None, buffer, prepared, list(self.latest))
 
     def selected(self, positions: np.ndarray) -> "Corpus":
         """Only the rows at these positions. Rows that are not resident stay where they lie, since they may not fit."""
         if self.resident or lies_on_gpu(self.rows):
             return Corpus(self.take(positions), self.metric, self.backend, self.resident)
-        return replace(self, rows=self.view_of(positions))
+        view = replace(self, rows=self.view_of(positions))
+        vars(view).update(form=self.form)  # Queries may have been cut into batches to suit it.
+        return view
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         """A copy of the rows at these positions."""
@@ -186,20 +199,19 @@ class Corpus:
         cuts = self._block_cuts()
         pieces = read_in_order(self.rows, cuts)
         for _ in cuts:
-            yield places.data_operand(next(pieces), self.metric)
+            yield self.form.data_operand(next(pieces))
             self.check_unchanged()  # Reading on in a map whose file has shrunk would kill the process.
 
     def _block_cuts(self) -> list[slice]:
         if lies_on_gpu(self.rows):
             return [slice(0, len(self.rows))]  # The GPU back end cuts its own pieces.
-        row_bytes = self.metric.row_bytes(self.rows) + prepared_bytes(self.rows.shape[1])
-        return cuts_within(self.rows, tuning.block_bytes, row_bytes)
+        return self.form.block_cuts(self.rows)
 
     def kept_blocks(self, backend: Backend, job: Job) -> Blocks:
         """Blocks that cover every row. There is no lock: threads that race here prepare equal blocks."""
 
         def prepare(span: slice) -> Block:
-            return backend.prepare(places.data_operand(self.rows[span], self.metric), self.metric, math.inf, job)
+            return backend.prepare(self.form.data_operand(self.rows[span]), self.metric, math.inf, job)
 
         blocks = extend_runs(self.prepared.get(backend.name, []), len(self.rows), prepare)
         self.prepared[backend.name] = blocks
@@ -215,7 +227,8 @@ class Corpus:
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and plain values. Prepared blocks suit one machine, and are made again on first use."""
-        rows = np.asarray(self.view_of(None))
+        view = self.view_of(None)
+        rows = np.asarray(view) if starts_of(view) is None else vars(view[:])
         metric = self.metric
         return {"rows": rows, "metric": metric.name, "p": metric.p, "params": metric.params, "backend": self.backend}
 
@@ -223,7 +236,9 @@ class Corpus:
         vars(self).update(vars(_unpickle(**state)))
 
 
-def _unpickle(rows: np.ndarray, metric: str, p: float | None, backend: str, params: MetricParams = None) -> Corpus:
-    """The first release's pickles call this by name."""
+def _unpickle(rows: Any, metric: str, p: float | None, backend: str, params: MetricParams = None) -> Corpus:
+    """The first release's pickles call this by name. Sparse rows come as a dictionary of their fields."""
+    if isinstance(rows, dict):
+        rows = SparseRows(**rows)
     file = WatchedFile.under(rows)  # joblib may hand the rows over as a memory map.
     return Corpus(through_file(rows, file), metric_named(metric, p, params), backend, resident=file is None, file=file)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..metrics.frames import FrameReader, is_frame, plain_view
+from ..metrics.sparse_rows import is_sparse
 from ..metrics.validation import as_array, as_rows
 from ..runtime.mapped import WatchedFile, check_not_truncated, memory_map
 from ..runtime.memory import spans
@@ -61,7 +62,7 @@ def array_in_place(given: ArrayLike, name: str, *, gaps: bool = False) -> np.nda
 
 def rows_in_place(given: ArrayLike, name: str, *, may_be_empty: bool = False, gaps: bool = False) -> np.ndarray:
     """`as_rows`, but a large table becomes `FrameRows` and not a second copy in memory."""
-    array = given if isinstance(given, StoredRows) else array_in_place(given, name, gaps=gaps)
+    array = given if isinstance(given, StoredRows) or is_sparse(given) else array_in_place(given, name, gaps=gaps)
     return array.as_matrix() if isinstance(array, StoredRows) else as_rows(array, name, may_be_empty=may_be_empty)
 
 

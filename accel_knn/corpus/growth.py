@@ -3,14 +3,18 @@
 import numpy as np
 
 from ..metrics import Metric
+from ..metrics.sparse_rows import SparseRows, made_dense, starts_of
 from ..runtime.memory import MB, spans
 from . import places
+from .sparse_growth import sparse_buffer, value_count, write_rows
 
 _COPIED_AT_ONCE = 32 * MB  # Ctrl-C gets through between two pieces
 
 
 def copy_of(rows: np.ndarray, dtype: np.dtype, capacity: int | None = None) -> np.ndarray:
     """A new matrix of that type, with room for `capacity` rows, that starts with `rows`."""
+    if starts_of(rows) is not None:
+        return sparse_buffer(rows, dtype, len(rows), value_count(rows)).as_matrix()
     shape = (len(rows) if capacity is None else capacity, rows.shape[1])
     way_out = "A read-only memory map, or copy=False, indexes rows where they lie."
     (buffer,) = places.allocate_beside(rows, shape, dtype, way_out=way_out)
@@ -20,6 +24,8 @@ def copy_of(rows: np.ndarray, dtype: np.dtype, capacity: int | None = None) -> n
 
 def append(rows: np.ndarray, buffer: np.ndarray | None, more: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A buffer that starts with `rows` and then `more`. It is `buffer`, which starts with `rows`, if that will do."""
+    if starts_of(rows) is not None:
+        return _append_sparse(rows, buffer, more, dtype).as_matrix()
     total = len(rows) + len(more)
     if buffer is None or len(buffer) < total or buffer.dtype != dtype:
         buffer = copy_of(rows, dtype, capacity_for(len(rows), total))
@@ -35,6 +41,18 @@ def dtype_that_holds(current: np.dtype, more: np.ndarray, metric: Metric) -> np.
     return max(metric.working_dtype(stored), metric.working_dtype(more.dtype), key=lambda dtype: dtype.itemsize)
 
 
+def _append_sparse(rows: np.ndarray, buffer: np.ndarray | None, more: np.ndarray, dtype: np.dtype) -> SparseRows:
+    """`more` must be sparse too."""
+    total = len(rows) + len(more)
+    values = value_count(rows) + value_count(more)
+    if isinstance(buffer, SparseRows) and len(buffer) >= total and buffer.nnz >= values and buffer.dtype == dtype:
+        target = buffer
+    else:
+        target = sparse_buffer(rows, dtype, capacity_for(len(rows), total), capacity_for(value_count(rows), values))
+    write_rows(target, len(rows), more)
+    return target
+
+
 def capacity_for(count: int, needed: int) -> int:
     """Growing by half each time makes the copies cost O(1) for each row, amortised."""
     return max(needed, count + count // 2)
@@ -47,9 +65,9 @@ def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
 
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
-    if rows.dtype == buffer.dtype and rows.nbytes <= _COPIED_AT_ONCE:
-        places.assign(buffer[: len(rows)], rows[:])
+    if rows.dtype == buffer.dtype and len(rows) * buffer.shape[1] * buffer.itemsize <= _COPIED_AT_ONCE:
+        places.assign(buffer[: len(rows)], made_dense(rows[:]))
         return
     with np.errstate(under="ignore", invalid="ignore"):
         for span in spans(len(rows), _COPIED_AT_ONCE // (buffer.shape[1] * buffer.itemsize)):
-            places.assign(buffer[span], rows[span])
+            places.assign(buffer[span], made_dense(rows[span]))

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ..metrics import Metric, metric_named
+from ..metrics.sparse_rows import starts_of
 from ..runtime.atomic import PathLike
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
 from . import Corpus, storage
 from .ids import IdKind, Ids
 from .snapshot import Snapshot
+from .sparse_file import as_entries, rows_in
 
 FILE_KIND = storage.Kind("index", 2)
 _PARAMETER_PREFIX = "metric."  # of the tensors that hold `metric_params`
@@ -25,17 +27,22 @@ def save_index(path: PathLike, snapshot: Snapshot) -> None:
     _write_ids(contents, snapshot.ids)
     if snapshot.columns is not None:
         contents.header["column_names"] = json.dumps(snapshot.columns)
-    storage.save(path, FILE_KIND, contents, corpus.metric.stored_dtype(corpus.rows.dtype))
+    dtype = corpus.metric.stored_dtype(corpus.rows.dtype)
+    if starts_of(corpus.rows) is None:
+        storage.save(path, FILE_KIND, contents, dtype)
+    else:
+        storage.save(path, FILE_KIND, as_entries(contents, dtype))
 
 
 def load_index(path: PathLike, mmap: bool, backend: str, job: Job) -> Snapshot:
+    name = os.fspath(path)
     if mmap:
         file = WatchedFile(Path(path).absolute())
         contents = storage.open_mapped(path, FILE_KIND)
-        corpus = Corpus.streamed(contents.rows, os.fspath(path), _read_metric(contents), backend, file)
+        corpus = Corpus.streamed(rows_in(contents, name), name, _read_metric(contents), backend, file)
     else:
         contents = storage.load(path, FILE_KIND, way_out="Load it with mmap=True.")
-        corpus = Corpus.index(contents.rows, os.fspath(path), _read_metric(contents), backend, False, job)
+        corpus = Corpus.index(rows_in(contents, name)[:], name, _read_metric(contents), backend, False, job)
     names = contents.header.get("column_names")
     return Snapshot(corpus, _read_ids(contents, len(corpus.rows)), None if names is None else tuple(json.loads(names)))
 

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from ..backends import card_arrays, works_on_card
 from ..metrics import Metric
+from ..metrics.sparse import check_rows
 from ..neighbors import Neighbors
 from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
@@ -27,7 +28,7 @@ def reachable(array: np.ndarray, backend: str) -> np.ndarray:
 def check(rows: np.ndarray, name: str, metric: Metric) -> None:
     """`metric.check`. Rows leave their GPU only if it finds one that may be at fault."""
     if isinstance(rows, StoredRows):
-        checked = CheckedWhenRead(rows, lambda block: metric.check(block, name))
+        checked = CheckedWhenRead(rows, lambda block: check_rows(block, name, metric))
         for _ in checked.read(checked.cuts(max(1, tuning.copied_bytes // max(1, rows[:1].nbytes)))):
             pass
         return
@@ -35,7 +36,7 @@ def check(rows: np.ndarray, name: str, metric: Metric) -> None:
         metric.check(np.empty((0, rows.shape[1]), rows.dtype), name)
         if not _card(rows).may_be_refused(rows, metric):
             return
-    metric.check(to_host(rows), name)
+    check_rows(to_host(rows), name, metric)
 
 
 def operand(rows: np.ndarray, metric: Metric) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..metrics.sparse_rows import is_sparse
 from ..metrics.validation import as_mask
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.memory import spans
@@ -27,6 +28,9 @@ class Snapshot:
         if type(given) is np.ndarray and given.dtype.kind in "biuf" and given.ndim in (1, 2) and given.size:
             # The usual case needs no conversion, and finding that out would take as long as adding a row.
             return (given[None], True) if given.ndim == 1 else (given, False)
+        if is_sparse(given):
+            one_row = np.ndim(given) == 1
+            return rows_in_place(np.reshape(given, (1, -1)) if one_row else given, name, may_be_empty=True), one_row
         array = array_in_place(in_column_order(given, name, self.columns), name)
         if array.ndim != 1:
             return rows_in_place(array, name, may_be_empty=True), False

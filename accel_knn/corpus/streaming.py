@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..metrics.sparse_rows import SparseRows, starts_from, starts_of
 from ..metrics.validation import BadRowError, counting_from
 from ..runtime.memory import MB, spans
 
@@ -14,6 +15,7 @@ class StoredRows(ABC):
     """Stands in for a matrix. It has a shape and a type, and indexing it with a slice or an array reads those rows."""
 
     ndim = 2
+    starts: np.ndarray | None = None  # If given, rows are read as `SparseRows`, and these are the starts of them all.
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
@@ -46,7 +48,10 @@ class StoredRows(ABC):
         if not isinstance(rows, slice):
             return self.take(rows)
         start, stop, _ = rows.indices(len(self))
-        return next(self.read([slice(start, stop)])) if start < stop else np.empty((0, self.shape[1]), self.dtype)
+        if start < stop:
+            return next(self.read([slice(start, stop)]))
+        none = np.empty((0, self.shape[1]), self.dtype)
+        return none if self.starts is None else SparseRows.of(none).as_matrix()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype, copy=copy)
@@ -75,6 +80,7 @@ class CheckedWhenRead(StoredRows):
     def __init__(self, rows: np.ndarray | StoredRows, check: Callable[[np.ndarray], None]) -> None:
         super().__init__(rows.shape, rows.dtype)
         self._rows = rows
+        self.starts = starts_of(rows)
         self._check = check
         self._passed = 0  # The rows before this one have passed. A race between threads can only lower it.
         check(rows[:0])  # A wrong type or width raises at once.
@@ -109,6 +115,8 @@ class SelectedRows(StoredRows):
         super().__init__((len(positions), rows.shape[1]), rows.dtype)
         self._rows: np.ndarray = rows._rows if isinstance(rows, SelectedRows) else rows
         self._positions: np.ndarray = rows._positions[positions] if isinstance(rows, SelectedRows) else positions
+        if (starts := starts_of(rows)) is not None:
+            self.starts = starts_from(starts[positions + 1] - starts[positions])
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         return map(self.take, cuts)

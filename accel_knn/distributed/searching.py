@@ -18,7 +18,7 @@ from ..backends.protocol import prepared_bytes
 from ..corpus import Corpus, places
 from ..engine.driver import Search
 from ..metrics import Metric, MetricParams, metric_named
-from ..metrics.validation import as_rows, check_k, counting_from
+from ..metrics.validation import as_array, as_rows, check_k, counting_from
 from ..neighbors import Neighbors, merge_into
 from ..runtime.cores import usable_cores
 from ..runtime.floats import default_float_flags
@@ -138,7 +138,7 @@ class Shard:
 def as_row_chunks(given: Any, name: str) -> da.Array:
     """A two-dimensional Dask array whose chunks hold whole rows."""
     if not dask.is_dask_collection(given):
-        given = da.from_array(as_rows(given, name, may_be_empty=True))
+        given = da.from_array(as_rows(as_array(given, name), name, may_be_empty=True))
     if not isinstance(given, da.Array):
         raise TypeError(f"{name} must be a Dask array. A data frame becomes one with .to_dask_array(lengths=True).")
     if given.ndim != 2:

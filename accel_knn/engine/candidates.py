@@ -20,7 +20,12 @@ def fill_nearest_candidates(corpus: Corpus, queries: np.ndarray, lists: RowLists
     """
     lengths = np.diff(lists.offsets[: len(queries) + 1])
     k = best.indices.shape[1]
-    for batch in list_batches(np.maximum(lengths, k), tuning.batch_bytes // corpus.metric.row_bytes(queries)):
+    batches = (
+        slice(cut.start + part.start, cut.start + part.stop)
+        for cut in corpus.form.cuts(queries, tuning.batch_bytes)
+        for part in list_batches(np.maximum(lengths[cut], k), len(queries))
+    )
+    for batch in batches:
         query, rows = lists.pairs(batch)
         # One row of this matrix for each query. Lists are ascending, so ties by column are ties by row number.
         is_listed = np.arange(max(k, lengths[batch].max())) < lengths[batch, None]
@@ -44,7 +49,7 @@ def _measure(corpus: Corpus, queries: np.ndarray, query: np.ndarray, rows: np.nd
     if not corpus.resident:  # Only the listed rows are read from the disk, or converted.
         wanted, rows = np.unique(rows, return_inverse=True)
         corpus = corpus.selected(wanted)
-    operand = places.operand(to_host(queries), corpus.metric)
+    operand = corpus.form.operand(to_host(queries))
 
     def measure_in(span: slice, block: Block) -> None:
         is_whole = span.stop - span.start == len(corpus.rows)

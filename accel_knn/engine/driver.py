@@ -17,7 +17,6 @@ from ..backends.protocol import Block, Collect, RowLists, Scope
 from ..corpus import Corpus, places
 from ..corpus.borrowed import safe_to_read
 from ..corpus.id_lists import filtered
-from ..corpus.streaming import cuts_within
 from ..metrics.validation import as_mask, check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
@@ -204,14 +203,13 @@ class Search:
 
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
-        metric = self.corpus.metric
-        query_bytes = metric.row_bytes(self.queries) + _QUERY_OVERHEAD_BYTES
-        batches = cuts_within(self.queries, tuning.batch_bytes, query_bytes)
+        form = self.corpus.form
+        batches = form.cuts(self.queries, tuning.batch_bytes, _QUERY_OVERHEAD_BYTES)
 
         def scan_block(rows: slice, block: Block) -> None:
             scope = Scope(rows.start, self.own_row, None if self.mask is None else self.mask[rows], self.excluded)
             for batch in batches:
-                scan(block, places.operand(self.queries[batch], metric), scope.from_query(batch.start), batch)
+                scan(block, form.operand(self.queries[batch]), scope.from_query(batch.start), batch)
 
         share = 1 if self.mask is None else np.count_nonzero(self.mask) / max(1, len(self.mask))
         self.corpus.for_each_block(scan_block, self.queries, k, job, share)

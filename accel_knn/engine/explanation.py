@@ -7,6 +7,7 @@ from ..runtime.job import Job
 # How the summary words each name that a back end tallies. Any other name is that of a screen.
 _METHODS = {
     "reference": "the NumPy reference",
+    "inverted index": "an inverted index",
     "tree": "a walk down a tree of boxes",
     "none": "exact distances with no screen",
     "listed": "exact distances to the candidates",

@@ -24,7 +24,7 @@ def nearest_at_once(
     count, columns = corpus.rows.shape
     is_tiny = rows.shape[1:] == (columns,) and 0 < len(rows) * max(k, columns) <= tuning.fast_path_values
     blocks = corpus.blocks_at_hand() if is_tiny and 0 < k <= count else None
-    if not blocks:
+    if not blocks or corpus.form.sparse:
         return None
     covered = blocks[-1][0].stop
     if (count - covered) * (columns + 32) > tuning.most_unprepared_values:
@@ -38,7 +38,7 @@ def nearest_at_once(
     best.distances.fill(np.inf)
     best.indices.fill(-1)
     for span, block in blocks:
-        added = metric.data_operand(corpus.rows[covered:]) if span.stop == covered < count else None
+        added = corpus.form.data_operand(corpus.rows[covered:]) if span.stop == covered < count else None
         scope = Scope(span.start, mask=None if mask is None else mask[span.start :])
         if not block.nearest_at_once(rows, scope, best, job, added):
             return None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..backends.protocol import Block, Collect, Scope, SelfJoining
-from ..corpus import Corpus, places
+from ..corpus import Corpus
 from ..neighbors import ClosePairs
 from ..runtime.job import Job
 from ..runtime.memory import check_fits, spans
@@ -41,16 +41,23 @@ def _pairs_ending_in(corpus: Corpus, span: slice, block: Block, bound: float, co
             kept = np.flatnonzero(rows > batch.start + query)
             collect(batch.start + query[kept], rows[kept], distances[kept])
 
-        queries = places.operand(corpus.rows[batch], corpus.metric)
+        queries = corpus.form.operand(corpus.rows[batch])
         block.within(queries, Scope(span.start, batch.start, mask), bound, collect_later, job)
 
-    most = tuning.batch_bytes // (corpus.metric.row_bytes(corpus.rows) + _QUERY_OVERHEAD_BYTES)
-    for batch in spans(span.start, most):
+    batches = corpus.form.cuts(corpus.rows, tuning.batch_bytes, _QUERY_OVERHEAD_BYTES)
+    for batch in _clipped(batches, 0, span.start):
         search(batch, None)
     if not (isinstance(block, SelfJoining) and block.join(bound, collect_joined, job)):
         # The block's own rows go in several batches. Each masks the rows before it, which nearly halves the work.
         step = max(tuning.fewest_queries_in_a_pair_batch, length // tuning.pair_batches)
-        for part in spans(length, min(most, step)):
+        for part in spans(length, step):
             mask = np.arange(length) > part.start if part.start else None
-            search(slice(span.start + part.start, span.start + part.stop), mask)
+            for batch in _clipped(batches, span.start + part.start, span.start + part.stop):
+                search(batch, mask)
     job.advance((len(corpus.rows) - span.stop) * length)  # Later rows meet this block's rows in their own turn.
+
+
+def _clipped(cuts: list[slice], start: int, stop: int) -> list[slice]:
+    """The parts of the cuts that lie from `start` to below `stop`."""
+    parts = (slice(max(start, cut.start), min(stop, cut.stop)) for cut in cuts)
+    return [part for part in parts if part.start < part.stop]

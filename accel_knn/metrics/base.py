@@ -17,6 +17,10 @@ MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add u
 _FLOAT32 = np.dtype(np.float32)
 _FEW_VALUES = 2**14
 
+# The order of summation, which every back end must follow to the bit: see `ordered_sum` in backends/reference.py.
+PARTIAL_SUMS = 8
+SECTION_COLUMNS = 4096
+
 # One number for each of some (query, row) pairs. The reference passes NumPy arrays. A compiled back end passes objects
 # that take the same operators and ufuncs, and turn them into machine code.
 Numbers = Any

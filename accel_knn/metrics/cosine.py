@@ -8,7 +8,7 @@ from .bad_rows import refuse_rows
 from .base import Numbers
 from .norms import Euclidean
 
-_MOST_EXPONENT = 60
+MOST_EXPONENT = 60
 
 
 class Cosine(Euclidean):
@@ -29,7 +29,7 @@ class Cosine(Euclidean):
         """Each row's largest magnitude lies between 2⁻⁶⁰ and 2⁶⁰, so that its length can be computed."""
         rows = super().operand(rows)
         exponents = _exponents(rows)
-        extreme = np.abs(exponents) >= _MOST_EXPONENT
+        extreme = np.abs(exponents) >= MOST_EXPONENT
         if not extreme.any():
             return rows
         # Scaling by a power of two changes no direction.
@@ -41,7 +41,7 @@ class Cosine(Euclidean):
 
     def _only_widens(self, rows: np.ndarray) -> bool:
         # Of the narrow types, only bfloat16 has the range to need rescaling.
-        needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= _MOST_EXPONENT
+        needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= MOST_EXPONENT
         return type(self).operand is Cosine.operand and not needs_rescaling
 
     def _check_values(self, rows: np.ndarray, name: str) -> None:

@@ -1,6 +1,7 @@
 """Turns what users pass into arrays, or says what is wrong with it. Each metric has further rules of its own."""
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from ..runtime.mapped import maps_overlap
 from .arrays import real_numbers
 from .bad_rows import BadRowError, counting_from, refuse_rounding, refuse_rows  # noqa: F401
 from .frames import FrameReader, is_frame, plain_view
+from .sparse_rows import SparseRows, is_sparse
 
 MAX_COLUMNS = 2**22
 
@@ -25,13 +27,13 @@ def as_array(given: ArrayLike, name: str, *, gaps: bool = False) -> np.ndarray:
         reader = FrameReader(given, name, gaps)
         return reader.read(slice(0, reader.shape[0]))
     if hasattr(type(given), "nnz"):
-        raise TypeError(f"{name} is sparse, and only dense input is supported. Pass {name}.toarray().")
+        raise TypeError(f"{name} is sparse, and must be dense. Only rows to be compared may be SciPy sparse matrices.")
     return real_numbers(given, name, gaps)
 
 
 def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False, gaps: bool = False) -> np.ndarray:
-    """A two-dimensional array of real numbers."""
-    array = as_array(given, name, gaps=gaps)
+    """A two-dimensional array of real numbers, or `SparseRows` for a SciPy matrix."""
+    array = _as_sparse_rows(given, name) if is_sparse(given) else as_array(given, name, gaps=gaps)
     if len(array) == 0 and not may_be_empty:
         raise ValueError(f"{name} has no rows.")
     if array.ndim != 2:
@@ -42,6 +44,15 @@ def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False, gaps: bo
     if array.shape[1] == 0:
         raise ValueError(f"{name} has no columns: 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
     return array
+
+
+def _as_sparse_rows(given: Any, name: str) -> np.ndarray:
+    if isinstance(given, SparseRows):
+        return given.as_matrix()
+    if given.ndim != 2:
+        raise ValueError(f"{name} must be 2-D (rows × columns), but has shape {given.shape}. Reshape your data.")
+    real_numbers(np.empty(0, given.dtype), name, False)  # This refuses complex numbers and other types.
+    return SparseRows.from_scipy(given, name).as_matrix()
 
 
 def check_k(k: int, available: int | None, what: str = "rows", name: str = "k") -> int:

@@ -154,5 +154,18 @@ class Tuning:
     leaves_per_join_task: int = 256
     tree_rows_per_task: int = 2**15
 
+    # Sparse rows. With fewer columns for each stored value than the first two fields say, they are made dense.
+    columns_per_value_for_an_inverted_index: float = 16
+    columns_per_value_for_a_sparse_matrix: float = 128
+    dense_columns_per_sparse_value: int = 64  # in the estimates by which a back end is chosen
+    rows_per_inverted_index: int = 2**18  # A radius search hands over twice as many pairs at once, so this is the most.
+    values_per_inverted_index: int = 2**23  # Ctrl-C gets through between building one and the next.
+    merged_values_per_task: int = 2**20  # of a task that computes exact distances
+    inverted_work_per_value: float = 20  # of a pair, for each value that its two rows have
+    list_entries_per_merged_value: float = 4  # reading these takes as long as one value of an exact distance
+    long_list_shares: tuple[float, ...] = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows; longer lists may be skipped
+    most_entries_for_seeding: float = 1 / 8  # of the unread entries; a look for near rows costs as much as reading did
+    rows_sampled_before_skipping: int = 2048
+
 
 tuning = Tuning()

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import scipy.sparse
 
 import accel_knn as ak
 
@@ -69,7 +68,6 @@ BAD_ROWS = [
     ([["1", "2"]], "text"),
     (GOOD.astype(complex), "Complex"),
     (GOOD.astype("M8[s]"), "datetime64"),
-    (scipy.sparse.csr_matrix(GOOD), "sparse"),
     (np.ma.masked_less(GOOD, 1), "masked"),
     (list(np.ma.masked_less(GOOD, 1)), "masked"),
     (pd.DataFrame([[0.5, 1], [0.5, 2**53 + 1]], columns=["a", "a"]), r"Row 1 .*Subtract an origin"),

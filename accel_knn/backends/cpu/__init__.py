@@ -1,7 +1,8 @@
 """The Numba back end: prove most rows too far, and measure the rest.
 
     block.py     takes a search, and hands it to the sources that planner.py chooses
-    sources/     which pairs to look at: all of them (scan.py), or those near a query in a tree (tree.py)
+    sources/     which pairs to look at: all of them (scan.py), those near a query in a tree (tree.py), or for
+                 sparse rows those that share columns (inverted.py)
     screens/     cheap arithmetic that proves a pair too far
     kernels/     exact distances, the collectors that keep the nearest, matrices and top-k
     codegen/     the notation that vector code is written in, for each instruction set, and the compile cache
@@ -14,13 +15,16 @@ import numba
 import numpy as np
 
 from ...metrics import Metric
+from ...metrics.sparse_rows import SparseRows
 from ...runtime.job import Job
 from .block import CpuBlock
 from .codegen import isa
 from .kernels import pairwise, selection
 from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
+from .kernels.sparse_exact import sparse_pairwise
 from .planner import Planner
+from .sources.inverted import SparseBlock
 
 
 class NumbaBackend:
@@ -33,12 +37,15 @@ class NumbaBackend:
     def describe(self) -> str:
         return f"Numba {numba.__version__}, {self.isa.name} on {llvm.get_host_cpu_name()}"
 
-    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock:
+    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock | SparseBlock:
+        if isinstance(rows, SparseRows):
+            return SparseBlock.of(rows, metric, self.isa, job)
         space = Space.of(rows, metric, self.isa, job)
         return CpuBlock(space, Planner(space, expected_queries, job))
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
-        pairwise.pairwise(x, y, metric, out, self.isa, job)
+        fill = sparse_pairwise if isinstance(x, SparseRows) else pairwise.pairwise
+        fill(x, y, metric, out, self.isa, job)
 
     def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
         selection.top_k(matrix, columns, job)

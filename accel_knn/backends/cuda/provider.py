@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...metrics import Metric
+from ...metrics.sparse_rows import starts_of
 from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
 from ...runtime.tuning import tuning
@@ -31,7 +32,7 @@ class CudaProvider(Provider):
         self._testing = threading.Lock()
 
     def refusal(self, request: Request) -> str | None:
-        if any(hasattr(rows, "nnz") for rows in (request.rows, request.queries)):
+        if any(starts_of(rows) is not None for rows in (request.rows, request.queries)):
             return "does not take sparse rows"
         if request.metric is None:
             return f"selects from at most {MOST_ROWS:,} columns" if request.rows.shape[1] > MOST_ROWS else None

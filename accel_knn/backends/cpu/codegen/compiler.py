@@ -152,6 +152,11 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, forceinline=True, **OPTIONS)
 
 
+def unwrapped(function: Callable[..., Any]) -> Any:
+    """A helper that Python must never call. For large tuples, the wrapper that allows it is slow to compile."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+
+
 def summing_helper(function: Callable[..., Any]) -> Any:
     """A helper whose sums may be taken in any order, which lets them vectorise."""
     return helper(function, {"reassoc"})

@@ -12,7 +12,7 @@ from itertools import chain
 import numpy as np
 
 from ....metrics import Metric
-from ...reference import PARTIAL_SUMS, SECTION_COLUMNS
+from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from .formulas import Merge, Step, VectorPairs
 from .isa import InstructionSet
 from .rows import Row

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....metrics import EUCLIDEAN, Metric
+from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
-from ...reference import PARTIAL_SUMS, SECTION_COLUMNS
 from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet

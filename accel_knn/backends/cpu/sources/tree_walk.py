@@ -9,7 +9,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ....metrics import Metric
-from ...reference import PARTIAL_SUMS
+from ....metrics.base import PARTIAL_SUMS
 from ..codegen.compiler import call, helper, inlined, kernel, native, scratch
 from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet

@@ -1,0 +1,154 @@
+"""The candidate source for sparse rows: inverted indexes, each over a bounded run of a block's rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....metrics import Metric
+from ....metrics.sparse import overlap_of
+from ....metrics.sparse_rows import SparseRows
+from ....neighbors import Neighbors
+from ....runtime.job import Job
+from ....runtime.memory import spans
+from ....runtime.threads import run_all, threads_for
+from ....runtime.tuning import tuning
+from ...protocol import Collect, Scope
+from ..codegen.isa import InstructionSet
+from ..kernels.collectors import Collector, InRadius, KNearest, buffer_size
+from ..kernels.filters import Filter
+from ..kernels.sparse_exact import SparseSpace, sparse_measure
+from .inverted_build import InvertedIndex, invert, terms_of
+from .inverted_kernel import ListSearch, search_lists
+
+METHOD = "inverted index"
+_TASKS_PER_THREAD = 8  # Queries differ widely in cost, so threads finish together only if tasks are many.
+_BYTES_PER_QUERY_VALUE = 96  # its `QueryTerms`, and the arrays that sort them
+_BYTES_PER_ROW = 64  # of a task: the row's overlap, and room for two pairs within a radius
+
+
+@dataclass(frozen=True)
+class SparseBlock:
+    space: SparseSpace
+    indexes: list[InvertedIndex]
+
+    @classmethod
+    def of(cls, rows: SparseRows, metric: Metric, isa: InstructionSet, job: Job) -> "SparseBlock":
+        space = SparseSpace.of(rows, metric, isa, job)
+        kind = overlap_of(metric)
+        assert kind is not None
+        cuts = [
+            slice(run.start + cut.start, run.start + cut.stop)
+            for run in spans(len(rows), tuning.rows_per_inverted_index)
+            for cut in rows[run].cuts(tuning.values_per_inverted_index)
+        ]
+        return cls(space, [invert(space.points(cut), kind, cut.start) for cut in cuts])
+
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        cancelled = np.zeros(1, bool)
+
+        def search_group(group: slice) -> None:
+            collector = KNearest.over(best.of(group))
+            self._search(
+                SparseRows.of(queries[group]), Filter.of(scope, group), collector, lambda: None, job, cancelled
+            )
+
+        self._run(search_group, SparseRows.of(queries), best.indices.shape[1], job, cancelled)
+
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
+        cancelled = np.zeros(1, bool)
+
+        def search_group(group: slice) -> None:
+            collector = InRadius.empty(2 * self._longest_run, bound)
+
+            def hand_over() -> None:
+                query, rows, distances = collector.take()
+                collect(group.start + query, rows, distances)
+
+            self._search(SparseRows.of(queries[group]), Filter.of(scope, group), collector, hand_over, job, cancelled)
+
+        self._run(search_group, SparseRows.of(queries), 1, job, cancelled)
+
+    def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
+        return sparse_measure(
+            SparseSpace.of(SparseRows.of(queries), self.space.metric, self.space.isa, job), self.space, query, rows, job
+        )
+
+    def nearest_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
+    ) -> bool:
+        """Sparse rows have no shorter way for tiny searches."""
+        return False
+
+    def prepare_all(self, job: Job) -> None:
+        """The indexes were built with the block."""
+
+    @property
+    def _longest_run(self) -> int:
+        return max(len(index.every_row) for index in self.indexes)
+
+    def _run(
+        self, search_group: Callable[[slice], None], queries: SparseRows, k: int, job: Job, cancelled: np.ndarray
+    ) -> None:
+        """Share the queries out among threads, in groups whose memory is bounded."""
+        rows = self.space.rows
+        values_in_a_pair = queries.nnz / len(queries) + rows.nnz / len(rows)
+        work = len(queries) * len(rows) * (values_in_a_pair + 1) * tuning.inverted_work_per_value
+        threads = threads_for(work, job)
+        most_queries = min(
+            tuning.queries_per_task, -(-len(queries) // (threads * _TASKS_PER_THREAD if threads > 1 else 1))
+        )
+        group_bytes = tuning.scratch_bytes // 64
+        query_bytes = max(group_bytes // most_queries, 32 * buffer_size(k))
+        groups = queries.cuts(group_bytes, query_bytes, _BYTES_PER_QUERY_VALUE)
+        task_bytes = max(group_bytes, _BYTES_PER_QUERY_VALUE * int(queries.lengths.max()))
+        max_threads = max(1, tuning.scratch_bytes // (task_bytes + _BYTES_PER_ROW * self._longest_run))
+        # A query that the bounds cannot help takes far longer than is estimated, and Ctrl-C must still get through.
+        run_all(search_group, groups, job, work, max_threads=max_threads, cancelled=cancelled)
+
+    def _search(
+        self,
+        queries: SparseRows,
+        scope: Filter,
+        collector: Collector,
+        hand_over: Callable[[], None],
+        job: Job,
+        cancelled: np.ndarray,
+    ) -> None:
+        """Offer the collector every row that could enter. `hand_over` makes room in it."""
+        space = self.space
+        asked = SparseSpace.of(queries, space.metric, space.isa, Job(1))
+        points = asked.points(slice(None))
+        overlaps = np.zeros(self._longest_run)
+        measured = np.zeros(1, np.int64)
+        values_in_a_pair = queries.nnz / len(queries) + space.rows.nnz / len(space.rows)
+
+        def search(index: InvertedIndex, unlisted: bool, settled: np.ndarray) -> None:
+            terms = terms_of(points, index)
+            arguments = ListSearch(
+                inverted=index,
+                terms=terms,
+                scope=scope,
+                measure=(space.exact(asked).address, asked.address, space.address),
+                overlaps=overlaps[: len(index.every_row)],
+                entries_per_distance=float(tuning.list_entries_per_merged_value * (values_in_a_pair + 16)),
+                seeding_share=float(tuning.most_entries_for_seeding),
+                sample_stride=max(1, len(index.every_row) // tuning.rows_sampled_before_skipping),
+                measured=measured,
+                cancelled=cancelled,
+            )
+            query = 0
+            while query < len(queries):
+                query = search_lists(arguments, collector, query, unlisted, settled)
+                hand_over()
+
+        # Rows that share no column with a query are seldom near it. They are left until every index has given its
+        # other rows, which most often rules them all out.
+        settled = np.zeros((len(self.indexes), len(queries)), bool)
+        for index, its_settled in zip(self.indexes, settled, strict=True):
+            search(index, False, its_settled)
+        for index, its_settled in zip(self.indexes, settled, strict=True):
+            if not its_settled.all():
+                search(index, True, its_settled)
+        job.tally(METHOD, len(queries) * len(space.rows), int(measured[0]))
+        job.advance(len(queries) * len(space.rows))

@@ -1,0 +1,233 @@
+"""Searches an inverted index, one query at a time.
+
+Reading a query's lists adds up each row's overlap with it. A row whose overlap can reach the threshold of
+inverted_bounds.py gets its exact distance.
+
+The lists are read from short to long. At each of the index's levels the search *seeds*: it measures the rows whose
+overlap so far already reaches the threshold, which raises the threshold. It then skips the remaining, long lists if
+they could lift only a few more rows to it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..codegen.compiler import call, inlined, kernel, scratch, unwrapped
+from ..kernels.collectors import Collector, bound_of, finish, offer, room
+from ..kernels.filters import Filter, allows
+from .inverted_bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie
+from .inverted_build import InvertedIndex, QueryTerms
+
+_SETTLED = np.nan  # the overlap of a row that must not be measured again, since NaN reaches no threshold
+_CHUNK_ROWS = 64  # are tested together with vector instructions
+_EVERY_ROW_PER_ENTRY = 4  # rows that a pass over all of them tests in the time of one row of a list
+
+
+class ListSearch(NamedTuple):
+    """A group of queries in one index, and the memory that their search works in."""
+
+    inverted: InvertedIndex
+    terms: QueryTerms
+    scope: Filter
+    measure: tuple[int, int, int]  # the addresses of `sparse_distances`, of the queries and of the block's rows
+    overlaps: np.ndarray  # each row's with the present query; all 0 between queries
+    entries_per_distance: float  # reading this many list entries takes as long as one exact distance
+    seeding_share: float  # it seeds only while the entries read are at most this share of the unread ones
+    sample_stride: int  # one chunk of rows in this many is looked at to judge whether skipping pays
+    measured: np.ndarray  # one entry: the number of exact distances so far
+    cancelled: np.ndarray
+
+
+class Stage(NamedTuple):
+    """How far the search for one query has come. Its unread lists add at most min(cap, weight × reach) to a row."""
+
+    query: int
+    most_overlap: float  # the cap of all its lists
+    level: int  # whose reaches apply
+    cap: float
+    weight: float
+
+
+@inlined
+def _part(starts: np.ndarray, number: int) -> slice:
+    return slice(starts[number], starts[number + 1])
+
+
+@unwrapped
+def _length(index: InvertedIndex, number: int) -> int:
+    return index.starts[number + 1] - index.starts[number]
+
+
+@unwrapped
+def _read_list(index: InvertedIndex, number: int, query_value: float, overlaps: np.ndarray) -> None:
+    rows = index.rows[_part(index.starts, number)]
+    values = index.values[_part(index.starts, number)]
+    for entry in range(len(rows)):
+        overlaps[rows[entry]] += overlap_term(index.kind, query_value, values[entry])
+
+
+@unwrapped
+def _set_overlaps(index: InvertedIndex, lists: np.ndarray, overlaps: np.ndarray, value: float) -> None:
+    for number in lists:
+        for row in index.rows[_part(index.starts, number)]:
+            overlaps[row] = value
+
+
+@unwrapped
+def _threshold(search: ListSearch, collector: Collector, stage: Stage) -> tuple[float, float]:
+    index, terms = search.inverted, search.terms
+    bound = bound_of(collector, stage.query, search.scope.first_row + index.first_row)
+    allowance = rounding_allowance(index.most_values + terms.most_values)
+    return threshold(index.kind, bound, terms.sizes[stage.query], stage.most_overlap, allowance)
+
+
+@inlined
+def _could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: float, offset: float) -> bool:
+    return overlap + min(stage.cap, stage.weight * reach) >= slope * size + offset
+
+
+@unwrapped
+def _unseen_could_enter(index: InvertedIndex, stage: Stage, slope: float, offset: float) -> bool:
+    """Whether that may be true of a row that is on none of the lists read so far."""
+    return _could_enter(0.0, index.longest_reaches[stage.level], index.smallest_size, stage, slope, offset)
+
+
+@unwrapped
+def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: float, offset: float) -> int:
+    """How many rows of a chunk could enter."""
+    chunk = slice(first_row, first_row + _CHUNK_ROWS)
+    overlaps, sizes = search.overlaps[chunk], search.inverted.sizes[chunk]
+    reaches = search.inverted.reaches[stage.level][chunk]
+    count = 0
+    for row in range(len(overlaps)):
+        count += _could_enter(overlaps[row], reaches[row], sizes[row], stage, slope, offset)
+    return count
+
+
+@unwrapped
+def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndarray) -> bool:
+    """Measure and offer those of the rows that could enter and are in scope. True if one turned out to be too far."""
+    index, overlaps, scope = search.inverted, search.overlaps, search.scope
+    reaches = index.reaches[stage.level]
+    function, queries_address, rows_address = search.measure
+    pair = scratch(2, np.int64)
+    distance = scratch(1, np.float64)
+    slope, offset = _threshold(search, collector, stage)
+    refused = False
+    for row in rows:
+        if not _could_enter(overlaps[row], reaches[row], index.sizes[row], stage, slope, offset):
+            continue
+        overlaps[row] = _SETTLED
+        pair[0], pair[1] = stage.query, index.first_row + row
+        number = scope.first_row + pair[1]
+        if allows(scope, stage.query, number) and not search.cancelled[0]:
+            call(function, (queries_address, rows_address, pair.ctypes.data, 1, distance.ctypes.data))
+            search.measured[0] += 1
+            if offer(collector, scope, stage.query, number, distance[0]):
+                slope, offset = _threshold(search, collector, stage)
+            else:
+                refused = True
+    return refused
+
+
+@unwrapped
+def _visit_lists(search: ListSearch, collector: Collector, stage: Stage, lists: np.ndarray) -> None:
+    for number in lists:
+        _visit(search, collector, stage, search.inverted.rows[_part(search.inverted.starts, number)])
+
+
+@unwrapped
+def _visit_every_row(search: ListSearch, collector: Collector, stage: Stage, all_tie: bool) -> None:
+    """Ties go by row number. So if `all_tie`, the rows after one that is too far are too far as well."""
+    every_row = search.inverted.every_row
+    slope, offset = _threshold(search, collector, stage)
+    for first in range(0, len(every_row), _CHUNK_ROWS):
+        if _count_in_chunk(search, stage, first, slope, offset):
+            if _visit(search, collector, stage, every_row[first : first + _CHUNK_ROWS]) and all_tie:
+                break
+            slope, offset = _threshold(search, collector, stage)
+    search.overlaps[:] = 0
+
+
+@unwrapped
+def _cost_of_skipping(search: ListSearch, stage: Stage, entries_read: int, slope: float, offset: float) -> float:
+    """In list entries: the exact distances that skipping would call for, and any pass over all rows."""
+    rows = len(search.overlaps)
+    sampled = 0
+    for first in range(0, rows, _CHUNK_ROWS * search.sample_stride):
+        sampled += _count_in_chunk(search, stage, first, slope, offset)
+    cost = sampled * search.sample_stride * search.entries_per_distance
+    if _unseen_could_enter(search.inverted, stage, slope, offset):
+        cost += max(0, rows - _EVERY_ROW_PER_ENTRY * entries_read) / 2
+    return cost
+
+
+@unwrapped
+def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) -> bool:
+    """Settle the rows on the query's lists. True if that has settled all other rows too."""
+    index, terms = search.inverted, search.terms
+    own = _part(terms.starts, all_read.query)
+    lists, values, peaks = terms.lists[own], terms.values[own], terms.peaks[own]
+    entries_left = 0
+    for number in lists:
+        entries_left += _length(index, number)
+
+    stage = all_read
+    lists_read = entries_read = level = 0
+    while lists_read < len(lists) and not search.cancelled[0]:
+        length = _length(index, lists[lists_read])
+        if level < len(index.cutoffs) and length > index.cutoffs[level]:
+            while level < len(index.cutoffs) and length > index.cutoffs[level]:
+                level += 1  # The unread lists are long at all levels below this one.
+            if entries_read <= search.seeding_share * entries_left:
+                _visit_lists(search, collector, all_read, lists[:lists_read])
+            cap, weight = bound_overlap(index.kind, values[lists_read:], peaks[lists_read:])
+            skipping = Stage(stage.query, stage.most_overlap, level - 1, cap, weight)
+            # The alternative is to read on to the next level, where the bounds are tighter.
+            entries_to_next_level = 0
+            for number in lists[lists_read:]:
+                if level == len(index.cutoffs) or _length(index, number) <= index.cutoffs[level]:
+                    entries_to_next_level += _length(index, number)
+            slope, offset = _threshold(search, collector, skipping)
+            if _cost_of_skipping(search, skipping, np.int64(entries_read), slope, offset) < entries_to_next_level:
+                stage = skipping
+                break
+        _read_list(index, lists[lists_read], values[lists_read], search.overlaps)
+        lists_read += 1
+        entries_read += length
+        entries_left -= length
+
+    slope, offset = _threshold(search, collector, stage)
+    skipped_unseen = lists_read < len(lists) and _unseen_could_enter(index, stage, slope, offset)
+    if skipped_unseen or _EVERY_ROW_PER_ENTRY * entries_read > len(search.overlaps):
+        _visit_every_row(search, collector, stage, np.bool_(False))
+        return True
+    _visit_lists(search, collector, stage, lists[:lists_read])
+    _set_overlaps(index, lists[:lists_read], search.overlaps, 0.0)
+    slope, offset = _threshold(search, collector, stage)
+    return lists_read < len(lists) or not _unseen_could_enter(index, stage, slope, offset)
+
+
+@kernel
+def search_lists(search: ListSearch, collector: Collector, first: int, unlisted: bool, settled: np.ndarray) -> int:
+    """Search for the queries from `first` on, until the collector may run out of room. Return the next one's number.
+
+    A first call settles the rows on each query's lists, and notes in `settled` whether that was enough. A second, with
+    `unlisted`, sees to the other rows of the other queries.
+    """
+    index, terms = search.inverted, search.terms
+    for query in range(first, len(settled)):
+        if room(collector) < len(search.overlaps):
+            return query
+        own = _part(terms.starts, query)
+        most_overlap, _ = bound_overlap(index.kind, terms.values[own], terms.peaks[own])
+        all_read = Stage(query, most_overlap, 0, 0.0, 0.0)
+        if not unlisted:
+            settled[query] = _search_listed(search, collector, all_read)
+        elif not settled[query]:
+            slope, offset = _threshold(search, collector, all_read)
+            if _unseen_could_enter(index, all_read, slope, offset):
+                _set_overlaps(index, terms.lists[own], search.overlaps, _SETTLED)
+                _visit_every_row(search, collector, all_read, unlisted_rows_tie(index.kind, terms.sizes[query]))
+        finish(collector, query)
+    return len(settled)

@@ -1,0 +1,82 @@
+"""Whether a back end gets rows dense or sparse, and pieces of any input in that form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..backends.protocol import prepared_bytes
+from ..metrics import Metric
+from ..metrics.sparse import overlap_of, sparse_operand
+from ..metrics.sparse_rows import SparseRows, cuts_by_cost, made_dense, starts_of
+from ..metrics.validation import MAX_COLUMNS
+from ..runtime.gpu_arrays import to_host
+from ..runtime.tuning import tuning
+from . import places
+from .streaming import cuts_within
+
+_CONVERTING_BYTES = 48  # for each value that is not zero, while rows are made dense or sparse
+_INVERTING_BYTES = 48  # for each value and each row, while an inverted index is built
+
+
+@dataclass(frozen=True)
+class Form:
+    """The rows of a search or a matrix, and their queries, all go to the back end in one form."""
+
+    metric: Metric
+    sparse: bool
+
+    @classmethod
+    def for_search(cls, rows: np.ndarray, metric: Metric) -> "Form":
+        return cls(metric, overlap_of(metric) is not None and is_wide(rows))
+
+    @classmethod
+    def for_matrix(cls, x: np.ndarray, y: np.ndarray, metric: Metric) -> "Form":
+        """No pair can be skipped here, so the dense kernels win on much sparser rows than in a search."""
+        wide = all(is_wide(side, tuning.columns_per_value_for_a_sparse_matrix) for side in (x, y))
+        return cls(metric, overlap_of(metric) is not None and wide)
+
+    def operand(self, rows: np.ndarray) -> np.ndarray:
+        """Checked rows as the back end takes them."""
+        if self.sparse:
+            return sparse_operand(SparseRows.of(rows), self.metric).as_matrix()
+        return places.operand(made_dense(rows), self.metric)
+
+    def data_operand(self, rows: np.ndarray) -> np.ndarray:
+        """`operand` for the rows that are searched, which may keep a narrow type."""
+        return self.operand(rows) if self.sparse else places.data_operand(made_dense(rows), self.metric)
+
+    def cuts(self, rows: np.ndarray, budget: int, row_bytes: int = 0, value_bytes: int = 0) -> list[slice]:
+        """Spans whose operands each fit in `budget` bytes, with that much more for each row and each sparse value."""
+        starts, width = starts_of(rows), rows.shape[1]
+        if not self.sparse:
+            row_bytes += self.metric.row_bytes(rows) + (0 if starts is None else width * rows.dtype.itemsize)
+        value_bytes += _CONVERTING_BYTES
+        if starts is not None:
+            return cuts_by_cost(starts, budget, row_bytes + _CONVERTING_BYTES, value_bytes)
+        return cuts_within(rows, budget, row_bytes + (width * value_bytes if self.sparse else 0))
+
+    def block_cuts(self, rows: np.ndarray) -> list[slice]:
+        """Spans that can each be converted and prepared within the engine's budget for a block."""
+        if self.sparse:
+            return self.cuts(rows, tuning.block_bytes, _INVERTING_BYTES, _INVERTING_BYTES)
+        return self.cuts(rows, tuning.block_bytes, prepared_bytes(rows.shape[1]))
+
+
+def made_sparse(rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """Rows of any kind as `SparseRows`, with all that the metric reads of them."""
+    if starts_of(rows) is not None:
+        return rows
+    cuts = Form(metric, sparse=True).cuts(rows, tuning.batch_bytes)
+    pieces = [SparseRows.of(to_host(rows[cut]), negative_zeros=overlap_of(metric) is None) for cut in cuts]
+    return SparseRows.concatenate(pieces).as_matrix()
+
+
+def is_wide(rows: np.ndarray, columns_per_value: float | None = None) -> bool:
+    """Whether these are sparse rows with many more columns than values."""
+    starts = starts_of(rows)
+    if starts is None:
+        return False
+    count, width = rows.shape
+    if columns_per_value is None:
+        columns_per_value = tuning.columns_per_value_for_an_inverted_index
+    return width > MAX_COLUMNS or width * count > columns_per_value * int(starts[-1] + count)
