@@ -120,24 +120,16 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         """
         lookup = self._search(X)
         shares = self._empty_probabilities(len(lookup))
-        labels_without_a_column = set()
 
         def share_out(queries: Any, found: Neighbors) -> None:
             if found.indices.size:
                 for vote, out in zip(self._votes(found), shares, strict=True):
                     _fill_probabilities(vote, out, queries)
-                return
-            for label, row, out in zip(
-                self._outlier_labels(queries), self._outlier_shares(queries), shares, strict=True
-            ):
-                out[queries] = row
-                if not row.any():
-                    labels_without_a_column.add(label)
+            else:
+                for row, out in zip(self._outlier_shares(queries), shares, strict=True):
+                    out[queries] = row
 
         self._in_batches(lookup, share_out, len(self._labels), progress)
-        for label in labels_without_a_column:
-            message = f"Outlier label {label} is not in training classes, so all of an outlier's probabilities are 0."
-            warnings.warn(message, stacklevel=3)
         return shares if self.outputs_2d_ else shares[0]
 
     @property
@@ -182,7 +174,13 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
 
     def _outlier_shares(self, queries: np.ndarray) -> list[np.ndarray]:
         """An outlier's probabilities for each output. They are all 0 if its label is not one of the classes."""
-        return [classes == label for classes, label in zip(self._classes, self._outlier_labels(queries), strict=True)]
+        labels = self._outlier_labels(queries)
+        shares = [classes == label for classes, label in zip(self._classes, labels, strict=True)]
+        for label, row in zip(labels, shares, strict=True):
+            if not row.any():
+                message = f"Outlier label {label} is not in training classes, so an outlier's probabilities are all 0."
+                warnings.warn(message, stacklevel=1)
+        return shares
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -304,7 +302,7 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
                 names[np.bincount(codes).argmax()] for names, codes in zip(classes, labels, strict=True)
             ]
             return
-        chosen = [given] * len(classes) if np.isscalar(given) else list(given)
+        chosen: list[Any] = [given] * len(classes) if np.isscalar(given) else list(given)
         if len(chosen) != len(classes):
             raise ValueError(f"The length of outlier_label, {len(chosen)}, is not the {len(classes)} outputs of y.")
         for names, label in zip(classes, chosen, strict=True):

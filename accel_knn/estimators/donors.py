@@ -6,7 +6,6 @@ more than k neighbours, which nearly always holds k donors for all its gaps. Onl
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
@@ -42,7 +41,7 @@ class Donors:
         first = self._nearest(queries, self._first_k, None)
         for column in np.flatnonzero(gaps.any(axis=0)).tolist():
             has_value = ~np.isnan(self.rows[:, column])
-            k = min(self.k, np.count_nonzero(has_value))
+            k = min(self.k, int(np.count_nonzero(has_value)))
             asking = np.flatnonzero(gaps[:, column])
             is_donor = has_value[first.indices[asking]]
             served = np.count_nonzero(is_donor, axis=1) >= k
@@ -64,7 +63,7 @@ class DonorsByFunction(Donors):
     """For a metric that the user wrote. It sees gaps under the user's mark, and gives NaN for nothing in common."""
 
     metric: Callable[..., float]
-    mark: Any
+    mark: float
 
     @property
     def batch_length(self) -> int:
@@ -75,9 +74,8 @@ class DonorsByFunction(Donors):
         return len(self.corpus.rows)  # Every pair is measured anyway, so no gap is left for a second search.
 
     def _nearest(self, queries: np.ndarray, k: int, mask: np.ndarray | None) -> Neighbors:
-        mark = self.mark if isinstance(self.mark, int | float | np.number) else np.nan
-        sides = [np.where(np.isnan(rows), mark, rows) for rows in (queries, self.rows)]
-        matrix = pairwise_distances(*sides, metric=self.metric, missing_values=mark, ensure_all_finite=False)
+        sides = [np.where(np.isnan(rows), self.mark, rows) for rows in (queries, self.rows)]
+        matrix = pairwise_distances(*sides, metric=self.metric, missing_values=self.mark, ensure_all_finite=False)
         matrix = np.where(np.isnan(matrix), NOTHING_IN_COMMON, matrix.astype(np.float64))
         order = np.argsort(matrix, axis=1, kind="stable")
         return Neighbors(np.take_along_axis(matrix, order, axis=1), order)

@@ -128,7 +128,8 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         corpus = replace(self._corpus, backend=self.backend)
         job = Job(self.n_jobs)
         if callable(self.metric):
-            donors: Donors = DonorsByFunction(corpus, k, job, self.metric, self.missing_values)
+            mark = self.missing_values if _is_number(self.missing_values) else np.nan
+            donors: Donors = DonorsByFunction(corpus, k, job, self.metric, mark)
         else:
             donors = Donors(corpus, k, job)
         for batch in spans(len(rows), donors.batch_length):
@@ -178,7 +179,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             check_columns(self, X, given.shape[1])
         _NAN_EUCLIDEAN.check(given, "X")
         mark = self.missing_values
-        mark_is_number = isinstance(mark, Real) and not np.isnan(float(mark))
+        mark_is_number = _is_number(mark)
         if mark_is_number:
             refuse_rows(given, "X", f"NaN, though missing_values is {mark}", np.isnan)
         elif isinstance(mark, str):
@@ -193,6 +194,11 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = not isinstance(self.missing_values, Real) or bool(np.isnan(self.missing_values))
+        tags.input_tags.allow_nan = not _is_number(self.missing_values)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _is_number(mark: Any) -> bool:
+    """Otherwise the mark is NaN, None or pandas's NA, which all mean the same."""
+    return isinstance(mark, Real) and not np.isnan(float(mark))

@@ -1,6 +1,7 @@
 """`LocalOutlierFactor`: how much sparser the data are round a row than round its neighbours."""
 
 import warnings
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -26,10 +27,10 @@ _SMALLEST_REACH = 1e-10  # Added to each mean reach, as in scikit-learn, so that
 _FACTOR_OF_DUPLICATES = 1e7
 
 
-def _detects_novelties(estimator: "LocalOutlierFactor") -> bool:
+def _detects_novelties(method: str, estimator: "LocalOutlierFactor") -> bool:
     if not estimator.novelty:
         raise AttributeError(
-            "This method is not available when novelty=False. For the fitted rows use fit_predict or "
+            f"{method} is not available when novelty=False. For the fitted rows use fit_predict or "
             "negative_outlier_factor_, and for new rows pass novelty=True."
         )
     return True
@@ -103,7 +104,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
             raise ValueError("LocalOutlierFactor needs at least 2 rows, but n_samples = 1.")
         if self.n_neighbors > count:
             message = f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples ({count})"
-            warnings.warn(f"{message}, so {count - 1} are used.", stacklevel=3)
+            warnings.warn(f"{message}. n_neighbors will be set to (n_samples - 1).", stacklevel=3)
         k = min(self.n_neighbors, count - 1)
         found = Neighbors(
             *map(to_host, Lookup(fitted, range(count), leaves_self_out=True).nearest(k, Job(self.n_jobs)))
@@ -135,20 +136,20 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
         """Fit, and give -1 for each row of `X` that is an outlier and 1 for the others. Needs `novelty=False`."""
         return np.where(self.fit(X).negative_outlier_factor_ < self.offset_, -1, 1)
 
-    @available_if(_detects_novelties)
+    @available_if(partial(_detects_novelties, "predict"))
     @default_float_flags
     def predict(self, X: ArrayLike | None = None) -> np.ndarray:
         """-1 for each row of `X`, or each fitted row, that is an outlier and 1 for the others. Needs `novelty=True`."""
         check_is_fitted(self)
         return np.where((self.negative_outlier_factor_ if X is None else self.score_samples(X)) < self.offset_, -1, 1)
 
-    @available_if(_detects_novelties)
+    @available_if(partial(_detects_novelties, "decision_function"))
     @default_float_flags
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """`score_samples` less `offset_`, so that outliers are negative. Needs `novelty=True`."""
         return self.score_samples(X) - self.offset_
 
-    @available_if(_detects_novelties)
+    @available_if(partial(_detects_novelties, "score_samples"))
     @default_float_flags
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Minus the outlier factor of each row of `X`, among the fitted rows. Needs `novelty=True`."""

@@ -30,11 +30,13 @@ def weigh(distances: np.ndarray, weights: Weights) -> np.ndarray:
 def _check_custom(weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if weights.shape != shape:
         raise ValueError(f"The weights function must return shape {shape}, not {weights.shape}.")
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("The weights function returned NaN, infinity or a negative weight.")
+    if not (weights >= 0).all():
+        raise ValueError("The weights function returned NaN or a negative weight.")
     if not weights.any(axis=1).all():
         raise ValueError("All neighbors of some sample is getting zero weights from the weights function.")
-    return weights
+    # 1 / distance² is infinite at distance 0. Such neighbours share all the weight, as they do under "distance".
+    infinite = np.isinf(weights)
+    return np.where(infinite.any(axis=1, keepdims=True), infinite, weights)
 
 
 def _at_most_one(values: np.ndarray) -> np.ndarray:

@@ -85,6 +85,11 @@ def test_neighbours_at_distance_zero_share_all_the_weight():
     assert ak.KNeighborsRegressor(weights="distance").fit(rows, [1, 2, 6, 99, 99]).predict([[0]]) == [3]
 
 
+def test_infinite_weights_from_a_function_share_all_the_weight():
+    model = ak.KNeighborsRegressor(3, weights=lambda distances: np.where(distances == 0, np.inf, 1))
+    assert model.fit([[0], [0], [1]], [1, 2, 9]).predict([[0], [5]]).tolist() == [1.5, 4]
+
+
 def test_tiny_distances_do_not_overflow_the_mean():
     model = ak.KNeighborsRegressor(2, weights="distance").fit([[1e-150], [-1e-150]], [1e200, 3e200])
     assert model.predict([[0]]) == [2e200]

@@ -31,7 +31,7 @@ def test_each_method_belongs_to_one_use():
 
 
 def test_too_few_rows_and_too_many_duplicates_get_a_warning():
-    with pytest.warns(UserWarning, match="so 4 are used"):
+    with pytest.warns(UserWarning, match="will be set to"):
         assert ak.LocalOutlierFactor().fit(DATA[:5]).n_neighbors_ == 4
     with pytest.warns(UserWarning, match="Duplicate values"):
         ak.LocalOutlierFactor(2).fit([[0], [0], [0], [1]])

@@ -9,10 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import sklearn.cluster  # It and manifold read private attributes, so they are imported before the swap.
 import sklearn.impute
+import sklearn.manifold
 import sklearn.neighbors
 
 import accel_knn as ak
+from accel_knn.estimators.nearest import KNeighborsBase
 
 PAGE = Path(__file__).parents[2] / "docs" / "estimators.md"
 THEIR_TESTS = [
@@ -25,6 +28,7 @@ def put_ours_in_place():
     for module in (sklearn.neighbors, sklearn.impute, sklearn.impute._knn):
         for name in set(ak.__all__) & set(getattr(module, "__all__", ["KNNImputer"])):
             setattr(module, name, getattr(ak, name))
+    sklearn.neighbors._base.KNeighborsMixin = KNeighborsBase  # One test tells k from a radius by this class.
 
 
 class KnownDifferences:

@@ -52,5 +52,5 @@ def _is_foreign(metric: Any, params: dict[str, Any]) -> bool:
     if callable(metric) or isinstance(metric, DistanceMetric):
         return True
     if metric == "minkowski":
-        return isinstance(params["p"], Real) and 0 < params["p"] < 1
+        return isinstance(params["p"], Real) and 0 < float(params["p"]) < 1
     return metric in VALID_METRICS["brute"] and metric not in METRICS and metric not in PARAMETERS

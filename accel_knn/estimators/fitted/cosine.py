@@ -114,7 +114,7 @@ class CosineRows(IndexedRows):
 
     def _pairs_with_a_zero(self, lookup: Lookup, is_zero: np.ndarray, each: int) -> list[tuple[np.ndarray, ...]]:
         """Lots of (query, row, distance), with the first `each` rows that a zero vector puts at 1 from each query."""
-        lots = []
+        lots: list[tuple[np.ndarray, ...]] = []
         for asked, rows in [(is_zero, np.arange(min(each, self.shape[0]))), (~is_zero, self.zeros[:each])]:
             query = np.flatnonzero(asked).repeat(len(rows))
             row = np.tile(rows, np.count_nonzero(asked))

@@ -114,7 +114,7 @@ class CodeRows(FittedRows):
         search, farthest = self._search(lookup, job)
         if farthest > 1:
             # The most bits whose share is within the radius. Multiplying the radius could round across a whole bit.
-            radius = np.count_nonzero(np.arange(farthest + 1) / farthest <= radius) - 1
+            radius = int(np.count_nonzero(np.arange(farthest + 1) / farthest <= radius)) - 1
         offsets, distances, indices = search.within(radius, job, most_pairs=most)
         return RadiusNeighbors(offsets, distances / farthest, indices)
 
