@@ -11,7 +11,7 @@ from accel_knn.backends.reference import ReferenceBackend
 from accel_knn.runtime import memory
 from accel_knn.runtime.tuning import tuning
 
-from .helpers import assert_same, by_full_sort, normal
+from .helpers import assert_same, by_full_sort, normal, run_python
 
 DATA, QUERIES = normal(300, 8), normal(20, 8)
 EXPECTED = by_full_sort(DATA, QUERIES, 3)
@@ -153,6 +153,19 @@ def test_after_prepare_no_search_builds_or_compiles(monkeypatch):
     for queries in (1, 7, 30, 400):
         expected = by_full_sort(data[1:], data[:queries], 3, "manhattan")
         assert_same(index.search(data[:queries], 3), (expected.distances, expected.indices + 6))
+
+
+def test_after_prepare_the_reference_no_longer_stands_in():
+    printed = run_python("""
+        import numpy as np, accel_knn as ak
+        from accel_knn.runtime import background
+        data = np.random.default_rng(0).random((3000, 40), np.float32)
+        index = ak.Index(data)
+        index.prepare()
+        shares = [index.explain(data[:count], 3).methods.get("reference") for count in (1, 100)]
+        print(shares, background._workers.running)
+    """)
+    assert printed == "[None, None] {}"
 
 
 def test_prepare_verifies_rows_that_stay_in_their_file(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backends import quickest_once_loaded
 from ..corpus import Corpus
+from ..runtime.background import Attempt
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from .driver import Search
@@ -28,7 +29,9 @@ def prepare(corpus: Corpus, job: Job) -> None:
     else:
         corpus.read_through()
         corpus = corpus.selected(np.arange(min(len(corpus.rows), _REHEARSED_ROWS_OF_A_FILE)))
-    _rehearse(corpus, job)
+    waiting = Attempt()
+    waiting.commit()  # Otherwise the reference would stand in, and leave the compiling to the background.
+    waiting.run(_rehearse, corpus, job)
 
 
 def _rehearse(corpus: Corpus, job: Job) -> None:

@@ -42,6 +42,8 @@ class Attempt:
 
     def __init__(self) -> None:
         self._outcome: dict[str, bool] = {}  # Its `setdefault` is atomic, so the first thread to decide wins.
+        if (outer := _attempt.get()) and outer._outcome.get("committed"):
+            self.commit()  # The call that this one is part of has chosen to wait.
 
     def run(self, call: Callable[..., Result], *arguments: object) -> Result:
         token = _attempt.set(self)

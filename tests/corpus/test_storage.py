@@ -7,16 +7,19 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from safetensors import safe_open
 
 import accel_knn as ak
 from accel_knn.corpus import storage
+from accel_knn.runtime.dtypes import bfloat16
 
 from ..helpers import METRICS, assert_same, normal, options, run_python
 from ..metrics.test_validation import FORMS
 
+FORMATS = Path(__file__).parents[1] / "formats"
 DATA = normal(40, 5, np.float16).astype(np.float32)
 
 
@@ -49,9 +52,41 @@ def test_packed_bits_keep_their_kind(path, dtype):
 
 
 def test_a_file_of_version_1_opens():
-    index = ak.Index.load(Path(__file__).parents[1] / "formats" / "index-v1.safetensors")
+    index = ak.Index.load(FORMATS / "index-v1.safetensors")
     assert repr(index) == "Index(3 × 2, metric='minkowski', p=3.0, backend='auto')"
     assert index._snapshot.corpus.rows.tolist() == [[0, 1], [2, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_files_of_version_2_open(mmap):
+    named = ak.Index.load(FORMATS / "index-v2-strings.safetensors", mmap=mmap)
+    assert repr(named) == "Index(2 × 2, metric='cosine', backend='auto')"
+    assert named.ids.tolist() == ["é", "c"]
+    assert_same([named.get(["é", "c"])], [np.array([[0, 1], [4, 5]], np.float16)])
+    assert named.search(pd.DataFrame({"y": [1], "x": [0]}), 1).distances.tolist() == [[0]]
+
+    numbered = ak.Index.load(FORMATS / "index-v2-numbers.safetensors", mmap=mmap)
+    numbered.add([6, 7])
+    assert numbered.ids.tolist() == [1, 3]
+    assert_same([numbered.get([1, 3])], [np.array([[2, 3], [6, 7]], bfloat16())])
+
+
+def test_a_pickle_with_ids_opens():
+    index = pickle.loads((FORMATS / "index-with-ids.pickle").read_bytes())
+    assert (index.ids.tolist(), index.get([30, 10]).tolist(), index.metric) == ([30, 10], [[0, 1], [4, 5]], "manhattan")
+
+
+def test_ids_are_stored_and_checked_as_documented(path):
+    ak.Index(DATA[:2], ids=["é", "b"]).save(path)
+    with safe_open(path, "numpy") as file:
+        header, ids, checksums = file.metadata(), file.get_tensor("ids"), file.get_tensor("checksums").tolist()
+    assert json.loads(ids.tobytes().decode("ascii")) == ["é", "b"]
+    checksum = header.pop("checksum")
+    described = [header, "float32", [2, 5], checksums, ["ids", "uint8", [len(ids)], zlib.crc32(ids.tobytes())]]
+    assert checksum == hashlib.sha256(json.dumps(described, sort_keys=True).replace(" ", "").encode()).hexdigest()
+    path.write_bytes(path.read_bytes().replace(b'"b"]', b'"c"]'))
+    with pytest.raises(ValueError, match="damaged"):
+        ak.Index.load(path)
 
 
 def test_the_file_is_as_documented(path):
