@@ -179,7 +179,7 @@ def test_skops_holds_what_a_pickle_does(metric):
     assert np.array_equal(skops.loads(content, trusted=types).predict_proba(LABELS[:9]), expected)
 
 
-@pytest.mark.parametrize("sampler", ["OneSidedSelection", "CondensedNearestNeighbour"])
+@pytest.mark.parametrize("sampler", ["SMOTENC", "OneSidedSelection", "CondensedNearestNeighbour"])
 def test_imbalanced_learn_gives_the_same_rows_with_our_classes(sampler):
     imblearn = pytest.importorskip("imblearn")
     rows, labels = np.column_stack([DATA, np.arange(400) % 30])[:120], (DATA[:120, 0] > 0.8).astype(int)

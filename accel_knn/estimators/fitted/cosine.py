@@ -15,6 +15,7 @@ from ...engine.driver import Search
 from ...engine.radius import TooManyPairsError
 from ...metrics import EUCLIDEAN, Metric
 from ...metrics.bad_rows import BadRowError
+from ...metrics.sparse_rows import SparseRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import lies_on_gpu, to_host
 from ...runtime.job import Job
@@ -130,5 +131,7 @@ def _checked_but_for_zeros(rows: np.ndarray) -> np.ndarray:
 
 
 def _is_zero(rows: np.ndarray) -> np.ndarray:
+    if isinstance(rows, SparseRows):
+        return rows.lengths == 0
     cuts = cuts_within(rows, tuning.copied_bytes, 8 * rows.shape[1])
     return np.concatenate([np.empty(0, bool), *(~rows[cut].any(axis=1) for cut in cuts)])

@@ -18,6 +18,7 @@ from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
 from ...metrics import HAMMING, METRICS
 from ...metrics.bad_rows import counting_from, refuse_rows
+from ...metrics.sparse_rows import SparseRows
 from ...metrics.validation import MAX_COLUMNS
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.dtypes import is_float
@@ -34,6 +35,7 @@ _MOST_CATEGORIES = 256  # A column with more values than this is taken for a mea
 
 def holds_codes(rows: np.ndarray) -> bool:
     """Whether "hamming" has scikit-learn's meaning for these rows. If not it counts bits, and if unsure it raises."""
+    _refuse_sparse(rows)
     if not is_float(rows.dtype):
         return True
     with np.errstate(invalid="ignore"):
@@ -99,6 +101,7 @@ class CodeRows(FittedRows):
         return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=True)))
 
     def checked(self, queries: np.ndarray) -> np.ndarray:
+        _refuse_sparse(queries)
         _check_values(queries)
         return queries
 
@@ -170,6 +173,14 @@ class CodeRows(FittedRows):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"corpora": {}}
+
+
+def _refuse_sparse(rows: np.ndarray) -> None:
+    if isinstance(rows, SparseRows):
+        raise TypeError(
+            "X is sparse, which metric='hamming' does not take, here or in scikit-learn. Pass X.toarray(). For rows of "
+            "0 and 1, metric='manhattan' gives the same neighbours."
+        )
 
 
 def _check_values(rows: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from ...corpus import Corpus, places
 from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
 from ...metrics import EUCLIDEAN, Metric
+from ...metrics.sparse_rows import SparseRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
@@ -61,7 +62,7 @@ class SetRows(IndexedRows):
 
     @classmethod
     def fit(cls, rows: np.ndarray, metric: Metric, backend: str, job: Job) -> Self:
-        return cls(Corpus.index(_members(rows), "X", metric, backend, rows.dtype == bool, job))
+        return cls(Corpus.index(_members(rows), "X", metric, backend, None, job))
 
     def checked(self, queries: np.ndarray) -> np.ndarray:
         return super().checked(_members(queries))
@@ -72,6 +73,8 @@ def _members(rows: np.ndarray) -> np.ndarray:
         return rows
     rows = safe_to_read(to_host(rows))
     places.check(rows, "X", EUCLIDEAN)  # It refuses NaN and infinity.
+    if isinstance(rows, SparseRows):
+        return rows.with_values(np.ones(rows.nnz, bool)).as_matrix()
     (members,) = allocate_result(rows.shape, bool, way_out="Pass fewer rows at a time.")
     for span in spans(len(rows), tuning.copied_bytes // (8 * rows.shape[1])):
         members[span] = rows[span] != 0
