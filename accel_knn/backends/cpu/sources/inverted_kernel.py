@@ -82,14 +82,14 @@ def _threshold(search: ListSearch, collector: Collector, stage: Stage) -> tuple[
 
 
 @inlined
-def _could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: float, offset: float) -> bool:
+def could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: float, offset: float) -> bool:
     return overlap + min(stage.cap, stage.weight * reach) >= slope * size + offset
 
 
 @unwrapped
 def _unseen_could_enter(index: InvertedIndex, stage: Stage, slope: float, offset: float) -> bool:
     """Whether that may be true of a row that is on none of the lists read so far."""
-    return _could_enter(0.0, index.longest_reaches[stage.level], index.smallest_size, stage, slope, offset)
+    return could_enter(0.0, index.longest_reaches[stage.level], index.smallest_size, stage, slope, offset)
 
 
 @unwrapped
@@ -100,7 +100,7 @@ def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: flo
     reaches = search.inverted.reaches[stage.level][chunk]
     count = 0
     for row in range(len(overlaps)):
-        count += _could_enter(overlaps[row], reaches[row], sizes[row], stage, slope, offset)
+        count += could_enter(overlaps[row], reaches[row], sizes[row], stage, slope, offset)
     return count
 
 
@@ -115,7 +115,7 @@ def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndar
     slope, offset = _threshold(search, collector, stage)
     refused = False
     for row in rows:
-        if not _could_enter(overlaps[row], reaches[row], index.sizes[row], stage, slope, offset):
+        if not could_enter(overlaps[row], reaches[row], index.sizes[row], stage, slope, offset):
             continue
         overlaps[row] = _SETTLED
         pair[0], pair[1] = stage.query, index.first_row + row
