@@ -35,7 +35,7 @@ class ImageBackend:
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> "ImageBlock":
         assert isinstance(metric, Weighted)
         centre = _centre_of(rows)
-        images, sizes = _images(rows, centre, metric)
+        images, sizes = images_of(rows, centre, metric)
         inner = self.inner.prepare(images, metric.plain, expected_queries, job)
         # Usually a row that matters is hardly larger than its query, and then no outlier can loosen the bound.
         follows_query = _rounding(metric) * metric.condition <= 2.0**-22
@@ -45,8 +45,8 @@ class ImageBackend:
         assert isinstance(metric, Weighted)
         with np.errstate(under="ignore"):
             centre = (_centre_of(x) + _centre_of(y)) / 2  # Mirrored pieces of a matrix get the same one.
-            x_images, x_sizes = _images(x, centre, metric)
-            y_images, y_sizes = _images(y, centre, metric)
+            x_images, x_sizes = images_of(x, centre, metric)
+            y_images, y_sizes = images_of(y, centre, metric)
             x_share = x_sizes * _TRUSTED_SHARE
             y_share = y_sizes * _TRUSTED_SHARE
         self.inner.pairwise(x_images, y_images, metric.plain, out, job)
@@ -68,7 +68,7 @@ class ImageBlock:
     inner: Block  # of the images
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
-        images, sizes = _images(queries, self.centre, self.metric)
+        images, sizes = images_of(queries, self.centre, self.metric)
         k = best.indices.shape[1]
         unsettled = np.arange(len(queries))
         wanted = k + tuning.spare_image_candidates + k // 8
@@ -85,7 +85,7 @@ class ImageBlock:
             self._nearest_by_radius(queries[one], scope.from_query(int(query)), best.of(one), job)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
-        images, sizes = _images(queries, self.centre, self.metric)
+        images, sizes = images_of(queries, self.centre, self.metric)
 
         def collect_near(query: np.ndarray, rows: np.ndarray, _: np.ndarray) -> None:
             distances = self.measure(queries, query, rows - scope.first_row, Job(1))
@@ -166,7 +166,7 @@ def _centre_of(rows: np.ndarray) -> np.ndarray:
     return np.sort(sample, axis=0)[count // 2]
 
 
-def _images(rows: np.ndarray, centre: np.ndarray, metric: Weighted) -> tuple[np.ndarray, np.ndarray]:
+def images_of(rows: np.ndarray, centre: np.ndarray, metric: Weighted) -> tuple[np.ndarray, np.ndarray]:
     """Each row's image, and its size: the sum over the columns of gain times distance from the centre."""
     images = np.empty((len(rows), metric.image_columns))
     sizes = np.empty(len(rows))

@@ -9,7 +9,7 @@ from .validation import as_array
 
 MAX_PARAMETER = 1e300
 _EXHAUSTED = 2.0**-46  # Once elimination leaves only this share of a diagonal entry, the rest is rounding error.
-_TOLERATED = 1e-6  # how far from positive semi-definite a matrix may be, as a share of its largest entry
+_TOLERATED = 1e-5  # how far from positive semi-definite an entry may be, relative to the diagonal
 
 
 def checked_weights(given: Any) -> np.ndarray:
@@ -77,7 +77,8 @@ def _eliminate(matrix: np.ndarray, beside: np.ndarray, key: str) -> np.ndarray:
     size = len(matrix)
     rows = []
     with np.errstate(all="ignore"):
-        rest = np.hstack([(matrix + matrix.T) / 2, beside])
+        symmetric = (matrix + matrix.T) / 2
+        rest = np.hstack([symmetric, beside])
         floors = np.abs(matrix.diagonal()) * _EXHAUSTED
         while (alive := rest.diagonal() > floors).any():
             pivot = int(np.argmax(np.where(alive, rest.diagonal(), 0)))
@@ -87,8 +88,11 @@ def _eliminate(matrix: np.ndarray, beside: np.ndarray, key: str) -> np.ndarray:
             rest[pivot] = rest[:, pivot] = 0
             rows.append(row)
         factor = np.array(rows).reshape(-1, rest.shape[1])
-        error = np.abs(factor[:, :size].T @ factor[:, :size] - (matrix + matrix.T) / 2).max()
-    if not error <= _TOLERATED * np.abs(matrix).max():
+        errors = np.abs(factor[:, :size].T @ factor[:, :size] - symmetric)
+        roots = np.sqrt(np.abs(matrix.diagonal()))
+        # The second term is for a pseudo-inverse, which holds rounding errors where a constant column has zeros.
+        allowed = _TOLERATED * np.outer(roots, roots) + floors.max()
+    if not (errors <= allowed).all():
         raise ValueError(
             f"metric_params[{key!r}] is not positive semi-definite, as a covariance and its inverse are. If some "
             "columns depend on the others, pass {'VI': np.linalg.pinv(covariance)}."

@@ -27,6 +27,7 @@ from accel_knn.distributed import searching
 from accel_knn.distributed.cluster import connect
 
 from ..helpers import EXACT_METRICS, assert_same, by_full_sort, normal, run_python
+from ..metrics.cases import sample
 from ..sample_files import ROOT, plants, printed, refusal, saved
 from . import spies
 
@@ -96,6 +97,21 @@ def test_every_metric_and_every_row(metric):
     expected = by_full_sort(DATA, QUERIES, 240, metric)
     assert [field.dtype for field in found] == [field.dtype for field in expected]
     assert_same(dask.compute(*found), expected)
+
+
+@pytest.mark.parametrize(
+    "case", ["inner_product", "haversine", "nan_euclidean", "jaccard", "weighted l1", "mahalanobis"]
+)
+def test_metrics_that_transform_rows_or_take_parameters(case):
+    data, queries, options = sample(case, 90, 8, 20)
+    found = search(da.from_array(data, (25, -1)), queries, 4, backend="numpy", **options)
+    assert_same(found, ak.search(data, queries, 4, backend="numpy", **options))
+
+
+def test_searches_that_differ_only_in_their_weights_stay_apart():
+    lazy = [ak.distributed.search(DATA, QUERIES, 3, metric="minkowski", metric_params={"w": [w] * 8}) for w in (1, 4)]
+    once, twice = dask.compute(*(found.distances for found in lazy))
+    np.testing.assert_array_equal(twice, 2 * once)
 
 
 def test_searches_that_differ_in_one_option_stay_apart():
