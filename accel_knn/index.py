@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -488,8 +487,7 @@ class Index:
         snapshot = self._snapshot.compacted()
         ids = snapshot.ids
         return {
-            # A shallow copy shares this corpus. Without the buffer, it will not add rows where this index does.
-            "_corpus": replace(snapshot.corpus, buffer=None),
+            "_corpus": snapshot.corpus.detached(),  # A shallow copy takes this as it is.
             "_n_jobs": self._n_jobs,
             "ids": (ids.kind.value, ids.count, None if ids.values is None else ids.listed(), ids.next_number),
             "columns": snapshot.columns,

@@ -139,6 +139,21 @@ def test_adding_row_by_row_prepares_each_row_only_a_few_times(monkeypatch):
     assert sum(prepared) < 10 * len(DATA) and len(index._snapshot.corpus.prepared["numpy"]) < 9
 
 
+def test_blocks_outlast_the_first_add_and_one_that_overtakes_a_search(monkeypatch):
+    prepared, prepare = [], ReferenceBackend.prepare
+    monkeypatch.setattr(ReferenceBackend, "prepare", lambda *given: prepared.append(len(given[1])) or prepare(*given))
+    index = ak.Index(DATA[:256], backend="numpy")
+    index.add(DATA[256])
+    index.search(QUERIES, 3)
+    index.add(DATA[257:298])  # The rows move.
+    earlier = copy.copy(index)
+    earlier._snapshot = index._snapshot  # as a search holds it
+    index.add(DATA[298:])
+    for each in (earlier, index, earlier):
+        assert_same(each.search(QUERIES, 3), by_full_sort(DATA[: len(each)], QUERIES, 3))
+    assert prepared == [256, 1, 298, 2]
+
+
 def test_after_prepare_no_search_builds_or_compiles(monkeypatch):
     from accel_knn.backends.cpu import NumbaBackend
     from accel_knn.backends.cpu.codegen import compiler

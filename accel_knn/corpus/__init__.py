@@ -30,7 +30,7 @@ from ..runtime.mapped import WatchedFile
 from . import growth, places
 from .borrowed import FrameRows, safe_to_read, through_file
 from .forms import Form, is_wide, made_sparse
-from .runs import extend_runs
+from .runs import extend_runs, rows_covered
 from .streaming import CheckedWhenRead, SelectedRows, StoredRows, read_in_order
 
 Blocks = list[tuple[slice, Block]]
@@ -70,13 +70,15 @@ class Corpus:
         rows = through_file(rows, file)
         places.check(rows, name, metric)
         dtype = metric.stored_dtype(rows.dtype)
+        buffer = None
         if copy or (copy is None and file is None) or isinstance(rows, FrameRows):
             file = None
-            rows = growth.copy_of(rows, dtype)
+            buffer = growth.first_buffer(rows, dtype)
+            rows = buffer[: len(rows)]
         in_form = file is None and (
             not isinstance(rows, np.ndarray) or (rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned)
         )
-        corpus = cls(rows, metric, backend, resident=in_form, file=file)
+        corpus = cls(rows, metric, backend, resident=in_form, file=file, buffer=buffer)
         if corpus.resident:
             corpus.kept_blocks(chosen, job)
         return corpus
@@ -107,8 +109,8 @@ class Corpus:
         if not len(more):
             return self
         if not len(self.rows):  # The first rows decide the type, and whether the index lies on a GPU.
-            rows = growth.copy_of(more, self.metric.stored_dtype(more.dtype))
-            return Corpus(rows, self.metric, self.backend, resident=True)
+            buffer = growth.first_buffer(more, self.metric.stored_dtype(more.dtype))
+            return Corpus(buffer[: len(more)], self.metric, self.backend, resident=True, buffer=buffer)
         dtype = growth.dtype_that_holds(self.rows.dtype, more, self.metric)
         self.check_unchanged()
         if starts_of(self.rows) is not None:
@@ -117,8 +119,13 @@ class Corpus:
         rows = buffer[: len(self.rows) + len(more)]
         # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
         reusable = buffer is self.buffer and Form.for_search(rows, self.metric) == self.form
-        prepared = dict(self.prepared) if reusable else {}
-        return Corpus(rows, self.metric, self.backend, True, None, buffer, prepared, list(self.latest))
+        # The two share their blocks, so that one that a search is preparing now also serves later searches.
+        prepared = self.prepared if reusable else {}
+        return Corpus(rows, self.metric, self.backend, True, None, buffer, prepared, self.latest)
+
+    def detached(self) -> "Corpus":
+        """The same rows, in a corpus that can be extended apart from this one."""
+        return replace(self, buffer=None, prepared=dict(self.prepared), latest=list(self.latest))
 
     def selected(self, positions: np.ndarray) -> "Corpus":
         """Only the rows at these positions. Rows that are not resident stay where they lie, since they may not fit."""
@@ -213,8 +220,12 @@ class Corpus:
         def prepare(span: slice) -> Block:
             return backend.prepare(self.form.data_operand(self.rows[span]), self.metric, math.inf, job)
 
-        blocks = extend_runs(self.prepared.get(backend.name, []), len(self.rows), prepare)
-        self.prepared[backend.name] = blocks
+        count = len(self.rows)
+        # An extension of this corpus may have added blocks that reach beyond these rows.
+        ours = [(span, block) for span, block in self.prepared.get(backend.name, []) if span.stop <= count]
+        blocks = extend_runs(ours, count, prepare)
+        if count > rows_covered(self.prepared.get(backend.name, [])):
+            self.prepared[backend.name] = blocks
         self.latest[:] = [backend.name]
         return blocks
 
@@ -223,7 +234,8 @@ class Corpus:
         if not self.latest:
             return []
         name = self.latest[0]
-        return self.prepared.get(name, []) if resolve(self.backend) in ("auto", name) else []
+        blocks = self.prepared.get(name, [])
+        return blocks if rows_covered(blocks) <= len(self.rows) and resolve(self.backend) in ("auto", name) else []
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the rows and plain values. Prepared blocks suit one machine, and are made again on first use."""

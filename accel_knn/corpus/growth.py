@@ -9,13 +9,19 @@ from . import places
 from .sparse_growth import sparse_buffer, value_count, write_rows
 
 _COPIED_AT_ONCE = 32 * MB  # Ctrl-C gets through between two pieces
+_ROWS_PER_FIRST_SPARE_ROW = 64
 
 
-def copy_of(rows: np.ndarray, dtype: np.dtype, capacity: int | None = None) -> np.ndarray:
-    """A new matrix of that type, with room for `capacity` rows, that starts with `rows`."""
+def first_buffer(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A copy of that type. A little spare room lets the first rows be added without preparing all of them again."""
     if starts_of(rows) is not None:
         return sparse_buffer(rows, dtype, len(rows), value_count(rows)).as_matrix()
-    shape = (len(rows) if capacity is None else capacity, rows.shape[1])
+    return _dense_buffer(rows, dtype, len(rows) + len(rows) // _ROWS_PER_FIRST_SPARE_ROW)
+
+
+def _dense_buffer(rows: np.ndarray, dtype: np.dtype, capacity: int) -> np.ndarray:
+    """A new matrix of that type, with room for `capacity` rows, that starts with `rows`."""
+    shape = (capacity, rows.shape[1])
     way_out = "A read-only memory map, or copy=False, indexes rows where they lie."
     (buffer,) = places.allocate_beside(rows, shape, dtype, way_out=way_out)
     _copy_into(buffer, rows)
@@ -28,7 +34,7 @@ def append(rows: np.ndarray, buffer: np.ndarray | None, more: np.ndarray, dtype:
         return _append_sparse(rows, buffer, more, dtype).as_matrix()
     total = len(rows) + len(more)
     if buffer is None or len(buffer) < total or buffer.dtype != dtype:
-        buffer = copy_of(rows, dtype, capacity_for(len(rows), total))
+        buffer = _dense_buffer(rows, dtype, capacity_for(len(rows), total))
     _copy_into(buffer[len(rows) :], more)
     return buffer
 

@@ -8,6 +8,7 @@ import pytest
 import accel_knn as ak
 
 from ..helpers import EXACT_METRICS, assert_same, full_matrix, hard_data, normal, usable
+from ..metrics.cases import CASES, sample
 
 ROWS = 400
 
@@ -84,3 +85,26 @@ def test_pairs(backend, tiny_pieces, metric, columns, copy):
         first, second = np.nonzero(np.triu(matrix <= radius))
         distances = matrix[first, second].astype(np.int64 if metric == "hamming" else np.float64)
         assert_same(ak.Index(data, metric=metric, backend=backend, copy=copy).pairs(radius), (first, second, distances))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_further_metric_through_the_life_of_an_index(case):
+    """With float16 rows where the metric takes floats. The first search is small enough for the fast path."""
+    data, queries, keywords = sample(case, ROWS, 9, 3)
+    data = data.astype(np.float16) if data.dtype.kind == "f" else data
+    exact = data.astype(np.float64) if data.dtype.kind == "f" else data
+    index = ak.Index(data[:-5], backend="numba", **keywords)
+    index.add(data[-5:])
+    index.remove(ak.search(exact, queries[0], 1, **keywords).indices)
+    reference = ak.Index(exact[index.ids], ids=index.ids, backend="numpy", **keywords)
+    nearest = reference.search(queries, 30)
+    radius = np.sort(reference.search(None, 1).distances, axis=None)[100]
+    for call in (
+        lambda each: each.search(queries, 30),
+        lambda each: each.search(queries, 5, exclude=nearest.indices[:, ::2]),
+        lambda each: each.search(queries, 5, candidates=nearest.indices[:, ::-3]),
+        lambda each: each.radius_search(queries, np.median(nearest.distances[:, 4]), k=5),
+        lambda each: each.pairs(radius),
+    ):
+        for found, expected in zip(call(index), call(reference), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-12 if case == "weighted l3" else 0)

@@ -77,11 +77,11 @@ def test_an_added_row_that_cosine_distance_must_rescale():
 def test_many_added_rows_get_a_block_first(tune):
     tune(most_unprepared_values=5 * (21 + 32))
     data = normal(100, 21)
-    index = ak.Index(data[:80], backend="numba")
-    for stop in range(81, 100):
+    index = ak.Index(data[:60], backend="numba")
+    for stop in range(61, 80):
         index.add(data[stop - 1])
         assert_same(index.search(data[:2], 3), by_full_sort(data[:stop], data[:2], 3))
-        assert index._snapshot.corpus.blocks_at_hand()[-1][0].stop == stop - (stop - 81) % 6
+        assert index._snapshot.corpus.blocks_at_hand()[-1][0].stop == stop - (stop - 61) % 6
 
 
 def test_a_defeated_screen_leaves_the_search_to_the_driver(tune):
