@@ -32,7 +32,7 @@ class Donors:
     @property
     def batch_length(self) -> int:
         """The most queries to pass at once."""
-        return min(tuning.neighbours_per_vote // self._first_k, tuning.copied_bytes // self.rows[0].nbytes)
+        return min(tuning.neighbours_per_vote // self._first_k, tuning.copied_bytes // (16 * self.rows.shape[1]))
 
     def for_each_gap(self, queries: np.ndarray, gaps: np.ndarray) -> Iterator[tuple[int, np.ndarray, Neighbors]]:
         """A column, the numbers of some queries with a gap in it, and their donors: k, or all if there are fewer."""

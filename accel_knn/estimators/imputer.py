@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.impute import MissingIndicator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..corpus import Corpus
+from ..corpus import Corpus, places
+from ..corpus.borrowed import rows_in_place, safe_to_read
 from ..metrics import METRICS
 from ..metrics.bad_rows import refuse_rows
 from ..metrics.gaps import NOTHING_IN_COMMON
-from ..metrics.validation import as_rows, check_k
+from ..metrics.validation import check_k
 from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
@@ -94,18 +95,22 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         check_weights(self.weights)
         if not (callable(self.metric) or self.metric == "nan_euclidean"):
             raise ValueError(f"metric must be 'nan_euclidean' or a function, not {self.metric!r}.")
-        rows = self._with_nan_for_gaps(X, copy=True, may_be_empty=False)
+        given = _dense_rows(X, may_be_empty=False)
+        self._check_values(given)
+        (rows,) = allocate_result(given.shape, _float_dtype(given), way_out="Fit fewer rows.")
+        for span in spans(len(rows), MB // rows.shape[1]):
+            rows[span] = self._with_nan_for_gaps(given[span])
         corpus = Corpus.index(rows, "X", _NAN_EUCLIDEAN, self.backend, False, Job(self.n_jobs))
         validate_data(self, X, skip_check_array=True, ensure_2d=False)  # It notes the names of the columns.
         self._corpus = corpus
         self.n_features_in_ = rows.shape[1]
-        present = [column[~np.isnan(column)] for column in rows.T]
-        self._has_values = np.array([len(values) > 0 for values in present])
-        self._means = np.array([values.mean(dtype=np.float64) if len(values) else 0.0 for values in present])
+        counts = np.array([np.count_nonzero(~np.isnan(column)) for column in rows.T])
+        self._has_values = counts > 0
+        self._means = np.array([np.nansum(column, dtype=np.float64) for column in rows.T]) / np.maximum(counts, 1)
         self.indicator_ = None
         if self.add_indicator:
             # One row with every gap tells it which columns to flag.
-            all_gaps = np.array([[np.nan if len(values) < len(rows) else 0 for values in present]])
+            all_gaps = np.where(counts < len(rows), np.nan, 0)[None]
             self.indicator_ = MissingIndicator(error_on_new=False, sparse=False).fit(all_gaps)
         return self
 
@@ -122,23 +127,24 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             float32 for float32 input, and otherwise float64.
         """
         check_is_fitted(self)
-        rows = self._with_nan_for_gaps(X, copy=self.copy, may_be_empty=True, check_width=True)
-        flags = None if self.indicator_ is None else np.isnan(rows[:, self.indicator_.features_])
-        k = check_k(self.n_neighbors, None, name="n_neighbors")
-        corpus = replace(self._corpus, backend=self.backend)
-        job = Job(self.n_jobs)
-        if callable(self.metric):
-            mark = self.missing_values if _is_number(self.missing_values) else np.nan
-            donors: Donors = DonorsByFunction(corpus, k, job, self.metric, mark)
+        given = _dense_rows(X, may_be_empty=True)
+        check_columns(self, X, given.shape[1])
+        self._check_values(given)
+        kept = np.flatnonzero(self._has_values | self.keep_empty_features)
+        flagged = np.empty(0, int) if self.indicator_ is None else self.indicator_.features_
+        may_overwrite = not self.copy and given is X and given.dtype == _float_dtype(given) and given.flags.writeable
+        if may_overwrite and len(kept) == given.shape[1] and not len(flagged):
+            result = given
         else:
-            donors = Donors(corpus, k, job)
-        for batch in spans(len(rows), donors.batch_length):
-            self._fill(rows[batch], donors)
-        if self.keep_empty_features:
-            rows[:, ~self._has_values] = 0
-        elif not self._has_values.all():
-            rows = rows[:, self._has_values]
-        return rows if flags is None else np.hstack([rows, flags])
+            shape = (len(given), len(kept) + len(flagged))
+            (result,) = allocate_result(shape, _float_dtype(given), way_out="Pass fewer rows at a time.")
+        donors = self._donors()
+        for batch in spans(len(given), donors.batch_length):
+            rows = self._with_nan_for_gaps(given[batch])
+            result[batch, len(kept) :] = np.isnan(rows[:, flagged])
+            self._fill(rows, donors)
+            result[batch, : len(kept)] = rows[:, kept]
+        return result
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of `transform`'s columns. `input_features`, if given, are those of the fitted columns."""
@@ -147,12 +153,21 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         kept = names if self.keep_empty_features else names[self._has_values]
         return np.array([*kept, *(f"missingindicator_{name}" for name in flagged)], object)
 
+    def _donors(self) -> Donors:
+        k = check_k(self.n_neighbors, None, name="n_neighbors")
+        corpus = replace(self._corpus, backend=self.backend)
+        if not callable(self.metric):
+            return Donors(corpus, k, Job(self.n_jobs))
+        mark = self.missing_values if _is_number(self.missing_values) else np.nan
+        return DonorsByFunction(corpus, k, Job(self.n_jobs), self.metric, mark)
+
     def _fill(self, rows: np.ndarray, donors: Donors) -> None:
         gaps = np.isnan(rows) & self._has_values
         receivers = np.flatnonzero(gaps.any(axis=1))
         # The queries are a copy, so a value that has been filled in counts towards no later distance.
         for column, which, found in donors.for_each_gap(rows[receivers], gaps[receivers]):
             rows[receivers[which], column] = self._donated(found, donors.rows[:, column], self._means[column])
+        rows[:, ~self._has_values] = 0
 
     def _donated(self, found: Neighbors, column: np.ndarray, mean: float) -> np.ndarray:
         """The weighted mean over each query's donors, leaving out those with which it has no column in common."""
@@ -170,26 +185,18 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         custom = self.weights(distances)
         return weigh(distances, None if custom is None else lambda _: custom)  # In scikit-learn, None is uniform.
 
-    def _with_nan_for_gaps(self, X: Any, copy: bool, may_be_empty: bool, check_width: bool = False) -> np.ndarray:
-        """`X` as checked floats. They are the caller's own only if `copy` is false."""
-        if scipy.sparse.issparse(X):
-            raise TypeError("X is sparse, and KNNImputer needs dense rows. Pass X.toarray().")
-        given = to_host(as_rows(X, "X", may_be_empty=may_be_empty, gaps=True))
-        if check_width:
-            check_columns(self, X, given.shape[1])
-        _NAN_EUCLIDEAN.check(given, "X")
-        mark = self.missing_values
-        mark_is_number = _is_number(mark)
-        if mark_is_number:
-            refuse_rows(given, "X", f"NaN, though missing_values is {mark}", np.isnan)
-        elif isinstance(mark, str):
-            raise TypeError(f"missing_values must be a number, NaN or None, not {mark!r}.")
-        dtype = np.float32 if given.dtype == np.float32 else np.float64
-        rows = given
-        if copy or given is not X or given.dtype != dtype or not given.flags.writeable:
-            (rows,) = allocate_result(given.shape, dtype, way_out="Pass fewer rows at a time.")
-        for span in spans(len(rows), MB // rows.shape[1]):
-            rows[span] = np.where(given[span] == mark, np.nan, given[span]) if mark_is_number else given[span]
+    def _check_values(self, rows: np.ndarray) -> None:
+        places.check(rows, "X", _NAN_EUCLIDEAN)
+        if _is_number(self.missing_values):
+            refuse_rows(rows, "X", f"NaN, though missing_values is {self.missing_values}", np.isnan)
+        elif isinstance(self.missing_values, str):
+            raise TypeError(f"missing_values must be a number, NaN or None, not {self.missing_values!r}.")
+
+    def _with_nan_for_gaps(self, given: np.ndarray) -> np.ndarray:
+        """A copy, as floats."""
+        rows = given.astype(_float_dtype(given), order="C")
+        if _is_number(self.missing_values):
+            rows[given == self.missing_values] = np.nan
         return rows
 
     def __sklearn_tags__(self) -> Any:
@@ -202,3 +209,13 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 def _is_number(mark: Any) -> bool:
     """Otherwise the mark is NaN, None or pandas's NA, which all mean the same."""
     return isinstance(mark, Real) and not np.isnan(float(mark))
+
+
+def _dense_rows(X: Any, may_be_empty: bool) -> np.ndarray:
+    if scipy.sparse.issparse(X):
+        raise TypeError("X is sparse, and KNNImputer needs dense rows. Pass X.toarray().")
+    return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=may_be_empty, gaps=True)))
+
+
+def _float_dtype(rows: np.ndarray) -> np.dtype:
+    return np.dtype(np.float32 if rows.dtype == np.float32 else np.float64)

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -192,3 +193,25 @@ def test_imbalanced_learn_gives_the_same_rows_with_our_classes(sampler):
         return resampler.set_params(random_state=0).fit_resample(rows, labels)[0]
 
     np.testing.assert_array_equal(resample(ak), resample(neighbors))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "method"),
+    [
+        (ak.KNeighborsRegressor(), "predict"),
+        (ak.KNeighborsRegressor(metric="cosine"), "predict"),
+        (ak.RadiusNeighborsRegressor(99), "predict"),
+        (ak.LocalOutlierFactor(3, novelty=True), "score_samples"),
+        (ak.KNNImputer(add_indicator=True), "transform"),
+    ],
+)
+def test_a_wide_table_is_answered_a_piece_at_a_time(estimator, method, tune):
+    tune(copied_bytes=2**18, batch_bytes=2**18, reference_terms=2**15)
+    rows = normal(5000, 256)
+    table = pd.DataFrame(rows).astype({0: "float64"})  # As one array it takes 10 MB.
+    answer = getattr(estimator.set_params(backend="numpy").fit(rows[:6].astype(float), np.arange(6)), method)
+    tracemalloc.start()
+    found = answer(table)
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak - kept < 6e6 and np.array_equal(found, answer(rows))

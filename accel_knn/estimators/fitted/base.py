@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...corpus.streaming import SelectedRows, StoredRows
 from ...engine.radius import TooManyPairsError
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
@@ -74,15 +75,15 @@ class Lookup:
         return self.queries.start if self.leaves_self_out else None
 
     def part(self, span: slice) -> "Lookup":
-        return replace(self, queries=self.queries[span])
+        return replace(self, queries=_rows_in(self.queries, span))
 
     def queries_from(self, fitted_matrix: Any) -> Any:
         """The queries as a matrix. Fitted rows that are their own queries are taken from `fitted_matrix`."""
         if not isinstance(self.queries, range):
             return self.queries
-        return (
-            fitted_matrix if len(self) == len(fitted_matrix) else fitted_matrix[self.queries.start : self.queries.stop]
-        )
+        if len(self) == len(fitted_matrix):
+            return fitted_matrix
+        return _rows_in(fitted_matrix, slice(self.queries.start, self.queries.stop))
 
     def nearest(self, k: int, job: Job) -> Neighbors:
         batches = spans(len(self), self.fitted.batch_length(self, k))
@@ -102,6 +103,13 @@ class Lookup:
         batches = spans(len(self), self.fitted.batch_length(self, 1))
         parts = [self] if len(batches) <= 1 else map(self.part, batches)
         return joined((self.fitted.within(part, radius, job, most) for part in parts), most)
+
+
+def _rows_in(matrix: Any, span: slice) -> Any:
+    """A slice. Rows that are read on demand stay so, since a batch of wide ones may not fit in scratch memory."""
+    if isinstance(matrix, StoredRows):
+        return SelectedRows(matrix.as_matrix(), np.arange(*span.indices(len(matrix))))
+    return matrix[span]
 
 
 def joined(parts: Iterable[RadiusNeighbors], most: float = math.inf) -> RadiusNeighbors:

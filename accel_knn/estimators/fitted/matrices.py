@@ -156,7 +156,7 @@ def _as_distances(X: Any, may_be_empty: bool) -> Any:
     if not scipy.sparse.issparse(X):
         return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=may_be_empty)))
     if X.format not in ("csr", "csc", "coo", "lil"):
-        raise TypeError(f"Sparse matrix in {X.format!r} format is not supported, since it may lose distances of 0.")
+        raise TypeError(f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros.")
     return Csr(check_array(X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=not may_be_empty))
 
 
