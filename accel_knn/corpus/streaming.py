@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from ..metrics.bad_rows import BadRowError, counting_from
 from ..metrics.sparse_rows import SparseRows, starts_from, starts_of
-from ..metrics.validation import BadRowError, counting_from
 from ..runtime.memory import MB, spans
 
 

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from ..runtime.gpu_arrays import lies_on_gpu, may_overlap, to_host
 from ..runtime.mapped import maps_overlap
 from .arrays import real_numbers
-from .bad_rows import BadRowError, counting_from, refuse_rounding, refuse_rows  # noqa: F401
 from .frames import FrameReader, is_frame, plain_view
 from .sparse_rows import SparseRows, is_sparse
 
