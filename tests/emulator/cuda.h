@@ -23,7 +23,7 @@ double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 int __popc(unsigned bits) { return __builtin_popcount(bits); }
 int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 int __ffs(int bits) { return __builtin_ffs(bits); }
-int min(int a, int b) { return a < b ? a : b; }
+template <class T> T min(T a, T b) { return a < b ? a : b; }
 unsigned atomicAdd(unsigned* address, unsigned value) { return (*address += value) - value; }
 void __syncthreads() { emulator::wait_as(emulator::AT_BARRIER); }
 
@@ -48,6 +48,12 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
 }
 
 double widen(float value) { return value; }
+
+double widen_float16(unsigned short bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent == 31 ? (fraction ? NAN : INFINITY) : ldexp(exponent ? 1024 + fraction : 2 * fraction, exponent - 25);
+    return bits >> 15 ? -size : size;
+}
 
 // A card need not keep a NaN's payload, so neither does this.
 unsigned narrow_to_bits(double value) { return value == value ? same_bits<unsigned>((float)value) : 0x7fffffff; }

@@ -16,7 +16,7 @@ DATA, QUERIES = normal(600, 200), normal(13, 200)
 PLANTED = {
     "no barrier after a tile's load": ("manhattan", "(x, start);\n            __syncthreads();", "(x, start);"),
     "no barrier between stages": ("euclidean", "__syncthreads();  // This stage", "//"),
-    "no wait for the copies": ("euclidean", "        finish_copies();", "if (start == 0) finish_copies();"),
+    "no wait for the copies": ("euclidean", "    finish_copies();", "if (threadIdx.x % 2) finish_copies();"),
     "no barrier in the sort": (
         "euclidean",
         "            }\n            __syncthreads();\n        }\n}\n\n// What st",

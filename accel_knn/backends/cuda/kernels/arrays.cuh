@@ -23,7 +23,7 @@ struct BFloat16 {
 };
 
 INLINE double to_double(float item) { return widen(item); }
-INLINE double to_double(Float16 item) { return widen(__uint_as_float(item.float32_bits())); }
+INLINE double to_double(Float16 item) { return widen_float16(item.bits); }
 INLINE double to_double(BFloat16 item) { return widen(__uint_as_float(item.float32_bits())); }
 template <class Item> INLINE double to_double(Item item) { return item; }
 

@@ -1,6 +1,7 @@
 // What each screen makes of a dot product between codes. docs/gpu.md proves that none rules out a row that belongs.
 //
-// A query's `Limit` is made from the distance to beat. A pair passes if score(dot, row, limit) <= limit.threshold.
+// A query's `Limit` is made from the distance to beat. A pair's `estimate` comes from its codes, and `less_error` lowers
+// that by the most that the codes can be off. The pair passes if what is left is at most the limit's threshold.
 #include "candidates.cuh"
 #include "codes.cuh"
 #include "formula.cuh"
@@ -16,6 +17,9 @@ struct Int8Bound {
     };
 
     static INLINE Limit nothing_passes() { return {(float)not_a_number()}; }
+
+    // For `less_error`: a row whose code may be off by as much as either of these.
+    static INLINE Summary worse_of(Summary a, Summary b) { return {0, fmaxf(a.residual, b.residual), fmaxf(a.length, b.length)}; }
 };
 
 // The distance between two codes, less both residuals, is at most the distance between the rows.
@@ -30,9 +34,8 @@ struct EuclideanBound : Int8Bound {
         return {(float)threshold, -2 * query.step, (float)(-2 * fmin(reach + residual, 0x1p70))};
     }
 
-    static INLINE float score(float dot, Summary row, Limit limit) {
-        return fmaf(limit.residual_factor, row.residual, fmaf(dot * row.step, limit.dot_factor, row.base));
-    }
+    static INLINE float estimate(float dot, Summary row, Limit limit) { return fmaf(dot * row.step, limit.dot_factor, row.base); }
+    static INLINE float less_error(float estimate, Summary row, Limit limit) { return fmaf(limit.residual_factor, row.residual, estimate); }
 
     static INLINE float likely_reach(float dot, Summary query, Summary row, float margin) {
         float lengths = square(query.length) + square(row.length);
@@ -56,9 +59,10 @@ struct ProductBound : Int8Bound {
                 (float)(-(1 + ALLOWANCE) * residual - ALLOWANCE * length)};
     }
 
-    static INLINE float score(float dot, Summary row, Limit limit) {
-        float error = fmaf(limit.length_factor, row.length, limit.residual_factor * row.residual);
-        return fmaf(dot * row.step, limit.dot_factor, error);
+    static INLINE float estimate(float dot, Summary row, Limit limit) { return dot * row.step * limit.dot_factor; }
+
+    static INLINE float less_error(float estimate, Summary row, Limit limit) {
+        return fmaf(limit.length_factor, row.length, fmaf(limit.residual_factor, row.residual, estimate));
     }
 
     static INLINE float likely_reach(float dot, Summary query, Summary row, float margin) {
@@ -73,6 +77,9 @@ struct ProductBound : Int8Bound {
 struct BitBound {
     typedef BitSummary Summary;
     static constexpr bool READS_BITS = true;
+
+    template <class Score, class Limit> static INLINE Score less_error(Score estimate, Summary, Limit) { return estimate; }
+    static INLINE Summary worse_of(Summary a, Summary) { return a; }
 
     // A column's term depends only on which of the two rows has a one there.
     template <int FOLD = 0> static INLINE void fold_counts(int both, int query_only, int row_only, Folds& folds) {
@@ -102,7 +109,7 @@ struct HammingBound : BitBound {
         return {(int)fmax(-1.0, fmin(ceil(distance_of_key(bound.key)), 0x1p30)) - query.ones - 1, last_stripe};
     }
 
-    static INLINE int score(int dot, Summary row, Limit) { return row.ones - 2 * dot; }
+    static INLINE int estimate(int dot, Summary row, Limit) { return row.ones - 2 * dot; }
 };
 
 // The distance depends only on the overlap, dot / (query.ones + row.ones), and falls as that grows.
@@ -123,7 +130,7 @@ struct OverlapBound : BitBound {
         return {-overlap * query.ones, overlap};
     }
 
-    static INLINE float score(int dot, Summary row, Limit limit) { return fmaf(limit.overlap, row.ones, -(float)dot); }
+    static INLINE float estimate(int dot, Summary row, Limit limit) { return fmaf(limit.overlap, row.ones, -(float)dot); }
 };
 
 typedef BOUND Bound;
@@ -132,6 +139,10 @@ typedef Codes<Bound::Summary> ScreenCodes;
 
 template <class AnyLimit> INLINE auto threshold_in(int, AnyLimit limit) { return limit.threshold; }
 INLINE int threshold_in(int stripe, HammingBound::Limit limit) { return limit.threshold + (stripe <= limit.last_stripe_to_win_ties); }
+
+template <class Dot> INLINE auto score_of(Dot dot, Bound::Summary row, Limit limit) {
+    return Bound::less_error(Bound::estimate(dot, row, limit), row, limit);
+}
 
 // What a screen knows of each query between its rounds.
 struct alignas(16) Progress {

@@ -50,7 +50,7 @@ INLINE Progress sift(int query, bool guesses, const Screen& screen, const Guessi
     if (guess >= fmin(progress.guess, proven_reach(query, guessing, collector))) return progress;
     Limit limit = Bound::limit(summary, guess);
     int count = keep_if(buffer, 0, progress.keyed, [&](Entry entry) {
-        return Bound::score((int)entry.key, screen.rows.summaries[entry.row], limit) <= limit.threshold;
+        return score_of((int)entry.key, screen.rows.summaries[entry.row], limit) <= limit.threshold;
     });
     return {limit, guess, count};
 }
@@ -104,13 +104,14 @@ template <class Item> struct alignas(sizeof(Item) < 4 ? 4 * sizeof(Item) : 16) F
 
 // A pair's exact distance, by two threads. Each holds four of the reference's eight partial sums, and so reads four
 // consecutive columns of every eight. for_four(column, use) calls use(i, value) for those of them that exist.
-template <class ForFour> INLINE double distance_by_two(const double* query, int columns, ForFour for_four) {
+// The loads of UNROLLED such steps are in flight together.
+template <int UNROLLED, class ForFour> INLINE double distance_by_two(const double* query, int columns, ForFour for_four) {
     static_assert(FOLDS == 1, "the int8 screens are for formulas that take one sum");
     Folds folds = {};
     for (int section = 0; section < columns; section += SECTION_COLUMNS) {
         int end = at_most(section + SECTION_COLUMNS, columns);
         double partial[4] = {};
-#pragma unroll 4
+#pragma unroll UNROLLED
         for (int column = section + threadIdx.x % 2 * 4; column < end; column += PARTIAL_SUMS) {
             FourItems<double> q = *(const FourItems<double>*)(query + column);
             for_four(column, [&](int i, double x) { partial[i] += Fold<0>::term(q.items[i], x, folds); });
@@ -125,7 +126,7 @@ template <class ForFour> INLINE double distance_by_two(const double* query, int 
 template <class Item> INLINE double distance_to_packed_row(const double* query, const Rows& rows, int row) {
     const Item* items = &rows.values.item<Item>(row, 0);
     UnitScale unit = UNIT_LENGTH ? rows.units[row] : UnitScale{};
-    return distance_by_two(query, rows.values.columns, [&](int column, auto use) {
+    return distance_by_two<4>(query, rows.values.columns, [&](int column, auto use) {
         FourItems<Item> four = *(const FourItems<Item>*)(items + column);
 #pragma unroll
         for (int i = 0; i < 4; i++) use(i, UNIT_LENGTH ? unit.of(to_double(four.items[i])) : to_double(four.items[i]));
@@ -144,7 +145,7 @@ INLINE double distance_to_row(const double* query, const Rows& rows, int row) {
         if (values.type == INT8) return distance_to_packed_row<signed char>(query, rows, row);
         if (values.type == UINT8) return distance_to_packed_row<unsigned char>(query, rows, row);
     }
-    return distance_by_two(query, values.columns, [&](int column, auto use) {
+    return distance_by_two<1>(query, values.columns, [&](int column, auto use) {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             if (column + i < values.columns) use(i, rows.value(row, column + i));
@@ -165,7 +166,7 @@ KERNEL refine(Screen screen, Guessing guessing, int64 guesses, Rows rows, Chosen
     Limit fine = Bound::limit(extras.fine.summaries[query], fmin(progress.guess, proven_reach(query, guessing, collector)));
     rekey<TEAM>(buffer, progress.keyed, [&](int row) {
         float dot = fine_dot(extras.fine.of(query), screen.rows.of(row), screen.rows.width);
-        return Bound::score(dot, screen.rows.summaries[row], fine) <= fine.threshold;
+        return score_of(dot, screen.rows.summaries[row], fine) <= fine.threshold;
     });
     int refined = keep_if(buffer, 0, progress.keyed, [](Entry entry) { return entry.key != 0; });
 

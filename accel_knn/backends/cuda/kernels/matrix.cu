@@ -133,18 +133,27 @@ KERNEL fill_float32_matrix(Panels left, Panels right, Matrix out, int* left_gaps
         if (busy && end % SECTION == 0) end_section(totals, sums);
     }
 
+    bool has_gap = false;
+    int columns_left = at_most(out.columns - first_row, PANEL);
+    float row_floors[EACH];
+#pragma unroll
+    for (int j = 0; j < EACH; j++) row_floors[j] = right.floors[first_row + j * SPREAD];
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
         int64 query = first_query + i * SPREAD;
+        if (query >= out.rows) break;
+        float query_floor = left.floors[query];
+        char* entry = (char*)&out.item<float>(query, first_row);
 #pragma unroll
-        for (int j = 0; j < EACH; j++) {
-            int64 row = first_row + j * SPREAD;
-            if (query >= out.rows || row >= out.columns) continue;
+        for (int j = 0; j < EACH; j++, entry += SPREAD * out.column_stride) {
             float folds[FOLDS + 1] = {totals[i][j]};
+            float distance = distance_of_total(total_of(folds));
             float size = fabsf(totals[i][j]);
-            bool is_sound = size >= fmaxf(left.floors[query], right.floors[row]) && size < 0x1p126f;
-            if (!is_sound) *left_gaps = 1;
-            out.item<float>(query, row) = is_sound ? distance_of_total(total_of(folds)) : (float)not_a_number();
+            bool is_sound = (size >= fmaxf(query_floor, row_floors[j])) & (size < 0x1p126f);
+            if (j * SPREAD >= columns_left) continue;
+            has_gap |= !is_sound;
+            *(float*)entry = is_sound ? distance : (float)not_a_number();
         }
     }
+    if (has_gap) *left_gaps = 1;
 }

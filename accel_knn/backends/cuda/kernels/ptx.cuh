@@ -8,6 +8,12 @@ __device__ __forceinline__ double widen(float value) {
     return wide;
 }
 
+__device__ __forceinline__ double widen_float16(unsigned short bits) {
+    double wide;
+    asm("cvt.f64.f16 %0, %1;" : "=d"(wide) : "h"(bits));
+    return wide;
+}
+
 __device__ __forceinline__ unsigned narrow_to_bits(double value) {
     float narrow;
     asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(value));
@@ -20,7 +26,7 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
     return (unsigned)__cvta_generic_to_shared(pointer);
 }
 
-// The bytes arrive at any time until this thread calls finish_copies.
+// The bytes may arrive at any time. They are there once this thread has called finish_copies.
 __device__ __forceinline__ void start_copy_of_16_bytes(void* shared, const void* global) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
                  :: "r"(shared_address(shared)), "l"(__cvta_generic_to_global(global)) : "memory");

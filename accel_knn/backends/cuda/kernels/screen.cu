@@ -9,11 +9,16 @@ constexpr int PRODUCT_BYTES = 32;
 constexpr int DOWN = 4, ACROSS = 4;
 constexpr int EACH = 8;  // A thread ends up with the dot products of this many rows with this many queries.
 
+// STAGE bytes of each of STRIPE codes, one line for each.
 struct alignas(PIECE) Stage {
     signed char bytes[STRIPE * STAGE];
 
-    // A line's pieces are shuffled so that the same piece of eight consecutive lines lies in eight different banks.
-    INLINE signed char* at(int line, int byte) { return bytes + line * STAGE + (byte ^ line / 2 % 4 * PIECE); }
+    // A line's pieces are shuffled, so that the same piece of eight consecutive lines lies in eight different banks.
+    static INLINE int place(int line, int byte) { return line * STAGE + (byte ^ line / 2 % 4 * PIECE); }
+
+    // The place that lies `lines` further down, a multiple of 8, and has `byte` added without a carry. In this form the
+    // compiler keeps one place in a register, and makes the others constant offsets.
+    INLINE signed char* at(int place, int lines, int byte) { return bytes + (place ^ byte) + lines * STAGE; }
 };
 
 INLINE int lane() { return threadIdx.x % 32; }
@@ -26,27 +31,40 @@ INLINE int query_of(int j) { return warp_query() + 8 * (j / 2) + 2 * (lane() % 4
 typedef int Dots[DOWN][ACROSS][4];
 INLINE int& dot_of(Dots& dots, int i, int j) { return dots[i / 2][j / 2][i % 2 * 2 + j % 2]; }
 
-// Starts to copy the codes of rows number(0) to number(STRIPE - 1), from byte `start` on.
-template <class Number> INLINE void start_loading(Stage& stage, const ScreenCodes& codes, int start, Number number) {
-    int byte = threadIdx.x % (STAGE / PIECE) * PIECE;
-#pragma unroll
-    for (int first = 0; first < STRIPE; first += THREADS * PIECE / STAGE) {
-        int line = first + threadIdx.x / (STAGE / PIECE);
-        start_copy_of_16_bytes(stage.at(line, byte), codes.items + (uint64)(unsigned)number(line) * (unsigned)codes.width + start + byte);
-    }
-}
+// This thread's part in copying codes to shared memory: the same piece of two lines.
+struct Copier {
+    static constexpr int LINES_APART = STRIPE / 2;
+    static_assert(2 * THREADS * PIECE == STRIPE * STAGE, "the threads must cover a stage");
+    const signed char* sources[2];
 
-// The bytes are loaded in the order in which a product takes them, so that no register has to be moved.
+    static INLINE int line() { return threadIdx.x / (STAGE / PIECE); }
+    static INLINE int byte() { return threadIdx.x % (STAGE / PIECE) * PIECE; }
+
+    // Line i is to hold the code of row number(i).
+    template <class Number> INLINE void aim(const ScreenCodes& codes, Number number) {
+#pragma unroll
+        for (int i = 0; i < 2; i++) sources[i] = codes.of(number(line() + i * LINES_APART)) + byte();
+    }
+
+    INLINE void start_copy(Stage& stage, int start) const {
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            start_copy_of_16_bytes(stage.at(Stage::place(line(), byte()), i * LINES_APART, 0), sources[i] + (unsigned)start);
+    }
+};
+
+// The lanes point at the pieces in the order in which a product takes them, so that no register has to be moved.
 INLINE void multiply_on_tensor_cores(Dots& dots, Stage& rows, Stage& queries) {
+    int row_place = Stage::place(warp_row() + lane() % 16, lane() / 16 * PIECE);
+    int query_place = Stage::place(warp_query() + lane() / 16 * 8 + lane() % 8, lane() / 8 % 2 * PIECE);
 #pragma unroll
     for (int byte = 0; byte < STAGE; byte += PRODUCT_BYTES) {
         unsigned x[4], q[ACROSS / 2][4];
 #pragma unroll
-        for (int i = 0; i < ACROSS / 2; i++)
-            load_four_matrices(q[i], queries.at(warp_query() + 16 * i + lane() / 16 * 8 + lane() % 8, byte + lane() / 8 % 2 * PIECE));
+        for (int i = 0; i < ACROSS / 2; i++) load_four_matrices(q[i], queries.at(query_place, 16 * i, byte));
 #pragma unroll
         for (int down = 0; down < DOWN; down++) {
-            load_four_matrices(x, rows.at(warp_row() + 16 * down + lane() % 16, byte + lane() / 16 * PIECE));
+            load_four_matrices(x, rows.at(row_place, 16 * down, byte));
 #pragma unroll
             for (int across = 0; across < ACROSS; across++) {
                 const unsigned* words = q[across / 2] + across % 2 * 2;
@@ -57,20 +75,27 @@ INLINE void multiply_on_tensor_cores(Dots& dots, Stage& rows, Stage& queries) {
     }
 }
 
-// From sm_100 on the tensor cores have no one-bit product, and the compiler's imitation of it is slower than this.
+// From sm_100 on the tensor cores have no one-bit product, and the compiler's imitation of it takes more instructions.
 INLINE void count_common_bits(Dots& dots, Stage& rows, Stage& queries) {
+    int row_place = Stage::place(row_of(0), 0);
+    int query_place = Stage::place(query_of(0), 0);
 #pragma unroll 1
     for (int byte = 0; byte < STAGE; byte += 8) {
         uint64 x[EACH];
 #pragma unroll
-        for (int i = 0; i < EACH; i++) x[i] = *(const uint64*)rows.at(row_of(i), byte);
+        for (int i = 0; i < EACH; i++) x[i] = *(const uint64*)rows.at(row_place, 8 * i, byte);
 #pragma unroll
         for (int j = 0; j < EACH; j++) {
-            uint64 q = *(const uint64*)queries.at(query_of(j), byte);
+            uint64 q = *(const uint64*)(queries.at(query_place, 8 * (j / 2), byte) + j % 2 * STAGE);
 #pragma unroll
             for (int i = 0; i < EACH; i++) dot_of(dots, i, j) += __popcll(q & x[i]);
         }
     }
+}
+
+INLINE void wait_for_stage() {
+    finish_copies();
+    __syncthreads();  // This stage has arrived, and nobody still reads the other.
 }
 
 // A pair that passed. The block collects these in shared memory, so that no warp waits for global memory in mid-scan.
@@ -105,24 +130,28 @@ struct Survivors {
 // Calls use(query, row, dot), with numbers within the tile, for each of this thread's pairs that passes.
 template <class Use> INLINE void for_each_survivor(Dots& dots, const Bound::Summary* summaries, const Limit* limits, int stripe, Use use) {
     Bound::Summary rows[EACH];
+    Bound::Summary worst = summaries[row_of(0)];
 #pragma unroll
-    for (int i = 0; i < EACH; i++) rows[i] = summaries[row_of(i)];
+    for (int i = 0; i < EACH; i++) {
+        rows[i] = summaries[row_of(i)];
+        worst = Bound::worse_of(worst, rows[i]);
+    }
 #pragma unroll
     for (int j = 0; j < EACH; j++) {
         Limit limit = limits[query_of(j)];
         auto threshold = threshold_in(stripe, limit);
-        decltype(threshold) scores[EACH];
-        bool any_passes = false;
+        // Usually none of the rows passes, which one test shows: of their best estimate with their worst error.
+        decltype(threshold) estimates[EACH], best;
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
-            scores[i] = Bound::score(dot_of(dots, i, j), rows[i], limit);
-            any_passes |= scores[i] <= threshold;
+            estimates[i] = Bound::estimate(dot_of(dots, i, j), rows[i], limit);
+            best = i == 0 ? estimates[i] : min(best, estimates[i]);
         }
-        if (!any_passes) continue;
+        if (!(Bound::less_error(best, worst, limit) <= threshold)) continue;
 
         unsigned passing = 0;
 #pragma unroll
-        for (int i = 0; i < EACH; i++) passing |= (scores[i] <= threshold) << i;
+        for (int i = 0; i < EACH; i++) passing |= (Bound::less_error(estimates[i], rows[i], limit) <= threshold) << i;
         for (; passing; passing &= passing - 1) {
             int passed = __ffs(passing) - 1;
             int dot = 0;  // Registers cannot be indexed by a variable, so it is picked from all eight.
@@ -160,39 +189,44 @@ screen(Screen screen, Stripes stripes, int64 stripes_per_block, Chosen chosen, C
     if (threadIdx.x == 0) survivors.count = 0;
     __syncthreads();
 
-    auto load_queries = [&](int buffer, int start) {
-        start_loading(query_stages[buffer], screen.queries, start, [&](int line) { return query_numbers[line]; });
-    };
-    auto load_rows = [&](int buffer, int start, int turn, int stripe) {
-        auto number = [&](int line) { return min(stripe * STRIPE + line, row_count - 1); };  // The last row fills a short stripe.
-        start_loading(row_stages[buffer], screen.rows, start, number);
-        if (start == 0 && threadIdx.x < STRIPE)
+    Copier rows, queries;
+    auto start_stripe = [&](int turn, int stripe, Stage& stage) {
+        auto number = [&](int line) { return min(stripe * STRIPE + line, row_count - 1); };  // A short stripe repeats a row.
+        rows.aim(screen.rows, number);
+        rows.start_copy(stage, 0);
+        if (threadIdx.x < STRIPE)
             start_copy_of_16_bytes(&summaries[turn % 2][threadIdx.x], &screen.rows.summaries[number(threadIdx.x)]);
     };
+    start_stripe(0, stripe, row_stages[0]);
 
-    // Queries of one or two stages are loaded once, and stay for all the stripes.
+    // Queries of one or two stages fill both buffers now, and stay there for all the stripes.
     bool queries_stay = width <= 2 * STAGE;
-    load_rows(0, 0, 0, stripe);
-    load_queries(0, 0);
-    if (width == 2 * STAGE) load_queries(1, STAGE);
+    queries.aim(screen.queries, [&](int line) { return query_numbers[line]; });
+    queries.start_copy(query_stages[0], 0);
+    if (queries_stay) queries.start_copy(query_stages[1], width - STAGE);
 
     for (int turn = 0, now = 0; turn < turns; turn++) {
         int next_stripe = stripes.after(stripe);
         Dots dots = {};
-        for (int start = 0; start < width; start += STAGE, now ^= 1) {
-            finish_copies();
-            __syncthreads();  // This stage has arrived, and nobody still reads the other.
-            bool goes_on = start + STAGE < width;
-            if (goes_on || turn + 1 < turns) {
-                int next_start = goes_on ? start + STAGE : 0;
-                load_rows(now ^ 1, next_start, turn + 1, goes_on ? stripe : next_stripe);
-                if (!queries_stay) load_queries(now ^ 1, next_start);
-            }
-            if (!busy) continue;
-            Stage& queries = query_stages[width == STAGE ? 0 : now];
-            if constexpr (Bound::READS_BITS && !HAS_BIT_PRODUCT) count_common_bits(dots, row_stages[now], queries);
-            else multiply_on_tensor_cores(dots, row_stages[now], queries);
+        auto multiply = [&] {
+            if constexpr (Bound::READS_BITS && !HAS_BIT_PRODUCT) count_common_bits(dots, row_stages[now], query_stages[now]);
+            else multiply_on_tensor_cores(dots, row_stages[now], query_stages[now]);
+        };
+        // While one stage is multiplied, the next is on its way: after a stripe's last stage, the next stripe's first.
+#pragma unroll 1
+        for (int next = STAGE; next < width; next += STAGE, now ^= 1) {
+            wait_for_stage();
+            rows.start_copy(row_stages[now ^ 1], next);
+            if (!queries_stay) queries.start_copy(query_stages[now ^ 1], next);
+            if (busy) multiply();
         }
+        wait_for_stage();
+        if (turn + 1 < turns) {
+            start_stripe(turn + 1, next_stripe, row_stages[now ^ 1]);
+            if (!queries_stay) queries.start_copy(query_stages[now ^ 1], 0);
+        }
+        if (busy) multiply();
+        now ^= 1;
 
         bool must_empty = turn + 1 == turns;
         if (busy)
