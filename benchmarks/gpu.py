@@ -1,4 +1,7 @@
-"""Times the GPU back end beside a tiled matrix product and top-k in PyTorch and CuPy. scripts/check-gpu runs it."""
+"""Times the GPU back end beside a tiled matrix product and top-k in PyTorch and CuPy. scripts/check-gpu runs it.
+
+Each peer runs in float32 and again in TF32, which is faster and rounds its inputs to 11 bits.
+"""
 
 import math
 import time
@@ -10,31 +13,41 @@ import numpy as np
 
 import accel_knn as ak
 
-REPEATS = 3
-CHECKED_QUERIES = 16
+JUDGED_QUERIES = 4  # The reference takes seconds for each on the widest rows.
+PEER_QUERIES = 250  # of which a peer's wrong answers are counted, against ours
+LONGEST_PEER_RUN = 5  # seconds
+THREADS = 8
 
 
-class Row(NamedTuple):
+class GpuWorkload(NamedTuple):
     name: str
-    metric: str
     columns: int
-    k: int
-    target: float  # the faster peer's time over ours
+    k: int | None  # None asks for the whole matrix
+    target: float | None  # the faster float32 peer's time over ours
+    metric: str = "euclidean"
+    rows: int = 1_000_000
+    queries: int = 10_000
 
 
 ROWS = [
-    Row("128 columns", "euclidean", 128, 10, 5),
-    Row("768 columns", "euclidean", 768, 10, 5),
-    Row("128 columns, k = 1,000", "euclidean", 128, 1000, 2),
-    Row("Hamming, 1,024 bits", "hamming", 32, 10, 10),
+    GpuWorkload("128 columns", 128, 10, 5),
+    GpuWorkload("Matrix", 128, None, 0.5, rows=20_000, queries=20_000),
+    GpuWorkload("One query", 128, 10, None, queries=1),
+    GpuWorkload("128 columns, k = 1,000", 128, 1000, 2),
+    GpuWorkload("Hamming, 1,024 bits", 32, 10, 10, "hamming"),
+    GpuWorkload("768 columns", 768, 10, 5),
+    GpuWorkload("768 columns, k = 1,000", 768, 1000, 2),
 ]
 
 
 def generate(row, count, seed):
-    chance = np.random.default_rng(seed)
     if row.metric == "hamming":
-        return chance.integers(2**32, size=(count, row.columns), dtype=np.uint32)
-    return chance.standard_normal((count, row.columns), np.float32)
+        return np.random.default_rng(seed).integers(2**32, size=(count, row.columns), dtype=np.uint32)
+    values = np.empty((count, row.columns), np.float32)
+    with ThreadPoolExecutor(THREADS) as pool:
+        for number, part in enumerate(np.array_split(values, THREADS)):
+            pool.submit(np.random.default_rng([seed, number]).standard_normal, dtype=np.float32, out=part)
+    return values
 
 
 def for_peers(rows, row):
@@ -45,43 +58,56 @@ def for_peers(rows, row):
     return signs[rows.view(np.uint8)].reshape(len(rows), -1)
 
 
-def torch_tiles(data, queries, row, on_gpu):
-    """A function that yields the neighbours of one tile of queries after another."""
+def torch_peer(data, queries, row, tf32, on_gpu):
+    """A function that yields the answers of one tile of queries after another, and one that fetches such a tile."""
     import torch
 
-    torch.set_float32_matmul_precision("highest")
+    torch.set_float32_matmul_precision("high" if tf32 else "highest")
     x, q = (torch.from_numpy(rows).to("cuda" if on_gpu else "cpu") for rows in (data, queries))
     lengths = (x * x).sum(axis=1)
 
     def tiles():
+        if row.k is None:
+            yield torch.cdist(q, x, compute_mode="use_mm_for_euclid_dist")
+            return
         for tile in q.split(1000):
             scores = tile @ x.T if row.metric == "hamming" else torch.addmm(lengths, tile, x.T, beta=-1, alpha=2)
             yield scores.topk(row.k).indices
 
-    return tiles, lambda indices: indices.cpu().numpy()
+    return tiles, lambda tile: tile.cpu().numpy()
 
 
-def cupy_tiles(data, queries, row, on_gpu):
+def cupy_peer(data, queries, row, tf32, on_gpu):
     xp = __import__("cupy") if on_gpu else np
+    if on_gpu:  # what CUPY_TF32=1 sets, which is read only once
+        linalg = xp._core._routines_linalg
+        linalg.set_compute_type(np.float32, linalg.COMPUTE_TYPE_TF32 if tf32 else linalg.COMPUTE_TYPE_DEFAULT)
     x, q = xp.asarray(data), xp.asarray(queries)
     lengths = (x * x).sum(axis=1)
 
     def tiles():
-        for start in range(0, len(q), 250):
-            scores = (-2 * q[start : start + 250]) @ x.T
+        if row.k is None:
+            squares = (-2 * q) @ x.T
+            squares += lengths
+            squares += (q * q).sum(axis=1, keepdims=True)
+            yield xp.sqrt(xp.maximum(squares, 0, out=squares), out=squares)
+            return
+        for start in range(0, len(q), PEER_QUERIES):
+            scores = (-2 * q[start : start + PEER_QUERIES]) @ x.T
             if row.metric != "hamming":
                 scores += lengths
             nearest = xp.argpartition(scores, row.k, axis=1)[:, : row.k]
             order = xp.argsort(xp.take_along_axis(scores, nearest, axis=1), axis=1)
             yield xp.take_along_axis(nearest, order, axis=1)
 
-    return tiles, lambda indices: indices.get() if on_gpu else indices
+    return tiles, lambda tile: tile.get() if on_gpu else tile
 
 
-def best_time(tiles, wait, limit=math.inf):
+def best_time(tiles, wait, repeats, limit=math.inf):
     """The quickest of several runs, and the first tile. A run that outlasts `limit` ends there, with no time."""
-    first, times = next(tiles()), []  # compiles, too
-    for _ in range(REPEATS):
+    first = next(tiles())  # This also compiles.
+    times = []
+    for _ in range(repeats):
         wait()
         start = time.perf_counter()
         for _ in tiles():
@@ -92,24 +118,36 @@ def best_time(tiles, wait, limit=math.inf):
     return min(times), first
 
 
-def by_the_reference(data, queries, row):
-    index = ak.Index(data, metric=row.metric, backend="numpy", copy=False)
-    with ThreadPoolExecutor(8) as pool:
-        parts = pool.map(lambda start: index.search(queries[start : start + 2], row.k), range(0, len(queries), 2))
-        return ak.Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
+def true_matrix(data, queries, row):
+    """By the reference, whose threads share out the rows."""
+    queries = queries if row.metric == "hamming" else queries.astype(np.float64)
+
+    def measure(part):
+        return ak.pairwise_distances(queries, part, metric=row.metric, backend="numpy")
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        return np.hstack(list(pool.map(measure, np.array_split(data, THREADS))))
 
 
-def wrong_share(indices, data, queries, truth, row):
-    """Of the checked queries, those with a row farther than their true k-th neighbour."""
-    farthest = [
-        ak.search(data[found], query, row.k, metric=row.metric, backend="numpy").distances[-1]
-        for found, query in zip(indices, queries[: len(truth.distances)], strict=False)
-    ]
-    return float(np.mean(farthest > truth.distances[:, -1]))
+def is_exact(answer, truth, row):
+    """The bits of the first queries' neighbours, or for the matrix the contract's error."""
+    if row.k is None:
+        return bool(np.allclose(answer[0], truth, rtol=1e-5, atol=0))
+    nearest = np.argsort(truth, axis=1, kind="stable")[:, : row.k]
+    return all(map(np.array_equal, answer, (np.take_along_axis(truth, nearest, axis=1), nearest)))
 
 
-def measure(row, rows, count, on_gpu):
-    """One row's figures, in seconds. Without `on_gpu` the peers run on the CPU, to exercise their code."""
+def wrong_share(found, index, queries, truth, row):
+    """The share of queries with a row beyond their k-th neighbour, or of entries beyond the contract's error."""
+    if row.k is None:
+        return float(np.mean(~np.isclose(found[: len(truth)], truth, rtol=1e-5, atol=0)))
+    asked = queries[: len(found)]
+    theirs = index.search(asked, row.k, candidates=found).distances[:, -1]
+    return float(np.mean(theirs > index.search(asked, row.k).distances[:, -1]))
+
+
+def measure(row, on_gpu):
+    """One row's figures, in seconds. Without `on_gpu` the peers run on the CPU, only to exercise their code."""
     import cupy
 
     def wait():
@@ -117,34 +155,44 @@ def measure(row, rows, count, on_gpu):
             cupy.cuda.runtime.deviceSynchronize()
 
     def release_memory():
-        if on_gpu:
-            cupy.get_default_memory_pool().free_all_blocks()
-            if find_spec("torch"):
-                __import__("torch").cuda.empty_cache()
+        cupy.get_default_memory_pool().free_all_blocks()
+        if on_gpu and find_spec("torch"):
+            __import__("torch").cuda.empty_cache()
 
-    data, queries = generate(row, rows, 0), generate(row, count, 1)
-    truth = by_the_reference(data, queries[:CHECKED_QUERIES], row)
-    index, on_card = ak.Index(cupy.asarray(data), metric=row.metric, backend="cupy", copy=False), cupy.asarray(queries)
-    ours, found = best_time(lambda: iter([index.search(on_card, row.k)]), wait)
-    with_transfers, from_host = best_time(
-        lambda: (ak.search(data, queries, row.k, metric=row.metric, backend="cupy") for _ in range(1)), wait
-    )
-    answers = [ak.Neighbors(*(part.get() for part in found)), from_host]
-    exact = all(all(map(np.array_equal, answer.of(slice(CHECKED_QUERIES)), truth)) for answer in answers)
-    figures = {**row._asdict(), "rows": rows, "queries": count, "exact": exact}
-    figures |= {"seconds": ours, "seconds_with_transfers": with_transfers, "peers": {}}
+    def ours(data, queries, index=None):
+        if row.k is None:
+            yield [ak.pairwise_distances(queries, data, backend="cupy")]
+        elif index:
+            yield index.search(queries, row.k)
+        else:
+            yield ak.search(data, queries, row.k, metric=row.metric, backend="cupy")
 
-    fastest, peer_rows = 10.0, [for_peers(each, row) for each in (data, queries)]
-    for name, prepare in [("torch", torch_tiles), ("cupy", cupy_tiles)]:
-        if name == "torch" and not find_spec("torch"):
-            continue
-        release_memory()
-        tiles, to_host = prepare(*peer_rows, row, on_gpu)
-        seconds, first = best_time(tiles, wait, limit=2 * fastest)
-        wrong = wrong_share(to_host(first), data, queries, truth, row)
-        figures["peers"][name] = {"seconds": seconds, "stopped_after": 2 * fastest, "wrong": wrong}
-        fastest = min(fastest, seconds or math.inf)
-        del tiles, first
-    release_memory()
-    times = [peer["seconds"] for peer in figures["peers"].values() if peer["seconds"]]
-    return figures | {"speed_up": min(times) / ours if times else None}
+    repeats = 1 if not on_gpu else 20 if row.queries == 1 else 3
+    data = generate(row, row.rows, 0)
+    queries = generate(row, row.queries, 1)
+    truth = true_matrix(data, queries[:JUDGED_QUERIES], row)
+    on_card = cupy.asarray(data), cupy.asarray(queries)
+    index = ak.Index(on_card[0], metric=row.metric, backend="cupy", copy=False)
+
+    seconds, found = best_time(lambda: ours(*on_card, index), wait, repeats)
+    with_transfers, from_host = best_time(lambda: ours(data, queries), wait, min(2, repeats))
+    answers = [part[:JUDGED_QUERIES].get() for part in found], [part[:JUDGED_QUERIES] for part in from_host]
+    figures = {**row._asdict(), "exact": all(is_exact(answer, truth, row) for answer in answers)}
+    figures |= {"seconds": seconds, "seconds_with_transfers": with_transfers, "peers": {}}
+    del found, from_host
+
+    peers = {"torch": torch_peer, "cupy": cupy_peer} if find_spec("torch") else {"cupy": cupy_peer}
+    peer_rows = [for_peers(each, row) for each in (data, queries)]
+    for precision in ["float16"] if row.metric == "hamming" else ["float32", "TF32"]:
+        fastest = math.inf
+        for name, prepare in peers.items():
+            release_memory()
+            tiles, fetch = prepare(*peer_rows, row, precision == "TF32", on_gpu)
+            limit = min(LONGEST_PEER_RUN, 2 * fastest)
+            their_seconds, first = best_time(tiles, wait, repeats, limit)
+            wrong = wrong_share(fetch(first[:PEER_QUERIES]), index, queries, truth, row)
+            figures["peers"][f"{name} {precision}"] = {"seconds": their_seconds, "stopped_after": limit, "wrong": wrong}
+            fastest = min(fastest, their_seconds or math.inf)
+            del tiles, first
+        figures[f"speed_up_over_{precision}"] = fastest / seconds if fastest < math.inf else None
+    return figures

@@ -24,6 +24,7 @@ def _has_card():
 
 
 GPUS = ["emulated", *["hardware"] * _has_card()]
+_ON_HARDWARE = {}  # The loaded cards are kept from test to test, with their compiled kernels.
 
 TINY_GPU_PIECES = {
     "gpu_buffer_bytes": 100_000,
@@ -36,6 +37,9 @@ TINY_GPU_PIECES = {
 
 def use_gpu(name, test, monkeypatch):
     """Make backend="cupy" mean that GPU, and return its CuPy. Each test has its own repeatable thread schedules."""
+    # The self-test has tests of its own. Here it would slow every test, and let one faulty kernel fail them all.
+    monkeypatch.setattr(provider, "self_test", lambda backend: None)
+    monkeypatch.setattr(PROVIDERS["cupy"], "_tested", _ON_HARDWARE if name == "hardware" else {})
     if name == "hardware":
         return pytest.importorskip("cupy")
     if not COMPILER:
@@ -45,6 +49,4 @@ def use_gpu(name, test, monkeypatch):
     # Real CuPy leaves this to load lazily. Hypothesis looks into every module, and would load it onto the stand-in.
     monkeypatch.delitem(sys.modules, "cupyx", raising=False)
     monkeypatch.setattr(device, "_process_with_cuda", None)
-    monkeypatch.setattr(PROVIDERS["cupy"], "_tested", {})
-    monkeypatch.setattr(provider, "self_test", lambda backend: None)  # has tests of its own, and would slow every other
     return cupy

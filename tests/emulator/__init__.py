@@ -55,6 +55,7 @@ class EmulatedCupy:
         self.cuda = SimpleNamespace(
             runtime=runtime,
             Device=self._using_card,
+            set_allocator=lambda allocator: None,  # There is no pool anyway.
             driver=SimpleNamespace(CUDADriverError=CUDADriverError),
             get_current_stream=lambda: SimpleNamespace(synchronize=self.synchronize),
         )

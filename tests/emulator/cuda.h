@@ -51,7 +51,8 @@ double widen(float value) { return value; }
 
 double widen_float16(unsigned short bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31 ? (fraction ? NAN : INFINITY) : ldexp(exponent ? 1024 + fraction : 2 * fraction, exponent - 25);
+    double size =
+        exponent == 31 ? (fraction ? NAN : INFINITY) : ldexp(exponent ? 1024 + fraction : 2 * fraction, exponent - 25);
     return bits >> 15 ? -size : size;
 }
 

@@ -2,18 +2,22 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sysconfig
 import venv
+from collections import Counter
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
+from accel_knn.backends.cuda.selftest import FAMILIES
 from accel_knn.backends.cuda.source import source_hash
 
-from ...emulator.build import COMPILER
+from ...emulator.build import CACHE, COMPILER
 from ...helpers import ROOT
 
 # The emulator stands in for CuPy, and PyTorch is too large for CI.
@@ -52,17 +56,33 @@ def test_the_dry_run_needs_no_other_package(bare_python, tmp_path):
     done = bare_python("scripts/check-gpu", "--dry-run", "--output", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads((tmp_path / "report.json").read_text())
-    assert [report["steps"][step] for step in ("self-test", "tests", "benchmarks")] == ["passed"] * 3
+    outcomes = Counter(name.partition(":")[0] for name, outcome in report["checks"].items() if outcome == "passed")
+    assert outcomes["kernels"] == len(FAMILIES) and outcomes["tests"] >= 8 and outcomes["benchmark"] == 7
     assert "Emulated GPU" in report["card"] and report["kernel_source"] == source_hash()
-    assert [row["exact"] for row in report["rows"]] == [True] * 4
+    assert [row["exact"] for row in report["rows"]] == [True] * 7
+    assert report["rows"][0]["peers"] == ["cupy float32", "cupy TF32"]
+
+
+def test_a_faulty_family_is_shown_with_its_values_and_stops_no_other(bare_python, tmp_path):
+    copy = tmp_path / "checkout"
+    for folder in ("accel_knn", "scripts", "tests"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    (copy / "build").symlink_to(CACHE.parent)
+    kernel = copy / "accel_knn/backends/cuda/kernels/matrix.cu"
+    kernel.write_text(kernel.read_text().replace("fmaf(q - x, q - x, sum)", "fmaf(q + x, q - x, sum)"))
+    done = bare_python(copy / "scripts/check-gpu", "--dry-run", "--stages", "kernels", "--output", tmp_path)
+    checks = json.loads((tmp_path / "report.json").read_text())["checks"]
+    assert done.returncode == 1 and [name for name in checks if checks[name] != "passed"] == ["kernels: float32 matrix"]
+    assert re.search(r"values differ, such as \S+ for \S+ at \[0, 1\]", done.stdout)
 
 
 def test_the_large_results_of_a_real_run_need_no_other_package(bare_python):
-    done = bare_python("-c", "from accel_knn import memory; memory.allocate_result((10**8,), 'f8', way_out='')")
+    done = bare_python("-c", "from accel_knn.runtime import memory; memory.allocate_result((10**8,), 'f8', way_out='')")
     assert done.returncode == 0, done.stderr
 
 
 def test_with_no_card_it_fails_at_once_and_says_why(bare_python, tmp_path):
     done = bare_python("scripts/check-gpu", "--output", tmp_path)
     assert done.returncode == 1 and "CuPy does not import" in done.stdout
-    assert json.loads((tmp_path / "report.json").read_text())["steps"] == {"self-test": "failed"}
+    assert json.loads((tmp_path / "report.json").read_text())["checks"] == {"card": "failed"}

@@ -1,11 +1,12 @@
-// Fills, copies and checks the caller's arrays. CuPy's own casts and comparisons would flush float32 subnormals to zero.
+// Fills, copies and checks the caller's arrays. CuPy's own casts and comparisons would flush float32 subnormals.
 #include "arrays.cuh"
 
 // This thread's item, in kernels that have a thread for each item of a matrix.
 struct Place {
     int64 row, column;
 
-    INLINE Place(const Matrix& matrix) : row(thread_number() / matrix.columns), column(thread_number() % matrix.columns) {}
+    INLINE Place(const Matrix& matrix)
+        : row(thread_number() / matrix.columns), column(thread_number() % matrix.columns) {}
 };
 
 // Sets every place of a result to one distance, given as its bits, and one row.

@@ -1,7 +1,7 @@
 // What each screen makes of a dot product between codes. docs/gpu.md proves that none rules out a row that belongs.
 //
-// A query's `Limit` is made from the distance to beat. A pair's `estimate` comes from its codes, and `less_error` lowers
-// that by the most that the codes can be off. The pair passes if what is left is at most the limit's threshold.
+// A query's `Limit` is made from the distance to beat. A pair's `estimate` comes from its codes, and `less_error`
+// lowers that by the most that the codes can be off. The pair passes if what is left is at most the limit's threshold.
 #include "candidates.cuh"
 #include "codes.cuh"
 #include "formula.cuh"
@@ -19,7 +19,9 @@ struct Int8Bound {
     static INLINE Limit nothing_passes() { return {(float)not_a_number()}; }
 
     // For `less_error`: a row whose code may be off by as much as either of these.
-    static INLINE Summary worse_of(Summary a, Summary b) { return {0, fmaxf(a.residual, b.residual), fmaxf(a.length, b.length)}; }
+    static INLINE Summary worse_of(Summary a, Summary b) {
+        return {0, fmaxf(a.residual, b.residual), fmaxf(a.length, b.length)};
+    }
 };
 
 // The distance between two codes, less both residuals, is at most the distance between the rows.
@@ -34,13 +36,18 @@ struct EuclideanBound : Int8Bound {
         return {(float)threshold, -2 * query.step, (float)(-2 * fmin(reach + residual, 0x1p70))};
     }
 
-    static INLINE float estimate(float dot, Summary row, Limit limit) { return fmaf(dot * row.step, limit.dot_factor, row.base); }
-    static INLINE float less_error(float estimate, Summary row, Limit limit) { return fmaf(limit.residual_factor, row.residual, estimate); }
+    static INLINE float estimate(float dot, Summary row, Limit limit) {
+        return fmaf(dot * row.step, limit.dot_factor, row.base);
+    }
+    static INLINE float less_error(float estimate, Summary row, Limit limit) {
+        return fmaf(limit.residual_factor, row.residual, estimate);
+    }
 
     static INLINE float likely_reach(float dot, Summary query, Summary row, float margin) {
         float lengths = square(query.length) + square(row.length);
         float between_codes = fmaxf(lengths - 2 * query.step * (dot * row.step), 0);
-        return sqrtf(between_codes + square(query.residual) + square(row.residual)) + margin * (query.residual + row.residual);
+        return sqrtf(between_codes + square(query.residual) + square(row.residual)) +
+               margin * (query.residual + row.residual);
     }
 };
 
@@ -54,7 +61,8 @@ struct ProductBound : Int8Bound {
     static INLINE Limit limit(Summary query, double reach) {
         double residual = widen(query.residual);
         double length = widen(query.length) + residual;
-        double threshold = length < infinity() ? reach * (reach < 0 ? 1 - 0x1p-22 : 1 + 0x1p-22) + 0x1p-100 : infinity();
+        double threshold =
+            length < infinity() ? reach * (reach < 0 ? 1 - 0x1p-22 : 1 + 0x1p-22) + 0x1p-100 : infinity();
         return {(float)threshold, -query.step, (float)(-(1 + ALLOWANCE) * length),
                 (float)(-(1 + ALLOWANCE) * residual - ALLOWANCE * length)};
     }
@@ -78,7 +86,9 @@ struct BitBound {
     typedef BitSummary Summary;
     static constexpr bool READS_BITS = true;
 
-    template <class Score, class Limit> static INLINE Score less_error(Score estimate, Summary, Limit) { return estimate; }
+    template <class Score, class Limit> static INLINE Score less_error(Score estimate, Summary, Limit) {
+        return estimate;
+    }
     static INLINE Summary worse_of(Summary a, Summary) { return a; }
 
     // A column's term depends only on which of the two rows has a one there.
@@ -130,7 +140,9 @@ struct OverlapBound : BitBound {
         return {-overlap * query.ones, overlap};
     }
 
-    static INLINE float estimate(int dot, Summary row, Limit limit) { return fmaf(limit.overlap, row.ones, -(float)dot); }
+    static INLINE float estimate(int dot, Summary row, Limit limit) {
+        return fmaf(limit.overlap, row.ones, -(float)dot);
+    }
 };
 
 typedef BOUND Bound;
@@ -138,7 +150,9 @@ typedef Bound::Limit Limit;
 typedef Codes<Bound::Summary> ScreenCodes;
 
 template <class AnyLimit> INLINE auto threshold_in(int, AnyLimit limit) { return limit.threshold; }
-INLINE int threshold_in(int stripe, HammingBound::Limit limit) { return limit.threshold + (stripe <= limit.last_stripe_to_win_ties); }
+INLINE int threshold_in(int stripe, HammingBound::Limit limit) {
+    return limit.threshold + (stripe <= limit.last_stripe_to_win_ties);
+}
 
 template <class Dot> INLINE auto score_of(Dot dot, Bound::Summary row, Limit limit) {
     return Bound::less_error(Bound::estimate(dot, row, limit), row, limit);

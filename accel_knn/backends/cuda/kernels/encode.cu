@@ -27,7 +27,8 @@ struct TeamRow {
     UnitScale unit;
 
     INLINE TeamRow(const Rows& rows)
-        : values(rows.values), number(team_row(values.rows)), owned(owns_row(values.rows)), unit(unit_scale(rows, number)) {
+        : values(rows.values), number(team_row(values.rows)), owned(owns_row(values.rows)),
+          unit(unit_scale(rows, number)) {
         if (rows.units && leads()) rows.units[number] = unit;
     }
 
@@ -87,7 +88,9 @@ KERNEL encode_rows(Rows rows, Frame frame, Codes<Int8Summary> codes) {
 KERNEL encode_queries(Rows queries, Frame frame, Codes<Int8Summary> codes, QueryExtras extras) {
     TeamRow query(queries);
     int columns = queries.values.columns;
-    auto in_frame = [&](int column) { return (query.at(column) - (extras.shifts ? 0 : frame.centre[column])) * frame.scale; };
+    auto in_frame = [&](int column) {
+        return (query.at(column) - (extras.shifts ? 0 : frame.centre[column])) * frame.scale;
+    };
     quantise(query, in_frame, 127, codes);
     quantise(query, in_frame, 32767, extras.fine);
     for (int column = team_member(); query.owned && column < columns; column += TEAM)

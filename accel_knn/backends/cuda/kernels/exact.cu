@@ -37,7 +37,8 @@ template <class How, class T> INLINE T combine_partial_sums(const T (&p)[PARTIAL
 }
 
 // Takes fold number FOLD, and then the later ones, for each of this thread's pairs.
-template <int FOLD> INLINE void fold_tile(const Side& queries, const Side& rows, Held& q, Held& x, Folds (&folds)[PAIRS]) {
+template <int FOLD>
+INLINE void fold_tile(const Side& queries, const Side& rows, Held& q, Held& x, Folds (&folds)[PAIRS]) {
     typedef Fold<FOLD> How;
     typedef decltype(How::term(0, 0, nullptr)) Term;
     int columns = rows.rows.values.columns;
@@ -96,7 +97,9 @@ fill_matrix(Rows queries, Rows rows, Matrix out, int64 only_gaps, int* overflowe
     unsigned across = (out.columns + TILE - 1) / TILE;
     Side left = {queries, {nullptr, out.rows}, (int64)(blockIdx.x / across) * TILE};
     Side right = {rows, {nullptr, out.columns}, (int64)(blockIdx.x % across) * TILE};
-    auto is_wanted = [&](int query, int row) { return !only_gaps || out.item<float>(query, row) != out.item<float>(query, row); };
+    auto is_wanted = [&](int query, int row) {
+        return !only_gaps || out.item<float>(query, row) != out.item<float>(query, row);
+    };
     bool wants_any = false;
     for_each_pair(left, right, [&](int, int query, int row) { wants_any |= is_wanted(query, row); });
     if (!__syncthreads_or(wants_any)) return;
@@ -116,7 +119,8 @@ scan_exactly(Rows queries, Rows rows, Stripes stripes, Chosen chosen, Collector 
     if (first_row >= rows.values.rows) return;
     Side left = {queries, chosen, (int64)(blockIdx.x % query_tiles) * TILE};
     Side right = {rows, {nullptr, rows.values.rows}, first_row};
-    measure_tile(left, right, [&](int query, int row, double distance) { collector.offer(query, row, key_of(distance)); });
+    measure_tile(left, right,
+                 [&](int query, int row, double distance) { collector.offer(query, row, key_of(distance)); });
 }
 
 template <int FOLD> INLINE void fold_pair(const Rows& queries, int64 query, const Rows& rows, int64 row, Folds& folds) {

@@ -35,13 +35,15 @@ KERNEL start_screen(Screen screen, Guessing guessing, Chosen chosen, Collector c
 }
 
 // Gives the new survivors their keys. With `guesses`, it then lowers the limit, and drops those that no longer pass.
-INLINE Progress sift(int query, bool guesses, const Screen& screen, const Guessing& guessing, const Collector& collector) {
+INLINE Progress sift(int query, bool guesses, const Screen& screen, const Guessing& guessing,
+                     const Collector& collector) {
     Buffer buffer = collector.buffer(query);
     Bound::Summary summary = screen.queries.summaries[query];
     Progress progress = screen.progress[query];
     progress.keyed = keep_if(buffer, progress.keyed, collector.counts[query].held, [&](Entry& entry) {
         int dot = entry.key;
-        entry.key = survivor_key(Bound::likely_reach(dot, summary, screen.rows.summaries[entry.row], guessing.margin), dot);
+        entry.key =
+            survivor_key(Bound::likely_reach(dot, summary, screen.rows.summaries[entry.row], guessing.margin), dot);
         return !collector.scope.excludes(query, entry.row);
     });
     if (!guesses || progress.keyed < collector.best.k) return progress;
@@ -105,7 +107,8 @@ template <class Item> struct alignas(sizeof(Item) < 4 ? 4 * sizeof(Item) : 16) F
 // A pair's exact distance, by two threads. Each holds four of the reference's eight partial sums, and so reads four
 // consecutive columns of every eight. for_four(column, use) calls use(i, value) for those of them that exist.
 // The loads of UNROLLED such steps are in flight together.
-template <int UNROLLED, class ForFour> INLINE double distance_by_two(const double* query, int columns, ForFour for_four) {
+template <int UNROLLED, class ForFour>
+INLINE double distance_by_two(const double* query, int columns, ForFour for_four) {
     static_assert(FOLDS == 1, "the int8 screens are for formulas that take one sum");
     Folds folds = {};
     for (int section = 0; section < columns; section += SECTION_COLUMNS) {
@@ -163,7 +166,8 @@ KERNEL refine(Screen screen, Guessing guessing, int64 guesses, Rows rows, Chosen
     const QueryExtras& extras = guessing.extras;
     Progress progress = sift(query, guesses, screen, guessing, collector);
 
-    Limit fine = Bound::limit(extras.fine.summaries[query], fmin(progress.guess, proven_reach(query, guessing, collector)));
+    Limit fine =
+        Bound::limit(extras.fine.summaries[query], fmin(progress.guess, proven_reach(query, guessing, collector)));
     rekey<TEAM>(buffer, progress.keyed, [&](int row) {
         float dot = fine_dot(extras.fine.of(query), screen.rows.of(row), screen.rows.width);
         return score_of(dot, screen.rows.summaries[row], fine) <= fine.threshold;
@@ -174,7 +178,8 @@ KERNEL refine(Screen screen, Guessing guessing, int64 guesses, Rows rows, Chosen
     rekey<2>(buffer, refined, [&](int row) { return key_of(distance_to_row(values, rows, row)); });
     Entry bound = collector.bounds[query];
     int count = keep_if(buffer, 0, refined, [&](Entry entry) {
-        if (Bound::reach(distance_of_key(entry.key), guessing.scale, extras, query) <= progress.guess) atomicAdd(&within_guess, 1u);
+        if (Bound::reach(distance_of_key(entry.key), guessing.scale, extras, query) <= progress.guess)
+            atomicAdd(&within_guess, 1u);
         return entry < bound;
     });
     if (threadIdx.x == 0) {

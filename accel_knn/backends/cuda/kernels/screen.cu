@@ -49,7 +49,8 @@ struct Copier {
     INLINE void start_copy(Stage& stage, int start) const {
 #pragma unroll
         for (int i = 0; i < 2; i++)
-            start_copy_of_16_bytes(stage.at(Stage::place(line(), byte()), i * LINES_APART, 0), sources[i] + (unsigned)start);
+            start_copy_of_16_bytes(stage.at(Stage::place(line(), byte()), i * LINES_APART, 0),
+                                   sources[i] + (unsigned)start);
     }
 };
 
@@ -109,7 +110,8 @@ struct Survivors {
     unsigned count;
 
     static INLINE void hand_over(Survivor pair, int64 rows, const Collector& collector) {
-        if (pair.row < rows && collector.scope.in_mask(pair.row)) collector.append(pair.query, pair.row, (unsigned)pair.dot);
+        if (pair.row < rows && collector.scope.in_mask(pair.row))
+            collector.append(pair.query, pair.row, (unsigned)pair.dot);
     }
 
     // Returns whether it is time to empty the list.
@@ -121,14 +123,16 @@ struct Survivors {
     }
 
     INLINE void empty(int64 rows, const Collector& collector) {
-        for (int slot = threadIdx.x; slot < at_most(count, ROOM); slot += THREADS) hand_over(list[slot], rows, collector);
+        for (int slot = threadIdx.x; slot < at_most(count, ROOM); slot += THREADS)
+            hand_over(list[slot], rows, collector);
         __syncthreads();
         if (threadIdx.x == 0) count = 0;
     }
 };
 
 // Calls use(query, row, dot), with numbers within the tile, for each of this thread's pairs that passes.
-template <class Use> INLINE void for_each_survivor(Dots& dots, const Bound::Summary* summaries, const Limit* limits, int stripe, Use use) {
+template <class Use>
+INLINE void for_each_survivor(Dots& dots, const Bound::Summary* summaries, const Limit* limits, int stripe, Use use) {
     Bound::Summary rows[EACH];
     Bound::Summary worst = summaries[row_of(0)];
 #pragma unroll
@@ -191,7 +195,8 @@ screen(Screen screen, Stripes stripes, int64 stripes_per_block, Chosen chosen, C
 
     Copier rows, queries;
     auto start_stripe = [&](int turn, int stripe, Stage& stage) {
-        auto number = [&](int line) { return min(stripe * STRIPE + line, row_count - 1); };  // A short stripe repeats a row.
+        // A short stripe is filled up with its last row.
+        auto number = [&](int line) { return min(stripe * STRIPE + line, row_count - 1); };
         rows.aim(screen.rows, number);
         rows.start_copy(stage, 0);
         if (threadIdx.x < STRIPE)
@@ -209,7 +214,8 @@ screen(Screen screen, Stripes stripes, int64 stripes_per_block, Chosen chosen, C
         int next_stripe = stripes.after(stripe);
         Dots dots = {};
         auto multiply = [&] {
-            if constexpr (Bound::READS_BITS && !HAS_BIT_PRODUCT) count_common_bits(dots, row_stages[now], query_stages[now]);
+            if constexpr (Bound::READS_BITS && !HAS_BIT_PRODUCT)
+                count_common_bits(dots, row_stages[now], query_stages[now]);
             else multiply_on_tensor_cores(dots, row_stages[now], query_stages[now]);
         };
         // While one stage is multiplied, the next is on its way: after a stripe's last stage, the next stripe's first.

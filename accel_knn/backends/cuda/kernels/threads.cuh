@@ -33,7 +33,8 @@ struct Largest {
 
 // Combines the members' values in the reference's order, and gives every member the result.
 template <class How, class T> INLINE T across_team(T value) {
-    for (int half = TEAM / 2; half > 0; half /= 2) value = How::combine(value, __shfl_xor_sync(0xffffffff, value, half));
+    for (int half = TEAM / 2; half > 0; half /= 2)
+        value = How::combine(value, __shfl_xor_sync(0xffffffff, value, half));
     return value;
 }
 
