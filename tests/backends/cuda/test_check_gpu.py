@@ -21,7 +21,7 @@ from ...emulator.build import CACHE, COMPILER
 from ...helpers import ROOT
 
 # The emulator stands in for CuPy, and PyTorch is too large for CI.
-PROMISED = ["numpy", "numba", "scikit-learn", "pytest", "hypothesis"]
+PROMISED = ["numpy", "ml_dtypes", "numba", "scikit-learn", "pytest", "hypothesis"]
 
 
 def with_requirements(names):

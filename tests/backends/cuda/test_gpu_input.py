@@ -72,7 +72,6 @@ def test_every_type_and_layout_meets_host_rows(cupy, dtype):
 
 
 def test_bfloat16(cupy):
-    pytest.importorskip("ml_dtypes")
     values = normal(200, 24).astype(bfloat16())
     on_card, wide = cupy.asarray(values), values.astype(np.float32)
     for metric in EXACT_METRICS:
