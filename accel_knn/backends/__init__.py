@@ -9,10 +9,10 @@ stand_in.py    lets the reference do an "auto" search while Numba compiles
 """
 
 import os
-from typing import TYPE_CHECKING
 
 from ..metrics import Bound
 from .choice import Chooser
+from .cuda.arrays import CardArrays
 from .cuda.device import current_card
 from .cuda.provider import CudaProvider
 from .images import ImageBackend
@@ -20,9 +20,6 @@ from .pair_sorters import NumpyPairSorter, PairSorter, StandInPairSorter
 from .protocol import Backend, BackendUnavailableError
 from .providers import NumbaProvider, ReferenceProvider
 from .request import Provider, Request
-
-if TYPE_CHECKING:
-    from .cuda.arrays import CardArrays
 
 _numba = NumbaProvider()
 _gpu = CudaProvider()
@@ -106,7 +103,7 @@ def leaves_card(name: str, request: Request) -> bool:
     return request.card is not None and resolve(name) == "auto" and auto.prefers_host(request)
 
 
-def card_arrays(card: int | None) -> "CardArrays":
+def card_arrays(card: int | None) -> CardArrays:
     """What allocates, copies and checks arrays on that GPU."""
     return _gpu.load(card).arrays
 

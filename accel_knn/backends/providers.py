@@ -1,5 +1,6 @@
 """The providers of the two back ends that run on the CPU. The GPU's is in cuda/provider.py."""
 
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,9 @@ class ReferenceProvider(Provider):
 
     def seconds(self, request: Request) -> float:
         sorting = 0 if request.operation == "matrix" else tuning.reference_terms_per_sorted_pair
-        terms = request.pairs * (request.columns + sorting)
+        # Moving arrays hides the cost of the arithmetic, unless that is as slow as a power.
+        slowness = max(1, request.metric.column_work / 32) if request.metric else 1
+        terms = request.pairs * (request.columns * slowness + sorting)
         return tuning.reference_seconds_per_call + terms / tuning.reference_terms_per_second
 
     def seconds_to_load(self, card: int | None) -> float:
@@ -90,6 +93,10 @@ class NumbaProvider(Provider):
         self.is_loaded = True
         return package.NumbaBackend()
 
+    def kernel_cache(self) -> Path:
+        self.load()  # This raises if Numba does not work.
+        return load(f"{_CPU_PACKAGE}.codegen.compiler").cache_folder()
+
     def _package(self, numba_version: str) -> ModuleType:
         """Our kernels use some of Numba's private names, which any release may change."""
         if self._defect is None:
@@ -110,8 +117,8 @@ def _work_per_pair(request: Request) -> float:
         return 0  # "top_k" only reads its entries
     if metric.compares_bits:
         return 16 + request.rows.nbytes / len(request.rows) / 4 * metric.column_work
-    in_floats = 4 if request.operation == "matrix" else 1
-    return (16 + request.columns) * max(metric.column_work, in_floats)
+    least_column_work = 4 if request.operation == "matrix" else 1  # A matrix has no int8 screen.
+    return 16 * least_column_work + request.columns * max(metric.column_work, least_column_work)
 
 
 def _share_read(request: Request) -> float:

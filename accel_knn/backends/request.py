@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -91,6 +92,10 @@ class Provider(Protocol):
     def for_auto(self, request: Request) -> Backend:
         """The back end as "auto" gets it."""
         return self.load(request.card)
+
+    def kernel_cache(self) -> Path | None:
+        """The folder in which compiled kernels are kept, if they can be compiled ahead of their use."""
+        return None
 
     def join(self, blocks: Iterator[np.ndarray], request: Request) -> Iterator[np.ndarray]:
         """The request's rows in the blocks in which the back end wants them, given blocks that suit the host."""

@@ -1,11 +1,9 @@
 """What the driver does to arrays, for those on the host and those on a GPU alike."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..backends import card_arrays, works_on_card
+from ..backends import CardArrays, card_arrays, works_on_card
 from ..metrics import Metric
 from ..metrics.sparse import check_rows
 from ..neighbors import Neighbors
@@ -14,9 +12,6 @@ from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.memory import allocate_result
 from ..runtime.tuning import tuning
 from .streaming import CheckedWhenRead, StoredRows
-
-if TYPE_CHECKING:
-    from ..backends.cuda.arrays import CardArrays
 
 
 def reachable(array: np.ndarray, backend: str) -> np.ndarray:
@@ -105,5 +100,5 @@ def _is_read_in_place(rows: np.ndarray, metric: Metric) -> bool:
     return lies_on_gpu(rows) and _card(rows).can_read(rows, metric)
 
 
-def _card(*arrays: object) -> "CardArrays":
+def _card(*arrays: object) -> CardArrays:
     return card_arrays(card_of(*arrays))

@@ -6,6 +6,8 @@ from accel_knn.backends.request import Request
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 
+from ..helpers import options
+
 
 def shaped(rows, columns, dtype=np.float32):
     return np.broadcast_to(np.zeros(1, dtype), (rows, columns))
@@ -16,7 +18,7 @@ def request(
 ):
     data, asked = shaped(rows, columns, dtype), shaped(queries, columns, dtype)
     out = shaped(queries, rows, dtype) if operation == "matrix" else None
-    return Request(operation, metric_named(metric), data, asked, k, out, job=Job(threads), **more)
+    return Request(operation, metric_named(*options(metric).values()), data, asked, k, out, job=Job(threads), **more)
 
 
 TINY = request(100, 4, 2)

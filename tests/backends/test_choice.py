@@ -11,7 +11,7 @@ from accel_knn.backends.cuda import provider
 from accel_knn.backends.cuda.selftest import self_test
 
 from ..emulator.memory import CUDADriverError, CUDARuntimeError
-from ..helpers import assert_same, by_full_sort, normal, run_python
+from ..helpers import METRICS, assert_same, by_full_sort, normal, run_python
 from .requests import HUGE, TINY, request
 
 
@@ -35,6 +35,14 @@ def test_auto_loads_numba_for_many_small_jobs_and_not_for_one():
         print(20 < names.count("numpy") < 50, names[-1], "cupy" in sys.modules)
     """)
     assert printed.split() == ["numpy", "False", "True", "True", "numba", "False"]
+
+
+@pytest.mark.parametrize("metric", [*METRICS, "jaccard", "inner_product", "nan_euclidean"])
+@pytest.mark.parametrize("operation", ["nearest", "matrix"])
+def test_once_loaded_numba_is_never_thought_slower_than_the_reference(metric, operation):
+    for shape in [(10, 1, 1), (1000, 2, 1000), (100, 5000, 100)]:
+        job = request(*shape, metric, operation=operation, threads=1)
+        assert PROVIDERS["numba"].seconds(job) < PROVIDERS["numpy"].seconds(job)
 
 
 def test_auto_passes_over_a_back_end_that_refuses_and_a_named_one_says_why(monkeypatch):

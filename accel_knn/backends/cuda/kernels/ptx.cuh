@@ -1,4 +1,4 @@
-// Every instruction that C++ cannot spell. The tests' emulator supplies its own versions of these functions.
+// The instructions that C++ has no words for. The tests' emulator supplies its own versions of these functions.
 #ifdef __CUDACC__
 
 // CuPy compiles with -ftz=true, under which a plain cast would turn float32 subnormals into zero.
