@@ -23,7 +23,7 @@ PLANTED = {
         "}}}//",
     ),
     "a wrong fragment layout": ("euclidean", "[i % 2 * 2 + j % 2]", "[j % 2 * 2 + i % 2]"),
-    "a write past the end": ("euclidean", "if (at.row >= rows.rows) return;", "if (at.row > rows.rows) return;"),
+    "a write past the end": ("euclidean", "column < codes.width; column", "column <= codes.width; column"),
 }
 
 
