@@ -16,6 +16,7 @@ class Tuning:
     # The engine. Its three buffers and the back end's scratch together keep within the contract's 256 MB.
     block_bytes: int = 96 * MB  # rows that are converted and encoded at once, when no index keeps them
     batch_bytes: int = 32 * MB  # queries that are converted at once
+    checked_bytes_per_task: int = 4 * MB
     held_pair_bytes: int = 32 * MB  # a radius search whose pairs need more counts them first, and then searches again
     pairs_sorted_at_once: int = 2**17  # by one task, in a radius search's result
     longest_sorted_list: int = 2**21  # a query with more neighbours in its radius gets a k-nearest search instead
@@ -78,6 +79,8 @@ class Tuning:
     # The reference as a stand-in, while a thread compiles.
     longest_stand_in_seconds: float = 20  # a search that would take the reference longer waits; with 0, all do
     largest_stand_in_result: int = 16 * MB  # an attempt that may be given up works on a copy of its lists
+    screened_values_at_once: int = 2**16  # of the rows, when a NumPy screen spares the reference most pairs
+    screened_reference_speedup: float = 8
     stand_in_turn_seconds: float = 0.03  # how long the reference works before it looks whether the compiler is done
 
     # The GPU: memory.
@@ -117,6 +120,22 @@ class Tuning:
     fast_path_work: float = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
     longest_tiny_list: int = 256  # above this k, a tiny search measures every row and buffers its neighbours
     fewest_values_to_encode_one_query: int = 2**18  # on a smaller block, a tiny search screens in float32
+
+    # The CPU: centred products.
+    fewest_columns_for_a_product: int = 16  # in a narrower matrix, roots and stores take most of the time anyway
+    fewest_rows_for_a_product: int = 128  # on each side of a matrix, to repay centring the other side
+    largest_share_of_exact_entries: float = 0.04  # if more need their exact distance, direct differences are quicker
+    most_rows_to_stream_past: int = 1024  # with up to this many rows, the queries stream past the rows
+    most_values_to_stream_past: int = 2**20  # the rows are then kept a second time, as float32
+    queries_that_repay_packed_rows: int = 256
+    most_neighbours_among_few_rows: int = 32
+    wasted_pairs_among_few_rows: int = 24  # a query's exact distances beyond 2k, above which another source is tried
+    product_work_per_task: int = 2**28
+    few_rows_group_bytes: int = 2**17
+    fewest_wide_columns: int = 4096  # from this width on, all pairs are estimated before any is measured
+    most_wide_rows: int = 2048  # with more, a scan measures too small a share of them for that to pay
+    fewest_queries_for_wide_rows: int = 8
+    wide_section_columns: int = 512
 
     # The CPU: lists of neighbours.
     longest_unbuffered_list: int = 32  # above this k, new neighbours are buffered and sorted in together

@@ -326,6 +326,15 @@ class Function:
 
         return self.repeat(lambda index, *_: index < stop, advance, [self.integer(start), *state])[1:]
 
+    def for_each_bit(self, mask: Value, body: Callable[..., list[Value]], state: Sequence[Value] = ()) -> list[Value]:
+        """`state = body(place, *state)` for the place of each set bit of the int64 `mask`, from the lowest."""
+
+        def advance(rest: Value, *values: Value) -> list[Value]:
+            place = popcount((rest ^ -1) & (rest - 1))  # the zeros below the lowest one
+            return [rest & (rest - 1), *body(place, *values)]
+
+        return self.repeat(lambda rest, *_: rest.differs(0), advance, [mask, *state])[1:]
+
     def finish(self, result: Value) -> Function:
         self.builder.ret(result.astype(self.signature[0]).raw)
         return self

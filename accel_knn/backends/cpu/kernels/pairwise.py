@@ -1,6 +1,8 @@
-"""The distance matrix, from the tiles that the screens use. docs/bounds.md derives its error."""
+"""The distance matrix: from centred products where they pay, and otherwise from the metric's own formula.
 
-from functools import partial
+docs/bounds.md derives the error of both.
+"""
+
 from itertools import product
 
 import numpy as np
@@ -10,18 +12,22 @@ from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ....runtime.tuning import tuning
+from ..codegen import matrix_loop
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Row
-from ..codegen.tiles import WIDEST_PANEL, PanelShape, Tile, Totals
-from ..codegen.vectors import Function, Pointer, Value, minimum
+from ..codegen.matrix_loop import MatrixLoop, chunk_width, loop_arguments
+from ..codegen.tiles import WIDEST_PANEL, PanelShape
+from ..codegen.vectors import Function
 from .exact import unit_rows
+from .product_matrix import ProductMatrix
 
 # Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
 FLOAT32_MAX_COLUMNS = 2**13
 FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 
-TASK_ROWS = 96
+TASK_ROWS = 96  # enough rows of `x` to repay bringing a chunk of `y` into the cache
+_TASK_ROW_MULTIPLE = 12  # a whole number of tiles on every instruction set
+_WORK_PER_PACKED_VALUE = 128
 
 
 class _DotProduct(Metric):
@@ -35,68 +41,80 @@ _DOT_PRODUCT = _DotProduct("dot product")
 
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
-    columns = x.shape[1]
-    lane_dtype = _lane_dtype(x, y, metric, out.dtype)
-    if metric.unit_length:
-        with np.errstate(under="ignore"):
-            x, y = (unit_rows(rows, isa, job).points(slice(None)).astype(lane_dtype, copy=False) for rows in (x, y))
-    shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
-    fill = fill_function(metric, x.dtype, lane_dtype, out.dtype, shape, isa).call
-    panels = shape.empty(len(y), columns, lane_dtype)
-    chunk = max(1, tuning.chunk_bytes // panels[0].nbytes) * shape.queries
-
-    def pack(span: slice) -> None:
-        shape.pack(y[span], panels[span.start // shape.queries :])
+    """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""
+    matrix = ProductMatrix.if_it_pays(x, y, metric, out.dtype, isa, job) or DirectMatrix(
+        x, y, metric, out.dtype, isa, job
+    )
 
     def fill_piece(task: tuple[slice, slice]) -> None:
-        x_span, y_span = task
-        target = out[x_span, y_span]
-        direct = target.strides[1] == target.itemsize and target.flags.aligned
-        piece = target if direct else np.empty(target.shape, target.dtype)
-        addresses = (
-            x[x_span].ctypes.data,
-            panels[y_span.start // shape.queries].ctypes.data,
-            piece.ctypes.data,
-        )
-        fill(*addresses, *piece.shape, piece.strides[0] // piece.itemsize, columns, chunk)
-        if piece.itemsize < lane_dtype.itemsize and np.isinf(piece).any():
-            raise OverflowError
-        if not direct:
+        target = out[task]
+        writable_in_place = target.strides[1] == target.itemsize and target.flags.aligned
+        piece = target if writable_in_place else np.empty(target.shape, target.dtype)
+        matrix.fill(*task, piece)
+        if not writable_in_place:
             target[:] = piece
         job.advance(piece.size)
 
-    run_all(pack, spans(len(y), chunk), job, 128 * y.size)
-    work_per_pair = (columns + 64) * max(4, metric.column_work)
+    # A task takes whole chunks of `y`, and about TASK_ROWS rows of `x`, or more if `y` is short.
+    work_per_pair = (x.shape[1] + 64) * max(4, metric.column_work)
     pairs = tuning.matrix_work_per_task // work_per_pair
-    y_step = max(1, pairs // (TASK_ROWS * chunk)) * chunk
-    x_step = max(1, pairs // (min(y_step, len(y)) * isa.tile_rows)) * isa.tile_rows
+    y_step = max(1, pairs // (TASK_ROWS * matrix.chunk)) * matrix.chunk
+    x_step = max(1, pairs // (min(y_step, len(y)) * _TASK_ROW_MULTIPLE)) * _TASK_ROW_MULTIPLE
     tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))
     run_all(fill_piece, tasks, job, out.size * work_per_pair)
+
+
+class DirectMatrix:
+    """Every entry by the metric's formula, in float32 where that keeps the contract's error."""
+
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, metric: Metric, dtype: np.dtype, isa: InstructionSet, job: Job
+    ) -> None:
+        lane_dtype = _lane_dtype(x, y, metric, dtype)
+        if metric.unit_length:
+            with np.errstate(under="ignore"):
+                x, y = (unit_rows(rows, isa, job).points(slice(None)).astype(lane_dtype, copy=False) for rows in (x, y))
+        self._x = x
+        self._shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
+        self._panels = self._shape.empty(len(y), y.shape[1], lane_dtype)
+        self._function = _fill_function(metric, x.dtype, lane_dtype, dtype, self._shape, isa)
+        self.chunk = chunk_width(y.shape[1], lane_dtype, self._shape)
+
+        def pack(span: slice) -> None:
+            self._shape.pack(y[span], self._panels[span.start // self._shape.queries :])
+
+        run_all(pack, spans(len(y), self.chunk), job, _WORK_PER_PACKED_VALUE * y.size)
+
+    def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> None:
+        panels = self._panels[y_span.start // self._shape.queries :]
+        self._function.call(*loop_arguments(self._x[x_span], panels, out, self._shape))
+        if out.itemsize < panels.itemsize and np.isinf(out).any():
+            raise OverflowError
 
 
 class Product:
     """Dot products with the rows of `y`, in its type. Unlike a BLAS, it keeps to a job's threads and a known error."""
 
     def __init__(self, y: np.ndarray, isa: InstructionSet) -> None:
-        shape = PanelShape.fitting(WIDEST_PANEL, y.dtype, _DOT_PRODUCT, isa)
-        self.width, self._panels = len(y), shape.pack(y, shape.empty(len(y), y.shape[1], y.dtype))
-        self._chunk = max(1, tuning.chunk_bytes // self._panels[0].nbytes) * shape.queries
-        self._fill = fill_function(_DOT_PRODUCT, y.dtype, y.dtype, y.dtype, shape, isa).call
+        self.width = len(y)
+        self._shape = PanelShape.fitting(WIDEST_PANEL, y.dtype, _DOT_PRODUCT, isa)
+        self._panels = self._shape.pack(y, self._shape.empty(len(y), y.shape[1], y.dtype))
+        self._function = _fill_function(_DOT_PRODUCT, y.dtype, y.dtype, y.dtype, self._shape, isa)
 
     def of(self, x: np.ndarray, job: Job | None = None) -> np.ndarray:
-        """x @ y.T"""
+        """x @ y.T, on the job's threads if one is given."""
         x = np.ascontiguousarray(x, self._panels.dtype)
         out = np.empty((len(x), self.width), x.dtype)
 
         def fill(span: slice) -> None:
-            addresses = x[span].ctypes.data, self._panels.ctypes.data, out[span].ctypes.data
-            self._fill(*addresses, *out[span].shape, self.width, x.shape[1], self._chunk)
+            self._function.call(*loop_arguments(x[span], self._panels, out[span], self._shape))
 
         run_all(fill, spans(len(x), TASK_ROWS), job or Job(1), x.nbytes * self.width if job else 0)
         return out
 
 
 def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtype) -> np.dtype:
+    """The type that the tile computes in."""
     if x.dtype == np.uint32:
         return x.dtype
     if out_dtype != np.float32 or x.shape[1] > FLOAT32_MAX_COLUMNS:
@@ -120,50 +138,13 @@ def _in_float32_range(rows: np.ndarray) -> bool:
 
 
 @native
-def fill_function(
+def _fill_function(
     metric: Metric, x_dtype: np.dtype, lane_dtype: np.dtype, out_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
 ) -> Function:
-    """f(x, panels, out, out's rows, out's columns, out's row stride, x's columns, out's columns per chunk)"""
-    code = Function(np.int64, [np.int64] * 8, isa)
-    x_address, panels_address, out_address, height, width, stride, columns, chunk = code.parameters
-    x, panels = code.pointer(x_address, x_dtype), code.pointer(panels_address, lane_dtype)
-    out = code.pointer(out_address, out_dtype.str.replace("i", "u"))
-    spill = code.stack(shape.queries, out.dtype)
-
-    def store_row(row: Value, first: Value, distances: Totals) -> None:
-        target, count = out + row * stride + first, width - first
-
-        def store(destination: Pointer) -> list[Value]:
-            for vector, values in enumerate(distances):
-                (destination + vector * shape.lanes).store(values)
-            return []
-
-        def copy_one(lane: Value) -> list[Value]:
-            (target + lane).store((spill + lane).load())
-            return []
-
-        code.when(count > shape.queries - 1, partial(store, target), [])
-        # The last panel's spare lanes have no place in `out`.
-        code.when(count < shape.queries, lambda: store(spill) + code.for_range(0, count, 1, copy_one), [])
-
-    def one_tile(rows: int, row: Value, first: Value) -> list[Value]:
-        tile = Tile([Row(x + (row + i) * columns) for i in range(rows)], panels + first * columns, shape, columns)
-        distances = tile.distances(metric)
-        for i in range(rows):
-            store_row(row + i, first, distances[i * shape.vectors : (i + 1) * shape.vectors])
-        return []
-
-    def one_chunk(start: Value) -> list[Value]:
-        stop = minimum(start + chunk, width)
-
-        def across(rows: int, row: Value) -> list[Value]:
-            code.for_range(start, stop, shape.queries, partial(one_tile, rows, row))
-            return [row + rows]
-
-        state = [code.integer(0)]
-        for rows in (isa.tile_rows, 1):
-            state = code.repeat(partial(lambda rows, row: row + rows <= height, rows), partial(across, rows), state)
-        return [stop]
-
-    code.repeat(lambda start: start < width, one_chunk, [code.integer(0)])
+    """f(*`loop_arguments`)"""
+    code = Function(np.int64, matrix_loop.PARAMETERS, isa)
+    # Bit counts are unsigned in the tile, and too small for the sign to matter.
+    stored_dtype = np.dtype(np.uint32) if out_dtype == np.int32 else out_dtype
+    loop = MatrixLoop.of(code, x_dtype, lane_dtype, stored_dtype, shape)
+    loop.for_each_tile(isa.tile_rows, lambda tile, row, first: loop.store(tile.distances(metric), row, first))
     return code.finish(code.integer(0))
