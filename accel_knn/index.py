@@ -526,7 +526,7 @@ class Index:
 
 
 def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, filters: _Filters, job: Job) -> Neighbors:
-    checked, one_query = _check_search(snapshot, queries, filters)
+    checked, one_query = _check_search(snapshot, queries, filters, job)
     if checked.mask is not None and filters.mask is None:
         check_k(k, len(snapshot.ids))  # The driver's message would speak of a mask, which only hides removed rows.
     with job.running("Searching", checked.pairs):
@@ -535,10 +535,12 @@ def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, filters: _Fi
     return found.of(0) if one_query else found
 
 
-def _check_search(snapshot: Snapshot, queries: ArrayLike | None, filters: _Filters) -> tuple[Search, bool]:
+def _check_search(
+    snapshot: Snapshot, queries: ArrayLike | None, filters: _Filters, job: Job | None = None
+) -> tuple[Search, bool]:
     """The search, and whether its queries were given as one 1-D row."""
     rows, one_query = (None, False) if queries is None else snapshot.rows_from(queries, "queries")
-    checked = Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(filters.mask))
+    checked = Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(filters.mask), job)
     count = len(checked.queries)
     if filters.exclude is not None:
         checked = checked.excluding(as_row_lists(filters.exclude, "exclude", snapshot.ids, count, one_query))

@@ -51,6 +51,7 @@ def backend(request, monkeypatch):
     elif forced:
         monkeypatch.setenv("ACCEL_KNN_ISA", forced)
         monkeypatch.setattr(tuning, "most_columns_for_a_tree", 0)
+        monkeypatch.setattr(tuning, "most_rows_to_stream_past", 0)
         monkeypatch.setattr(tuning, "fast_path_work", 0)
     return name
 
@@ -112,6 +113,8 @@ def tiny_pieces(tune, monkeypatch):
         longest_unbuffered_list=6,
         largest_buffer=50,
         entries_per_task=500,
+        most_rows_to_stream_past=0,  # so that small inputs reach the scan and the tree
+        checked_bytes_per_task=2000,
         work_per_thread=1,
         brief_work=2e6,
     )

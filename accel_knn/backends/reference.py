@@ -57,19 +57,19 @@ class AllPairs:
 
 def distances(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarray:
     """From every query to every row, in float64."""
-    q, x = (_by_column(side, metric) for side in (queries, rows))
+    q, x = (by_column(side, metric) for side in (queries, rows))
     with np.errstate(under="ignore"):
         return metric.distance(metric.total(AllPairs(q[:, :, None], x[:, None, :])))
 
 
 def paired_distances(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarray:
     """From each query to the row in the same place, in float64."""
-    q, x = (_by_column(side, metric) for side in (queries, rows))
+    q, x = (by_column(side, metric) for side in (queries, rows))
     with np.errstate(under="ignore"):
         return metric.distance(metric.total(AllPairs(q[:, :, None], x[:, :, None])))[:, 0]
 
 
-def _by_column(rows: np.ndarray, metric: Metric) -> np.ndarray:
+def by_column(rows: np.ndarray, metric: Metric) -> np.ndarray:
     """The values that the formula reads, with the columns on the first axis."""
     packed_bits = rows.dtype == np.uint32
     values = rows.T.astype(rows.dtype if packed_bits else np.float64, order="C")
@@ -137,17 +137,22 @@ class ReferenceBlock:
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Queries, row numbers and their distances, which are infinite for the pairs left out."""
         for query_span, row_span, piece in _pieces(queries, self.rows, self.metric, job, k):
-            numbers = scope.first_row + np.arange(row_span.start, row_span.stop)
-            if scope.own_row is not None:
-                own = scope.own_row + np.arange(query_span.start, query_span.stop)
-                piece[own[:, None] == numbers] = np.inf
-            if scope.excluded is not None:
-                query, row = scope.excluded.pairs(query_span)
-                inside = (row >= numbers[0]) & (row <= numbers[-1])
-                piece[query[inside], row[inside] - numbers[0]] = np.inf
-            if scope.mask is not None:
-                piece[:, ~scope.mask[row_span]] = np.inf
-            yield query_span, numbers, piece
+            leave_out(piece, scope, query_span, row_span)
+            yield query_span, scope.first_row + np.arange(row_span.start, row_span.stop), piece
+
+
+def leave_out(piece: np.ndarray, scope: Scope, query_span: slice, row_span: slice) -> None:
+    """In the matrix of these queries and rows, make the entries of the pairs that are out of scope infinite."""
+    numbers = scope.first_row + np.arange(row_span.start, row_span.stop)
+    if scope.own_row is not None:
+        own = scope.own_row + np.arange(query_span.start, query_span.stop)
+        piece[own[:, None] == numbers] = np.inf
+    if scope.excluded is not None:
+        query, row = scope.excluded.pairs(query_span)
+        inside = (row >= numbers[0]) & (row <= numbers[-1])
+        piece[query[inside], row[inside] - numbers[0]] = np.inf
+    if scope.mask is not None:
+        piece[:, ~scope.mask[row_span]] = np.inf
 
 
 class ReferenceBackend:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..metrics import Metric
+from ..metrics import Bound, Metric
 from ..neighbors import Neighbors
 from ..runtime import background
 from ..runtime.background import Attempt, NotReadyError
@@ -19,6 +19,7 @@ from ..runtime.tuning import tuning
 from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining
 from .reference import ReferenceBackend
 from .request import Provider, Request
+from .screened_reference import ScreenedReferenceBlock
 
 
 @dataclass
@@ -126,14 +127,22 @@ class StandInBlock:
         except NotReadyError:
             return False
 
+    @property
+    def _is_screened(self) -> bool:
+        return Bound.L2 in self._metric.bounds and isinstance(self._rows, np.ndarray)
+
     @cached_property
     def _reference(self) -> Block:
+        if self._is_screened:
+            return ScreenedReferenceBlock(self._rows, self._metric)
         return ReferenceBackend().prepare(self._rows, self._metric, self._expected_queries, Job(1))
 
     def _share_out(self, search: Callable[[Block, slice, Attempt | None], None], queries: np.ndarray, job: Job) -> None:
         """The reference takes a few queries at a time, until the compiled block can take all the others."""
         count = len(queries)
         seconds = self._backend.reference.seconds(Request("nearest", self._metric, self._rows, queries, job=job))
+        if self._is_screened and count >= tuning.screened_reference_speedup:  # fewer do not repay centring the rows
+            seconds /= tuning.screened_reference_speedup
         if seconds > tuning.longest_stand_in_seconds:
             search(self.compiled(job), slice(0, count), None)
             return

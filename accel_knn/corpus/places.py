@@ -9,9 +9,13 @@ from ..metrics.sparse import check_rows
 from ..neighbors import Neighbors
 from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
-from ..runtime.memory import allocate_result
+from ..runtime.job import Job
+from ..runtime.memory import allocate_result, spans
+from ..runtime.threads import run_all, threads_for
 from ..runtime.tuning import tuning
 from .streaming import CheckedWhenRead, StoredRows
+
+_WORK_PER_CHECKED_BYTE = 10  # in the tuning's unit
 
 
 def reachable(array: np.ndarray, backend: str) -> np.ndarray:
@@ -20,8 +24,8 @@ def reachable(array: np.ndarray, backend: str) -> np.ndarray:
     return array if card is None or works_on_card(backend, card) else to_host(array)
 
 
-def check(rows: np.ndarray, name: str, metric: Metric) -> None:
-    """`metric.check`. Rows leave their GPU only if it finds one that may be at fault."""
+def check(rows: np.ndarray, name: str, metric: Metric, job: Job | None = None) -> None:
+    """`metric.check`, on the job's threads if given. Rows leave their GPU only if one of them may be at fault."""
     if isinstance(rows, StoredRows):
         checked = CheckedWhenRead(rows, lambda block: check_rows(block, name, metric))
         for _ in checked.read(checked.cuts(max(1, tuning.copied_bytes // max(1, rows[:1].nbytes)))):
@@ -31,7 +35,22 @@ def check(rows: np.ndarray, name: str, metric: Metric) -> None:
         metric.check(np.empty((0, rows.shape[1]), rows.dtype), name)
         if not _card(rows).may_be_refused(rows, metric):
             return
+    elif job and _passes_in_pieces(rows, metric, job):
+        return
     check_rows(to_host(rows), name, metric)
+
+
+def _passes_in_pieces(rows: np.ndarray, metric: Metric, job: Job) -> bool:
+    """False leaves it to a check from the start, which names the first bad row whatever the threads met first."""
+    work = rows.nbytes * _WORK_PER_CHECKED_BYTE
+    if threads_for(work, job) == 1:
+        return False
+    pieces = spans(len(rows), tuning.checked_bytes_per_task * len(rows) // rows.nbytes)
+    try:
+        run_all(lambda span: check_rows(rows[span], "", metric), pieces, job, work)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def operand(rows: np.ndarray, metric: Metric) -> np.ndarray:

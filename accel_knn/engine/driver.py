@@ -44,14 +44,21 @@ class Search:
     candidates: RowLists | None = None  # the only rows that each query may be given; set it with `among`
 
     @classmethod
-    def checked(cls, corpus: Corpus, queries: np.ndarray | None, name: str, mask: ArrayLike | None = None) -> "Search":
+    def checked(
+        cls,
+        corpus: Corpus,
+        queries: np.ndarray | None,
+        name: str,
+        mask: ArrayLike | None = None,
+        job: Job | None = None,
+    ) -> "Search":
         """With None for `queries`, every row is a query and leaves itself out."""
         allowed = None if mask is None else as_mask(mask, len(corpus.rows))
         corpus = corpus.reachable()
         if queries is None:
             return cls(corpus, corpus.rows, 0, allowed)
         queries = safe_to_read(places.reachable(queries, corpus.backend))
-        places.check(queries, name, corpus.metric)
+        places.check(queries, name, corpus.metric, job)
         corpus.check_comparable(queries, ("the data", name))
         return cls(corpus, queries, None, allowed)
 

@@ -10,6 +10,8 @@ _METHODS = {
     "inverted index": "an inverted index",
     "tree": "a walk down a tree of boxes",
     "none": "exact distances with no screen",
+    "few rows": "estimates for all of a few rows",
+    "wide rows": "estimates for all of some wide rows",
     "listed": "exact distances to the candidates",
     "pca": "the int8 screen behind a PCA prefilter",
 }

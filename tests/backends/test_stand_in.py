@@ -64,6 +64,7 @@ class SlowToCompile:
 def slow(tune):
     """With these costs, a turn of the reference is one query."""
     tune(longest_stand_in_seconds=20, reference_seconds_per_call=0.029 * 30, reference_terms_per_second=np.inf)
+    tune(screened_reference_speedup=1)
     compiled = SlowToCompile()
     yield compiled
     compiled.ready.set()

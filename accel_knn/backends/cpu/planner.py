@@ -23,9 +23,11 @@ from .screens.popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
 from .screens.uint8 import Uint8Screen
 from .sources import tree_build
 from .sources.base import Source
+from .sources.few_rows import FewRows
 from .sources.scan import Scan
 from .sources.tiny_scan import TinyScan
 from .sources.tree import Tree
+from .sources.wide_rows import WideRows
 
 
 class Planner:
@@ -34,6 +36,7 @@ class Planner:
     def __init__(self, space: Space, expected_queries: float, job: Job) -> None:
         self._space = space
         self.tree = Tree(space, job) if _tree_pays(space, expected_queries) else None
+        self._few_rows = FewRows(space)
         self._screens = _screens_for(space, expected_queries, job)
         self.tiny_scan = TinyScan(space, self._screens)
         self._by_length = None
@@ -50,11 +53,23 @@ class Planner:
         self._queries_until_pca -= queries  # no lock: at worst, two threads find the same projection
         if self._queries_until_pca <= 0:
             self._add_prefilter(job)
-        return [*([self.tree] if self.tree else []), Scan(self._space, self._screens, self._by_length)]
+        scan = Scan(self._space, self._screens, self._by_length)
+        return [*self._for_few_rows(queries), *([self.tree] if self.tree else []), scan]
 
     def prepare_all(self, job: Job) -> None:
         if self._queries_until_pca < math.inf:
             self._add_prefilter(job)
+
+    def _for_few_rows(self, queries: float) -> list[Source]:
+        """The sources that estimate all of a query's distances before they measure any."""
+        rows = self._space.rows
+        if Bound.L2 not in self._space.metric.bounds:
+            return []
+        if rows.columns >= tuning.fewest_wide_columns:
+            pays = len(rows) <= tuning.most_wide_rows and queries >= tuning.fewest_queries_for_wide_rows
+            return [WideRows(self._space)] if pays else []
+        fits = len(rows) <= tuning.most_rows_to_stream_past and rows.values.size <= tuning.most_values_to_stream_past
+        return [self._few_rows] if fits and queries >= tuning.queries_that_repay_packed_rows else []
 
     def _add_prefilter(self, job: Job) -> None:
         self._queries_until_pca = math.inf

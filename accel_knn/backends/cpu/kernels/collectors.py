@@ -38,7 +38,7 @@ class KNearest(NamedTuple):
         queries, k = best.indices.shape
         buffers = queries + 1, buffer_size(k)
         window = np.empty((queries, 2))
-        window[:] = -np.inf, np.inf
+        window[:, 0], window[:, 1] = -np.inf, np.inf
         counts = np.zeros(sum(buffers), np.int64)
         return cls(best.distances, best.indices, window, np.empty(buffers), np.empty(buffers, np.int64), counts)
 

@@ -19,7 +19,7 @@ def few_directions(rows, columns, seed=0):
 
 @pytest.fixture
 def soon(tune):
-    tune(queries_that_repay_pca=1, work_that_repays_pca=1, fewest_rows_for_pca=1)
+    tune(queries_that_repay_pca=1, work_that_repays_pca=1, fewest_rows_for_pca=1, most_rows_to_stream_past=0)
 
 
 @pytest.fixture

@@ -32,6 +32,11 @@ from ....helpers import (
 NORMS = [metric for metric in METRICS if metric != "hamming"]
 
 
+@pytest.fixture(autouse=True)
+def _no_rival_for_few_rows(tune):
+    tune(most_rows_to_stream_past=0)
+
+
 @pytest.fixture
 def always_walk(monkeypatch):
     monkeypatch.setattr(tuning, "fewest_rows_for_a_tree", 1)

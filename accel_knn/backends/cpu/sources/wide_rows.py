@@ -1,0 +1,151 @@
+"""Queries against a moderate number of very wide rows, such as spectra or gene expression profiles.
+
+An exact distance is dear here, and a scan would need one for most of the first few hundred rows, while its bounds are
+still loose. So every pair first gets an estimate, and only about k pairs a query are measured. Threads share out the
+columns, so that each value is read from memory once.
+"""
+
+import threading
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ....neighbors import Neighbors
+from ....runtime.job import Job
+from ....runtime.memory import MB, spans
+from ....runtime.threads import run_all
+from ....runtime.tuning import tuning
+from ...protocol import Collect, Scope
+from ...reference import leave_out
+from ...shortlists import Estimates, merge_pairs
+from ..codegen.compiler import call, kernel
+from ..codegen.rows import Rows
+from ..kernels import products
+from ..kernels.space import Space
+from .listed import measure_listed
+
+_FLOAT32 = np.dtype(np.float32)
+_SAMPLED_ROWS = 4
+_ROWS_AT_ONCE = 12  # are centred, and multiplied while they are in the cache
+_WORK_PER_ESTIMATED_COLUMN = 2  # in the tuning's unit
+_QUERIES_WORTH_A_READ = 16  # reading and centring a row takes as long as multiplying it with this many
+_FEWEST_SECTIONS_PER_TASK = 2
+
+
+@dataclass(frozen=True)
+class WideRows:
+    space: Space
+
+    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
+        k = best.indices.shape[1]
+        for span in spans(len(queries), tuning.queries_per_task):
+            estimates = self._estimates(Rows(queries[span]), job)
+            leave_out(estimates.squares, scope, span, slice(0, len(self.space.rows)))
+            query, row = estimates.shortlist(estimates.kth_smallest(k))
+            distances = measure_listed(self.space, queries[span], query, row, Job(job.threads))
+            merge_pairs(best.of(span), query, scope.first_row + row, distances)
+            job.tally("wide rows", estimates.squares.size, len(row))
+            job.advance(estimates.squares.size)
+        return []
+
+    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
+        """The radius gives a scan its bound from the first row on, so the scan is left to do this."""
+        return [slice(0, len(queries))]
+
+    def _estimates(self, queries: Rows, job: Job) -> Estimates:
+        """The sum, in float64, of a float32 estimate for each section of the columns."""
+        rows, isa = self.space.rows, self.space.isa
+        sample = rows.spaced_sample(_SAMPLED_ROWS)
+        with np.errstate(under="ignore"):
+            centre = (sample / len(sample)).sum(axis=0).astype(np.result_type(sample, queries.values))
+        shape = products.panel_shape(len(queries), _FLOAT32, isa)
+        section = min(rows.columns, tuning.wide_section_columns)
+        sides = [
+            Side(products.centring_function(side.layout, centre.dtype, _FLOAT32, isa).address, side.address, len(side))
+            for side in (queries, rows)
+        ]
+        multiply = products.product_function(_FLOAT32, shape, isa).address
+        total = np.zeros((len(rows) + 1, len(queries)))  # the last row is for the queries' lengths
+        lock = threading.Lock()
+
+        def add_columns(columns: slice) -> None:
+            panels = shape.empty(len(queries), section, _FLOAT32)
+            width = len(panels) * shape.queries
+            scratch = Scratch(
+                centred=np.empty(max(_ROWS_AT_ONCE, shape.queries) * section, _FLOAT32),
+                lengths=np.empty(_ROWS_AT_ONCE, _FLOAT32),
+                panels=panels.reshape(-1),
+                query_lengths=np.zeros(width, _FLOAT32),
+                estimates=np.empty((_ROWS_AT_ONCE, width), _FLOAT32),
+            )
+            part = np.zeros_like(total)
+            _add_sections(*sides, multiply, centre, columns.start, columns.stop, section, shape.queries, scratch, part)
+            with lock:
+                np.add(total, part, out=total)
+
+        work_per_section = _WORK_PER_ESTIMATED_COLUMN * section * len(rows) * (len(queries) + _QUERIES_WORTH_A_READ)
+        tasks = spans(
+            rows.columns, section * max(_FEWEST_SECTIONS_PER_TASK, tuning.product_work_per_task // work_per_section)
+        )
+        max_threads = max(1, tuning.scratch_bytes // (total.nbytes + 2 * MB))
+        run_all(add_columns, tasks, job, work_per_section * rows.columns / section, max_threads=max_threads)
+        return Estimates(total[:-1].T, total[-1], products.error_factor(section, _FLOAT32))
+
+
+class Side(NamedTuple):
+    """The queries, or the rows."""
+
+    centre: int  # the address of their `centring_function`
+    address: int  # `Rows.address`
+    size: int
+
+
+class Scratch(NamedTuple):
+    """Room for one section of the columns."""
+
+    centred: np.ndarray  # of some rows, or of one panel's queries
+    lengths: np.ndarray  # of those rows
+    panels: np.ndarray  # of all queries
+    query_lengths: np.ndarray
+    estimates: np.ndarray  # (row, query)
+
+
+@kernel
+def _add_sections(
+    queries: Side,
+    rows: Side,
+    multiply: int,
+    centre: np.ndarray,
+    start: int,
+    stop: int,
+    section: int,
+    lanes: int,
+    scratch: Scratch,
+    total: np.ndarray,
+) -> None:
+    """Add the estimates for range(start, stop) of the columns to `total`, and the queries' lengths to its last row."""
+    centred, panels, estimates = scratch.centred, scratch.panels, scratch.estimates
+    width = len(scratch.query_lengths)
+    for first_column in range(start, stop, section):
+        columns = min(section, stop - first_column)
+        centring = (first_column, columns, centre[first_column:].ctypes.data, centred.ctypes.data)
+        for first in range(0, queries.size, lanes):
+            count = min(lanes, queries.size - first)
+            call(queries.centre, (first, count, queries.address, *centring, scratch.query_lengths[first:].ctypes.data))
+            for lane in range(count):
+                values = centred[lane * columns :]
+                packed = panels[first * columns + lane :: lanes]
+                for column in range(columns):
+                    packed[column] = values[column]
+        for query in range(queries.size):
+            total[-1, query] += scratch.query_lengths[query]
+        for first in range(0, rows.size, len(estimates)):
+            count = min(len(estimates), rows.size - first)
+            call(rows.centre, (first, count, rows.address, *centring, scratch.lengths.ctypes.data))
+            loop = (centred.ctypes.data, panels.ctypes.data, estimates.ctypes.data, count, width, width, columns, width)
+            call(multiply, (*loop, scratch.lengths.ctypes.data, scratch.query_lengths.ctypes.data))
+            for row in range(count):
+                sums = total[first + row]
+                for query in range(queries.size):
+                    sums[query] += estimates[row, query]
