@@ -12,7 +12,7 @@ from .corpus import Corpus, places
 from .corpus.borrowed import rows_in_place
 from .corpus.columns import column_names
 from .corpus.id_lists import as_row_lists
-from .corpus.ids import IdKind, Ids, as_ids
+from .corpus.ids import IdKind, Ids, as_ordered_ids
 from .corpus.index_file import load_index, save_index
 from .corpus.snapshot import Snapshot
 from .engine.driver import Search
@@ -196,7 +196,7 @@ class Index:
         exclude : array-like of shape (queries, m), or a list of lists, optional
             For each query, the ids of rows to leave out. An id may be repeated, and an unknown one raises.
         candidates : the same, optional
-            For each query, the ids of the only rows to consider. No other row is read.
+            For each query, the ids of the only rows to consider. No other row is measured.
         n_jobs : int, optional
             The number of threads, if not the index's.
         progress : bool, default False
@@ -408,7 +408,7 @@ class Index:
         array([3., 4.])
         """
         snapshot = self._snapshot
-        positions = snapshot.ids.positions_of(as_ids(ids, "ids"), "ids")
+        positions = snapshot.ids.positions_of(as_ordered_ids(ids, "ids"), "ids")
         rows = snapshot.corpus.take(positions.reshape(-1))
         if isinstance(rows, SparseRows):
             return rows.to_scipy()

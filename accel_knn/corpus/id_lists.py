@@ -60,7 +60,7 @@ def list_batches(lengths: np.ndarray, most_queries: int) -> Iterator[slice]:
 
 
 def _one_list_for_each_query(given: Any, name: str, one_query: bool) -> np.ndarray | list[Any]:
-    given = to_host(given)
+    given = list(given) if isinstance(given, Iterator) else to_host(given)
     if hasattr(given, "__array__"):
         given = np.asarray(given)
         if given.ndim == 2:

@@ -35,6 +35,8 @@ class UnknownIdError(KeyError, ValueError):
 
 def as_ids(given: Any, name: str) -> np.ndarray:
     """Ids in an array of the given shape: int64, or Python strings as objects."""
+    if hasattr(type(given), "filled"):
+        raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
     given = to_host(given)
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | range) and not hasattr(given, "__array__"):
         given = list(given)
@@ -57,9 +59,15 @@ def as_ids(given: Any, name: str) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def as_id_list(given: Any, name: str) -> np.ndarray:
+def as_ordered_ids(given: Any, name: str) -> np.ndarray:
+    """`as_ids`, for ids that are matched with rows by their place."""
+    if isinstance(given, set | frozenset):
+        raise TypeError(f"{name} is a set, which has no order to match with that of the rows. Pass a list.")
+    return as_ids(given, name)
+
+
+def _as_list(ids: np.ndarray, name: str) -> np.ndarray:
     """One id or a sequence of them, as a 1-D array."""
-    ids = as_ids(given, name)
     if ids.ndim > 1:
         raise ValueError(f"{name} must be 1-D, but has shape {ids.shape}.")
     return ids.reshape(-1)
@@ -129,9 +137,11 @@ class Ids:
             self._current_lookups(self.values)
 
     def holds(self, row_id: object) -> bool:
-        ids = as_id_list([row_id], "The id")
-        self._check_type(ids, "The id")
-        return bool(self._find(ids)[0] >= 0)
+        if self.kind == IdKind.STRINGS:
+            is_id = isinstance(row_id, str)
+        else:
+            is_id = isinstance(row_id, Integral) and not isinstance(row_id, bool) and -(2**63) <= int(row_id) < 2**63
+        return is_id and bool(self._find(as_ids([row_id], "The id"))[0] >= 0)
 
     def positions_of(self, ids: np.ndarray, name: str) -> np.ndarray:
         """Where the rows with these ids, which come from `as_ids`, lie. Raises if one of them is not here."""
@@ -146,7 +156,7 @@ class Ids:
     def extended(self, count: int, given: Any = None) -> "Ids":
         """With `count` more rows. It may write to the spare room of `values`, so extend an instance only once."""
         if given is not None:
-            return self._with_given(count, as_id_list(given, "ids"))
+            return self._with_given(count, _as_list(as_ordered_ids(given, "ids"), "ids"))
         if not count:
             return self
         if self.kind not in (IdKind.UNDECIDED, IdKind.ROW_NUMBERS):
@@ -156,7 +166,7 @@ class Ids:
         return Ids(IdKind.ROW_NUMBERS, self.count + count, values, next_number, self.removed, list(self.lookups))
 
     def without(self, given: Any) -> "Ids":
-        ids = as_id_list(given, "ids")
+        ids = _as_list(as_ids(given, "ids"), "ids")
         positions = np.sort(self.positions_of(ids, "ids"))
         _refuse_repeats(ids)
         return replace(self, removed=np.insert(self.removed, self.removed.searchsorted(positions), positions))

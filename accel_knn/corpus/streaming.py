@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..metrics.bad_rows import BadRowError, counting_from
 from ..metrics.sparse_rows import SparseRows, starts_from, starts_of
 from ..runtime.memory import MB, spans
+from ..runtime.tuning import tuning
 
 
 class StoredRows(ABC):
@@ -18,7 +20,8 @@ class StoredRows(ABC):
     starts: np.ndarray | None = None  # If given, rows are read as `SparseRows`, and these are the starts of them all.
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype = shape, dtype
+        self.shape = shape
+        self.dtype = dtype
         self.size = shape[0] * shape[1]
         self.itemsize = dtype.itemsize
         self.nbytes = self.size * dtype.itemsize
@@ -31,10 +34,14 @@ class StoredRows(ABC):
         """The rows at these positions. Those that lie close together are read together."""
         rows = np.empty((len(positions), self.shape[1]), self.dtype)
         order = np.argsort(positions, kind="stable")
-        runs = positions[order] // max(1, MB // max(1, self.shape[1] * self.itemsize))
-        for places in np.split(order, np.flatnonzero(np.diff(runs)) + 1) if len(order) else []:
-            first = int(positions[places[0]])
-            rows[places] = self[first : int(positions[places[-1]]) + 1][positions[places] - first]
+        ascending = positions[order]
+        row_bytes = max(1, self.shape[1] * self.itemsize)
+        # A read ends at a long gap, and at each multiple of its greatest length.
+        is_far = np.diff(ascending) > 1 + tuning.longest_gap_read_through // row_bytes
+        ends = np.flatnonzero(is_far | (np.diff(ascending // max(1, MB // row_bytes)) > 0)) + 1
+        for start, stop in pairwise([0, *ends.tolist(), len(order)] if len(order) else []):
+            first = ascending.item(start)
+            rows[order[start:stop]] = self[first : ascending.item(stop - 1) + 1][ascending[start:stop] - first]
         return rows
 
     def cuts(self, most: int) -> list[slice]:

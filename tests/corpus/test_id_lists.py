@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import accel_knn as ak
+from accel_knn.corpus.streaming import StoredRows
 
 from ..helpers import assert_same, normal
 
@@ -77,6 +78,19 @@ def test_rescoring_reads_only_the_listed_rows_of_a_map(tmp_path):
     assert_same(ak.search(mapped, data[:2], 2, candidates=[[3, 9, 40], [1, 9]]), expected)
     with pytest.raises(ValueError, match=r"Row 20 of data .* NaN"):
         ak.search(mapped, data[:2], 2, candidates=[[3, 9, 40], [1, 20]])
+
+
+def test_listed_rows_are_read_together_only_across_short_gaps(tune):
+    class Recorded(StoredRows):
+        def read(self, cuts):
+            reads.extend((cut.start, cut.stop) for cut in cuts)
+            return (data[cut] for cut in cuts)
+
+    data, reads = normal(100, 4), []
+    tune(longest_gap_read_through=2 * data[0].nbytes)
+    positions = np.array([99, 3, 0, 7, 3, 8])
+    assert np.array_equal(Recorded(data.shape, data.dtype)[positions], data[positions])
+    assert reads == [(0, 4), (7, 9), (99, 100)]
 
 
 def test_explain_counts_the_candidates():

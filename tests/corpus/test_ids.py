@@ -81,7 +81,8 @@ def test_get_keeps_the_shape_of_the_ids():
     index = ak.Index(DATA, ids=NAMES)
     assert np.array_equal(index.get(index.search(QUERIES, 3).indices), DATA[by_full_sort(DATA, QUERIES, 3).indices])
     assert index.get([]).shape == (0, 6)
-    assert "row 7" in index and "row 60" not in index
+    assert "row 7" in index and not any(other in index for other in ("row 60", 7, None))
+    assert np.uint8(7) in ak.Index(DATA) and not any(other in ak.Index(DATA) for other in (60, -1, True, "7", 2**70))
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,9 @@ def test_get_keeps_the_shape_of_the_ids():
         (range(60), lambda index: index.add(QUERIES[0] * np.nan, ids=70), "NaN"),
         (NAMES, lambda index: index.add(QUERIES[:2], ids=["a", "a"]), "'a' more than once"),
         (NAMES, lambda index: index.add(QUERIES[:2], ids=["a", None]), "NoneType and str"),
+        (NAMES, lambda index: index.add(QUERIES[:2], ids={"a", "b"}), "a set, which has no order"),
+        (NAMES, lambda index: index.get({"row 1", "row 2"}), "a set, which has no order"),
+        (range(60), lambda index: index.remove(np.ma.array([3, 4], mask=[0, 1])), "masked"),
         (NAMES, lambda index: index.add(QUERIES[0], ids=b"a"), "not bytes"),
         (NAMES, lambda index: index.add(QUERIES[0], ids=70), "holds integers"),
         (NAMES, lambda index: index.remove(["row 1", "Row 2"]), "id 'Row 2'"),
