@@ -33,6 +33,9 @@ class MappedRows(_CopiedWhenRead):
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         return (self._file.read(self._view[cut], self._whole) for cut in cuts)
 
+    def read_apart(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+        return self._file.read_each((self._view[cut] for cut in cuts), self._whole)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """The map itself, since all the rows may not fit in memory. joblib pickles it as the name of its file."""
         self._file.check_unchanged()

@@ -59,6 +59,12 @@ class SavedRows(StoredRows):
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         return map(self._verified_rows, cuts)
 
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        blocks = np.unique(positions // self._block_rows)
+        for start in (blocks[~self._verified[blocks]] * self._block_rows).tolist():
+            self._verified_rows(slice(start, min(start + self._block_rows, len(self))))
+        return self._rows[positions]
+
     def cuts(self, most: int) -> list[slice]:
         return cuts_of(self._rows, most)
 

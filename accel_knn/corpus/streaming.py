@@ -30,6 +30,10 @@ class StoredRows(ABC):
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         """The rows of each cut in turn. The cuts are consecutive, and none of them is empty."""
 
+    def read_apart(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+        """`read` for cuts with gaps between them."""
+        return (self[cut] for cut in cuts)
+
     def take(self, positions: np.ndarray) -> np.ndarray:
         """The rows at these positions. Those that lie close together are read together."""
         rows = np.empty((len(positions), self.shape[1]), self.dtype)
@@ -39,9 +43,10 @@ class StoredRows(ABC):
         # A read ends at a long gap, and at each multiple of its greatest length.
         is_far = np.diff(ascending) > 1 + tuning.longest_gap_read_through // row_bytes
         ends = np.flatnonzero(is_far | (np.diff(ascending // max(1, MB // row_bytes)) > 0)) + 1
-        for start, stop in pairwise([0, *ends.tolist(), len(order)] if len(order) else []):
-            first = ascending.item(start)
-            rows[order[start:stop]] = self[first : ascending.item(stop - 1) + 1][ascending[start:stop] - first]
+        groups = [slice(*pair) for pair in pairwise([0, *ends.tolist(), len(order)] if len(order) else [])]
+        cuts = [slice(ascending.item(group.start), ascending.item(group.stop - 1) + 1) for group in groups]
+        for group, cut, piece in zip(groups, cuts, self.read_apart(cuts), strict=True):
+            rows[order[group]] = piece[ascending[group] - cut.start]
         return rows
 
     def cuts(self, most: int) -> list[slice]:

@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
@@ -94,15 +95,21 @@ class WatchedFile:
 
         Touching a mapped page whose part of the file is gone kills the process with SIGBUS. A read only comes up short.
         """
-        copy = np.empty(view.shape, view.dtype)
+        (copy,) = self.read_each([view], whole)
+        return copy
+
+    def read_each(self, views: Iterable[np.ndarray], whole: np.memmap) -> Iterator[np.ndarray]:
+        """`read` for many views, with the file opened once. A change to the file raises after the last of them."""
         try:
             with self.path.open("rb") as file:
-                if view.size:
-                    self._read_into(copy, view, whole, file)
+                for view in views:
+                    copy = np.empty(view.shape, view.dtype)
+                    if view.size:
+                        self._read_into(copy, view, whole, file)
+                    yield copy
         except FileNotFoundError:
             raise self._changed() from None
         self.check_unchanged()
-        return copy
 
     def _read_into(self, out: np.ndarray, view: np.ndarray, whole: np.memmap, file: io.BufferedReader) -> None:
         start, stop = _bytes_in_file(view, whole)

@@ -30,7 +30,7 @@ class Tuning:
     most_unprepared_values: int = 2**16
     pair_batches: int = 16  # `pairs` searches a block's own rows in this many batches, each against the later rows
     fewest_queries_in_a_pair_batch: int = 1024
-    longest_gap_read_through: int = 2**17  # bytes between listed rows of a file; a longer gap repays another read
+    longest_gap_read_through: int = 2**16  # bytes between listed rows of a file; a longer gap repays another read
     most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
 
     # The caller's rows.

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import accel_knn as ak
+from accel_knn.corpus import storage
 from accel_knn.corpus.streaming import StoredRows
 
 from ..helpers import assert_same, normal
@@ -78,6 +79,17 @@ def test_rescoring_reads_only_the_listed_rows_of_a_map(tmp_path):
     assert_same(ak.search(mapped, data[:2], 2, candidates=[[3, 9, 40], [1, 9]]), expected)
     with pytest.raises(ValueError, match=r"Row 20 of data .* NaN"):
         ak.search(mapped, data[:2], 2, candidates=[[3, 9, 40], [1, 20]])
+
+
+def test_listed_rows_of_a_saved_file_are_verified(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "CHECKED_BLOCK_BYTES", 160)
+    data, path = normal(45, 4), tmp_path / "index"
+    ak.Index(data).save(path)
+    path.write_bytes(path.read_bytes().replace(data[41].tobytes(), bytes(16)))
+    index = ak.Index.load(path, mmap=True)
+    assert np.array_equal(index.get([39, 2]), data[[39, 2]])
+    with pytest.raises(ValueError, match="rows from 40 on"):
+        index.search(data[0], 1, candidates=[2, 44])
 
 
 def test_listed_rows_are_read_together_only_across_short_gaps(tune):
