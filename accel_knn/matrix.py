@@ -100,8 +100,8 @@ def _fill_matrix(x: np.ndarray, y: np.ndarray, measure: Metric, out: np.ndarray,
     if lies_on_gpu(out) and not PROVIDERS[chosen.name].reads_gpu_arrays:
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
+    form = Form.of(measure, x, y)
     # Both sides are cut alike, so that mirrored pieces get the same arithmetic and the matrix of X alone is symmetric.
-    form = Form.for_matrix(x, y, measure)
     x_spans, y_spans = (form.cuts(rows, tuning.matrix_piece_bytes) for rows in (x, y))
     with job.running("Measuring", out.size):
         for x_span in x_spans:

@@ -51,7 +51,7 @@ class Corpus:
     form: Form = field(init=False)
 
     def __post_init__(self) -> None:
-        form = Form.for_search(self.rows, self.metric)
+        form = Form.of(self.metric, self.rows)
         # Wide sparse rows that the metric needs dense might not fit in memory all at once.
         vars(self).update(form=form, resident=self.resident and (form.sparse or not is_wide(self.rows)))
 
@@ -118,7 +118,7 @@ class Corpus:
         buffer = growth.append(self.rows, self.buffer, more, dtype)
         rows = buffer[: len(self.rows) + len(more)]
         # Blocks are views of the buffer. After a move they would keep the old one alive, so they are dropped.
-        reusable = buffer is self.buffer and Form.for_search(rows, self.metric) == self.form
+        reusable = buffer is self.buffer and Form.of(self.metric, rows) == self.form
         # The two share their blocks, so that one that a search is preparing now also serves later searches.
         prepared = self.prepared if reusable else {}
         return Corpus(rows, self.metric, self.backend, True, None, buffer, prepared, self.latest)

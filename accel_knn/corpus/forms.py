@@ -26,14 +26,9 @@ class Form:
     sparse: bool
 
     @classmethod
-    def for_search(cls, rows: np.ndarray, metric: Metric) -> "Form":
-        return cls(metric, overlap_of(metric) is not None and is_wide(rows))
-
-    @classmethod
-    def for_matrix(cls, x: np.ndarray, y: np.ndarray, metric: Metric) -> "Form":
-        """No pair can be skipped here, so the dense kernels win on much sparser rows than in a search."""
-        wide = all(is_wide(side, tuning.columns_per_value_for_a_sparse_matrix) for side in (x, y))
-        return cls(metric, overlap_of(metric) is not None and wide)
+    def of(cls, metric: Metric, *sides: np.ndarray) -> "Form":
+        """For the rows of a search, whatever its queries, or for both sides of a matrix."""
+        return cls(metric, overlap_of(metric) is not None and all(map(is_wide, sides)))
 
     def operand(self, rows: np.ndarray) -> np.ndarray:
         """Checked rows as the back end takes them."""
@@ -71,12 +66,10 @@ def made_sparse(rows: np.ndarray, metric: Metric) -> np.ndarray:
     return SparseRows.concatenate(pieces).as_matrix()
 
 
-def is_wide(rows: np.ndarray, columns_per_value: float | None = None) -> bool:
+def is_wide(rows: np.ndarray) -> bool:
     """Whether these are sparse rows with many more columns than values."""
     starts = starts_of(rows)
     if starts is None:
         return False
     count, width = rows.shape
-    if columns_per_value is None:
-        columns_per_value = tuning.columns_per_value_for_an_inverted_index
-    return width > MAX_COLUMNS or width * count > columns_per_value * int(starts[-1] + count)
+    return width > MAX_COLUMNS or width * count > tuning.columns_per_value_of_wide_rows * int(starts[-1] + count)

@@ -174,12 +174,13 @@ class Tuning:
     leaves_per_join_task: int = 256
     tree_rows_per_task: int = 2**15
 
-    # Sparse rows. With fewer columns for each stored value than the first two fields say, they are made dense.
-    columns_per_value_for_an_inverted_index: float = 16
-    columns_per_value_for_a_sparse_matrix: float = 128
+    # Sparse rows.
+    columns_per_value_of_wide_rows: float = 16  # Rows with fewer columns for each stored value are made dense.
     dense_columns_per_sparse_value: int = 64  # in the estimates by which a back end is chosen
-    rows_per_inverted_index: int = 2**18  # A radius search hands over twice as many pairs at once, so this is the most.
+    rows_per_inverted_index: int = 2**17  # at most 2¹⁸, since a radius search hands over twice as many pairs
     values_per_inverted_index: int = 2**23  # Ctrl-C gets through between building one and the next.
+    fewest_rows_for_overlaps: int = 128  # on each side of a matrix; a smaller one gets exact distances
+    rows_per_sparse_tile: int = 4096
     merged_values_per_task: int = 2**20  # of a task that computes exact distances
     inverted_work_per_value: float = 20  # of a pair, for each value that its two rows have
     list_entries_per_merged_value: float = 4  # reading these takes as long as one value of an exact distance

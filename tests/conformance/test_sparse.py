@@ -9,7 +9,14 @@ from scipy import sparse
 import accel_knn as ak
 
 from ..helpers import assert_agrees, assert_same, options
-from ..sparse_data import BOUNDED_METRICS, TINY_SPARSE_PIECES, data_and_queries, documents, without_empty_sections
+from ..sparse_data import (
+    BOUNDED_METRICS,
+    SET_METRICS,
+    TINY_SPARSE_PIECES,
+    data_and_queries,
+    documents,
+    without_empty_sections,
+)
 
 METRICS = [*BOUNDED_METRICS, "chebyshev"]
 WIDTH = 4096 + 700  # two sections
@@ -51,6 +58,28 @@ def test_search_radius_and_matrix(backend, metric, signed, tiny, request, tune):
         inside = everything.distances <= radius
         expected = np.cumsum([0, *inside.sum(axis=1)]), everything.distances[inside], everything.indices[inside]
         assert_same(index.radius_search(queries, radius), expected)
+
+
+@pytest.mark.parametrize("metric", BOUNDED_METRICS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-12)])
+def test_a_large_matrix_keeps_the_contracts_error(metric, dtype, tolerance, tune):
+    """Its rows include equal ones, nearly equal ones, tiny ones, and some with one column far from the origin."""
+    tune(fewest_rows_for_overlaps=1, rows_per_sparse_tile=37, matrix_piece_bytes=50_000)
+    rows = documents(100, WIDTH, metric, signed=True).astype(dtype)
+    if metric not in SET_METRICS:
+        far = sparse.csr_array((np.full(20, 3e4, dtype), np.full(20, 5), np.arange(21)), (20, WIDTH))
+        tiny = rows[:10] * np.finfo(dtype).tiny ** 0.52
+        rows = sparse.vstack([rows, rows[:20] * np.array(1.0001, dtype), rows[20:40] + far, tiny]).astype(dtype)
+    found = ak.pairwise_distances(rows, metric=metric, backend="numba")
+    expected = ak.pairwise_distances(rows, metric=metric, backend="numpy")
+    assert_same([found], [found.T])
+    if metric in SET_METRICS or (metric in ("manhattan", "inner_product") and dtype == "f8"):
+        assert_same([found], [expected])
+    elif metric == "inner_product":
+        lengths = np.sqrt(np.diag(-expected))
+        assert (abs(found - expected) <= tolerance * np.outer(lengths, lengths) + 2e-45).all()
+    else:
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=2e-45 * (dtype == "f4"), strict=True)
 
 
 def test_minkowski_distance(backend):
@@ -109,7 +138,7 @@ def test_the_widest_rows(backend, metric):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "inner_product"])
 @pytest.mark.parametrize("scales", [[1e149], [1e-161], [1e-320], [1e-300, 1e-20, 1, 1e140]], ids=str)
 def test_extreme_magnitudes(backend, metric, scales, tune):
-    tune(**TINY_SPARSE_PIECES, columns_per_value_for_an_inverted_index=0)
+    tune(**TINY_SPARSE_PIECES, columns_per_value_of_wide_rows=0)
     rows = documents(120, 300, metric, signed=True)
     rows.data = np.copysign(np.clip(abs(rows.data), 0.1, 9), rows.data)
     rows.data *= np.repeat(np.resize(scales, 120), np.diff(rows.indptr))
@@ -140,7 +169,9 @@ def test_float32_rows_meet_float64_queries_unrounded(backend):
     assert_same([matrix], [ak.pairwise_distances(data[:20].toarray(), metric="cosine", backend="numpy")])
 
 
-def test_a_distance_too_large_for_float32_is_refused(backend):
+@pytest.mark.parametrize("fewest_rows", [1, 128])
+def test_a_distance_too_large_for_float32_is_refused(backend, fewest_rows, tune):
+    tune(fewest_rows_for_overlaps=fewest_rows)
     rows = sparse.csr_array((np.float32([3e38, -3e38]), [7, 7], [0, 1, 2]), (2, 9000))
     with pytest.raises(ValueError, match="too large for float32"):
         ak.pairwise_distances(rows, backend=backend)

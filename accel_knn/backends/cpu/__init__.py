@@ -22,9 +22,9 @@ from .codegen import isa
 from .kernels import pairwise, selection
 from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
-from .kernels.sparse_exact import sparse_pairwise
 from .planner import Planner
 from .sources.inverted import SparseBlock
+from .sources.inverted_matrix import sparse_pairwise
 
 
 class NumbaBackend:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....metrics import EUCLIDEAN, Metric
 from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
-from ....metrics.sparse_rows import SparseRows, pair_runs, pair_tiles
+from ....metrics.sparse_rows import SparseRows, pair_runs
 from ....runtime.cached import cached_property
 from ....runtime.job import Job
 from ....runtime.threads import run_all
@@ -21,7 +21,7 @@ from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout
 from ..codegen.vectors import Function, Pointer, Value, minimum, where
 
-_WORK_PER_MERGED_VALUE = 400
+WORK_PER_MERGED_VALUE = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class SparseSpace:
         def measure(span: slice) -> None:
             lengths[span] = unscaled.distances(origin, np.zeros(1, np.int64), np.arange(span.start, span.stop))
 
-        run_all(measure, rows.cuts(tuning.merged_values_per_task, 8), job, _WORK_PER_MERGED_VALUE * rows.nnz)
+        run_all(measure, rows.cuts(tuning.merged_values_per_task, 8), job, WORK_PER_MERGED_VALUE * rows.nnz)
         return cls(rows, metric, isa, np.divide(1, lengths, out=lengths))
 
     @property
@@ -184,24 +184,6 @@ def sparse_distances(metric: Metric, query_layout: RowLayout, row_layout: RowLay
     return code.finish(count)
 
 
-def sparse_pairwise(
-    x: SparseRows, y: SparseRows, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job
-) -> None:
-    """Fill `out` with exact distances. Raise OverflowError if one is too large for its type."""
-    queries, rows = (SparseSpace.of(side, metric, isa, job) for side in (x, y))
-
-    def fill(tile: tuple[slice, slice]) -> None:
-        query, row = (np.arange(span.start, span.stop) for span in tile)
-        with np.errstate(over="ignore", under="ignore"):
-            out[tile] = rows.distances(queries, query[:, None], row)
-        if np.isinf(out[tile]).any():
-            raise OverflowError
-        job.advance(len(query) * len(row))
-
-    work = _WORK_PER_MERGED_VALUE * (x.nnz * len(y) + y.nnz * len(x) + 8 * out.size)
-    run_all(fill, list(pair_tiles(x, y, tuning.merged_values_per_task)), job, work)
-
-
 def sparse_measure(queries: SparseSpace, rows: SparseSpace, query: np.ndarray, row: np.ndarray, job: Job) -> np.ndarray:
     """The distance of each listed pair (query[i], row[i])."""
     distances = np.empty(len(row))
@@ -211,6 +193,6 @@ def sparse_measure(queries: SparseSpace, rows: SparseSpace, query: np.ndarray, r
         job.advance(span.stop - span.start)
 
     runs = pair_runs(queries.rows, rows.rows, query, row, tuning.merged_values_per_task)
-    run_all(measure, runs, job, _WORK_PER_MERGED_VALUE * tuning.merged_values_per_task * len(runs))
+    run_all(measure, runs, job, WORK_PER_MERGED_VALUE * tuning.merged_values_per_task * len(runs))
     job.tally("listed", len(row), len(row))
     return distances

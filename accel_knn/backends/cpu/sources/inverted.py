@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....metrics import Metric
-from ....metrics.sparse import overlap_of
+from ....metrics.sparse import Overlap, overlap_of
 from ....metrics.sparse_rows import SparseRows
 from ....neighbors import Neighbors
 from ....runtime.job import Job
@@ -24,7 +24,10 @@ from .inverted_kernel import ListSearch, search_lists
 METHOD = "inverted index"
 _TASKS_PER_THREAD = 8  # Queries differ widely in cost, so threads finish together only if tasks are many.
 _BYTES_PER_QUERY_VALUE = 96  # its `QueryTerms`, and the arrays that sort them
-_BYTES_PER_ROW = 64  # of a task: the row's overlap, and room for two pairs within a radius
+_GROUPS_IN_SCRATCH = 128  # The scratch memory holds the queries of this many groups.
+_VALUES_PER_CALL = 16  # An exact distance takes as long to fetch and start as to merge this many values.
+_OVERLAP_BYTES = 8
+_PAIR_BYTES = 28  # in a radius search's collector, and as it is handed over
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,7 @@ class SparseBlock:
     @classmethod
     def of(cls, rows: SparseRows, metric: Metric, isa: InstructionSet, job: Job) -> "SparseBlock":
         space = SparseSpace.of(rows, metric, isa, job)
-        kind = overlap_of(metric)
-        assert kind is not None
+        kind = overlap_of(metric) or Overlap.UNBOUNDED
         cuts = [
             slice(run.start + cut.start, run.start + cut.stop)
             for run in spans(len(rows), tuning.rows_per_inverted_index)
@@ -45,34 +47,34 @@ class SparseBlock:
         return cls(space, [invert(space.points(cut), kind, cut.start) for cut in cuts])
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        asked = SparseRows.of(queries)
         cancelled = np.zeros(1, bool)
 
         def search_group(group: slice) -> None:
             collector = KNearest.over(best.of(group))
-            self._search(
-                SparseRows.of(queries[group]), Filter.of(scope, group), collector, lambda: None, job, cancelled
-            )
+            self._search(asked[group], Filter.of(scope, group), collector, lambda: None, job, cancelled)
 
-        self._run(search_group, SparseRows.of(queries), best.indices.shape[1], job, cancelled)
+        self._run(search_group, asked, 32 * buffer_size(best.indices.shape[1]), 0, job, cancelled)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
+        asked = SparseRows.of(queries)
         cancelled = np.zeros(1, bool)
+        room = 2 * self._longest_run  # The kernel starts on a query only while every row of a run would fit.
 
         def search_group(group: slice) -> None:
-            collector = InRadius.empty(2 * self._longest_run, bound)
+            collector = InRadius.empty(room, bound)
 
             def hand_over() -> None:
                 query, rows, distances = collector.take()
                 collect(group.start + query, rows, distances)
 
-            self._search(SparseRows.of(queries[group]), Filter.of(scope, group), collector, hand_over, job, cancelled)
+            self._search(asked[group], Filter.of(scope, group), collector, hand_over, job, cancelled)
 
-        self._run(search_group, SparseRows.of(queries), 1, job, cancelled)
+        self._run(search_group, asked, 0, room * _PAIR_BYTES, job, cancelled)
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
-        return sparse_measure(
-            SparseSpace.of(SparseRows.of(queries), self.space.metric, self.space.isa, job), self.space, query, rows, job
-        )
+        asked = SparseSpace.of(SparseRows.of(queries), self.space.metric, self.space.isa, job)
+        return sparse_measure(asked, self.space, query, rows, job)
 
     def nearest_at_once(
         self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
@@ -87,23 +89,29 @@ class SparseBlock:
     def _longest_run(self) -> int:
         return max(len(index.every_row) for index in self.indexes)
 
+    def _values_in_a_pair(self, queries: SparseRows) -> float:
+        return queries.nnz / len(queries) + self.space.rows.nnz / len(self.space.rows)
+
     def _run(
-        self, search_group: Callable[[slice], None], queries: SparseRows, k: int, job: Job, cancelled: np.ndarray
+        self,
+        search_group: Callable[[slice], None],
+        queries: SparseRows,
+        query_bytes: int,
+        group_bytes: int,
+        job: Job,
+        cancelled: np.ndarray,
     ) -> None:
-        """Share the queries out among threads, in groups whose memory is bounded."""
-        rows = self.space.rows
-        values_in_a_pair = queries.nnz / len(queries) + rows.nnz / len(rows)
-        work = len(queries) * len(rows) * (values_in_a_pair + 1) * tuning.inverted_work_per_value
+        """Share the queries out among threads. The collector needs that much memory for each query and each group."""
+        pairs = len(queries) * len(self.space.rows)
+        work = pairs * (self._values_in_a_pair(queries) + 1) * tuning.inverted_work_per_value
         threads = threads_for(work, job)
-        most_queries = min(
-            tuning.queries_per_task, -(-len(queries) // (threads * _TASKS_PER_THREAD if threads > 1 else 1))
-        )
-        group_bytes = tuning.scratch_bytes // 64
-        query_bytes = max(group_bytes // most_queries, 32 * buffer_size(k))
-        groups = queries.cuts(group_bytes, query_bytes, _BYTES_PER_QUERY_VALUE)
-        task_bytes = max(group_bytes, _BYTES_PER_QUERY_VALUE * int(queries.lengths.max()))
-        max_threads = max(1, tuning.scratch_bytes // (task_bytes + _BYTES_PER_ROW * self._longest_run))
-        # A query that the bounds cannot help takes far longer than is estimated, and Ctrl-C must still get through.
+        tasks = threads * _TASKS_PER_THREAD if threads > 1 else 1
+        most_queries = min(tuning.queries_per_task, -(-len(queries) // tasks))
+        budget = max(most_queries, tuning.scratch_bytes // _GROUPS_IN_SCRATCH)
+        groups = queries.cuts(budget, max(budget // most_queries, query_bytes), _BYTES_PER_QUERY_VALUE)
+        longest_query = query_bytes + _BYTES_PER_QUERY_VALUE * int(queries.lengths.max())
+        task_bytes = max(budget, longest_query) + group_bytes + _OVERLAP_BYTES * self._longest_run
+        max_threads = max(1, tuning.scratch_bytes // task_bytes)
         run_all(search_group, groups, job, work, max_threads=max_threads, cancelled=cancelled)
 
     def _search(
@@ -121,17 +129,16 @@ class SparseBlock:
         points = asked.points(slice(None))
         overlaps = np.zeros(self._longest_run)
         measured = np.zeros(1, np.int64)
-        values_in_a_pair = queries.nnz / len(queries) + space.rows.nnz / len(space.rows)
+        distance_cost = tuning.list_entries_per_merged_value * (self._values_in_a_pair(queries) + _VALUES_PER_CALL)
 
         def search(index: InvertedIndex, unlisted: bool, settled: np.ndarray) -> None:
-            terms = terms_of(points, index)
             arguments = ListSearch(
                 inverted=index,
-                terms=terms,
+                terms=terms_of(points, index),
                 scope=scope,
                 measure=(space.exact(asked).address, asked.address, space.address),
                 overlaps=overlaps[: len(index.every_row)],
-                entries_per_distance=float(tuning.list_entries_per_merged_value * (values_in_a_pair + 16)),
+                entries_per_distance=distance_cost,
                 seeding_share=float(tuning.most_entries_for_seeding),
                 sample_stride=max(1, len(index.every_row) // tuning.rows_sampled_before_skipping),
                 measured=measured,

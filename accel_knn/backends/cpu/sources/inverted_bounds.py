@@ -2,18 +2,20 @@
 
 A pair's *overlap* is a sum over the columns that both rows have, such as their dot product. A row's *size* is its
 overlap with itself. A row can be near a query only if their overlap reaches a threshold that grows with their sizes.
+Each `kind` is a value of `Overlap`.
 """
 
 import numpy as np
 
 from ....metrics.sparse import Overlap
+from ....metrics.sparse_rows import SparseRows
 from ..codegen.compiler import helper, inlined
 
 _UNDERFLOW = 2.0**-1000  # more than all the terms of a pair can lose by underflow
 
 
 @inlined
-def overlap_term(kind: Overlap, q: float, x: float) -> float:
+def overlap_term(kind: int, q: float, x: float) -> float:
     """What one column adds to the overlap."""
     if kind == Overlap.MANHATTAN:
         # |q - x| is |q| + |x| - 2 min(|q|, |x|) if the signs agree, and |q| + |x| if not.
@@ -21,10 +23,10 @@ def overlap_term(kind: Overlap, q: float, x: float) -> float:
     return q * x
 
 
-def size_terms(kind: Overlap, values: np.ndarray) -> np.ndarray:
-    """`overlap_term` of each value with itself."""
+def sizes_of(kind: int, points: SparseRows) -> np.ndarray:
     with np.errstate(under="ignore"):
-        return np.abs(values) if kind == Overlap.MANHATTAN else values * values
+        terms = np.abs(points.values) if kind == Overlap.MANHATTAN else np.square(points.values)
+    return points.reduce_rows(np.add, terms)
 
 
 @inlined
@@ -33,9 +35,7 @@ def rounding_allowance(values_in_a_pair: int) -> float:
 
 
 @inlined
-def threshold(
-    kind: Overlap, bound: float, query_size: float, most_overlap: float, allowance: float
-) -> tuple[float, float]:
+def threshold(kind: int, bound: float, query_size: float, most_overlap: float, allowance: float) -> tuple[float, float]:
     """(slope, offset): a row at a distance of at most `bound` has an overlap of at least slope × its size + offset.
 
     `most_overlap` is the cap that `bound_overlap` gives for the whole query.
@@ -54,7 +54,7 @@ def threshold(
 
 
 @helper
-def bound_overlap(kind: Overlap, values: np.ndarray, peaks: np.ndarray) -> tuple[float, float]:
+def bound_overlap(kind: int, values: np.ndarray, peaks: np.ndarray) -> tuple[float, float]:
     """(cap, weight): these values of a query add at most min(cap, weight × a row's reach) to their overlap.
 
     `peaks` holds the rows' largest magnitude in each value's column.
@@ -67,12 +67,12 @@ def bound_overlap(kind: Overlap, values: np.ndarray, peaks: np.ndarray) -> tuple
     return cap, 1.0 if kind == Overlap.MANHATTAN else np.sqrt(squares)
 
 
-def reach_of(kind: Overlap, sizes: np.ndarray) -> np.ndarray:
+def reach_of(kind: int, sizes: np.ndarray) -> np.ndarray:
     """The *reach* of rows with these sizes in some columns: the norm of that part of them."""
     return sizes if kind == Overlap.MANHATTAN else np.sqrt(sizes + _UNDERFLOW)
 
 
 @inlined
-def unlisted_rows_tie(kind: Overlap, query_size: float) -> bool:
+def unlisted_rows_tie(kind: int, query_size: float) -> bool:
     """Whether all rows that share no column with the query are at exactly the same distance from it."""
     return kind == Overlap.INNER_PRODUCT or ((kind == Overlap.JACCARD or kind == Overlap.DICE) and query_size > 0)

@@ -8,13 +8,13 @@ from ....metrics.sparse import Overlap
 from ....metrics.sparse_rows import SparseRows, starts_from
 from ....runtime.tuning import tuning
 from ..codegen.compiler import kernel, read_only
-from .inverted_bounds import overlap_term, reach_of, size_terms
+from .inverted_bounds import overlap_term, reach_of, sizes_of
 
 
 class InvertedIndex(NamedTuple):
     """The lists of some consecutive rows of a block. The rows are numbered from 0 here."""
 
-    kind: Overlap
+    kind: int  # a value of `Overlap`; Numba is slow to recognise a tuple that holds an enumeration's member
     first_row: int  # the number that row 0 has in the block
     columns: np.ndarray  # each list's column, ascending
     starts: np.ndarray  # list i is rows[starts[i] : starts[i + 1]], and the same part of `values`
@@ -31,7 +31,7 @@ class InvertedIndex(NamedTuple):
 
 
 class QueryTerms(NamedTuple):
-    """Some queries' values in the columns that have a list. Each query's go from the shortest list to the longest."""
+    """Some queries' values in the columns that have a list."""
 
     starts: np.ndarray  # query i has lists[starts[i] : starts[i + 1]], and the same part of the next two arrays
     lists: np.ndarray
@@ -57,13 +57,13 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
     # A list is long at as many levels as its grade says. A row's size is added up grade by grade, from the highest.
     grades = np.searchsorted(cutoffs, np.diff(starts))
     graded_sizes = np.zeros((len(cutoffs) + 1, len(points)))
-    _add_sizes(kind, starts, rows, values, grades, graded_sizes)
+    _add_sizes(int(kind), starts, rows, values, grades, graded_sizes)
     for grade in range(len(cutoffs), 0, -1):
         graded_sizes[grade - 1] += graded_sizes[grade]
     sizes = graded_sizes[0].copy()
     reaches = reach_of(kind, graded_sizes[1:])
     return InvertedIndex(
-        kind=kind,
+        kind=int(kind),
         first_row=first_row,
         columns=columns,
         starts=starts,
@@ -80,20 +80,21 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
     )
 
 
-def terms_of(queries: SparseRows, index: InvertedIndex) -> QueryTerms:
-    """Look up the columns of queries whose values are float64."""
+def terms_of(queries: SparseRows, index: InvertedIndex, shortest_first: bool = True) -> QueryTerms:
+    """Look up the columns of queries whose values are float64. Each one's lists come by length, or else by column."""
     lists = np.searchsorted(index.columns, queries.columns)
     places = np.flatnonzero(lists < len(index.columns))
     places = places[index.columns[lists[places]] == queries.columns[places]]
     query = queries.row_of_each_value()[places]
-    lengths = index.starts[lists[places] + 1] - index.starts[lists[places]]
-    places = places[np.argsort(query << 32 | lengths)]
+    if shortest_first:
+        lengths = index.starts[lists[places] + 1] - index.starts[lists[places]]
+        places = places[np.argsort(query << 32 | lengths)]
     return QueryTerms(
         starts=np.searchsorted(query, np.arange(len(queries) + 1)),
         lists=lists[places],
         values=queries.values[places],
         peaks=index.peaks[lists[places]],
-        sizes=queries.reduce_rows(np.add, size_terms(index.kind, queries.values)),
+        sizes=sizes_of(index.kind, queries),
         most_values=int(queries.lengths.max()),
     )
 
@@ -120,7 +121,7 @@ def _fill_lists(
 
 @kernel
 def _add_sizes(
-    kind: Overlap, starts: np.ndarray, rows: np.ndarray, values: np.ndarray, grades: np.ndarray, sizes: np.ndarray
+    kind: int, starts: np.ndarray, rows: np.ndarray, values: np.ndarray, grades: np.ndarray, sizes: np.ndarray
 ) -> None:
     """Add each entry to `sizes[its list's grade, its row]`."""
     for number in range(len(grades)):

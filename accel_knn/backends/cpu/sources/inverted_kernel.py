@@ -59,7 +59,7 @@ def _length(index: InvertedIndex, number: int) -> int:
 
 
 @unwrapped
-def _read_list(index: InvertedIndex, number: int, query_value: float, overlaps: np.ndarray) -> None:
+def read_list(index: InvertedIndex, number: int, query_value: float, overlaps: np.ndarray) -> None:
     rows = index.rows[_part(index.starts, number)]
     values = index.values[_part(index.starts, number)]
     for entry in range(len(rows)):
@@ -192,7 +192,7 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
             if _cost_of_skipping(search, skipping, np.int64(entries_read), slope, offset) < entries_to_next_level:
                 stage = skipping
                 break
-        _read_list(index, lists[lists_read], values[lists_read], search.overlaps)
+        read_list(index, lists[lists_read], values[lists_read], search.overlaps)
         lists_read += 1
         entries_read += length
         entries_left -= length

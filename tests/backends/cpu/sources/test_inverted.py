@@ -48,7 +48,7 @@ def hard_rows(seed, hardening, metric):
 def misses(matrix, name):
     """How many (pair, stage) tests fail although the bound is the pair's own distance, which is the tightest case."""
     metric = metric_named(name)
-    kind = overlap_of(metric)
+    kind = int(overlap_of(metric))
     space = SparseSpace.of(sparse_operand(SparseRows.from_scipy(matrix, "rows"), metric), metric, isa.current(), Job(1))
     points = space.points(slice(None))
     index = invert(points, kind, 0)
@@ -97,7 +97,7 @@ def test_the_attack_finds_a_bound_without_its_allowance(metric, monkeypatch):
 def test_hard_rows_get_the_references_answer_whether_lists_are_skipped_or_not(seed, metric, hardening, k, price):
     rows = hard_rows(seed, hardening, metric)
     with pytest.MonkeyPatch.context() as patch:
-        changes = {"columns_per_value_for_an_inverted_index": 0, "list_entries_per_merged_value": price}
+        changes = {"columns_per_value_of_wide_rows": 0, "list_entries_per_merged_value": price}
         for name, value in (TINY_SPARSE_PIECES | changes | {"rows_per_inverted_index": 8 + seed % 20}).items():
             patch.setattr(tuning, name, value)
         found = ak.search(rows, None, k, metric=metric, backend="numba")
