@@ -14,9 +14,11 @@ _ROWS_PER_FIRST_SPARE_ROW = 64
 
 def first_buffer(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A copy of that type. A little spare room lets the first rows be added without preparing all of them again."""
-    if starts_of(rows) is not None:
-        return sparse_buffer(rows, dtype, len(rows), value_count(rows)).as_matrix()
-    return _dense_buffer(rows, dtype, len(rows) + len(rows) // _ROWS_PER_FIRST_SPARE_ROW)
+    capacity = len(rows) + len(rows) // _ROWS_PER_FIRST_SPARE_ROW
+    if starts_of(rows) is None:
+        return _dense_buffer(rows, dtype, capacity)
+    values = value_count(rows)
+    return sparse_buffer(rows, dtype, capacity, values + values // _ROWS_PER_FIRST_SPARE_ROW).as_matrix()
 
 
 def _dense_buffer(rows: np.ndarray, dtype: np.dtype, capacity: int) -> np.ndarray:
