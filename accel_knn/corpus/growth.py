@@ -7,6 +7,7 @@ from ..metrics.sparse_rows import SparseRows, made_dense, starts_of
 from ..runtime.memory import MB, spans
 from . import places
 from .sparse_growth import sparse_buffer, value_count, write_rows
+from .streaming import cuts_of
 
 _COPIED_AT_ONCE = 32 * MB  # Ctrl-C gets through between two pieces
 _ROWS_PER_FIRST_SPARE_ROW = 64
@@ -73,9 +74,9 @@ def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
 
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
-    if rows.dtype == buffer.dtype and len(rows) * buffer.shape[1] * buffer.itemsize <= _COPIED_AT_ONCE:
-        places.assign(buffer[: len(rows)], made_dense(rows[:]))
+    if type(rows) is type(buffer) is np.ndarray and rows.dtype == buffer.dtype and rows.nbytes <= _COPIED_AT_ONCE:
+        buffer[: len(rows)] = rows  # For one added row, the general way below would take ten times as long.
         return
     with np.errstate(under="ignore", invalid="ignore"):
-        for span in spans(len(rows), _COPIED_AT_ONCE // (buffer.shape[1] * buffer.itemsize)):
+        for span in cuts_of(rows, _COPIED_AT_ONCE // (buffer.shape[1] * buffer.itemsize)):
             places.assign(buffer[span], made_dense(rows[span]))

@@ -86,4 +86,6 @@ def _exponents(rows: np.ndarray) -> np.ndarray:
 
 
 def _is_zero(rows: np.ndarray) -> np.ndarray:
-    return largest_magnitudes(rows) == 0 if is_float(rows.dtype) and rows.itemsize == 2 else ~rows.any(axis=1)
+    if is_float(rows.dtype) and rows.itemsize == 2:
+        return largest_magnitudes(rows) == 0
+    return np.logical_not(rows.any(axis=1))
