@@ -14,11 +14,13 @@ from ..neighbors import Neighbors
 from ..runtime.job import Job
 
 NARROW_COLUMNS = 12
+WIDEST_REORDERED = 256  # wider rows get a reordered copy only in an index, where it is no scratch memory
 
 
 def prepared_bytes(columns: int) -> int:
-    """The most that a back end keeps for a row: two codes, or for a narrow row one and a copy in a tree."""
-    return 48 + (10 * columns if columns <= NARROW_COLUMNS else 3 * columns // 2)
+    """The most that a back end keeps for a row in one search: its codes, and for some a reordered copy."""
+    copy = 9 * columns if columns <= NARROW_COLUMNS else 4 * columns if columns <= WIDEST_REORDERED else 0
+    return 72 + 3 * columns // 2 + copy
 
 
 class BackendUnavailableError(RuntimeError):

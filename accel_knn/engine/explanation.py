@@ -8,6 +8,7 @@ from ..runtime.job import Job
 _METHODS = {
     "reference": "the NumPy reference",
     "inverted index": "an inverted index",
+    "cells": "cells round k-means centres",
     "tree": "a walk down a tree of boxes",
     "none": "exact distances with no screen",
     "few rows": "estimates for all of a few rows",
@@ -27,15 +28,18 @@ class Explanation(NamedTuple):
         The names may change between releases.
     exact_per_query : float
         How many rows got an exact distance, on average. The others were proved too far at less cost.
+    rows_read_per_query : float
+        How many rows were looked at in any way, on average. Cells and the tree rule out many without reading them.
     """
 
     methods: dict[str, float]
     exact_per_query: float
+    rows_read_per_query: float
 
     @classmethod
     def of(cls, job: Job, queries: int) -> "Explanation":
         methods = {name: pairs / job.screened.total() for name, pairs in job.screened.most_common() if pairs}
-        return cls(methods, job.refined / max(1, queries))
+        return cls(methods, job.refined / max(1, queries), (job.screened.total() - job.unread) / max(1, queries))
 
     def __str__(self) -> str:
         parts = [f"{share:.0%} by {_METHODS.get(name, f'the {name} screen')}" for name, share in self.methods.items()]

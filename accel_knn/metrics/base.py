@@ -50,6 +50,7 @@ class Bound(Flag):
     NONE = 0
     BOX = auto()  # the distance never falls when one column's difference grows
     NORM = auto()  # `total` is the sum, the sum of squares or the largest of the absolute differences
+    POWER_NORM = auto()  # the distance is the `p`-norm of the difference, to within a relative 1e-12
     L1 = auto()  # `total` is the sum of absolute differences
     L2 = auto()  # `total` is the sum of squared differences
     BIT_COUNT = auto()  # `total` is the number of differing bits

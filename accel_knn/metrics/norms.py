@@ -52,7 +52,7 @@ class Chebyshev(Metric):
 
 
 class Minkowski(Metric):
-    bounds = Bound.BOX
+    bounds = Bound.POWER_NORM | Bound.BOX
     same_bits = False
     column_work = 512
 

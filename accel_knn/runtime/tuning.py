@@ -142,7 +142,13 @@ class Tuning:
     longest_unbuffered_list: int = 32  # above this k, new neighbours are buffered and sorted in together
     largest_buffer: int = 2**16
 
+    # The CPU: building on demand.
+    fewest_queries_that_wait: int = 64  # a smaller search never waits for cells or a prefilter to be built
+    fewest_rows_for_duplicates: int = 4096
+    many_copies: int = 32  # rows with more equal copies than this slow a search, unless the later ones are left out
+
     # The CPU: screens.
+    screen_overhead_columns: int = 24  # the fixed cost of screening a pair, as a number of columns
     exact_overhead_columns: int = 128  # the fixed cost of an exact distance, as a number of columns
     recheck_slowness: float = 5  # the int8 screen's time for a pair on its own, over its time in a tile
     fewest_columns_for_codes: int = 5  # below this, unpacking a dot product costs more than float32 differences do
@@ -151,8 +157,8 @@ class Tuning:
     shortest_detour: int = 1024  # rows that a finer screen takes over before the coarser one is tried again
     fewest_columns_for_pca: int = 96
     fewest_rows_for_pca: int = 4096
-    queries_that_repay_pca: int = 1500  # projecting a row costs what this many queries save on it
-    work_that_repays_pca: float = 1.5e11  # the cost of finding the components, which hardly depends on the rows
+    queries_that_repay_pca: int = 250  # times the CPU's `float32_work`, since rows are projected in float32
+    work_that_repays_pca: float = 3e10  # the cost of finding the components, which hardly depends on the rows
     pca_worthwhile_below: float = 0.7  # its estimated time as a share of the plain int8 screen's
 
     # The CPU: the first bound of a scan, guessed from a sample.
@@ -160,6 +166,25 @@ class Tuning:
     fewest_neighbours_for_a_guess: int = 48  # queries × k; with fewer, we guess only if the rows look sorted
     guess_strides: tuple[int, int] = (16, 64)  # rows for each sampled row, at a large k and at a small one
     guess_deviations: float = 4  # a margin that leaves about one guess in 20,000 too low
+
+    # The CPU: cells.
+    cell_rows: int = 128  # on average; smaller cells prune more rows, but each visit to one has a fixed cost
+    most_cell_rows: int = 384  # a larger group is split again
+    k_means_rows_per_centre: int = 16  # the size of the sample from which a node's centres are found
+    k_means_rounds: int = 3
+    cells_read_at_once: int = 6  # by each query, nearest first, before the others are marked to be read together
+    queries_per_cell_task: int = 2048
+    fewest_columns_for_cells: int = 8
+    fewest_rows_for_cells: int = 4096
+    work_per_cell: float = 2000  # the fixed cost of a query's visit to a cell
+    work_per_cell_query: float = 6e5  # and that of the query itself
+    work_to_build_cells: float = 400  # in float32 multiply-adds for each value of the rows
+    queries_that_repay_an_estimate: int = 600  # it costs a scan for a few queries
+    work_that_repays_an_estimate: float = 4e9
+    cells_overhead: float = 1.5  # all of a query's work over that of scoring its rows
+    cells_surely_pay_below: float = 0.15  # their estimated share of the scan's time; no prefilter does much better
+    cells_may_pay_below: float = 0.7
+    cells_handicap: float = 1.1  # once they are built, they take a search if they are quicker by this factor
 
     # The CPU: the tree.
     most_columns_for_a_tree: int = 12

@@ -1,64 +1,87 @@
-"""Chooses the candidate sources and screens for a block, from the metric's bounds and the costs in the tuning.
+"""Chooses the candidate sources for a block, from the metric's bounds and the costs in the tuning.
 
-No choice can change an answer. A metric that declares no bounds gets the scan with the float64 screen.
+No choice can change an answer. Cells and the PCA prefilter cost more to build than a few queries save, so the planner
+counts the queries that come, and looks into each once enough have. A small search never waits for that.
 """
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from ...metrics import Bound
+from ...neighbors import Neighbors
 from ...runtime.job import Job
 from ...runtime.tuning import tuning
-from .. import quantisation
+from ..protocol import WIDEST_REORDERED, Scope
 from .kernels.lengths import LongestFirst
 from .kernels.space import Space
 from .screens import pca
-from .screens.base import Screen
+from .screens.choice import screens_for
 from .screens.components import best_projection
-from .screens.float_products import Float32ProductScreen
-from .screens.floats import Float32Screen, Float64Screen, NoScreen, WordScreen
 from .screens.int8 import Int8Screen
-from .screens.overlap import CountedOverlapScreen, ListedOverlapScreen, NibbleOverlapScreen
-from .screens.partial import PartialScreen
-from .screens.popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
-from .screens.uint8 import Uint8Screen
 from .sources import tree_build
 from .sources.base import Source
+from .sources.cells import layout
+from .sources.cells.estimate import share_read
+from .sources.cells.groups import work_of_building, work_per_row
+from .sources.cells.source import CellSource
+from .sources.duplicates import Duplicates
 from .sources.few_rows import FewRows
 from .sources.scan import Scan
 from .sources.tiny_scan import TinyScan
 from .sources.tree import Tree
 from .sources.wide_rows import WideRows
 
+_PROBES = 16  # rows that stand in for queries
+_PROBES_K = 11  # the row itself, and ten neighbours
+
+
+class _Estimate(NamedTuple):
+    """The work of one query."""
+
+    with_scan: float
+    with_cells: float
+
 
 class Planner:
-    """Holds what has been built for one block, and builds more once enough queries have come to repay it."""
+    """Holds what has been built for one block. It takes no lock: at worst, two threads build the same thing."""
 
     def __init__(self, space: Space, expected_queries: float, job: Job) -> None:
+        screens = screens_for(space, expected_queries, job)
+        self.tiny_scan = TinyScan(space, screens)
         self._space = space
-        self.tree = Tree(space, job) if _tree_pays(space, expected_queries) else None
         self._few_rows = FewRows(space)
-        self._screens = _screens_for(space, expected_queries, job)
-        self.tiny_scan = TinyScan(space, self._screens)
-        self._by_length = None
         self._encoded = space  # what the int8 screens are made from
-        if Bound.PRODUCT in space.metric.bounds and expected_queries >= tuning.queries_that_repay_codes:
-            self._by_length = LongestFirst(space, job)
-            self._encoded = self._by_length.rows.directions
-            for_cosine = _screens_for(self._encoded, expected_queries, job)
-            self._screens = [*(screen for screen in for_cosine if isinstance(screen, Int8Screen)), *self._screens]
-        self._queries_until_pca = _queries_that_repay_pca(self._encoded, self._screens)
+        by_length = duplicates = None
+        if expected_queries >= tuning.queries_that_repay_codes:
+            duplicates = Duplicates.among(space.rows, job)
+            if Bound.PRODUCT in space.metric.bounds:
+                by_length = LongestFirst(space, job)
+                self._encoded = by_length.rows.directions
+                for_cosine = screens_for(self._encoded, expected_queries, job)
+                screens = [*(screen for screen in for_cosine if isinstance(screen, Int8Screen)), *screens]
+        self._scan = Scan(space, screens, by_length, duplicates)
+        lasting = expected_queries == math.inf
+        self._may_build_cells = _cells_fit(space, lasting)
+        # Cells beat the tree wherever both fit. An index still gets a tree, to serve it until it has cells.
+        wants_tree = _tree_pays(space, expected_queries) and (lasting or not self._may_build_cells)
+        self.tree = Tree(space, job) if wants_tree else None
+        self.cells: CellSource | None = None
+        self._queries_seen = 0.0
+        self._estimate: _Estimate | None = None
+        self._may_build_prefilter = _prefilter_fits(self._encoded) and isinstance(screens[0], Int8Screen)
 
     def sources(self, queries: float, job: Job) -> list[Source]:
-        """The sources to try in turn. The last one, the scan, gives up on no query."""
-        self._queries_until_pca -= queries  # no lock: at worst, two threads find the same projection
-        if self._queries_until_pca <= 0:
-            self._add_prefilter(job)
-        scan = Scan(self._space, self._screens, self._by_length)
-        return [*self._for_few_rows(queries), *([self.tree] if self.tree else []), scan]
+        """The sources to try in turn for so many queries. The last one, the scan, gives up on none."""
+        self._queries_seen += queries
+        if queries >= tuning.fewest_queries_that_wait:
+            self._build_what_pays(self._queries_seen, job)
+        return [*self._for_few_rows(queries), *filter(None, [self.cells, self.tree]), self._scan]
 
     def prepare_all(self, job: Job) -> None:
-        if self._queries_until_pca < math.inf:
-            self._add_prefilter(job)
+        self._build_what_pays(math.inf, job)
 
     def _for_few_rows(self, queries: float) -> list[Source]:
         """The sources that estimate all of a query's distances before they measure any."""
@@ -71,11 +94,66 @@ class Planner:
         fits = len(rows) <= tuning.most_rows_to_stream_past and rows.values.size <= tuning.most_values_to_stream_past
         return [self._few_rows] if fits and queries >= tuning.queries_that_repay_packed_rows else []
 
-    def _add_prefilter(self, job: Job) -> None:
-        self._queries_until_pca = math.inf
-        plain = [screen for screen in self._screens if not screen.is_prefilter]
+    def _build_what_pays(self, queries: float, job: Job) -> None:
+        work = queries * self._space.rows.values.size * self._space.metric.column_work
+        if self._may_build_cells and work >= tuning.work_that_repays_an_estimate:
+            self._consider_cells(queries, tuning.cells_surely_pay_below, job)
+        if self._may_build_prefilter and not self.cells:
+            self._consider_prefilter(queries, job)
+        # Cells that save less are built only where no prefilter does better.
+        if self._may_build_cells and self._estimate and not self._may_build_prefilter:
+            self._consider_cells(queries, tuning.cells_may_pay_below, job)
+
+    def _consider_cells(self, queries: float, highest_share: float, job: Job) -> None:
+        """Build them if they would take at most that share of the scan's time, and so many queries repay them."""
+        if queries * self._space.metric.column_work < tuning.queries_that_repay_an_estimate:
+            return
+        if self._estimate is None:
+            self._estimate = self._estimated(job)
+        with_scan, with_cells = self._estimate
+        if with_cells < highest_share * with_scan and queries * (with_scan - with_cells) > work_of_building(
+            self._space
+        ):
+            self.cells = CellSource(self._scan, with_scan, job)
+            self._may_build_cells = False
+
+    def _consider_prefilter(self, queries: float, job: Job) -> None:
+        to_project = tuning.queries_that_repay_pca * self._space.isa.float32_work
+        if queries < max(to_project, tuning.work_that_repays_pca / self._space.rows.values.size):
+            return
         if projection := best_projection(self._encoded, job):
-            self._screens = [pca.PcaScreen(self._encoded, projection, job), *plain]
+            plain = [screen for screen in self._scan.screens if not screen.is_prefilter]
+            self._scan = replace(self._scan, screens=[pca.PcaScreen(self._encoded, projection, job), *plain])
+            self._may_build_cells = False
+        self._may_build_prefilter = False
+
+    def _estimated(self, job: Job) -> _Estimate:
+        """From a scan for a few of the rows, which shows both what a scan costs and how near their neighbours are."""
+        rows, trial = self._space.rows, job.uncounted()
+        probes = np.ascontiguousarray(rows.spaced_sample(_PROBES))
+        shape = len(probes), min(_PROBES_K, len(rows))
+        found = Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64))
+        self._scan.nearest(probes, Scope(), found, trial)
+        rows_read = len(rows) * share_read(self._space, probes, found.distances[:, -1])
+        with_cells = rows_read * work_per_row(self._space) * tuning.cells_overhead + tuning.work_per_cell_query
+        return _Estimate(self._scan.work_done(trial) / len(probes), with_cells)
+
+
+def _cells_fit(space: Space, lasting: bool) -> bool:
+    widest = layout.MAX_COLUMNS if lasting else WIDEST_REORDERED
+    return (
+        layout.norm_order(space.metric) is not None
+        and max(layout.MIN_COLUMNS, tuning.fewest_columns_for_cells) <= space.rows.columns <= widest
+        and tuning.fewest_rows_for_cells <= len(space.rows) <= layout.MAX_ROWS
+    )
+
+
+def _prefilter_fits(space: Space) -> bool:
+    return (
+        Bound.L2 in space.metric.bounds
+        and tuning.fewest_columns_for_pca <= space.rows.columns <= pca.MAX_COLUMNS
+        and len(space.rows) >= tuning.fewest_rows_for_pca
+    )
 
 
 def _tree_pays(space: Space, expected_queries: float) -> bool:
@@ -88,46 +166,3 @@ def _tree_pays(space: Space, expected_queries: float) -> bool:
         and expected_queries
         >= (tuning.queries_that_repay_a_wide_tree if int8_competes else tuning.queries_that_repay_a_tree)
     )
-
-
-def _screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]:
-    """The screens to try, cheapest first. The last is never given up."""
-    columns, bounds, isa = space.rows.columns, space.metric.bounds, space.isa
-    if columns > quantisation.MAX_COLUMNS:
-        return [NoScreen(space)]
-    if Bound.BIT_COUNT in bounds:
-        if not isa.byte_lookup or columns > NibbleScreen.MAX_WORDS:
-            return [PopcountScreen(space)]
-        return [ShortNibbleScreen(space) if columns <= ShortNibbleScreen.MAX_WORDS else NibbleScreen(space)]
-    if Bound.OVERLAP in bounds:
-        return [_overlap_screen(space, expected_queries, job), WordScreen(space)]
-    if space.metric.compares_bits:
-        return [WordScreen(space)]
-    screens: list[Screen] = []
-    codes_pay = columns >= tuning.fewest_columns_for_codes and expected_queries >= tuning.queries_that_repay_codes
-    if Bound.L2 in bounds and isa.int8_dot and codes_pay:
-        screens.append(Int8Screen(space, job))
-    if Bound.L1 in bounds and isa.byte_differences and codes_pay:
-        screens.append(Uint8Screen(space, job))
-    if Bound.NORM in bounds:
-        screens.append(Float32Screen(space))
-    if Bound.PRODUCT in bounds:
-        screens.append(Float32ProductScreen(space))
-    if Bound.PARTIAL_L2 in bounds:
-        screens.append(PartialScreen(space))
-    return [*screens, Float64Screen(space)]
-
-
-def _overlap_screen(space: Space, expected_queries: float, job: Job) -> Screen:
-    if expected_queries >= tuning.queries_that_repay_codes and (room := ListedOverlapScreen.room_for(space.rows)):
-        return ListedOverlapScreen(space, room, job)
-    by_lookup = space.isa.byte_lookup and space.rows.columns <= NibbleScreen.MAX_WORDS
-    return NibbleOverlapScreen(space, job) if by_lookup else CountedOverlapScreen(space, job)
-
-
-def _queries_that_repay_pca(space: Space, screens: list[Screen]) -> float:
-    rows = space.rows
-    fits = tuning.fewest_columns_for_pca <= rows.columns <= pca.MAX_COLUMNS and len(rows) >= tuning.fewest_rows_for_pca
-    if not fits or Bound.L2 not in space.metric.bounds or not isinstance(screens[0], Int8Screen):
-        return math.inf
-    return max(tuning.queries_that_repay_pca, tuning.work_that_repays_pca / rows.values.size)

@@ -27,7 +27,7 @@ from .... import __version__
 from ....runtime import background
 from ....runtime.loading import hold_over_fork
 from .isa import InstructionSet
-from .vectors import Function
+from .vectors import Function, emit_prefetch
 
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # No kernel allocates, so arrays need no reference counts.
 
@@ -105,6 +105,16 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
 
     return types.int64(types.int64, arguments), emit
+
+
+@intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start loading the cache line at `address`."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> None:
+        emit_prefetch(builder, builder.inttoptr(operands[0], ir.IntType(8).as_pointer()))
+
+    return types.void(types.int64), emit
 
 
 @intrinsic(prefer_literal=True)

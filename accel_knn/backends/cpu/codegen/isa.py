@@ -42,6 +42,16 @@ class InstructionSet:
         return "f16c" in self.features or "neon" in self.features
 
     @property
+    def word_dot(self) -> str:
+        """The intrinsic that multiplies int16 values and adds the products in pairs, if there is one."""
+        return "" if "avx2" not in self.features else (_PMADD_512 if self.vector_bytes == 64 else _PMADD_256).widen
+
+    @property
+    def float32_work(self) -> float:
+        """The time of a float32 multiply-add in a tile, over that of an int8 one."""
+        return 5 if self.int8_dot and not self.int8_dot.widen else 3
+
+    @property
     def lanes(self) -> int:
         """The number of 32-bit values in a vector."""
         return self.vector_bytes // 4

@@ -159,7 +159,7 @@ def intrinsic(name: str, *operands: Value) -> Value:
     suffix = f"{'f' if first.dtype.kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
     name = name.format(suffix if first.lanes == 1 else f"v{first.lanes}{suffix}")
     raws = [operand.broadcast(first.lanes).raw for operand in operands]
-    return first.like(_call(first.code, name, first.raw.type, raws))
+    return first.like(_call(first.code.builder, name, first.raw.type, raws))
 
 
 def add_byte_dot(total: Value, *words: Value) -> Value:
@@ -168,21 +168,36 @@ def add_byte_dot(total: Value, *words: Value) -> Value:
     assert dot is not None
     operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in words]
     if not dot.widen:
-        return total.like(_call(code, dot.intrinsic, total.raw.type, [total.raw, *operands]))
+        return total.like(_call(code.builder, dot.intrinsic, total.raw.type, [total.raw, *operands]))
     ones = code.constant(1, np.int16, 2 * total.lanes).raw
-    pairs = code.builder.add(*(_call(code, dot.intrinsic, ones.type, operands[i : i + 2]) for i in (0, 2)))
-    return total + total.like(_call(code, dot.widen, total.raw.type, [pairs, ones]))
+    pairs = code.builder.add(*(_call(code.builder, dot.intrinsic, ones.type, operands[i : i + 2]) for i in (0, 2)))
+    return total + total.like(_call(code.builder, dot.widen, total.raw.type, [pairs, ones]))
 
 
 def add_byte_differences(total: Value, query: Value, row: Value) -> Value:
     """Add to each int64 lane of `total` the absolute differences of that lane's eight unsigned bytes."""
     octets = [side.view(np.uint8).raw for side in (query, row)]
-    return total + total.like(_call(total.code, total.code.isa.byte_differences, total.raw.type, octets))
+    return total + total.like(_call(total.code.builder, total.code.isa.byte_differences, total.raw.type, octets))
 
 
-def _call(code: Function, name: str, result: Any, arguments: list[Any]) -> Any:
+def add_word_dot(total: Value, first: Value, second: Value) -> Value:
+    """Add to each int32 lane of `total` the dot product of that lane's two int16 values in `first` and `second`."""
+    code = total.code
+    if not code.isa.word_dot:
+        products = first.view(np.int16).astype(np.int32) * second.view(np.int16).astype(np.int32)
+        return total + products.take(range(0, products.lanes, 2)) + products.take(range(1, products.lanes, 2))
+    operands = [side.view(np.int16).raw for side in (first, second)]
+    return total + total.like(_call(code.builder, code.isa.word_dot, total.raw.type, operands))
+
+
+def emit_prefetch(builder: Any, byte_pointer: Any) -> None:
+    arguments = [byte_pointer, _I32(0), _I32(3), _I32(1)]  # a read of data, into every level of the cache
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return code.builder.call(code.module.globals.get(name) or ir.Function(code.module, signature, name), arguments)
+    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, signature, name), arguments)
 
 
 def sqrt(value: Value) -> Value:
@@ -241,8 +256,7 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Start loading this address's cache line."""
-        arguments = [self._cast(ir.IntType(8)), _I32(0), _I32(3), _I32(1)]  # a read of data, into every level
-        _call(self.code, "llvm.prefetch.p0", ir.VoidType(), arguments)
+        emit_prefetch(self.code.builder, self._cast(ir.IntType(8)))
 
     def _cast(self, pointee: Any) -> Any:
         return self.code.builder.bitcast(self.raw, pointee.as_pointer())

@@ -21,6 +21,7 @@ from ..kernels.filters import Filter
 from ..kernels.lengths import LongestFirst
 from ..kernels.space import Space
 from ..screens.base import Screen
+from .duplicates import Duplicates
 from .guess import scan_from_guess
 from .scan_group import FIRST_CHUNK_TILES, GroupScan
 
@@ -42,8 +43,11 @@ class Scan:
     space: Space
     screens: list[Screen]  # cheapest first
     by_length: LongestFirst | None = None  # for inner products
+    duplicates: Duplicates | None = None
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
+        if self.duplicates:
+            scope = self.duplicates.narrowed(scope, len(queries), best.indices.shape[1])
         tasks = self._tasks(len(queries), best.indices.shape[1], job)
         found = [best, *(_placeholders(best) for _ in tasks.parts[1:])]
 
@@ -72,6 +76,13 @@ class Scan:
         self._run(tasks, task, queries, scope, job)
         return []
 
+    def work_done(self, job: Job) -> float:
+        """The work of the scans that `job` has tallied."""
+        columns, column_work = self.space.rows.columns, self.space.metric.column_work
+        per_screen = (job.screened[screen.name] * max(64 * screen.cost, column_work) for screen in self.screens)
+        screening = sum(per_screen) * (columns + tuning.screen_overhead_columns)
+        return screening + job.refined * 64 * (columns + tuning.exact_overhead_columns)
+
     def _run(
         self, tasks: _Tasks, task: Callable[[slice, int, ScanOf], None], queries: np.ndarray, scope: Scope, job: Job
     ) -> None:
@@ -93,7 +104,12 @@ class Scan:
 
     def _tasks(self, queries: int, k: int, job: Job) -> _Tasks:
         rows, columns = len(self.space.rows), self.space.rows.columns
-        screening = max(queries, self.space.isa.lanes) * rows * (columns + 16) * self.space.metric.column_work
+        screening = (
+            max(queries, self.space.isa.lanes)
+            * rows
+            * (columns + tuning.screen_overhead_columns)
+            * self.space.metric.column_work
+        )
         measuring = queries * min(8 * k, rows) * 64 * (columns + tuning.exact_overhead_columns)
         threads = threads_for(screening + measuring, job)
         groups, max_threads = self._query_groups(queries, k, threads)

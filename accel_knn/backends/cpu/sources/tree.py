@@ -65,7 +65,7 @@ class Tree:
         everyone = Filter.of(scope, slice(0, len(queries)))
         finished, leaves = self.walk(queries, everyone, KNearest.over(best), allowed, _NEVER_CANCELLED)
         if job:
-            job.tally("tree", len(queries) * self.rows, leaves * LEAF_ROWS)
+            _tally(job, len(queries) * self.rows, leaves)
         return finished == len(queries)
 
     def walk(
@@ -130,6 +130,10 @@ class _Walks:
         leaves = self.tree.leaves_worth_a_scan(len(self.queries), self._allowed_rows, self.k)
         scope = Filter.of(self.scope, span)
         finished, self._leaves_read = self.tree.walk(self.queries[span], scope, collector, leaves, self._cancelled)
-        self.job.tally("tree", finished * self._allowed_rows, self._leaves_read * LEAF_ROWS)
+        _tally(self.job, finished * self._allowed_rows, self._leaves_read)
         self.job.advance(finished * self.tree.rows)
         return finished
+
+
+def _tally(job: Job, pairs: int, leaves: int) -> None:
+    job.tally("tree", pairs, leaves * LEAF_ROWS, max(0, pairs - leaves * LEAF_ROWS))

@@ -19,7 +19,8 @@ def few_directions(rows, columns, seed=0):
 
 @pytest.fixture
 def soon(tune):
-    tune(queries_that_repay_pca=1, work_that_repays_pca=1, fewest_rows_for_pca=1, most_rows_to_stream_past=0)
+    tune(queries_that_repay_pca=0, work_that_repays_pca=1, fewest_rows_for_pca=1, fewest_queries_that_wait=1)
+    tune(fewest_rows_for_cells=10**9, most_rows_to_stream_past=0)
 
 
 @pytest.fixture
@@ -81,10 +82,10 @@ def test_it_is_made_only_for_rows_that_repay_it(soon, data, made):
     assert (PREFILTER in search_with_tally(data, data[:70], 3)[1].screened) == made
 
 
-def test_queries_add_up_until_they_repay_it(monkeypatch):
-    monkeypatch.setattr(tuning, "work_that_repays_pca", 1)
+def test_queries_add_up_until_they_repay_it(tune):
+    tune(work_that_repays_pca=1, fewest_rows_for_cells=10**9)
     data = few_directions(tuning.fewest_rows_for_pca, 128)
-    index = ak.Index(data, backend="numba")
-    assert PREFILTER not in index.explain(data[: tuning.queries_that_repay_pca - 100], 1).methods
+    index, enough = ak.Index(data, backend="numba"), int(tuning.queries_that_repay_pca * isa.current().float32_work)
+    assert PREFILTER not in index.explain(data[: enough - 100], 1).methods
     assert PREFILTER in index.explain(data[:100], 1).methods
     assert PREFILTER not in ak.Index(data[1:], backend="numba").explain(None, 1).methods

@@ -13,6 +13,11 @@ from ....helpers import assert_same, hard_data, normal, search_with_tally
 ROWS, QUERIES = 60_000, 64
 
 
+@pytest.fixture(autouse=True)
+def _scan_every_row(tune):
+    tune(fewest_rows_for_duplicates=10**9, fewest_rows_for_cells=10**9)
+
+
 def checked_tally(data, queries, metric="euclidean", resident=True):
     found, job = search_with_tally(data, queries, 5, metric, resident=resident)
     assert_same(found.of(slice(3)), ak.search(data, queries[:3], 5, metric=metric, backend="numpy"))

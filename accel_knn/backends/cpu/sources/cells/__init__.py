@@ -1,0 +1,13 @@
+"""Cells: rows are grouped round k-means centres, and a query skips every group that lies beyond a separating plane.
+
+The groups form a tree. A node's rows are split among up to 32 children, and a node that is small enough is a cell.
+docs/bounds.md has the proof.
+
+    layout.py       the arrays that hold the tree and a reordered copy of the rows
+    vector_code.py  the arithmetic: scores against centres and rows, and the bounds from planes
+    build.py        k-means, level by level
+    search.py       the kernels that choose the cells for each query, and read them
+    groups.py       groups like queries, and hands the groups out to threads
+    source.py       takes a search if cells beat the scan for its queries
+    estimate.py     tells from a sample whether cells are worth building
+"""

@@ -1,0 +1,332 @@
+"""Builds the cells level by level. Each large node runs k-means on a sample of its rows, and is split by the result."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .....runtime.job import Job
+from .....runtime.memory import spans
+from .....runtime.threads import run_all
+from .....runtime.tuning import tuning
+from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
+from ...codegen.rows import Rows
+from .layout import (
+    CHILDREN,
+    FANOUT,
+    FIRST_CHILD,
+    NODE_FIELDS,
+    PARENT_NUMBER,
+    START,
+    STOP,
+    STRIP_ROWS,
+    CellTree,
+    aligned_zeros,
+)
+from .vector_code import Geometry
+
+_DEEPEST_K_MEANS = 16  # deeper nodes are cut into equal parts, so that no data can make the build endless
+_NO_CENTRE = 2.0**100  # the squared length in a lane that holds none, which no row can then be nearest to
+_SAMPLE_VALUES = 2**18
+_ROWS_AT_ONCE = 128
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class _Level(NamedTuple):
+    """The nodes that are being split, and the arrays to fill for them and for their children."""
+
+    parents: np.ndarray  # FIRST_CHILD counts from the first of `children` here
+    parent_origins: np.ndarray
+    centres: np.ndarray
+    extents: np.ndarray
+    children: np.ndarray
+    origins: np.ndarray
+    planes: np.ndarray
+    order: np.ndarray
+    owners: np.ndarray  # scratch: the child that each place of the order goes to
+    reordered: np.ndarray  # scratch
+
+
+class _Scratch(NamedTuple):
+    """Of one task."""
+
+    points: np.ndarray
+    numbers: np.ndarray
+    offset: np.ndarray
+    means: np.ndarray  # (child, column): offsets
+    counts: np.ndarray
+    ends: np.ndarray  # (child c, sibling h): see `assign_function`
+
+    @classmethod
+    def empty(cls, stride: int) -> "_Scratch":
+        rows = max(_ROWS_AT_ONCE, min(FANOUT * tuning.k_means_rows_per_centre, _SAMPLE_VALUES // stride))
+        return cls(
+            points=np.zeros((rows, stride)),
+            numbers=np.empty(rows, np.int32),
+            offset=np.empty(stride, np.float32),
+            means=np.empty((FANOUT, stride)),
+            counts=np.empty(FANOUT, np.int64),
+            ends=np.empty((FANOUT, FANOUT), np.float32),
+        )
+
+
+def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, job: Job) -> CellTree:
+    """Cells for the rows in `order`, which is rearranged."""
+    columns, stride, cancelled = rows.columns, geometry.corners.shape[1], np.zeros(1, bool)
+    scratch = np.empty(len(order), np.uint8), np.empty_like(order)
+    nodes = [np.array([[0, len(order), 0, 0, 0]], np.int32)]
+    origins = [geometry.corners.mean(axis=0, keepdims=True)]
+    planes = [np.zeros((1, 2, FANOUT), np.float32)]
+    centres = [np.zeros((0, FANOUT // STRIP_ROWS, 1 + columns, STRIP_ROWS), np.float32)]
+    extents = [np.zeros(0)]
+
+    while len(large := np.flatnonzero(_sizes(nodes[-1]) > tuning.most_cell_rows)):
+        parents = nodes[-1][large]
+        parents[:, CHILDREN] = fanouts = _fanouts(_sizes(parents) / tuning.cell_rows)
+        parents[:, FIRST_CHILD] = np.cumsum(fanouts) - fanouts
+        parents[:, PARENT_NUMBER] = sum(map(len, centres)) + np.arange(len(parents))
+        children = int(fanouts.sum())
+        level = _Level(
+            parents,
+            origins[-1][large],
+            aligned_zeros((len(parents), *centres[0].shape[1:])),
+            np.empty(len(parents)),
+            np.zeros((children, NODE_FIELDS), np.int32),
+            np.empty((children, stride)),
+            np.zeros((children, 2, FANOUT), np.float32),
+            order,
+            *scratch,
+        )
+        rounds = tuning.k_means_rounds if len(nodes) <= _DEEPEST_K_MEANS else -1
+
+        def split(span: slice, level: _Level = level, rounds: int = rounds) -> None:
+            sampling = tuning.k_means_rows_per_centre, rounds
+            own = _Scratch.empty(stride)
+            _split(geometry, rows.address, level, span.start, span.stop, sampling, dual_order, own, cancelled)
+
+        work = int(_sizes(parents).sum()) * (columns + 32) * FANOUT * 8
+        run_all(split, _tasks(parents, job), job, work, max_threads=16, cancelled=cancelled)
+        parents[:, FIRST_CHILD] += sum(map(len, nodes))
+        nodes[-1][large] = parents
+        nodes.append(level.children)
+        origins.append(level.origins)
+        planes.append(level.planes)
+        centres.append(level.centres)
+        extents.append(level.extents)
+
+    words = -(-columns // 2) if geometry.packed else columns
+    # A spare strip at the end, since rows are scored two strips at a time.
+    strips = aligned_zeros((len(order) // STRIP_ROWS + 2, 1 + words, STRIP_ROWS))
+    tree = CellTree(
+        nodes=np.concatenate(nodes),
+        origins=np.concatenate(origins),
+        planes=_joined(planes),
+        centres=_joined(centres),
+        extents=np.concatenate(extents),
+        order=order,
+        strips=strips,
+    )
+    cells = np.flatnonzero(tree.nodes[:, CHILDREN] == 0)
+    cells = cells[np.argsort(tree.nodes[cells, START])]
+
+    def fill(span: slice) -> None:
+        _fill(
+            geometry, rows.address, tree, cells[span], np.zeros((_ROWS_AT_ONCE, stride)), np.empty(stride, np.float32)
+        )
+
+    tasks = spans(len(cells), 4 * tuning.values_per_task // (tuning.cell_rows * columns))
+    run_all(fill, tasks, job, len(order) * (columns + 32) * 128, max_threads=16)
+    return tree
+
+
+def _sizes(nodes: np.ndarray) -> np.ndarray:
+    return nodes[:, STOP] - nodes[:, START]
+
+
+def _fanouts(cells: np.ndarray) -> np.ndarray:
+    """How many children each node gets, so that its levels down to that many cells branch about equally."""
+    levels = np.ceil(np.log(cells) / math.log(FANOUT))
+    return np.clip(np.rint(cells ** (1 / levels)), 2, FANOUT).astype(np.int32)
+
+
+def _tasks(parents: np.ndarray, job: Job) -> list[slice]:
+    return spans(len(parents), len(parents) // (8 * job.threads))
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts, out=aligned_zeros((sum(map(len, parts)), *parts[0].shape[1:])))
+
+
+@kernel
+def _split(
+    geometry: Geometry,
+    rows: int,
+    level: _Level,
+    first: int,
+    stop: int,
+    sampling: tuple[int, int],
+    dual_order: float,
+    scratch: _Scratch,
+    cancelled: np.ndarray,
+) -> None:
+    """Split those of the level's parents. `sampling` is the rows for each centre, and the rounds of k-means."""
+    for parent in range(first, stop):
+        node, origin = level.parents[parent], level.parent_origins[parent]
+        order, owners = level.order[node[START] : node[STOP]], level.owners[node[START] : node[STOP]]
+        children, counts = node[CHILDREN], scratch.counts
+        centres = level.centres[parent]
+        level.extents[parent] = extent = _k_means(geometry, rows, order, origin, children, sampling, centres, scratch)
+
+        counts[:], scratch.ends[:] = 0, -np.inf
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            if cancelled[0]:
+                return
+            numbers = order[start : start + _ROWS_AT_ONCE]
+            to_points(geometry, rows, numbers, scratch.points)
+            for i in range(len(numbers)):
+                owners[start + i] = owner = _assign(geometry, scratch.points[i], origin, centres, extent, scratch)
+                counts[owner] += 1
+        if sampling[1] < 0 or counts[owners[0]] == len(order):
+            _cut_evenly(owners, children, scratch)
+
+        mine = slice(node[FIRST_CHILD], node[FIRST_CHILD] + children)
+        _group_by_owner(order, owners, counts, node[START], level.children[mine], level.reordered)
+        _set_planes(scratch, dual_order, level.planes[mine])
+        for child in range(children):
+            for column in range(len(origin)):
+                centre = origin[column] + scratch.means[child, column]
+                inside = min(max(centre, geometry.corners[0, column]), geometry.corners[1, column])
+                level.origins[node[FIRST_CHILD] + child, column] = inside
+
+
+@inlined
+def to_points(geometry: Geometry, rows: int, numbers: np.ndarray, points: np.ndarray) -> None:
+    box = (geometry.scale, geometry.corners.ctypes.data)
+    call(geometry.to_points, (rows, numbers.ctypes.data, len(numbers), *box, points.ctypes.data))
+
+
+@inlined
+def _assign(
+    geometry: Geometry, point: np.ndarray, origin: np.ndarray, centres: np.ndarray, extent: float, scratch: _Scratch
+) -> int:
+    offset = (point.ctypes.data, origin.ctypes.data, geometry.columns, scratch.offset.ctypes.data)
+    return call(geometry.assign, (*offset, centres.ctypes.data, extent, scratch.ends.ctypes.data))
+
+
+@helper
+def _k_means(
+    geometry: Geometry,
+    rows: int,
+    order: np.ndarray,
+    origin: np.ndarray,
+    children: int,
+    sampling: tuple[int, int],
+    centres: np.ndarray,
+    scratch: _Scratch,
+) -> float:
+    """Fill `centres`, and `scratch.means` with the same values. Returns the largest squared length among them."""
+    points, means, counts = scratch.points, scratch.means, scratch.counts
+    size = min(len(points), len(order), children * sampling[0])
+    for i in range(size):  # scattered evenly, in a way that follows no period that the rows may have
+        scratch.numbers[i] = order[int((i * _GOLDEN_RATIO) % 1 * len(order))]
+    to_points(geometry, rows, scratch.numbers[:size], points)
+    for child in range(children):
+        for column in range(len(origin)):
+            means[child, column] = points[child % size, column] - origin[column]
+    for _ in range(sampling[1]):
+        extent = _store_centres(means, children, centres)
+        counts[:] = 0
+        for i in range(size):
+            owner = _assign(geometry, points[i], origin, centres, extent, scratch)
+            counts[owner] += 1
+            weight, mean, point = 1 / counts[owner], means[owner], points[i]
+            for column in range(len(origin)):  # a running mean, whose first row replaces the old centre
+                mean[column] += (point[column] - origin[column] - mean[column]) * weight
+    return _store_centres(means, children, centres)
+
+
+@helper
+def _store_centres(means: np.ndarray, children: int, centres: np.ndarray) -> float:
+    """Round the means to float32, store them as strips, and return their largest squared length."""
+    extent = 0.0
+    for child in range(FANOUT):
+        strip, lane, square = centres[child // STRIP_ROWS], child % STRIP_ROWS, 0.0
+        if child >= children:
+            strip[0, lane] = _NO_CENTRE
+            continue
+        for column in range(len(strip) - 1):
+            means[child, column] = strip[1 + column, lane] = np.float32(means[child, column])
+            square += means[child, column] ** 2
+        strip[0, lane] = square
+        extent = max(extent, square)
+    return extent
+
+
+@helper
+def _cut_evenly(owners: np.ndarray, children: int, scratch: _Scratch) -> None:
+    """For rows that k-means cannot tell apart. No plane then separates the children."""
+    scratch.counts[:], scratch.ends[:] = 0, np.inf
+    for place in range(len(owners)):
+        owners[place] = owner = place * children // len(owners)
+        scratch.counts[owner] += 1
+
+
+@helper
+def _group_by_owner(
+    order: np.ndarray, owners: np.ndarray, counts: np.ndarray, start: int, children: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Sort a node's part of the order, which begins at place `start`, by child. Fill in the children's places."""
+    place = start
+    for child in range(len(children)):
+        children[child, START] = children[child, STOP] = place
+        place += counts[child]
+    for i in range(len(order)):
+        scratch[children[owners[i], STOP]] = order[i]
+        children[owners[i], STOP] += 1
+    for i in range(len(order)):
+        order[i] = scratch[start + i]
+
+
+@helper
+def _set_planes(scratch: _Scratch, dual_order: float, planes: np.ndarray) -> None:
+    for sibling in range(len(planes)):
+        planes[sibling, 0, :], planes[sibling, 1, :] = -np.inf, 1  # a lane with no child is infinitely far
+    for child in range(len(planes)):
+        for sibling in range(child):
+            # The difference between two centres' scores changes at this rate, at most, with the distance travelled.
+            rate = 2 * _norm_between(scratch.means[child], scratch.means[sibling], dual_order)
+            planes[sibling, 1, child] = planes[child, 1, sibling] = (1 - 2.0**-20) / max(rate, 2.0**-40)
+            planes[sibling, 0, child] = scratch.ends[child, sibling]
+            planes[child, 0, sibling] = scratch.ends[sibling, child]
+        planes[child, 0, child] = np.inf  # no plane lies between a child and itself
+
+
+@summing_helper
+def _norm_between(first: np.ndarray, second: np.ndarray, order: float) -> float:
+    total = 0.0
+    if order == 2:
+        for column in range(len(first)):
+            total += (first[column] - second[column]) ** 2
+        return math.sqrt(total)
+    largest = 0.0
+    for column in range(len(first)):
+        total += abs(first[column] - second[column])
+        largest = max(largest, abs(first[column] - second[column]))
+    # Any other norm is at most this blend of the 1-norm and the largest difference, by Hölder's inequality.
+    return total ** (1 / order) * largest ** (1 - 1 / order)
+
+
+@kernel
+def _fill(
+    geometry: Geometry, rows: int, tree: CellTree, cells: np.ndarray, points: np.ndarray, offset: np.ndarray
+) -> None:
+    """Store the offsets of those cells' rows."""
+    for cell in cells:
+        origin, stop = tree.origins[cell], tree.nodes[cell, STOP]
+        for start in range(tree.nodes[cell, START], stop, len(points)):
+            numbers = tree.order[start : min(stop, start + len(points))]
+            to_points(geometry, rows, numbers, points)
+            for i in range(len(numbers)):
+                header = tree.strips[(start + i) // STRIP_ROWS, 0, (start + i) % STRIP_ROWS :]
+                point = (points[i].ctypes.data, origin.ctypes.data, geometry.columns, offset.ctypes.data)
+                call(geometry.store_row, (*point, header.ctypes.data))

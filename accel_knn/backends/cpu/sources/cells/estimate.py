@@ -1,0 +1,32 @@
+"""Estimates from a sample what a query would cost with cells, before any are built. It needs no compiled code."""
+
+import math
+
+import numpy as np
+
+from .....runtime.tuning import tuning
+from ...kernels.space import Space
+from .layout import dual_order, norm_order
+
+_CENTRES = 256
+
+
+def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float:
+    """The share of the rows that such queries would read, if their farthest neighbours are at those distances.
+
+    Some rows stand in for centres, and each is ruled out if the plane between it and the query's nearest centre is
+    out of reach. Each further level of cells is assumed to rule out as large a share again.
+    """
+    order = norm_order(space.metric)
+    assert order is not None
+    chosen = np.random.default_rng(0).integers(len(space.rows), size=_CENTRES)
+    centres, near = space.rows.points(chosen).astype(np.float64), 0
+    with np.errstate(all="ignore"):
+        for probe, reach in zip(probes, space.metric.norm(distances), strict=True):
+            offsets = centres - probe
+            squares = np.einsum("ij,ij->i", offsets, offsets)
+            home = squares.argmin()
+            rates = 2 * np.linalg.norm(centres - centres[home], dual_order(order), axis=1)
+            near += int(np.count_nonzero(squares - squares[home] <= reach * rates))
+    levels = math.log(max(2, len(space.rows) / tuning.cell_rows)) / math.log(_CENTRES)
+    return (near / (len(probes) * _CENTRES)) ** levels

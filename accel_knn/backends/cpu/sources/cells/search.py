@@ -1,0 +1,265 @@
+"""The kernels that search the cells for a group of like queries.
+
+Each query first reads its few nearest cells, which gives it a tight bound, and marks the other nodes within that
+bound. The marked nodes are then visited in turn, each by all its queries together, while it is in the cache.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from ...codegen.compiler import call, inlined, kernel, prefetch, scratch
+from ...kernels.collectors import Collector, bound_of, finish, offer, room
+from ...kernels.filters import Filter, allows
+from .build import to_points
+from .layout import CHILDREN, FANOUT, FIRST_CHILD, PARENT_NUMBER, START, STOP, CellTree
+from .vector_code import QUERY_BITS, Geometry
+
+REACH, THRESHOLD = range(2)  # a query's limits: see `set_limits_function`
+NEXT_NODE, ROWS_READ, CELLS_READ, NODES_OPENED, MEASURED = range(5)  # a group's counters
+COUNTERS = 5
+
+_MOST_OPENED = 64  # nodes, by one query while it reads its nearest cells
+_SLOTS = _MOST_OPENED * FANOUT
+_PAIRS_AT_ONCE = 16
+_NUMBERS_AT_ONCE = 2 * _PAIRS_AT_ONCE
+_PREFETCHED_BYTES = 512  # of a row that is about to be measured
+
+
+class Group(NamedTuple):
+    """Some queries, and all that their search needs."""
+
+    exact: int  # the address of `exact_distances`,
+    queries: int  # and its first two arguments
+    rows: int
+    first_row_value: int  # where the rows' values start,
+    row_bytes: int  # and how far apart they are
+    points: np.ndarray
+    limits: np.ndarray
+    marks: np.ndarray  # (node, word): a bit for each query that has yet to visit the node
+    counters: np.ndarray
+    cancelled: np.ndarray
+    offsets: np.ndarray  # scratch for the generated code
+    readers: np.ndarray  # the queries that visit one node
+    survivors: np.ndarray  # of one call to `score_cell_function`,
+    scores: np.ndarray  # and their scores
+
+
+@kernel
+def find_homes(geometry: Geometry, tree: CellTree, points: np.ndarray, offset: np.ndarray, homes: np.ndarray) -> None:
+    """For each point, the first place of the cell that it comes to by always taking the nearest child."""
+    bounds = scratch(FANOUT, np.float32)
+    for i in range(len(points)):
+        node = 0
+        while tree.nodes[node, CHILDREN]:
+            _bound_children(geometry, tree, points[i], offset, node, 0.0, bounds)
+            node = tree.nodes[node, FIRST_CHILD] + _nearly_lowest(bounds)
+        homes[i] = tree.nodes[node, START]
+
+
+@kernel
+def load_points(geometry: Geometry, queries: int, numbers: np.ndarray, points: np.ndarray) -> None:
+    to_points(geometry, queries, numbers, points)
+
+
+@kernel
+def read_nearest_cells(
+    geometry: Geometry, tree: CellTree, group: Group, collector: Collector, scope: Filter, k: int, cells: int
+) -> None:
+    """Each query reads that many cells, or more while it has fewer than k rows, and marks the nodes that are left.
+
+    For a radius search k is 0. Its bound cannot tighten, so each query only marks the root.
+    """
+    # The children of the i-th node opened take the slots from i × FANOUT on. A slot that is done with holds infinity.
+    bounds, first_children = scratch(_SLOTS, np.float32), scratch(_MOST_OPENED, np.int64)
+    for query in range(len(scope.numbers)):
+        _set_limits(geometry, group, collector, query)
+        bounds[:FANOUT], bounds[0], first_children[0] = np.inf, -np.inf, 0  # the root, alone in its family
+        opened, cells_read = 1, 0
+        while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(collector, query, -1) == np.inf):
+            slot = _nearly_lowest(bounds[: opened * FANOUT])
+            bound, node = bounds[slot], first_children[slot // FANOUT] + slot % FANOUT
+            if bound > group.limits[query, REACH] or group.cancelled[0]:
+                break
+            bounds[slot] = np.inf
+            if tree.nodes[node, CHILDREN]:
+                family = bounds[opened * FANOUT :]
+                _bound_children(geometry, tree, group.points[query], group.offsets, node, 0.0, family)
+                for child in range(FANOUT):
+                    family[child] = max(family[child], bound)
+                first_children[opened] = tree.nodes[node, FIRST_CHILD]
+                opened += 1
+            else:
+                group.readers[0] = query
+                count = _score(geometry, tree, group, node, 0, 1)
+                # The rows with the lowest scores go first, since the threshold then falls below most of the others.
+                cut = _about_kth_lowest(group.scores[:count], k)
+                for low, high in ((-np.inf, cut), (cut, np.inf)):
+                    _measure(geometry, tree, group, collector, scope, count, low, high)
+                finish(collector, query)
+                _set_limits(geometry, group, collector, query)
+                cells_read += 1
+        group.counters[NODES_OPENED] += opened - 1
+        for slot in range(opened * FANOUT):
+            if bounds[slot] <= group.limits[query, REACH]:
+                _mark(group, first_children[slot // FANOUT] + slot % FANOUT, query)
+
+
+@kernel
+def visit_marked_nodes(
+    geometry: Geometry, tree: CellTree, group: Group, collector: Collector, scope: Filter, only_count: bool
+) -> None:
+    """Go on from the next node, until all are done or the collector might not have room for another cell's rows.
+
+    Children come after their parent, so one pass serves all. With `only_count`, the cells are counted but not read.
+    """
+    for node in range(group.counters[NEXT_NODE], len(tree.nodes)):
+        readers, served = _take_marks(group, node), 0
+        if tree.nodes[node, CHILDREN]:
+            _mark_children(geometry, tree, group, node, readers)
+            continue
+        if only_count:
+            _count_reading(tree, group, node, readers)
+            continue
+        while served < readers and not group.cancelled[0]:
+            if room(collector) < len(group.survivors):
+                for query in group.readers[served:readers]:
+                    _mark(group, node, query)
+                group.counters[NEXT_NODE] = node
+                return
+            together = geometry.several if served + geometry.several <= readers else 1
+            count = _score(geometry, tree, group, node, served, together)
+            _measure(geometry, tree, group, collector, scope, count, -np.inf, np.inf)
+            served += together
+    group.counters[NEXT_NODE] = len(tree.nodes)
+
+
+@inlined
+def _set_limits(geometry: Geometry, group: Group, collector: Collector, query: int) -> None:
+    bound = bound_of(collector, query, -1)
+    call(geometry.set_limits, (bound, geometry.scale, geometry.widening, group.limits[query].ctypes.data))
+
+
+@inlined
+def _nearly_lowest(bounds: np.ndarray) -> int:
+    """The slot of a bound within 0.1% of the lowest. A minimum of integers vectorises; one of floats does not."""
+    lowest = np.int32(2**31 - 1)
+    for slot in range(len(bounds)):
+        bits = np.float32(bounds[slot]).view(np.int32)
+        ordered = bits ^ ((bits >> 31) & (2**31 - 1))  # these integers are in the order of the floats
+        lowest = min(lowest, np.int32(ordered & -_SLOTS | slot))
+    return int(lowest & (_SLOTS - 1))
+
+
+@inlined
+def _about_kth_lowest(scores: np.ndarray, k: int) -> float:
+    """A guess, from the lowest score in each of k runs."""
+    run = len(scores) // k
+    if run < 2:
+        return np.inf
+    total, highest = 0.0, -np.inf
+    for start in range(0, run * k, run):
+        lowest = scores[start]
+        for score in scores[start : start + run]:
+            lowest = min(lowest, score)
+        total += lowest
+        highest = max(highest, lowest)
+    return 0.75 * total / k + 0.25 * highest
+
+
+@inlined
+def _bound_children(
+    geometry: Geometry,
+    tree: CellTree,
+    point: np.ndarray,
+    offset: np.ndarray,
+    node: int,
+    reach: float,
+    bounds: np.ndarray,
+) -> int:
+    fields = tree.nodes[node]
+    query = (point.ctypes.data, tree.origins[node].ctypes.data, geometry.columns, offset.ctypes.data)
+    centres = (tree.centres[fields[PARENT_NUMBER]].ctypes.data, tree.extents[fields[PARENT_NUMBER]])
+    planes = (tree.planes[fields[FIRST_CHILD]].ctypes.data, np.int64(fields[CHILDREN]))
+    return call(geometry.bound_children, (*query, *centres, *planes, reach, bounds.ctypes.data))
+
+
+@inlined
+def _mark(group: Group, node: int, query: int) -> None:
+    group.marks[node, query >> 6] |= 1 << (query & 63)
+
+
+@inlined
+def _take_marks(group: Group, node: int) -> int:
+    """Move the queries that have marked the node to `readers`, and return their number."""
+    readers = 0
+    for word in range(group.marks.shape[1]):
+        bits, group.marks[node, word] = group.marks[node, word], 0
+        while bits:
+            group.readers[readers] = 64 * word + trailing_zeros(bits)
+            bits &= bits - 1
+            readers += 1
+    return readers
+
+
+@inlined
+def _mark_children(geometry: Geometry, tree: CellTree, group: Group, node: int, readers: int) -> None:
+    bounds = scratch(FANOUT, np.float32)
+    group.counters[NODES_OPENED] += readers
+    for query in group.readers[:readers]:
+        reach = group.limits[query, REACH]
+        near = _bound_children(geometry, tree, group.points[query], group.offsets, node, reach, bounds)
+        while near:
+            _mark(group, tree.nodes[node, FIRST_CHILD] + trailing_zeros(near), query)
+            near &= near - 1
+
+
+@inlined
+def _count_reading(tree: CellTree, group: Group, cell: int, readers: int) -> None:
+    group.counters[CELLS_READ] += readers
+    group.counters[ROWS_READ] += readers * (tree.nodes[cell, STOP] - tree.nodes[cell, START])
+
+
+@inlined
+def _score(geometry: Geometry, tree: CellTree, group: Group, cell: int, first_reader: int, together: int) -> int:
+    """Score a cell for one reader or for several, and return the number of survivors."""
+    _count_reading(tree, group, cell, together)
+    start, stop = np.int64(tree.nodes[cell, START]), np.int64(tree.nodes[cell, STOP])
+    queries = (group.points.ctypes.data, group.readers[first_reader:].ctypes.data, group.limits.ctypes.data)
+    rows = (tree.origins[cell].ctypes.data, geometry.columns, group.offsets.ctypes.data, tree.strips.ctypes.data)
+    function = geometry.score_for_one if together == 1 else geometry.score_for_several
+    return call(function, (*queries, *rows, start, stop, group.survivors.ctypes.data, group.scores.ctypes.data))
+
+
+@inlined
+def _measure(
+    geometry: Geometry,
+    tree: CellTree,
+    group: Group,
+    collector: Collector,
+    scope: Filter,
+    count: int,
+    low: float,
+    high: float,
+) -> None:
+    """Give the survivors with low < score <= high their exact distances, and offer them."""
+    pairs, distances = scratch(_NUMBERS_AT_ONCE, np.int64), scratch(_PAIRS_AT_ONCE, np.float64)
+    i = 0
+    while i < count:
+        listed = 0
+        while i < count and listed < _PAIRS_AT_ONCE:
+            query, score = group.survivors[i] & (2**QUERY_BITS - 1), group.scores[i]
+            if (low < score) & (score <= min(high, group.limits[query, THRESHOLD])):
+                row = tree.order[group.survivors[i] >> QUERY_BITS]
+                if allows(scope, query, scope.first_row + row):
+                    for byte in range(0, min(group.row_bytes + 63, _PREFETCHED_BYTES), 64):
+                        prefetch(group.first_row_value + row * group.row_bytes + byte)
+                    pairs[2 * listed], pairs[2 * listed + 1] = query, row
+                    listed += 1
+            i += 1
+        call(group.exact, (group.queries, group.rows, pairs.ctypes.data, listed, distances.ctypes.data))
+        group.counters[MEASURED] += listed
+        for pair in range(listed):
+            if offer(collector, scope, pairs[2 * pair], scope.first_row + pairs[2 * pair + 1], distances[pair]):
+                _set_limits(geometry, group, collector, pairs[2 * pair])
