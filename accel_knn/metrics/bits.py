@@ -82,6 +82,9 @@ class SetMetric(BitMetric):
     def least_shared(self, distance: Numbers) -> Numbers:
         """Sets of a and b bits that are nearer than `distance`, from 0 to 1, share more than this times a + b."""
 
+    def row_bytes(self, rows: np.ndarray) -> int:
+        return 2 * super().row_bytes(rows)  # A back end may list each row's bits, in as many bytes again.
+
     def working_dtype(self, given: np.dtype) -> np.dtype:
         return given.newbyteorder("=") if holds_packed_bits(given) else np.dtype(bool)
 

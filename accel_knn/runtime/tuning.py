@@ -150,6 +150,8 @@ class Tuning:
     # The CPU: screens.
     screen_overhead_columns: int = 24  # the fixed cost of screening a pair, as a number of columns
     exact_overhead_columns: int = 128  # the fixed cost of an exact distance, as a number of columns
+    exact_overhead_words: int = 48  # the same for packed bits
+    lookup_slowness: float = 10  # a word's time in a vector of table lookups, over its time in one exact distance
     recheck_slowness: float = 5  # the int8 screen's time for a pair on its own, over its time in a tile
     fewest_columns_for_codes: int = 5  # below this, unpacking a dot product costs more than float32 differences do
     queries_that_repay_codes: int = 48

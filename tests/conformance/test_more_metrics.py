@@ -9,8 +9,16 @@ from ..helpers import HARD_DATA, assert_agrees, assert_same, normal
 from ..metrics.cases import CASES, fit_for, keywords, sample
 from .test_metrics import expected_within
 
-# Each of the others is like one of these as far as these metrics can tell.
-SOME_HARD_DATA = ["timestamps", "duplicates", "far clusters in float64", "all zero", "outliers", "scale 1e149"]
+# A few kinds keep this quick. The tests of each bound use them all.
+SOME_HARD_DATA = [
+    "timestamps",
+    "duplicates",
+    "far clusters in float64",
+    "all zero",
+    "outliers",
+    "scale 1e149",
+    "squares that underflow",
+]
 
 
 def reference_matrix(data, queries, options):
@@ -26,7 +34,7 @@ def assert_nearest(found, matrix, case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_hard_data(backend, case):
-    for name in [*SOME_HARD_DATA, "squares that underflow"]:
+    for name in SOME_HARD_DATA:
         rows = fit_for(case, HARD_DATA[name](normal(318, 11, np.float64)).astype(np.float64))
         data, queries, options = rows[:300], rows[300:], keywords(case, 11)
         found = ak.Index(data, backend=backend, **options).search(queries, 7)
@@ -41,6 +49,9 @@ def test_filters_radius_and_added_rows_in_tiny_pieces(backend, tiny_pieces, case
     index = ak.Index(data[:140], backend=backend, n_jobs=2, **options)
     index.add(data[140:])
     assert_nearest(index.search(data[:1], 3), matrix[:1], case)
+    assert_nearest(index.search(data[:2], 3, candidates=[range(150)] * 2), matrix[:2], case)
+    first, second = np.nonzero(np.triu(matrix <= np.quantile(matrix, 0.04), 1))
+    assert_same(index.pairs(np.quantile(matrix, 0.04)), (first, second, matrix[first, second]))
 
     mask, excluded = np.arange(150) % 4 > 0, np.argsort(matrix, axis=1)[:, 2:4]
     matrix[:, ~mask] = np.inf

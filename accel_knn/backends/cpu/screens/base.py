@@ -28,6 +28,7 @@ class Screen:
     cost: float  # of screening a column of a pair, as a share of what its exact distance costs
     is_prefilter: ClassVar[bool] = False  # if true, the next screen checks each survivor before it is measured
     serves_one_query: ClassVar[bool] = False  # whether its `scores` also work on the tile of one_query.py
+    fewest_queries = 0.0  # With fewer, so many lanes are empty that measuring every pair is quicker.
     scale = 1.0  # what a distance is multiplied by to be in the screen's unit
 
     def __init__(self, space: Space) -> None:

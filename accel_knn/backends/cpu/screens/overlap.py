@@ -84,6 +84,7 @@ class CountedOverlapScreen(OverlapScreen):
 
     def __init__(self, space: Space, job: Job) -> None:
         self._counter = self.counter(space)
+        self.fewest_queries = self._counter.fewest_queries
         words = space.rows.values
         counts = np.empty(len(words))
 

@@ -5,8 +5,10 @@ from operator import add
 import numpy as np
 
 from ....metrics import Metric
+from ....runtime.tuning import tuning
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, intrinsic, maximum, minimum
+from ..kernels.space import Space
 from .base import Header, Limit, Screen
 
 # For a row's byte, its low or high nibble, and a query's nibble: the number of bits that differ.
@@ -43,6 +45,11 @@ class NibbleScreen(Screen):
     lane_dtype = np.dtype(np.uint8)
     cost = 1 / 4
     MAX_WORDS = 1023  # so that a total fits an int16
+
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        words = space.rows.columns
+        self.fewest_queries = tuning.lookup_slowness * words / (words + tuning.exact_overhead_words)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         octets = queries.view(np.uint8)

@@ -17,6 +17,7 @@ from ..kernels.filters import Filter
 from ..kernels.lengths import Lengths, LongestFirst, Polar
 from ..kernels.space import Space
 from ..screens.base import Screen
+from ..screens.floats import NoScreen
 from ..screens.int8 import Int8Screen, padded_for_recheck, recheck_function
 from ..screens.loop import most_hits, screen_function
 from .scan_kernel import Measuring, Pace, Recheck, Screening, scan
@@ -48,7 +49,7 @@ class GroupScan:
     ) -> None:
         self.measured = 0
         self._space = space
-        self._screens = screens
+        self._screens = screens if len(queries) >= screens[0].fewest_queries else [NoScreen(space)]
         self._queries = queries
         self._scope = scope
         self._cancelled = cancelled

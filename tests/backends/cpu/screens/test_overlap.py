@@ -93,3 +93,14 @@ def test_the_density_chooses_the_screen_and_it_prunes(metric, share, method):
     explanation = index.explain(queries, 5)
     assert explanation.methods[method] > 0.9
     assert explanation.exact_per_query < 200
+
+
+@pytest.mark.skipif(not BEST.byte_lookup, reason="This CPU counts bits without a table.")
+@pytest.mark.parametrize("metric", ["jaccard", "hamming"])
+def test_a_few_queries_on_long_rows_get_no_screen(tune, metric):
+    tune(fast_path_work=0)
+    data = sets(500, 2048, 0.3)
+    index = ak.Index(data, metric=metric, backend="numba")
+    for count, screened in [(2, False), (9, True)]:
+        assert_same(index.search(data[:count], 5), ak.search(data, data[:count], 5, metric=metric, backend="numpy"))
+        assert ("none" not in index.explain(data[:count], 5).methods) == screened
