@@ -74,9 +74,6 @@ def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
 
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
-    if type(rows) is type(buffer) is np.ndarray and rows.dtype == buffer.dtype and rows.nbytes <= _COPIED_AT_ONCE:
-        buffer[: len(rows)] = rows  # For one added row, the general way below would take ten times as long.
-        return
     with np.errstate(under="ignore", invalid="ignore"):
         for span in cuts_of(rows, _COPIED_AT_ONCE // (buffer.shape[1] * buffer.itemsize)):
             places.assign(buffer[span], made_dense(rows[span]))

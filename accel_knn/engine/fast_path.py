@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backends.protocol import Scope
 from ..corpus import Corpus
+from ..metrics.sparse_rows import made_dense
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 from ..runtime.tuning import tuning
@@ -38,7 +39,7 @@ def nearest_at_once(
     best.distances.fill(np.inf)
     best.indices.fill(-1)
     for span, block in blocks:
-        added = corpus.form.data_operand(corpus.rows[covered:]) if span.stop == covered < count else None
+        added = metric.data_operand(made_dense(corpus.rows[covered:])) if span.stop == covered < count else None
         scope = Scope(span.start, mask=None if mask is None else mask[span.start :])
         if not block.nearest_at_once(rows, scope, best, job, added):
             return None
