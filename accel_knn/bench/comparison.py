@@ -1,83 +1,209 @@
-"""One workload, with every contender side by side."""
+"""One workload, with every contender side by side.
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+In the heats, each peer's settings are timed on a share of the queries. In the final, we and the peers that came near
+the fastest take equal turns on all of them. Taking turns lets a busy spell of the machine hit everybody alike.
+"""
+
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
 
-from ..backends import available_backends
-from ..index import Index
-from .contenders import contenders_for
+from ..runtime.cores import usable_cores
 from .judge import Judge
-from .worker import Worker
-from .workloads import Workload
+from .worker import ContenderError, Order, Turn, Workers
+from .workloads import Arrays, Contender, Score, Workload, contender_name
+
+Phase = Literal["search", "first_call", "with_build"]
+
+_NEAR_THE_FASTEST = 1.2
+_MOST_TURNS = 7
+# A finalist whose call would outlast the first of these stays on a share, which takes about the second.
+_LONGEST_CALL_SECONDS = 20
+_CUT_CALL_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Result:
-    name: str
-    seconds: float
-    wrong: float = 0.0
-    peak_bytes: int | None = None  # beyond the input: the index, scratch and the answer
-    extrapolated: bool = False
+    """A contender's best seconds in each phase."""
+
+    library: str
+    setting: str
+    ours: bool
+    search: float  # any call
+    first_call: float  # on a new index
+    with_build: float  # a new index and its first call
+    turns: int
+    share: float  # of the queries. If it is below 1, the seconds are scaled up from it.
+    wrong: float
+    recall: float | None
+    held_bytes: int
+
+    @property
+    def name(self) -> str:
+        return contender_name(self.library, self.setting)
 
 
-@contextmanager
-def started(
-    workload: Workload, announce: Callable[[str], None] = lambda step: None, kept: dict[str, Worker] | None = None
-) -> Iterator[tuple[Judge, list[Worker]]]:
-    """A judge, and a warm worker for each contender. Workers in `kept` are used again, and new ones are left there."""
+@dataclass(frozen=True)
+class Comparison:
+    results: list[Result]
+    failures: list[str]  # of peers
+    shape: tuple[int, int]  # of the data
+    queries: int  # in one call
+    input_bytes: int
+    reference_seconds: float  # for one call, scaled up from its sample
+
+
+def compare(
+    workload: Workload,
+    workers: Workers,
+    phases: Sequence[Phase] = ("search",),
+    announce: Callable[[str], None] = lambda step: None,
+) -> Comparison:
+    """Raises if we fail or answer wrongly. A peer reaches the final if it is near the fastest in any of `phases`."""
     arrays = workload.make(workload.problem)
     announce("Running the reference")
-    judge = Judge(workload.problem, arrays)
-    with TemporaryDirectory() as folder, ExitStack() as running:
-        for name, array in arrays.items():
-            np.save(Path(folder, name), array)
-        workers = []
-        for contender in contenders_for(workload.problem):
-            announce(f"Starting {contender.name}")
-            worker = (kept or {}).get(contender.name) or Worker(contender, workload.problem.avx2_only)
-            if kept is None:
-                running.callback(worker.close)
+    judge = Judge(workload.task, workload.problem, arrays)
+    with TemporaryDirectory() as folder:
+        race = _Race(workload, arrays, judge, workers, Path(folder), announce)
+        race.run_heats()
+        race.run_final(phases)
+    data = arrays["data"]
+    queries = workload.problem.batch or arrays["queries"].shape[0]
+    input_bytes = data.size * data.dtype.itemsize
+    return Comparison(race.results(), race.failures, data.shape, queries, input_bytes, judge.reference_seconds)
+
+
+class _Race:
+    def __init__(
+        self,
+        workload: Workload,
+        arrays: Arrays,
+        judge: Judge,
+        workers: Workers,
+        folder: Path,
+        announce: Callable[[str], None],
+    ) -> None:
+        self._workload = workload
+        self._judge = judge
+        self._workers = workers
+        self._announce = announce
+        self._total = arrays["queries"].shape[0]
+        self._file = _saved(arrays, folder / "arrays")
+        self._small_arrays = workload.make(workload.problem.shrunk())  # kept, since they may own temporary files
+        self._small_file = _saved(self._small_arrays, folder / "small")
+        entrants = [each for each in workload.task.contenders(workload.problem) if workload.enters(each)]
+        self._turns: dict[Contender, list[Turn]] = {each: [] for each in entrants if find_spec(each.module)}
+        self.failures: list[str] = []
+
+    def run_heats(self) -> None:
+        batch = self._workload.problem.batch
+        for contender in list(self._turns):
+            if contender.queries_per_core is None:
+                self._take_turn(contender, self._total)
             else:
-                kept[contender.name] = worker
-            worker.take_up(workload.problem, Path(folder))
-            workers.append(worker)
-        yield judge, workers
+                self._take_turn(contender, batch or usable_cores() * contender.queries_per_core)
 
+    def run_final(self, phases: Sequence[Phase]) -> None:
+        shares = {each: self._final_share(each) for each in self._turns if self._is_finalist(each, phases)}
+        for contender, queries in shares.items():
+            if self._turns[contender][0].queries != queries:  # Only a heat on the final's queries counts as a turn.
+                self._turns[contender] = []
+        start = time.perf_counter()
+        round_seconds = 0.0
+        for turn in range(max(_MOST_TURNS, self._workload.turns)):
+            round_start = time.perf_counter()
+            if turn >= self._workload.turns and round_start + round_seconds - start >= self._workload.seconds:
+                return
+            for contender, queries in shares.items():
+                if contender in self._turns and len(self._turns[contender]) <= turn:
+                    self._take_turn(contender, queries)
+            round_seconds = time.perf_counter() - round_start
 
-def explanation(workload: Workload) -> str:
-    """How our quickest back end does one call of a search."""
-    problem = workload.problem
-    data, queries = workload.make(problem).values()
-    index = Index(data, metric=problem.metric, backend=available_backends()[-1])
-    return str(index.explain(queries[: problem.queries], problem.k))
-
-
-def compare(workload: Workload, rounds: int, show: Callable[[str, float], None]) -> list[Result]:
-    """Each contender's best time. They take turns, so that a busy spell of the machine hits them alike."""
-    steps = 1 + len(contenders_for(workload.problem)) * (1 + rounds)
-    done = iter(range(steps))
-
-    def announce(step: str) -> None:
-        show(step, next(done) / steps)
-
-    with started(workload, announce) as (judge, workers):
-        times: dict[Worker, list[float]] = {worker: [] for worker in workers}
-        for worker in workers * rounds:
-            announce(f"Timing {worker.contender.name}")
-            worker.settle()
-            times[worker].append(worker.run())
-        results = [
-            Result(
-                worker.contender.name,
-                min(seconds),
-                judge.wrong_share(worker.contender, worker.answer),
-                worker.peak_bytes,
+    def results(self) -> list[Result]:
+        peers = [contender for contender in self._turns if not contender.ours]
+        results = []
+        for contender, turns in self._turns.items():
+            score = Score(0.0)
+            if not contender.ours:
+                fastest = min(turns, key=lambda turn: min(turn.call_seconds))
+                answer = fastest.answers[int(np.argmin(fastest.call_seconds))]
+                score = self._judge.score(answer, is_first_peer=contender is peers[0])
+            results.append(
+                Result(
+                    contender.library,
+                    contender.setting,
+                    contender.ours,
+                    self._seconds(contender, "search"),
+                    self._seconds(contender, "first_call"),
+                    self._seconds(contender, "with_build"),
+                    len(turns),
+                    turns[-1].queries / self._total,
+                    score.wrong,
+                    score.recall,
+                    turns[-1].held_bytes,
+                )
             )
-            for worker, seconds in times.items()
-        ]
-    return [*results, Result("accel_knn numpy", judge.reference_seconds / workload.problem.calls, extrapolated=True)]
+        return results
+
+    def _take_turn(self, contender: Contender, queries: int) -> None:
+        self._announce(f"Timing {contender.name}")
+        workload = self._workload
+        calls = None if workload.task.changes_the_index else workload.calls
+        order = Order(contender, workload.problem, self._file, self._judge.judged, queries, calls)
+        try:
+            if not self._turns[contender]:
+                self._warm_up(order)
+            turn = self._workers.take_turn(order)
+        except ContenderError as error:
+            if contender.ours:
+                raise
+            self.failures.append(str(error))
+            del self._turns[contender]
+            return
+        if contender.ours:
+            for answer in turn.answers:
+                self._judge.accept_ours(answer)
+        self._turns[contender].append(turn)
+
+    def _warm_up(self, order: Order) -> None:
+        """Solve a small problem, so that no time is counted for importing the library or compiling its code."""
+        small = order.problem.shrunk()
+        self._workers.take_turn(
+            replace(order, problem=small, arrays_file=self._small_file, queries=self._total, calls=None)
+        )
+
+    def _seconds(self, contender: Contender, phase: Phase) -> float:
+        turns = self._turns[contender]
+        if phase == "search":
+            return min(min(turn.call_seconds) for turn in turns)
+        return min(turn.call_seconds[0] + (turn.build_seconds if phase == "with_build" else 0) for turn in turns)
+
+    def _is_finalist(self, contender: Contender, phases: Sequence[Phase]) -> bool:
+        """We are. Of the peers, so is each library's best setting, if no other library's is much faster."""
+        if contender.ours:
+            return True
+        for phase in phases:
+            seconds = {peer: self._seconds(peer, phase) for peer in self._turns if not peer.ours}
+            best_of_library = min(seconds[peer] for peer in seconds if peer.library == contender.library)
+            if seconds[contender] <= min(best_of_library, _NEAR_THE_FASTEST * min(seconds.values())):
+                return True
+        return False
+
+    def _final_share(self, contender: Contender) -> int:
+        seconds = self._seconds(contender, "search")
+        if contender.queries_per_core is None or seconds <= _LONGEST_CALL_SECONDS:
+            return self._total
+        return max(self._turns[contender][0].queries, int(self._total * _CUT_CALL_SECONDS / seconds))
+
+
+def _saved(arrays: Arrays, path: Path) -> Path:
+    with path.open("wb") as file:
+        pickle.dump(arrays, file, pickle.HIGHEST_PROTOCOL)
+    return path

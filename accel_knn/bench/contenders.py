@@ -1,227 +1,178 @@
-"""Our back ends and the peers, each with its best settings."""
+"""The contenders for a search of the k nearest rows: our back ends, and each peer with the settings worth trying."""
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-import accel_knn as ak
+from ..index import Index
+from ..runtime.cores import usable_cores
+from .workloads import Answer, Arrays, Contender, Problem, Run
 
-from ..runtime.memory import spans
-from .workloads import Arrays, Problem
+Find = Callable[[np.ndarray], Any]  # from queries to (distances, indices)
 
-# Does the timed work, and returns labels, scores, a matrix, or (distances, indices) for each call.
-Run = Callable[[], Any]
-Find = Callable[[np.ndarray, int], Any]  # from queries and k to (distances, indices)
+# A scan by matrix products reaches its full speed only on blocks of queries. The others take one query at a time.
+BY_BLOCKS = 256
+ONE_BY_ONE = 16
 
-_WIDEST_FOR_TREES = 12  # at 16 columns a k-d tree is already 50 times slower than a scan
-_FAISS_BLOCK_BYTES = 2**19
 _FAISS_METRICS = {
     "euclidean": "METRIC_L2",
     "cosine": "METRIC_INNER_PRODUCT",
+    "inner_product": "METRIC_INNER_PRODUCT",
     "manhattan": "METRIC_L1",
     "chebyshev": "METRIC_Linf",
 }
-_AVX2_ONLY = {
-    "ACCEL_KNN_ISA": "avx2",
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "",
-    "OPENBLAS_CORETYPE": "Haswell",
-    "FAISS_SIMD_LEVEL": "AVX2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+_FAISS_BLOCKS = [(4096, 1024), (512, 4096)]  # queries × rows in one matrix product; the first is its default
+_FAISS_BIT_BLOCK_BYTES = 2**19
+_NORM_ORDERS = {"euclidean": 2, "cosine": 2, "manhattan": 1, "chebyshev": np.inf}
+_SCIPY_TREES: dict[str, dict[str, Any]] = {
+    "balanced": {},
+    "unbalanced": {"balanced_tree": False, "leafsize": 32},
+    "quick build": {"balanced_tree": False, "compact_nodes": False, "leafsize": 32},
 }
+_WIDEST_FOR_PYKDTREE = 127  # It refuses more columns.
 
 
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    module: str
-    enters: Callable[[Problem], bool]
-    prepare: Callable[[Problem, Arrays], Run]  # builds the index, which is not timed
-    squares: bool = False  # its matrix holds squared distances
-
-    @property
-    def ours(self) -> bool:
-        return self.module == "accel_knn"
+def indices_and_distances(found: Any) -> Answer:
+    return found.indices, found.distances
 
 
-def _timed(problem: Problem, arrays: Arrays, build: Callable[[np.ndarray], Find]) -> Run:
-    """A searching task, for a library that `build`s an index of the rows."""
-    data, queries, k = arrays["data"], arrays["queries"], problem.k
-    if problem.task == "build":
-        return lambda: [build(data)(queries, k)]
-    find, batches = build(data), [queries[span] for span in spans(len(queries), problem.queries)]
-    if problem.task == "own":
-        return lambda: [[part[:, 1:] for part in find(queries, k + 1)]]
-    return lambda: [find(batch, k) for batch in batches]
+def indices_alone(found: Any) -> Answer:
+    """A peer is judged by the rows that it names, whatever distances it gives them."""
+    indices = np.asarray(found[1], np.int64)
+    return (indices.reshape(len(indices), -1),)
 
 
-def _by_unit_vectors(problem: Problem, build: Callable[[np.ndarray], Find]) -> Callable[[np.ndarray], Find]:
+def our_contender(build: Callable[[Problem, Arrays], Run], setting: str = "") -> Contender:
+    return Contender("accel_knn", "accel_knn", build, indices_and_distances, setting)
+
+
+def our_search(problem: Problem, arrays: Arrays, backend: str = "numba", prepared: bool = False) -> Run:
+    index = Index(arrays["data"], metric=problem.metric, backend=backend)
+    if prepared:
+        index.prepare()
+    return lambda chosen: index.search(arrays["queries"][chosen], problem.k)
+
+
+REFERENCE_SEARCH = our_contender(partial(our_search, backend="numpy"))
+
+
+def peers_for(problem: Problem) -> list[Contender]:
+    """Every peer that has the metric. Trees enter at every width, since they often win on real tables."""
+    return [*_faiss_peers(problem), *_scikit_learn_peers(problem), *_tree_peers(problem), *_bit_peers(problem)]
+
+
+def _faiss_peers(problem: Problem) -> Iterator[Contender]:
+    if problem.metric in _FAISS_METRICS:
+        yield _peer("FAISS", "faiss", partial(_faiss, None), "no blocks", ONE_BY_ONE)
+    if problem.metric in ("euclidean", "cosine", "inner_product"):
+        for blocks in _FAISS_BLOCKS:
+            yield _peer("FAISS", "faiss", partial(_faiss, blocks), "blocks of {} × {}".format(*blocks), BY_BLOCKS)
+
+
+def _scikit_learn_peers(problem: Problem) -> Iterator[Contender]:
+    if problem.metric in _NORM_ORDERS:
+        yield _peer("scikit-learn", "sklearn", partial(_scikit_learn, "sklearn", "brute"), "scan", BY_BLOCKS)
+        yield _peer("intelex", "sklearnex", partial(_scikit_learn, "sklearnex", "brute"), "scan", BY_BLOCKS)
+    if problem.metric == "haversine":
+        yield _peer("BallTree", "sklearn", partial(_scikit_learn, "sklearn", "ball_tree"), "", BY_BLOCKS)
+
+
+def _tree_peers(problem: Problem) -> Iterator[Contender]:
+    if problem.metric not in _NORM_ORDERS:
+        return
+    for setting, options in _SCIPY_TREES.items():
+        yield _peer("cKDTree", "scipy", partial(_scipy_tree, options, usable_cores()), setting, ONE_BY_ONE)
+    if (problem.batch or problem.queries) < 1000:  # Starting its threads can take longer than so few queries do.
+        yield _peer("cKDTree", "scipy", partial(_scipy_tree, _SCIPY_TREES["unbalanced"], 1), "one thread", ONE_BY_ONE)
+    if _NORM_ORDERS[problem.metric] == 2:
+        yield _peer("intelex", "sklearnex", partial(_scikit_learn, "sklearnex", "kd_tree"), "k-d tree", ONE_BY_ONE)
+        if problem.columns <= _WIDEST_FOR_PYKDTREE:
+            yield _peer("pykdtree", "pykdtree", _pykdtree, "", ONE_BY_ONE)
+
+
+def _bit_peers(problem: Problem) -> Iterator[Contender]:
+    if problem.metric != "hamming":
+        return
+    yield _peer("FAISS", "faiss", partial(_faiss_bits, False), "default blocks", BY_BLOCKS // 4)
+    yield _peer("FAISS", "faiss", partial(_faiss_bits, True), "blocks that fit the cache", BY_BLOCKS // 4)
+    if 16 * problem.rows * problem.queries < 2**31:  # It holds every distance at once, in 16 bytes each.
+        yield _peer("USearch", "usearch", _usearch, "", ONE_BY_ONE)
+
+
+def _peer(library: str, module: str, index: Callable[..., Find], setting: str, queries_per_core: int) -> Contender:
+    return Contender(library, module, partial(_peer_search, index), indices_alone, setting, queries_per_core)
+
+
+def _peer_search(index: Callable[[Problem, np.ndarray], Find], problem: Problem, arrays: Arrays) -> Run:
+    convert = {"hamming": _as_bytes, "cosine": _as_unit_vectors}.get(problem.metric, _as_floats)
+    find = index(problem, convert(arrays["data"]))
+    return lambda chosen: find(convert(arrays["queries"][chosen]))
+
+
+def _as_floats(rows: np.ndarray) -> np.ndarray:
+    return rows if rows.dtype.char in "fd" else rows.astype(np.promote_types(rows.dtype, np.float32))
+
+
+def _as_unit_vectors(rows: np.ndarray) -> np.ndarray:
     """The peers' quickest way to cosine neighbours."""
-
-    def unit(rows: np.ndarray) -> np.ndarray:
-        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
-
-    def build_unit(data: np.ndarray) -> Find:
-        find = build(unit(data))
-        return lambda queries, k: find(unit(queries), k)
-
-    return build_unit if problem.metric == "cosine" else build
+    rows = _as_floats(rows)
+    return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
 
 
-def _accel_knn(backend: str, problem: Problem, arrays: Arrays) -> Run:
-    if problem.task == "sweep":
-        model, ks = ak.KNeighborsClassifier(ties="lowest", backend=backend), range(1, problem.k + 1)
-        return lambda: ak.sweep_k(model, arrays["data"], arrays["labels"], ks).mean_scores
-    if problem.task == "top_k":
-        return lambda: [ak.top_k(arrays["matrix"], problem.k, backend=backend)]
-    data, queries = arrays["data"], arrays["queries"]
-    if problem.task == "matrix":
-        return partial(ak.pairwise_distances, queries, data, metric=problem.metric, backend=backend)
-    if problem.task == "classify":
-        model = ak.KNeighborsClassifier(problem.k, metric=problem.metric, backend=backend)
-        return lambda: model.fit(data, arrays["labels"]).predict(queries)
-    build = partial(ak.Index, metric=problem.metric, backend=backend)
-    if problem.task == "own":
-        index = build(data)
-        return lambda: [index.search(None, problem.k)]
-    return _timed(problem, arrays, lambda rows: build(rows).search)
+def _as_bytes(rows: np.ndarray) -> np.ndarray:
+    return np.packbits(rows, axis=1) if rows.dtype == bool else rows.view(np.uint8)
 
 
-def _faiss(problem: Problem, arrays: Arrays) -> Run:
+def _faiss(blocks: tuple[int, int] | None, problem: Problem, rows: np.ndarray) -> Find:
     faiss = import_module("faiss")
-
-    if problem.task == "top_k":
-        return lambda: [faiss.kmin(arrays["matrix"], problem.k)]
-    if problem.task == "matrix":
-        return partial(faiss.pairwise_distances, arrays["queries"], arrays["data"])
-    if problem.metric == "hamming":
-        return _faiss_bits(False, problem, arrays)
-
-    def build(data: np.ndarray) -> Find:
-        index = faiss.IndexFlat(problem.columns, getattr(faiss, _FAISS_METRICS[problem.metric]))
-        index.add(data)
-        return index.search
-
-    def classify() -> np.ndarray:
-        votes = arrays["labels"][build(arrays["data"])(arrays["queries"], problem.k)[1]]
-        return (votes[:, :, None] == np.arange(votes.max() + 1)).sum(axis=1).argmax(axis=1)
-
-    return classify if problem.task == "classify" else _timed(problem, arrays, _by_unit_vectors(problem, build))
+    # By default it chooses between its two loops by the number of queries. Each is tried by itself instead.
+    faiss.cvar.distance_compute_blas_threshold = 0 if blocks else 2**31 - 1
+    if blocks:
+        faiss.cvar.distance_compute_blas_query_bs, faiss.cvar.distance_compute_blas_database_bs = blocks
+    index = faiss.IndexFlat(rows.shape[1], getattr(faiss, _FAISS_METRICS[problem.metric]))
+    index.add(rows)
+    return partial(index.search, k=problem.k)
 
 
-def _faiss_bits(small_blocks: bool, problem: Problem, arrays: Arrays) -> Run:
+def _faiss_bits(small_blocks: bool, problem: Problem, rows: np.ndarray) -> Find:
     faiss = import_module("faiss")
-
-    def build(data: np.ndarray) -> Find:
-        index = faiss.IndexBinaryFlat(32 * problem.columns)
-        if small_blocks:  # the default block of 65,536 rows overflows the cache when rows are long
-            faiss.cvar.hamming_batch_size = max(1, _FAISS_BLOCK_BYTES // (4 * problem.columns))
-            index.query_batch_size = problem.queries
-        index.add(data)
-        return index.search
-
-    return _timed(problem, {name: array.view(np.uint8) for name, array in arrays.items()}, build)
+    index = faiss.IndexBinaryFlat(8 * rows.shape[1])
+    faiss.cvar.hamming_batch_size = 65_536  # its default, which overflows the cache when rows are long
+    if small_blocks:
+        faiss.cvar.hamming_batch_size = max(1, _FAISS_BIT_BLOCK_BYTES // rows.shape[1])
+        index.query_batch_size = problem.queries
+    index.add(rows)
+    return partial(index.search, k=problem.k)
 
 
-def _scikit_learn(package: str, algorithm: str, problem: Problem, arrays: Arrays) -> Run:
-    data, queries = arrays["data"], arrays["queries"]
-    if problem.task == "matrix":
-        return partial(import_module("sklearn.metrics").euclidean_distances, queries, data)
-    neighbors, metric = import_module(f"{package}.neighbors"), problem.metric.replace("cosine", "euclidean")
-    if problem.task == "classify":
-        model = neighbors.KNeighborsClassifier(problem.k, algorithm=algorithm)
-        return lambda: model.fit(data, arrays["labels"]).predict(queries)
-
-    def build(rows: np.ndarray) -> Find:
-        return neighbors.NearestNeighbors(algorithm=algorithm, metric=metric).fit(rows).kneighbors
-
-    return _timed(problem, arrays, _by_unit_vectors(problem, build))
+def _scikit_learn(package: str, algorithm: str, problem: Problem, rows: np.ndarray) -> Find:
+    model = import_module(f"{package}.neighbors").NearestNeighbors(
+        n_neighbors=problem.k,
+        algorithm=algorithm,
+        metric=problem.metric.replace("cosine", "euclidean"),
+        n_jobs=usable_cores() if algorithm == "ball_tree" else None,  # The others use every core by themselves.
+    )
+    return model.fit(rows).kneighbors
 
 
-def _grid_search(problem: Problem, arrays: Arrays) -> Run:
-    from sklearn.model_selection import GridSearchCV
-    from sklearn.neighbors import KNeighborsClassifier
-
-    # The classifier uses every core by itself.
-    grid = GridSearchCV(KNeighborsClassifier(algorithm="brute"), {"n_neighbors": range(1, problem.k + 1)}, refit=False)
-    return lambda: grid.fit(arrays["data"], arrays["labels"]).cv_results_["mean_test_score"]
+def _scipy_tree(options: dict[str, Any], workers: int, problem: Problem, rows: np.ndarray) -> Find:
+    tree = import_module("scipy.spatial").cKDTree(rows, **options)
+    return partial(tree.query, k=problem.k, p=_NORM_ORDERS[problem.metric], workers=workers)
 
 
-def _kd_tree(workers: int, problem: Problem, arrays: Arrays) -> Run:
-    from scipy.spatial import cKDTree
-
-    quick_build = {"balanced_tree": False, "compact_nodes": False, "leafsize": 32} if problem.task == "build" else {}
-    return _timed(problem, arrays, lambda rows: partial(cKDTree(rows, **quick_build).query, workers=workers))
+def _pykdtree(problem: Problem, rows: np.ndarray) -> Find:
+    tree = import_module("pykdtree.kdtree").KDTree(rows, leafsize=32)
+    return lambda queries: tree.query(queries.astype(rows.dtype, copy=False), problem.k)
 
 
-def _usearch(problem: Problem, arrays: Arrays) -> Run:
-    from usearch.index import MetricKind, search
+def _usearch(problem: Problem, rows: np.ndarray) -> Find:
+    usearch = import_module("usearch.index")
 
-    def find(data: np.ndarray, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        matches = search(data, queries, k, MetricKind.Hamming, exact=True)
-        return matches.distances, matches.keys
+    def find(queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        matches = usearch.search(rows, queries, problem.k, usearch.MetricKind.Hamming, exact=True)
+        return matches.distances, np.atleast_2d(matches.keys)
 
-    return _timed(problem, {name: array.view(np.uint8) for name, array in arrays.items()}, partial(partial, find))
-
-
-def _searches_norm(problem: Problem) -> bool:
-    return problem.metric != "hamming" and problem.task not in ("matrix", "top_k", "sweep")
-
-
-def _suits_trees(problem: Problem) -> bool:
-    return _searches_norm(problem) and problem.metric == "euclidean" and problem.columns <= _WIDEST_FOR_TREES
-
-
-def _usearch_enters(problem: Problem) -> bool:
-    # It holds every distance at once, in 16 bytes each.
-    return problem.metric == "hamming" and 16 * problem.rows * problem.queries < 2**31
-
-
-_PEERS = [
-    Contender("FAISS", "faiss", lambda problem: problem.task != "sweep", _faiss, squares=True),
-    Contender("FAISS, small blocks", "faiss", lambda problem: problem.metric == "hamming", partial(_faiss_bits, True)),
-    Contender(
-        "scikit-learn",
-        "sklearn",
-        lambda problem: _searches_norm(problem) or problem.task == "matrix",
-        partial(_scikit_learn, "sklearn", "brute"),
-    ),
-    Contender("GridSearchCV", "sklearn", lambda problem: problem.task == "sweep", _grid_search),
-    Contender("intelex", "sklearnex", _searches_norm, partial(_scikit_learn, "sklearnex", "brute")),
-    Contender("intelex k-d tree", "sklearnex", _suits_trees, partial(_scikit_learn, "sklearnex", "kd_tree")),
-    Contender("cKDTree", "scipy", _suits_trees, partial(_kd_tree, -1)),
-    Contender(
-        "cKDTree, one thread",
-        "scipy",
-        lambda problem: _suits_trees(problem) and problem.queries < 1000,
-        partial(_kd_tree, 1),
-    ),
-    Contender("USearch", "usearch", _usearch_enters, _usearch),
-]
-
-
-def our_contender(backend: str) -> Contender:
-    return Contender(f"accel_knn {backend}", "accel_knn", lambda problem: True, partial(_accel_knn, backend))
-
-
-def contenders_for(problem: Problem) -> list[Contender]:
-    """Our compiled back ends, then the installed peers that can do this job."""
-    ours = [our_contender(backend) for backend in ak.available_backends() if backend != "numpy"]
-    return ours + [peer for peer in _PEERS if peer.enters(problem) and find_spec(peer.module)]
-
-
-def fair_environment(avx2_only: bool = False) -> dict[str, str]:
-    """FAISS's OpenBLAS misreads newer CPUs, and runs several times slower, unless it is told their family."""
-    from llvmlite.binding import get_host_cpu_features
-
-    environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_L2_SIZE"}
-    for feature, family in (("avx2", "Haswell"), ("avx512bw", "SkylakeX")):
-        if get_host_cpu_features().get(feature):
-            environment["OPENBLAS_CORETYPE"] = family
-    return environment | _AVX2_ONLY if avx2_only else environment
+    return find

@@ -1,81 +1,107 @@
-"""Checks answers. Ours must be right; a peer's wrong ones are counted, and a tie is never held against it."""
+"""Checks the answers of the timed calls. Ours must be right, and a peer's wrong ones are counted."""
 
 import time
-from typing import Any
 
 import numpy as np
 
-import accel_knn as ak
+from ..index import search
+from ..runtime.memory import spans
+from .worker import joined
+from .workloads import Answer, Arrays, Problem, Score, Task
 
-from .contenders import Contender, our_contender
-from .workloads import Arrays, Problem
+# The reference is slow, so it gets as many queries as this many values allow, within the two limits.
+_REFERENCE_VALUES = 2 * 10**8
+_REFERENCE_QUERIES = (8, 64)
+_MOST_DISAGREEMENT = 0.01  # with a peer that stands in for the reference, and may break ties another way
 
-SAMPLE_QUERIES = 32
+
+class WrongAnswerError(RuntimeError):
+    """accel_knn's own answer is wrong, so its time means nothing."""
 
 
 class Judge:
-    """Holds the reference's answer to a sample of the queries. For searches, ours stands in for it on the rest."""
+    """Checks our answer against the reference's on a sample, and the peers' against ours on a larger one."""
 
-    def __init__(self, problem: Problem, arrays: Arrays) -> None:
-        self._problem, self._arrays = problem, arrays
-        self._sample = np.unique(np.linspace(0, problem.all_queries - 1, SAMPLE_QUERIES).astype(int))
+    def __init__(self, task: Task, problem: Problem, arrays: Arrays) -> None:
+        self._task = task
+        self._problem = problem
+        self._arrays = arrays
+        self._ours: Answer | None = None
+        total = arrays["queries"].shape[0]
+        # A slow peer answers only the first queries, so half of the judged ones lie there.
+        half = task.judged_queries // 2
+        self.judged = np.union1d(np.arange(min(total, half)), _evenly_spaced(total, half))
+        count = int(np.clip(_REFERENCE_VALUES // max(1, arrays["data"].size), *_REFERENCE_QUERIES))
+        self._sample = _evenly_spaced(len(self.judged), count)  # places among the judged queries
         start = time.perf_counter()
-        self._reference = self._solve(self._sample, "numpy")
-        self.reference_seconds = (time.perf_counter() - start) * problem.all_queries / len(self._sample)
-        if problem.task not in ("matrix", "sweep"):
-            self._exact = self._solve(slice(None), "auto")
-            self._require_same([part[self._sample] for part in self._exact], self._reference)
+        self._expected = self._reference_answer(self.judged[self._sample], total)
+        self.reference_seconds = (time.perf_counter() - start) * (problem.batch or total) / len(self._sample)
 
-    def wrong_share(self, contender: Contender, answer: Any) -> float:
-        """Of the queries, of a matrix's sampled entries, or of a sweep's scores."""
-        problem = self._problem
-        if problem.task == "matrix":
-            sampled = np.sqrt(np.abs(answer[self._sample])) if contender.squares else answer[self._sample]
-            wrong = ~np.isclose(sampled, self._reference, rtol=1e-5, atol=0)
-        elif problem.task == "sweep":
-            wrong = answer != self._reference
-        elif problem.task == "classify":
-            votes = self._arrays["labels"][self._exact.indices]
-            most = (votes[:, :, None] == votes[:, None, :]).sum(axis=2).max(axis=1)
-            wrong = (votes == answer[:, None]).sum(axis=1) < most
-        else:
-            found = [np.concatenate([np.reshape(call[part], (-1, problem.k)) for call in answer]) for part in (0, 1)]
-            if contender.ours:
-                self._require_same(found, self._exact)
-            wrong = self._misses(found[1].astype(np.int64))
-        if contender.ours and wrong.any():
-            raise AssertionError(f"{contender.name} gave a wrong answer.")
-        return float(wrong.mean())
+    def accept_ours(self, answer: Answer) -> None:
+        if self._expected and not self._agree(tuple(part[self._sample] for part in answer), self._expected):
+            raise WrongAnswerError("Our answer differs from the reference's.")
+        if self._ours and not self._agree(answer, self._ours):
+            raise WrongAnswerError("Two of our answers differ.")
+        self._ours = answer
 
-    def _solve(self, queries: np.ndarray | slice, backend: str) -> Any:
-        problem, arrays = self._problem, self._arrays
-        if problem.task == "sweep":  # has no sample: every score depends on every row
-            return our_contender(backend).prepare(problem, arrays)()
-        if problem.task == "top_k":
-            return ak.top_k(arrays["matrix"][queries], problem.k, backend=backend)
-        chosen = arrays["queries"][queries]
-        if problem.task == "matrix":
-            return ak.pairwise_distances(chosen, arrays["data"], metric=problem.metric, backend=backend)
-        own = int(problem.task == "own")  # each query is then its own first neighbour
-        found = ak.search(arrays["data"], chosen, problem.k + own, metric=problem.metric, backend=backend)
-        return ak.Neighbors(found.distances[:, own:], found.indices[:, own:])
+    def score(self, answer: Answer, is_first_peer: bool = False) -> Score:
+        """A peer's answer, which may cover only the first queries."""
+        assert self._ours
+        count = len(answer[0])
+        ours = tuple(part[:count] for part in self._ours)
+        score = self._task.score(self._problem, self._arrays, self.judged[:count], ours, answer)
+        if is_first_peer and self._expected is None and score.wrong > _MOST_DISAGREEMENT:
+            raise WrongAnswerError(f"Our answer differs from the first peer's for {score.wrong:.1%} of the queries.")
+        return score
 
-    def _misses(self, indices: np.ndarray) -> np.ndarray:
-        """For each query, whether the rows given are farther than the nearest, by the reference's measure."""
-        problem, arrays = self._problem, self._arrays
-        missed = np.zeros(len(indices), bool)
-        for query in np.flatnonzero((np.sort(indices) != np.sort(self._exact.indices)).any(axis=1)):
-            if problem.task == "top_k":
-                distances = np.sort(arrays["matrix"][query, indices[query]])
-            else:
-                rows, point = arrays["data"][indices[query]], arrays["queries"][query]
-                distances = ak.search(rows, point, problem.k, metric=problem.metric, backend="numpy").distances
-            if (distances < self._exact.distances[query]).any() and len(set(indices[query])) == problem.k:
-                raise AssertionError(f"A peer found a nearer row than we did, for query {query}.")
-            missed[query] = (distances != self._exact.distances[query]).any()
-        return missed
+    def _reference_answer(self, queries: np.ndarray, total: int) -> Answer | None:
+        reference = self._task.reference
+        if reference is None:
+            return None
+        run = reference.build(self._problem, self._arrays)
+        if not self._task.changes_the_index:
+            return reference.read(run(queries))
+        whole = joined([reference.read(run(batch)) for batch in spans(total, self._problem.batch or total)])
+        return tuple(part[queries] for part in whole)
 
-    @staticmethod
-    def _require_same(answer: Any, expected: Any) -> None:
-        if not all(np.array_equal(got, wanted) for got, wanted in zip(answer, expected, strict=True)):
-            raise AssertionError("Our answer differs from the reference's.")
+    def _agree(self, answer: Answer, expected: Answer) -> bool:
+        return all(
+            given.shape == wanted.shape and not _differ(given, wanted, self._task.tolerance).any()
+            for given, wanted in zip(answer, expected, strict=True)
+        )
+
+
+def score_neighbors(problem: Problem, arrays: Arrays, queries: np.ndarray, ours: Answer, given: Answer) -> Score:
+    """A peer's rows are wrong if they are farther than ours by the reference's measure. So no tie counts against it."""
+    true_rows, true_distances = ours
+    k = true_rows.shape[1]
+    hits = np.full(len(queries), k)
+    for place in np.flatnonzero((np.sort(given[0]) != np.sort(true_rows)).any(axis=1)):
+        rows = np.unique(given[0][place])
+        rows = rows[(rows >= 0) & (rows < arrays["data"].shape[0])]  # A peer may pad its list, or repeat a row.
+        if not len(rows):
+            hits[place] = 0
+            continue
+        query = arrays["queries"][queries[place : place + 1]]
+        distances = search(arrays["data"][rows], query, len(rows), metric=problem.metric, backend="numpy").distances[0]
+        if (distances < true_distances[place, : len(rows)]).any():
+            raise WrongAnswerError(f"A peer found a nearer row than we did, for query {queries[place]}.")
+        # Rows that tie with the k-th count only for the places that such rows hold in the true list.
+        last = true_distances[place, -1]
+        hits[place] = (distances < last).sum() + min((distances == last).sum(), (true_distances[place] == last).sum())
+    return Score(float((hits < k).mean()), float(hits.mean() / k))
+
+
+def score_values(
+    problem: Problem, arrays: Arrays, queries: np.ndarray, ours: Answer, given: Answer, tolerance: float = 0.0
+) -> Score:
+    """A query is wrong if any of its values differs from ours."""
+    return Score(float(_differ(given[0], ours[0], tolerance).reshape(len(queries), -1).any(axis=1).mean()))
+
+
+def _differ(given: np.ndarray, wanted: np.ndarray, tolerance: float) -> np.ndarray:
+    return ~np.isclose(given, wanted, rtol=tolerance, atol=0) if tolerance else given != wanted
+
+
+def _evenly_spaced(total: int, count: int) -> np.ndarray:
+    return np.unique(np.linspace(0, total - 1, count).astype(int))

@@ -1,103 +1,176 @@
-"""A contender in a process of its own, so that no library's threads or memory disturb another's."""
+"""Times one contender's turn in its library's own process, so that no library's threads disturb another's."""
 
+import ctypes
+import gc
 import os
 import pickle
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import traceback
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
-from .contenders import Contender, contenders_for, fair_environment
-from .workloads import Problem
+from ..runtime.memory import spans
+from .workloads import Answer, Arrays, Contender, Problem, Run
 
-_WARM_UP_ROWS = 1024
-_SECONDS_TO_SETTLE = 0.25  # OpenMP and TBB threads spin for a while after their work
+_SHORTEST_TIMING_SECONDS = 0.1  # A share of the queries grows, and a whole call is repeated, until this has passed.
+_SHARE_GROWTH = 4
+_MOST_CALLS = 20
+_IDLE_CHECK_SECONDS = 0.02
+_MOST_IDLE_CHECKS = 25
 
 
-class Worker:
-    """`take_up` builds the contender's index and runs it once. Then each `run` repeats the timed work."""
+class ContenderError(ChildProcessError):
+    """A contender raised, crashed or ran out of time."""
 
-    def __init__(self, contender: Contender, avx2_only: bool) -> None:
-        self.contender = contender
-        command = [sys.executable, "-m", __name__]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=fair_environment(avx2_only)
-        )
 
-    def take_up(self, problem: Problem, folder: Path) -> None:
-        pid = self._ask((self.contender.name, problem, folder))  # on Windows, our child only launches Python
-        self.peak_bytes = self._peak_growth_during("prepare", psutil.Process(pid))
-        self.answer = self._ask("answer")
+@dataclass(frozen=True)
+class Order:
+    contender: Contender
+    problem: Problem
+    arrays_file: Path
+    judged: np.ndarray  # the queries whose answers are sent back, in ascending order
+    queries: int  # how many of the first queries to start with
+    calls: int | None  # the fewest, or None for exactly one
 
-    def run(self) -> float:
-        """The seconds of one call."""
-        return self._ask("run")
 
-    @staticmethod
-    def settle() -> None:
-        time.sleep(_SECONDS_TO_SETTLE)
+@dataclass(frozen=True)
+class Turn:
+    """A new index and its calls. Their seconds are scaled up to all the queries, if only a share was timed."""
+
+    build_seconds: float
+    call_seconds: list[float]
+    answers: list[Answer]  # of each call
+    queries: int
+    held_bytes: int  # the growth of the resident set, with the index alive and the results dropped
+
+
+class Workers:
+    """One process for each library. It serves every workload, since loading a library takes seconds."""
+
+    def __init__(self, longest_turn_seconds: float | None = None) -> None:
+        self._longest_turn_seconds = longest_turn_seconds
+        self._processes: dict[str, subprocess.Popen] = {}
+
+    def take_turn(self, order: Order) -> Turn:
+        module = order.contender.module
+        if module not in self._processes:
+            self._processes[module] = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=fair_environment(),
+            )
+        process = self._processes[module]
+        timer = threading.Timer(self._longest_turn_seconds or threading.TIMEOUT_MAX, process.kill)
+        timer.start()
+        try:
+            reply = _ask(process, order)
+        except (EOFError, BrokenPipeError):
+            self._processes.pop(module).communicate()
+            reply = "ran out of time" if timer.finished.is_set() else f"stopped with status {process.returncode}"
+        finally:
+            timer.cancel()
+        if isinstance(reply, str):
+            raise ContenderError(f"{order.contender.name} {reply}")
+        return reply
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
-
-    def _peak_growth_during(self, command: str, process: psutil.Process) -> int:
-        before = peak = process.memory_info().rss
-        with ThreadPoolExecutor(1) as pool:
-            reply = pool.submit(self._ask, command)
-            while not reply.done():
-                peak = max(peak, process.memory_info().rss)
-                time.sleep(0.001)
-        reply.result()
-        return peak - before
-
-    def _ask(self, message: object) -> Any:
-        assert self._process.stdin and self._process.stdout
-        pickle.dump(message, self._process.stdin)
-        self._process.stdin.flush()
-        try:
-            return pickle.load(self._process.stdout)
-        except EOFError:
-            raise ChildProcessError(f"{self.contender.name} stopped with status {self._process.wait()}.") from None
+        for process in self._processes.values():
+            process.kill()
+            process.communicate()
 
 
-def _serve() -> None:
+def _ask(process: subprocess.Popen, order: Order) -> Any:
+    assert process.stdin and process.stdout
+    pickle.dump(order, process.stdin)
+    process.stdin.flush()
+    return pickle.load(process.stdout)
+
+
+def fair_environment() -> dict[str, str]:
+    """FAISS's OpenBLAS misreads newer CPUs, and runs several times slower, unless it is told their family."""
+    from llvmlite.binding import get_host_cpu_features
+
+    environment = {name: value for name, value in os.environ.items() if name != "OPENBLAS_L2_SIZE"}
+    for feature, family in (("avx2", "Haswell"), ("avx512bw", "SkylakeX")):
+        if get_host_cpu_features().get(feature):
+            environment["OPENBLAS_CORETYPE"] = family
+    # A worker must find the modules that define its contenders.
+    return environment | {"PYTHONPATH": os.pathsep.join(str(Path(folder).resolve()) for folder in sys.path)}
+
+
+def serve() -> None:
+    """The worker's side: answers each order with a turn, or with the words for what went wrong."""
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a library prints must not get among the replies
-
-    def reply(message: object) -> Any:
-        pickle.dump(message, replies)
+    os.dup2(2, 1)  # What a library prints must not get among the replies.
+    orders = os.fdopen(os.dup(0), "rb")
+    while orders.peek(1):
+        order = pickle.load(orders)
+        reply: Turn | str
+        try:
+            with order.arrays_file.open("rb") as file:
+                reply = _take_turn(order, pickle.load(file))
+        except Exception as error:
+            reply = f"raised {traceback.format_exception_only(error)[0].strip()}"
+        _wait_until_idle()
+        pickle.dump(reply, replies)
         replies.flush()
-        return pickle.load(sys.stdin.buffer)
-
-    order = pickle.load(sys.stdin.buffer)
-    while True:
-        order = _serve_problem(reply, *order)
 
 
-def _serve_problem(reply: Callable[[object], Any], name: str, problem: Problem, folder: Path) -> Any:
-    """Returns the order for the next."""
-    contender = next(contender for contender in contenders_for(problem) if contender.name == name)
-    arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
-    # A small job first, so that loading code does not count as the job's memory.
-    contender.prepare(problem, {name: array[: max(_WARM_UP_ROWS, problem.k + 1)] for name, array in arrays.items()})()
-    reply(os.getpid())
-    run = contender.prepare(problem, arrays)
-    answer = run()
-    reply(None)
-    order = reply(answer)
-    while order == "run":
-        start = time.perf_counter()
-        run()
-        order = reply((time.perf_counter() - start) / problem.calls)
-    return order
+def _take_turn(order: Order, arrays: Arrays) -> Turn:
+    total = arrays["queries"].shape[0]
+    resident_before = _resident_bytes()
+    start = time.perf_counter()
+    run = order.contender.build(order.problem, arrays)
+    build_seconds = time.perf_counter() - start
+
+    queries = min(order.queries, total)
+    calls = [_timed_call(order, run, queries)]
+    while queries < total and calls[0][0] < _SHORTEST_TIMING_SECONDS:
+        queries = min(total, _SHARE_GROWTH * queries)
+        calls = [_timed_call(order, run, queries)]
+    while order.calls and queries == total and len(calls) < _MOST_CALLS:
+        if len(calls) >= order.calls and sum(seconds for seconds, _ in calls) >= _SHORTEST_TIMING_SECONDS:
+            break
+        calls.append(_timed_call(order, run, queries))
+
+    scale = (order.problem.batch or total) / queries
+    call_seconds = [seconds * scale for seconds, _ in calls]
+    answers = [answer for _, answer in calls]
+    return Turn(build_seconds, call_seconds, answers, queries, _resident_bytes() - resident_before)
 
 
-if __name__ == "__main__":
-    _serve()
+def _timed_call(order: Order, run: Run, queries: int) -> tuple[float, Answer]:
+    batches = list(spans(queries, order.problem.batch or queries))
+    start = time.perf_counter()
+    results = [run(batch) for batch in batches]
+    seconds = time.perf_counter() - start
+    judged = order.judged[order.judged < queries]
+    return seconds, tuple(part[judged] for part in joined([order.contender.read(result) for result in results]))
+
+
+def joined(answers: list[Answer]) -> Answer:
+    return answers[0] if len(answers) == 1 else tuple(map(np.concatenate, zip(*answers, strict=True)))
+
+
+def _resident_bytes() -> int:
+    gc.collect(1)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps freed memory, which a later index would then seem to get for nothing.
+    return psutil.Process().memory_info().rss
+
+
+def _wait_until_idle() -> None:
+    """OpenMP's and TBB's threads spin for a while after their work, which would slow the next contender."""
+    for _ in range(_MOST_IDLE_CHECKS):
+        before = time.process_time()
+        time.sleep(_IDLE_CHECK_SECONDS)
+        if time.process_time() - before < _IDLE_CHECK_SECONDS / 10:
+            return

@@ -1,117 +1,106 @@
-"""The jobs that are timed."""
+"""What is timed: a problem, its arrays, and the contenders that solve it."""
 
-import gzip
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..matrix import pairwise_distances
-from ..metrics import metric_named
-from ..metrics.validation import check_k
 from ..runtime.memory import allocate_result
 
-Arrays = dict[str, np.ndarray]  # "data" and "queries"; "labels" too to classify; only "matrix" for top_k
-# "build" times the index too; "own" finds each row's neighbours; "sweep" cross-validates every k up to the given one.
-Task = Literal["search", "build", "own", "classify", "matrix", "top_k", "sweep"]
+Arrays = dict[str, Any]  # "data", "queries", and whatever else the task needs
+Selection = slice | np.ndarray  # of the queries
+Run = Callable[[Selection], Any]  # the timed call, which returns the library's own kind of result
+Answer = tuple[np.ndarray, ...]  # each array has one entry, or one row, for each query
 
 
 @dataclass(frozen=True)
 class Problem:
     """All that a contender is told, beside the arrays."""
 
-    task: Task
     rows: int
     columns: int
     queries: int
     k: int = 10
     metric: str = "euclidean"
-    avx2_only: bool = False
-    calls: int = 1  # each with new queries: one call may be too short to time, and a repeated one is learnt by the CPU
+    # The queries in one call, if not all. A short call is timed as the mean of many. Each has new queries, since the
+    # CPU's caches and branch predictor would learn a repeated one.
+    batch: int | None = None
 
-    @property
-    def all_queries(self) -> int:
-        return self.queries * self.calls
+    def shrunk(self) -> "Problem":
+        """A small problem of the same kind, which loads the code before the timing starts."""
+        queries = 2 * self.batch if self.batch else 64
+        return replace(self, rows=min(self.rows, max(1024, 2 * self.k)), queries=min(self.queries, queries))
+
+
+def one_array(result: Any) -> Answer:
+    return (np.asarray(result),)
 
 
 @dataclass(frozen=True)
+class Contender:
+    """One library with one choice of its settings. It is sent to another process, so it may hold no lambda."""
+
+    library: str
+    module: str  # It enters only if this is installed.
+    build: Callable[[Problem, Arrays], Run]
+    read: Callable[[Any], Answer] = one_array  # from the result of a call; not timed
+    setting: str = ""
+    # The smallest share of the queries that shows its speed, for each core. None if the job cannot be cut.
+    queries_per_core: int | None = None
+
+    @property
+    def ours(self) -> bool:
+        return self.module == "accel_knn"
+
+    @property
+    def name(self) -> str:
+        return contender_name(self.library, self.setting)
+
+
+def contender_name(library: str, setting: str) -> str:
+    return f"{library}, {setting}" if setting else library
+
+
+class Score(NamedTuple):
+    wrong: float  # the share of the judged queries
+    recall: float | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """A kind of job, and how its answers are judged."""
+
+    contenders: Callable[[Problem], Sequence[Contender]]
+    # None if the job cannot be cut down for the reference. Then our answer must agree with the first peer's.
+    reference: Contender | None
+    score: Callable[[Problem, Arrays, np.ndarray, Answer, Answer], Score]  # also given: queries, our answer, a peer's
+    tolerance: float = 0.0  # relative, between our answer and the reference's
+    judged_queries: int = 1000
+    changes_the_index: bool = False  # If so, no call is repeated on one index, and the reference makes every call.
+
+
+@dataclass(frozen=True, eq=False)
 class Workload:
-    name: str
+    task: Task
     problem: Problem
     make: Callable[[Problem], Arrays]
-
-
-def generated(name: str, rows: int, columns: int, queries: int, *, k: int = 10, metric: str = "euclidean") -> Workload:
-    calls = max(1, min(200 // queries, 10**8 // (rows * columns * queries)))
-    problem = Problem("search", rows, columns, queries, check_k(k, rows), metric_named(metric).name, calls=calls)
-    return Workload(name, problem, standard_normal)
+    enters: Callable[[Contender], bool] = lambda contender: True
+    turns: int = 2  # the fewest for each finalist; each has a new index
+    calls: int = 1  # the fewest in a turn
+    seconds: float = 0.0  # The finalists take further turns while these fit in this time.
 
 
 def standard_normal(problem: Problem) -> Arrays:
-    random, arrays = np.random.default_rng(0), {}
-    for name, count in (("data", problem.rows), ("queries", problem.all_queries)):
+    random = np.random.default_rng(0)
+    arrays = {}
+    for name, count in (("data", problem.rows), ("queries", problem.queries)):
         (empty,) = allocate_result((count, problem.columns), np.float32, way_out="Ask for a smaller workload.")
         arrays[name] = random.standard_normal(dtype=np.float32, out=empty)
     return arrays
 
 
-def reshaped(change: Callable[[np.ndarray], np.ndarray]) -> Callable[[Problem], Arrays]:
-    """Standard normal rows and queries, with the same change made to both."""
-    return lambda problem: {name: change(values) for name, values in standard_normal(problem).items()}
-
-
-def own_queries(problem: Problem) -> Arrays:
-    return dict.fromkeys(["data", "queries"], standard_normal(problem)["data"])
-
-
-def far_to_near(problem: Problem) -> Arrays:
-    """The rows come in order of falling distance from a point, round which the queries lie close."""
-    data, queries = standard_normal(problem).values()
-    return {"data": data[np.argsort(-np.square(data).sum(axis=1))], "queries": queries / 10}
-
-
-def clustered(count: int, spread: float) -> Callable[[Problem], Arrays]:
-    """Standard normal clusters, whose centres lie about `spread` apart."""
-
-    def make(problem: Problem) -> Arrays:
-        random = np.random.default_rng(1)
-        centres = random.standard_normal((count, problem.columns), np.float32) * (spread / (2 * problem.columns) ** 0.5)
-        return reshaped(lambda values: values + centres[random.integers(count, size=len(values))])(problem)
-
-    return make
-
-
-def labelled(problem: Problem) -> Arrays:
-    """A row's class is the largest of its first four columns."""
-    data = standard_normal(problem)["data"]
-    return {"data": data, "labels": data[:, :4].argmax(axis=1)}
-
-
-def distance_matrix(problem: Problem) -> Arrays:
-    arrays = standard_normal(problem)
-    return {"matrix": pairwise_distances(arrays["queries"], arrays["data"])}
-
-
-def fashion_mnist_folder() -> Path:
-    """Where Debian's dataset-fashion-mnist puts its files, unless FASHION_MNIST_DIR says otherwise."""
-    return Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
-
-
-def fashion_mnist(problem: Problem) -> Arrays:
-    """Standardised by the training images' columns."""
-
-    def read(name: str, header_bytes: int) -> np.ndarray:
-        content = gzip.decompress((fashion_mnist_folder() / f"{name}-ubyte.gz").read_bytes())
-        return np.frombuffer(content, np.uint8, offset=header_bytes)
-
-    train, test = (read(f"{part}-images-idx3", 16).reshape(-1, 784) for part in ("train", "t10k"))
-    mean, deviation = train.mean(axis=0), train.std(axis=0)
-    return {
-        "data": ((train - mean) / deviation).astype(np.float32),
-        "queries": ((test[: problem.queries] - mean) / deviation).astype(np.float32),
-        "labels": read("train-labels-idx1", 8),
-        "true_labels": read("t10k-labels-idx1", 8)[: problem.queries],
-    }
+def in_short_calls(problem: Problem) -> Problem:
+    """The same call many times over, with new queries, if one alone is too short to time."""
+    calls = min(200 // problem.queries, 10**8 // (problem.rows * problem.columns * problem.queries))
+    return replace(problem, queries=calls * problem.queries, batch=problem.queries) if calls > 1 else problem

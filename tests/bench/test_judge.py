@@ -3,27 +3,67 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from accel_knn.bench.contenders import our_contender
-from accel_knn.bench.judge import Judge
-from accel_knn.bench.workloads import Problem, distance_matrix, standard_normal
+from accel_knn.bench.contenders import REFERENCE_SEARCH
+from accel_knn.bench.judge import Judge, WrongAnswerError
+from accel_knn.bench.searches import ON_EVERY_BACKEND
+from accel_knn.bench.workloads import Problem, standard_normal
 
-OURS = our_contender("numba")
-PEER = replace(OURS, name="peer", module="peer")
-
-
-@pytest.mark.parametrize("task", ["search", "build", "classify", "matrix", "top_k"])
-def test_a_wrong_answer_is_counted_for_a_peer_and_fatal_for_us(task):
-    problem = Problem(task, 200, 6, 20, k=3)
-    arrays = distance_matrix(problem) if task == "top_k" else standard_normal(problem) | {"labels": np.arange(200) % 90}
-    judge, answer = Judge(problem, arrays), OURS.prepare(problem, arrays)()
-    assert judge.wrong_share(OURS, answer) == 0
-    spoiled = answer[0].indices if isinstance(answer, list) else answer
-    spoiled[7] = spoiled[8]
-    assert judge.wrong_share(PEER, answer) == pytest.approx(1 / 20)
-    with pytest.raises(AssertionError):
-        judge.wrong_share(OURS, answer)
+PROBLEM = Problem(200, 6, 100, k=4)
 
 
-def test_a_peer_may_break_ties_otherwise():
-    judge = Judge(Problem("search", 5, 2, 1, k=2), {"data": np.ones((5, 2)), "queries": np.zeros((1, 2))})
-    assert judge.wrong_share(PEER, [(np.zeros((1, 2)), np.array([[4, 3]]))]) == 0
+def judge_and_answer(problem=PROBLEM, arrays=None, task=ON_EVERY_BACKEND):
+    arrays = arrays or standard_normal(problem)
+    return Judge(task, problem, arrays), REFERENCE_SEARCH.read(REFERENCE_SEARCH.build(problem, arrays)(slice(None)))
+
+
+def test_one_wrong_bit_of_ours_is_fatal():
+    judge, (rows, distances) = judge_and_answer()
+    distances[-1, 2] = np.nextafter(distances[-1, 2], 9)
+    with pytest.raises(WrongAnswerError, match="reference"):
+        judge.accept_ours((rows, distances))
+
+
+def test_a_later_call_is_judged_too_and_beyond_the_reference_s_sample():
+    judge, (rows, distances) = judge_and_answer()
+    judge.accept_ours((rows.copy(), distances))
+    rows[2] = rows[2, ::-1]
+    with pytest.raises(WrongAnswerError, match="Two of our answers"):
+        judge.accept_ours((rows, distances))
+
+
+@pytest.mark.parametrize("spoil", [lambda rows: -1, lambda rows: rows[0], lambda rows: np.setdiff1d(range(5), rows)[0]])
+def test_a_peer_s_padding_repeat_or_farther_row_is_counted(spoil):
+    judge, ours = judge_and_answer()
+    judge.accept_ours(ours)
+    rows = ours[0][:20].copy()  # as from a peer that was timed on a share
+    assert judge.score((rows[:, ::-1],)) == (0, 1)
+    rows[7, -1] = spoil(rows[7])
+    assert judge.score((rows,)) == pytest.approx((1 / 20, 79 / 80))
+
+
+def test_a_peer_may_break_ties_otherwise_but_not_drop_a_nearer_row():
+    arrays = {"data": np.array([[0.0], [1], [1], [1]]), "queries": np.zeros((1, 1))}
+    judge, ours = judge_and_answer(Problem(4, 1, 1, k=2), arrays)
+    judge.accept_ours(ours)
+    assert judge.score((np.array([[3, 0]]),)) == (0, 1)
+    assert judge.score((np.array([[3, 2]]),)) == (1, 0.5)
+
+
+@pytest.mark.parametrize("task", [ON_EVERY_BACKEND, replace(ON_EVERY_BACKEND, reference=None)])
+def test_a_peer_that_finds_a_nearer_row_exposes_us(task):
+    judge, (rows, distances) = judge_and_answer(replace(PROBLEM, k=1), task=task)
+    ours = rows.copy(), distances.copy()
+    ours[0][2] += 1
+    ours[1][2] += 1
+    judge.accept_ours(ours)
+    with pytest.raises(WrongAnswerError, match="nearer row"):
+        judge.score((rows,))
+
+
+def test_with_no_reference_we_must_agree_with_the_first_peer():
+    judge, ours = judge_and_answer(task=replace(ON_EVERY_BACKEND, reference=None))
+    judge.accept_ours(ours)
+    other = (ours[0][::-1],)
+    assert judge.score(other).wrong > 0.9
+    with pytest.raises(WrongAnswerError, match="first peer"):
+        judge.score(other, is_first_peer=True)

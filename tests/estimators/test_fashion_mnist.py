@@ -1,14 +1,15 @@
 import pytest
 
 import accel_knn as ak
-from accel_knn.bench.workloads import Problem, fashion_mnist, fashion_mnist_folder
+from accel_knn.bench.workloads import Problem
+from benchmarks.real_rows import fashion_mnist, fashion_mnist_folder
 
 pytestmark = pytest.mark.skipif(not fashion_mnist_folder().exists(), reason="needs Debian's dataset-fashion-mnist")
 
 
 @pytest.fixture(scope="module")
 def images():
-    return fashion_mnist(Problem("classify", 60_000, 784, 10_000))
+    return fashion_mnist(Problem(60_000, 784, 10_000))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,9 @@
+"""The published benchmark. `scripts/benchmark` runs it, and docs/speed.md has its figures and method.
+
+- rows.py declares every row of the tables. Adding a row takes one line there.
+- real_rows.py and generated_rows.py make the arrays.
+- search_tasks.py, other_tasks.py and process_tasks.py say how we and the peers do each kind of job.
+- results.py keeps the data file, and report.py writes the pages from it.
+
+gpu.py belongs to `scripts/check-gpu`, and test_scale.py to docs/scale.md.
+"""

@@ -1,0 +1,101 @@
+import os
+import pickle
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from accel_knn.bench.comparison import compare
+from accel_knn.bench.contenders import REFERENCE_SEARCH, indices_alone
+from accel_knn.bench.judge import WrongAnswerError, score_neighbors
+from accel_knn.bench.worker import ContenderError, Order, Turn, Workers
+from accel_knn.bench.workloads import Contender, Problem, Task, Workload, standard_normal
+from accel_knn.runtime.cores import usable_cores
+
+PROBLEM = Problem(50, 3, 400 * usable_cores(), k=2)
+
+
+def among(*contenders, **fields):
+    task = Task(lambda problem: contenders, REFERENCE_SEARCH, score_neighbors)
+    return Workload(task, PROBLEM, standard_normal, **fields)
+
+
+def peer(library, build=REFERENCE_SEARCH.build, setting=""):
+    return Contender(library, "numpy", build, indices_alone, setting, queries_per_core=4)
+
+
+class ScriptedWorkers:
+    """Gives right answers, in the seconds (to build, to search) that are set for each contender."""
+
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def take_turn(self, order):
+        queries = min(order.queries, order.problem.queries)
+        found = REFERENCE_SEARCH.build(order.problem, standard_normal(order.problem))(
+            order.judged[order.judged < queries]
+        )
+        build, search = self.seconds[order.contender.name]
+        return Turn(build, [search], [order.contender.read(found)], queries, 0)
+
+
+SECONDS = {"accel_knn": (0, 1), "tree, a": (9, 2), "tree, b": (9, 2.1), "close": (9, 2.2), "scan": (0, 5)}
+PEERS = [peer("tree", setting="a"), peer("tree", setting="b"), peer("close"), peer("scan")]
+
+
+@pytest.mark.parametrize(("phase", "finalists"), [("search", [0, 1, 3]), ("with_build", [0, 4])])
+def test_the_fastest_peers_take_as_many_whole_turns_as_we_do(phase, finalists):
+    results = compare(among(REFERENCE_SEARCH, *PEERS, turns=3), ScriptedWorkers(SECONDS), [phase]).results
+    assert [(result.turns, result.share) for result in results] == [
+        (3, 1) if place in finalists else (1, 0.01) for place in range(5)
+    ]
+
+
+def test_a_very_slow_finalist_stays_on_a_share():
+    _, slow = compare(among(REFERENCE_SEARCH, peer("scan")), ScriptedWorkers(SECONDS | {"scan": (0, 30)})).results
+    assert (slow.turns, slow.share) == (2, 0.1)
+
+
+def raising(problem, arrays):
+    raise ValueError("too wide")
+
+
+def crashing(problem, arrays):
+    os._exit(3)
+
+
+def hanging(problem, arrays):
+    time.sleep(600)
+
+
+def wrong_on_a_later_call(problem, arrays):
+    search = REFERENCE_SEARCH.build(problem, arrays)
+    shifts = iter(range(99))
+    return lambda chosen: (found := search(chosen))._replace(indices=found.indices + next(shifts))
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with closing(Workers()) as workers:
+        yield workers
+
+
+def test_a_peer_that_fails_is_reported_and_the_others_go_on(workers):
+    peers = [peer("one", raising), peer("two", crashing), peer("three")]
+    comparison = compare(among(REFERENCE_SEARCH, *peers, turns=1), workers)
+    assert comparison.failures == ["one raised ValueError: too wide", "two stopped with status 3"]
+    assert [(result.library, result.wrong) for result in comparison.results] == [("accel_knn", 0), ("three", 0)]
+
+
+def test_our_timed_answers_are_the_judged_ones(workers):
+    with pytest.raises(WrongAnswerError):
+        compare(among(replace(REFERENCE_SEARCH, build=wrong_on_a_later_call), calls=2), workers)
+
+
+def test_a_turn_that_never_ends_is_stopped(tmp_path):
+    (tmp_path / "arrays").write_bytes(pickle.dumps(standard_normal(PROBLEM)))
+    order = Order(peer("stuck", hanging), PROBLEM, tmp_path / "arrays", np.arange(1), 1, 1)
+    with closing(Workers(0.5)) as workers, pytest.raises(ContenderError, match="stuck ran out of time"):
+        workers.take_turn(order)
