@@ -59,7 +59,7 @@ Metrics = Annotated[
     list[str] | None,
     _model(
         help="euclidean, manhattan, chebyshev, minkowski, cosine or hamming. Several, with commas, are compared.",
-        default="euclidean,manhattan",
+        default="euclidean or manhattan",
     ),
 ]
 P = Annotated[float | None, typer.Option("--p", help="The exponent for minkowski.", show_default="2")]

@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, 
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
+from sklearn.utils.metaestimators import _safe_split
 
 from ..metrics.validation import check_k
 from ..runtime.floats import default_float_flags
@@ -97,8 +98,9 @@ def sweep_k(
     X, y, groups = indexable(X, y, groups)
     scores = []
     for train, test in check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups):
-        fitted = clone(estimator).fit(_safe_indexing(X, train), _safe_indexing(y, train))
-        held_out, truth = _safe_indexing(X, test), _safe_indexing(y, test)
+        # With metric="precomputed", this also cuts the matrix's columns down to the training rows.
+        fitted = clone(estimator).fit(*_safe_split(estimator, X, y, train))
+        held_out, truth = _safe_split(estimator, X, y, test, train)
         has_steps_before = isinstance(fitted, Pipeline) and len(fitted) > 1
         model = _last_step(fitted)
         found = model.kneighbors(fitted[:-1].transform(held_out) if has_steps_before else held_out, max(wanted))

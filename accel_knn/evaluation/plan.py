@@ -12,7 +12,6 @@ from ..features.roles import Role
 from ..metrics import metric_named
 from .splits import first_identical_row
 
-_USUAL_METRICS = ("euclidean", "manhattan")
 FEWEST_ROWS_TO_CHOOSE = 30  # With fewer distinct rows, chance would make the choice, so only k is chosen.
 
 
@@ -51,7 +50,7 @@ class Plan:
     """An empty sequence, or None, leaves that choice open. `suited_to` fills in the candidates."""
 
     ks: Sequence[int]  # rising
-    metrics: Sequence[str] = ()
+    metrics: Sequence[str] = ()  # to compare; with none, Euclidean or Manhattan is chosen along with the scaling
     p: float | None = None
     scales: Sequence[Scale] = ()
     weights: Sequence[str] = ()
@@ -68,13 +67,15 @@ class Plan:
         if self.p is not None and "minkowski" not in self.metrics:
             raise ValueError("--p belongs to --metric minkowski.")
         for metric in self.metrics:
-            metric_named(metric, self.p_for(metric))
+            named = metric_named(metric, self.p_for(metric))
+            if named.transforms_rows or named.can_be_negative:
+                raise ValueError(f"--metric {metric} does not suit scaled columns. Use the estimators from Python.")
 
     def p_for(self, metric: str) -> float | None:
         return self.p if metric == "minkowski" else None
 
     def suited_to(self, data: Dataset) -> "Plan":
-        """The plan with candidates for every open choice, the plainest first. Those that could not matter are left out.
+        """The plan with candidates for its open choices, the plainest first. Those that could not matter are left out.
 
         `scoring` stays None only if a rare class may yet decide it.
         """
@@ -91,7 +92,7 @@ class Plan:
             scoring = Scoring.ACCURACY
         return replace(
             self,
-            metrics=self.metrics or _USUAL_METRICS[: 1 + may_choose],
+            metrics=self.metrics or ([] if may_choose else ["euclidean"]),
             scales=self.scales or ([Scale.MINMAX, Scale.RANK] if may_choose and has_numbers else [Scale.MINMAX]),
             weights=self.weights or (["uniform", "distance"] if may_choose and self.ks[-1] > 1 else ["uniform"]),
             column_weights=self.column_weights

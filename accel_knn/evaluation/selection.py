@@ -1,17 +1,19 @@
 """Chooses a model's settings by cross-validation within the rows that it is given.
 
-For each metric, the first step chooses the space: the scaling and the columns' weights. The second chooses the votes
-in that space: k, their weights, and whether they are balanced. The metric with the best score wins.
+The first step chooses the space: the metric, the scaling and the columns' weights. The second chooses the votes in that
+space: k, their weights, and whether they are balanced. Metrics that the user wants compared each go through both steps.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ..estimators.answers import Answers, answers_at
+from ..features.cleaning import Scale
 from ..features.dataset import Dataset
 from ..model import Machine, Model, Settings
 from ..runtime.tuning import tuning
@@ -21,6 +23,7 @@ from .scoring import baseline_of, beats, score
 from .splits import Split, folds, sample
 
 ALMOST_NEVER = 0.1  # A class of which a smaller share is found is almost never predicted.
+_USUAL_METRICS = ("euclidean", "manhattan")
 _KS_FOR_A_SPACE = (1, 3, 6, 12, 24, 40)
 # The weights were learnt from the rows that then score them, which flatters them. To make up for that, their loss is
 # raised by this share for each unit of power, over the root of the number of rows.
@@ -74,35 +77,33 @@ def fit(data: Dataset, settings: Settings, plan: Plan) -> Model:
 
 
 def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
-    """The best for each metric. On a large table, a sample decides."""
+    """The best for each of the plan's metrics, or the best of all if it names none. A large table is sampled."""
     data = data.take(sample(data, tuning.rows_to_choose_a_space, plan.seed))
     importance = importances(data, plan.seed) if any(each.power for each in plan.column_weights) else None
 
-    def space(metric: str, scale: int, strength: ColumnWeights) -> _Space:
+    def space(metric: str, scale: Scale, strength: ColumnWeights) -> _Space:
         weights = (importance**strength.power).tolist() if importance is not None and strength.power else None
-        settings = Settings(metric=metric, p=plan.p_for(metric), scale=plan.scales[scale], column_weights=weights)
-        return _Space(settings, strength)
+        return _Space(Settings(metric=metric, p=plan.p_for(metric), scale=scale, column_weights=weights), strength)
 
-    if len(plan.scales) == len(plan.column_weights) == 1:
-        return [space(metric, 0, plan.column_weights[0]) for metric in plan.metrics]
+    if plan.metrics and len(plan.scales) == len(plan.column_weights) == 1:
+        return [space(metric, plan.scales[0], plan.column_weights[0]) for metric in plan.metrics]
     splits = _inner_folds(data, plan, tuning.rows_to_score_a_space)
-    fewest = min(len(split.train) for split in splits)
-    ks = sorted({min(max(k, plan.ks[0]), plan.ks[-1], fewest) for k in _KS_FOR_A_SPACE})
-    best = []
-    for metric in plan.metrics:
-        # One choice at a time, which takes four trials where every combination would take six.
-        first = plan.column_weights[len(plan.column_weights) // 2]
-        losses = [_loss(data, splits, space(metric, scale, first), ks, plan) for scale in range(len(plan.scales))]
-        scale = int(np.argmin(losses))
-        spaces = [space(metric, scale, strength) for strength in plan.column_weights]
-        losses = [
-            losses[scale] if each.column_weights == first else _loss(data, splits, each, ks, plan) for each in spaces
-        ]
-        best.append(spaces[int(np.argmin(losses))])
-    return best
+
+    @cache
+    def loss(metric: str, scale: Scale, strength: ColumnWeights) -> float:
+        return _loss(data, splits, space(metric, scale, strength), plan)
+
+    def best_of(metrics: Sequence[str]) -> _Space:
+        # One choice at a time takes five trials, where every combination would take twelve and do no better.
+        middle = plan.column_weights[len(plan.column_weights) // 2]
+        metric = min(metrics, key=lambda each: loss(each, plan.scales[0], middle))
+        scale = min(plan.scales, key=lambda each: loss(metric, each, middle))
+        return space(metric, scale, min(plan.column_weights, key=lambda each: loss(metric, scale, each)))
+
+    return [best_of([metric]) for metric in plan.metrics] or [best_of(_USUAL_METRICS)]
 
 
-def _loss(data: Dataset, splits: list[Split], space: _Space, ks: list[int], plan: Plan) -> float:
+def _loss(data: Dataset, splits: list[Split], space: _Space, plan: Plan) -> float:
     """The mean squared error at the best k: of the quantities, or of the classes' shares (the Brier score).
 
     Unlike accuracy, it does not jump when a close vote tips over, so chance decides less on a small table.
@@ -113,6 +114,8 @@ def _loss(data: Dataset, splits: list[Split], space: _Space, ks: list[int], plan
             return np.square(answers.predicted - truth)
         return np.square(answers.votes[0].shares).sum(axis=1) - 2 * answers.share_of(truth) + 1
 
+    fewest = min(len(split.train) for split in splits)
+    ks = sorted({min(max(k, plan.ks[0]), plan.ks[-1], fewest) for k in _KS_FOR_A_SPACE})
     errors = _sweep(data, splits, space.settings, ks, [_Votes(plan.weights[-1], False)], plan, squared_errors)
     handicap = 1 + _WEIGHTS_HANDICAP * space.column_weights.power / np.sqrt(len(data))
     return float(errors.mean(axis=2).min() * handicap)

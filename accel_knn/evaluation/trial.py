@@ -93,17 +93,17 @@ def _run(
 ) -> Trial:
     """In each round's split, `train` has rows of `data`, and `test` has rows of `test`."""
     predictions = Predictions(test)
-    by_metric = {metric: np.empty_like(test.labels) for metric in plan.metrics}
+    by_metric = {metric: np.empty_like(test.labels) for metric in selection.by_metric}
     for split, chosen in rounds:
         train = data.take(split.train)
-        for metric, candidate in chosen.by_metric.items():
-            model = fit(train, candidate.settings, plan)
+        predictions.fill(fit(train, chosen.best.settings, plan), split, test)
+        # Unless metrics are compared, there is one candidate, and folds may differ in its metric.
+        for predicted, candidate in zip(by_metric.values(), chosen.by_metric.values(), strict=True):
             if candidate is chosen.best:
-                predictions.fill(model, split, test)
-                predicted = predictions.predicted[split.test]
+                predicted[split.test] = predictions.predicted[split.test]
             else:
-                predicted = np.concatenate([answers.predicted for _, answers in model.answer(test.values[split.test])])
-            by_metric[metric][split.test] = predicted
+                batches = fit(train, candidate.settings, plan).answer(test.values[split.test])
+                predicted[split.test] = np.concatenate([answers.predicted for _, answers in batches])
     repeats = int((first_identical_row(data.values) != np.arange(len(data))).sum())
     choices = [chosen.best for _, chosen in rounds]
     return Trial(data, test, plan, method, predictions, by_metric, choices, selection, repeats)

@@ -104,7 +104,7 @@ def about_method(summary: Summary) -> list[str]:
     lines += about_choice(summary)
     choices = summary["fold_choices"]
     if summary["sweep"] and len(choices) > 1:
-        several_metrics = len(summary["sweep"]) > 2
+        several_metrics = len({choice["metric"] for choice in choices} | {summary["metric"]}) > 1
         each = ", ".join(f"{choice['k']}{(' ' + choice['metric']) * several_metrics}" for choice in choices)
         lines.append(f"For the scores, each fold chose again without its held-out rows: k = {each}")
     return lines
