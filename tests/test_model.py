@@ -41,6 +41,21 @@ def test_version_1_reads_oddly_spelt_cells_as_it_did(target, suffix, tmp_path):
         assert out.read_text().splitlines() == expected
 
 
+def test_a_model_of_format_version_2_still_predicts(tmp_path):
+    """It has every kind of feature, rank scaling, column weights and balanced votes. It was fitted on train.csv."""
+    folder = FORMATS / "model-v2"
+    printed("predict", folder / "model.safetensors", folder / "new.csv", "-o", tmp_path / "out.csv", "--neighbors")
+    pd.testing.assert_frame_equal(*(pd.read_csv(path) for path in (tmp_path / "out.csv", folder / "predictions.csv")))
+
+
+@pytest.mark.parametrize("metric", ["l1", "infinity", "minkowski --p 3", "bit_hamming"])
+def test_a_metric_s_other_names(metric, tmp_path):
+    printed(
+        "fit", saved(plants(20), tmp_path / "t.csv"), "-k", 1, "--metric", *metric.split(), "-o", tmp_path / "model"
+    )
+    assert ak.Model.load(tmp_path / "model").predict(plants(20)).tolist() == plants(20)["kind"].tolist()
+
+
 def test_every_kind_of_frame_gives_the_command_s_predictions(path, tmp_path):
     printed("predict", path, saved(NEW, tmp_path / "new.csv"), "-o", tmp_path / "out.tsv")
     expected = [line.split('"')[3] for line in (tmp_path / "out.tsv").read_text().splitlines()[1:]]

@@ -1,6 +1,8 @@
 import os
 from html.parser import HTMLParser
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from ..sample_files import PLAIN, evaluated, plants, printed, real_file, refusal, saved
@@ -87,6 +89,39 @@ def test_a_file_s_text_stays_text(tmp_path):
     assert not {"img", "script", "hr", "u", "link"} & {*page.tags} and not {"src", "href", "onerror"} & page.attributes
 
 
+def test_long_and_reversing_labels_are_cut_short_and_escaped(tmp_path):
+    frame = plants().replace({"fern": "x" * 100_000 + "!", "moss": "\u202emoss", "clay": "y" * 100_000})
+    path = saved(frame.rename(columns={"kind": "k\u202e" + "z" * 100_000}), tmp_path / "t.csv")
+    text = printed("evaluate", path, *PLAIN, "--report", tmp_path / "r.html")
+    for output in (text, (tmp_path / "r.html").read_text(encoding="utf-8")):
+        assert len(output) < 200_000 and "xxx...xxxxxxxxxxx!" in output
+        assert "\u202e" not in output and r"\u202emoss" in output
+
+
+def test_the_report_shows_a_mistake_by_its_identifier_and_cells_as_the_file_has_them(table, tmp_path):
+    frame = plants().replace({"clay": "FR"}).assign(zip=["01429", "75001"] * 45, fee=["$1,200.50", "$7", "$7"] * 30)
+    result = evaluated(saved(frame, table), "--target", "kind", *PLAIN, "--report", "r.html")
+    first, page = result["mistakes"][0], (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert first["id"] == frame["id"][first["line"] - 2] and f"<b>{first['id']}</b> (line {first['line']})" in page
+    assert all(f"<td>{cell}</td>" in page for cell in ("FR", "01429", "$1,200.50"))
+    assert result["missing_by_column"] == frame[["height", "soil"]].isna().sum().to_dict()
+    assert "Missing cellsColumnCellsShare of rowsheight55.56%" in Page(tmp_path / "r.html").text.replace("\n", "")
+
+
+def test_a_useless_model_is_called_that_first_and_a_rare_class_is_announced(table, tmp_path):
+    random = np.random.default_rng(0)
+    left = random.random(600) < 0.12
+    saved(pd.DataFrame({"x": random.normal(size=600) + left, "left": left}), table)
+    options = [table, *PLAIN[:-1], "-k", 25, "--test-size", 0.3, "--report", "r.html"]
+    text = printed("evaluate", *options, "--scoring", "accuracy")
+    assert text.startswith("This model is no better than the baseline") and "almost none of the rows of 'True'" in text
+    page = Page(tmp_path / "r.html").text
+    assert page.index("no better than the baseline") < page.index("Majority baseline")
+    text = printed("evaluate", *options)
+    assert "balanced accuracy took over" in text and "Balanced accuracy: " in text and "no better" not in text
+    assert "no better" in printed("fit", table, *PLAIN, "-k", 25, "-o", "model").splitlines()[0]
+
+
 @pytest.mark.parametrize(
     ("arguments", "charts", "words"),
     [
@@ -113,7 +148,7 @@ def test_the_report(arguments, charts, words, table, tmp_path):
         ("plants.csv --drop height,mass,soil", "no feature"),
         ("plants.csv --drop kind", "only one of"),
         ("plants.csv -k 0", "--k takes"),
-        ("plants.csv -k 80", "k is 80, more than"),
+        ("plants.csv -k 80 --scale none --metric l1 --weights uniform --column-weights equal", "k is 80, more than"),
         ("plants.csv --folds 1", "--folds"),
         ("plants.csv --folds 100", "too few for 100 folds"),
         ("plants.csv --folds 3 --test-size 0.2", "only one of"),
@@ -125,6 +160,7 @@ def test_the_report(arguments, charts, words, table, tmp_path):
         ("plants.csv --scoring roc_auc", "needs two classes"),
         ("plants.csv --target mass --balance", "not for regression"),
         ("plants.csv --numeric mass --categorical mass", "only one of"),
+        ("plants.csv --metric haversine", "does not suit scaled columns"),
         ("plants.csv --encoding runes", "--encoding"),
         ("plants.csv --report nowhere/r.html", "no folder"),
     ],

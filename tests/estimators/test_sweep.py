@@ -67,3 +67,10 @@ def test_bad_arguments(estimator, ks, message):
 def test_scorers_that_a_sweep_cannot_serve(scoring, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ak.sweep_k(ak.KNeighborsClassifier(), DATA, CLASSES, KS, scoring=scoring)
+
+
+def test_precomputed_distances_score_as_the_rows_do():
+    rows = np.random.default_rng(0).normal(size=(40, 3))
+    labels = rows.sum(axis=1) > 0
+    given = ak.sweep_k(ak.KNeighborsClassifier(metric="precomputed"), ak.pairwise_distances(rows), labels, [1, 5])
+    np.testing.assert_array_equal(given.scores, ak.sweep_k(ak.KNeighborsClassifier(), rows, labels, [1, 5]).scores)
