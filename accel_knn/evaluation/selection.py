@@ -66,7 +66,7 @@ def select(data: Dataset, plan: Plan) -> Selection:
         balanced, (truth, predicted) = _choose_votes(data, plan, spaces, Scoring.BALANCED_ACCURACY)
         # Where the features say nothing, balanced votes would only trade right answers for guesses. The margin is wide,
         # since this is the best of many scores.
-        if beats(Scoring.BALANCED_ACCURACY, truth, predicted, 0, errors=3):
+        if beats(Scoring.BALANCED_ACCURACY, truth, predicted, 0, errors=2.5):
             selection = replace(balanced, rare_class_recall=recall)
     plan.advance()
     return selection

@@ -110,16 +110,16 @@ def test_the_report_shows_a_mistake_by_its_identifier_and_cells_as_the_file_has_
 
 def test_a_useless_model_is_called_that_first_and_a_rare_class_is_announced(table, tmp_path):
     random = np.random.default_rng(0)
-    left = random.random(600) < 0.12
-    saved(pd.DataFrame({"x": random.normal(size=600) + left, "left": left}), table)
-    options = [table, *PLAIN[:-1], "-k", 25, "--test-size", 0.3, "--report", "r.html"]
-    text = printed("evaluate", *options, "--scoring", "accuracy")
+    left = random.random(1500) < 0.1
+    saved(pd.DataFrame({"x": random.normal(size=1500) + 0.8 * left, "left": left}), table)
+    options = [table, *PLAIN[:-1], "-k", 40, "--test-size", 0.4]
+    text = printed("evaluate", *options, "--scoring", "accuracy", "--report", "r.html")
     assert text.startswith("This model is no better than the baseline") and "almost none of the rows of 'True'" in text
     page = Page(tmp_path / "r.html").text
     assert page.index("no better than the baseline") < page.index("Majority baseline")
     text = printed("evaluate", *options)
     assert "balanced accuracy took over" in text and "Balanced accuracy: " in text and "no better" not in text
-    assert "no better" in printed("fit", table, *PLAIN, "-k", 25, "-o", "model").splitlines()[0]
+    assert "no better" in printed("fit", table, *PLAIN, "-k", "39,40", "-o", "model").splitlines()[0]
 
 
 @pytest.mark.parametrize(
