@@ -1,5 +1,7 @@
 """How much each feature says about the target, as a small forest of extremely randomised trees sees it."""
 
+from typing import Any
+
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
@@ -8,7 +10,10 @@ from ..features.cleaning import Cleaning, Scale
 from ..features.dataset import Dataset
 
 _TREES = 40
-_SMALLEST_LEAF = 3  # Smaller leaves fit noise, which lends importance to every column.
+_SMALLEST_LEAF = 3
+# A split on noise removes about as much impurity as one row of its node holds, and seldom four times as much.
+_CHANCE_GAIN = 4
+_SHARE_FOR_CHANCE = 0.05  # Gains within chance still count a little, since a small table may have no others.
 _MOST_ONE_HOT = 32  # A feature with more categories is summed up by their mean labels.
 _MOST_MEAN_LABELS = 8
 _MEAN_LABEL_FOLDS = 5
@@ -29,9 +34,25 @@ def importances(data: Dataset, seed: int) -> np.ndarray:
     kind = ExtraTreesClassifier if data.classifies else ExtraTreesRegressor
     forest = kind(_TREES, min_samples_leaf=_SMALLEST_LEAF, max_features=tried, random_state=random.integers(2**31))
     forest.fit(np.hstack(blocks), labels)
-    totals = np.bincount(np.repeat(np.arange(len(blocks)), widths), forest.feature_importances_)
+    gains = np.sum([_gains(tree.tree_) for tree in forest], axis=0)
+    totals = np.bincount(np.repeat(np.arange(len(blocks)), widths), gains)
     totals = totals / [feature.width for feature in data.schema.features]
     return totals / totals.max() if totals.max() > 0 else np.ones(len(blocks))
+
+
+def _gains(tree: Any) -> np.ndarray:
+    """For each column, the impurity that its splits removed beyond chance.
+
+    scikit-learn's `feature_importances_` counts every split in full. Where the labels are noisy, most splits fit noise,
+    and all columns come out nearly equal.
+    """
+    splits = np.flatnonzero(tree.children_left >= 0)
+    impurity = tree.impurity * tree.weighted_n_node_samples
+    gain = np.maximum(
+        impurity[splits] - impurity[tree.children_left[splits]] - impurity[tree.children_right[splits]], 0
+    )
+    by_chance = np.minimum(gain, _CHANCE_GAIN * tree.impurity[splits])
+    return np.bincount(tree.feature[splits], gain - (1 - _SHARE_FOR_CHANCE) * by_chance, tree.n_features)
 
 
 def _category_columns(codes: np.ndarray, labels: np.ndarray, data: Dataset, random: np.random.Generator) -> np.ndarray:
