@@ -5,11 +5,11 @@ import numpy as np
 from ..metrics import Metric
 from ..metrics.sparse_rows import SparseRows, made_dense, starts_of
 from ..runtime.memory import MB, spans
+from ..runtime.tuning import tuning
 from . import places
 from .sparse_growth import sparse_buffer, value_count, write_rows
 from .streaming import cuts_of
 
-_COPIED_AT_ONCE = 32 * MB  # Ctrl-C gets through between two pieces
 _ROWS_PER_FIRST_SPARE_ROW = 64
 
 
@@ -75,5 +75,5 @@ def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
     with np.errstate(under="ignore", invalid="ignore"):
-        for span in cuts_of(rows, _COPIED_AT_ONCE // (buffer.shape[1] * buffer.itemsize)):
+        for span in cuts_of(rows, tuning.copied_bytes // (buffer.shape[1] * buffer.itemsize)):
             places.assign(buffer[span], made_dense(rows[span]))

@@ -1,10 +1,13 @@
 """Estimators on scikit-learn's base classes.
 
-classifier.py, regressor.py, unsupervised.py, outliers.py, imputer.py   the public classes
-graphs.py, sweep.py      the public functions
-nearest.py, radius.py    the methods for k neighbours, and for those within a radius, on top of base.py
-voting.py                from neighbours to predictions
-fitted/                  the fitted rows, with scikit-learn's meaning of each metric
+    classifier.py, regressor.py, unsupervised.py, outliers.py   the public classes
+    imputer.py              `KNNImputer`, whose searches are in donors.py
+    graphs.py, sweep.py     the public functions
+    nearest.py, radius.py   the methods for k neighbours, and for those within a radius, on top of base.py
+    voting.py               from neighbours to predictions
+    fitted/                 the fitted rows, with scikit-learn's meaning of each metric
+
+Users' pickles name the public classes' modules, so those stay where they are.
 """
 
 from .classifier import KNeighborsClassifier, RadiusNeighborsClassifier

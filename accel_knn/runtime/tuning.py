@@ -34,7 +34,7 @@ class Tuning:
     most_removed_share: float = 0.2  # removed rows are only masked until they are more than this share of all
 
     # The caller's rows.
-    copied_bytes: int = 32 * MB  # of a table that are converted, or of a mapped file that are read, at once
+    copied_bytes: int = 32 * MB  # of rows that are copied, converted from a table or read from a mapped file at once
     mapped_bytes_copied_at_once: int = MB  # fewer mapped queries are copied, which is quicker than watching their file
 
     # The estimators.

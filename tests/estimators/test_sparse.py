@@ -52,7 +52,8 @@ def test_a_text_with_no_known_word_is_at_distance_1():
 def test_wide_rows_are_never_made_dense():
     rows = scipy.sparse.csr_array(([2.0, 1.0, 3.0], [5, 5, 2**31 - 2], [0, 1, 1, 3]), (3, 2**31 - 1))
     for metric in ("cosine", "jaccard"):
-        assert ak.NearestNeighbors(n_neighbors=1, metric=metric).fit(rows).kneighbors()[1].tolist() == [[2], [0], [0]]
+        model = ak.NearestNeighbors(n_neighbors=1, metric=metric, backend="numpy").fit(rows)
+        assert model.kneighbors().indices.tolist() == [[2], [0], [0]]
 
 
 def test_hamming_refuses_sparse_rows():
