@@ -129,6 +129,7 @@ class Tuning:
     most_rows_to_stream_past: int = 1024  # with up to this many rows, the queries stream past the rows
     most_values_to_stream_past: int = 2**20  # the rows are then kept a second time, as float32
     queries_that_repay_packed_rows: int = 256
+    most_narrow_columns: int = 32  # up to this width, k = 1 has a kernel that stores no estimates
     most_neighbours_among_few_rows: int = 32
     wasted_pairs_among_few_rows: int = 24  # a query's exact distances beyond 2k, above which another source is tried
     product_work_per_task: int = 2**28
