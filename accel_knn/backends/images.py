@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 63
 _TRUSTED_SHARE = 2.0**-9
 
 
-@dataclass(frozen=True)
+@dataclass
 class ImageBackend:
     inner: Backend
     name: str

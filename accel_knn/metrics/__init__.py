@@ -94,7 +94,7 @@ def _minkowski(p: float | None, given: dict[str, Any]) -> Metric:
     if p is not None and given.get("p", p) != p:
         raise ValueError(f"p is {p!r}, but metric_params['p'] is {given['p']!r}. Give only one.")
     power = given.get("p", 2 if p is None else p)
-    if isinstance(power, bool) or not isinstance(power, Real) or not power >= 1:
+    if isinstance(power, bool) or not isinstance(power, Real) or not float(power) >= 1:
         raise ValueError(f"p must be a number of at least 1, not {power!r}.")
     if "w" in given:
         return WeightedMinkowski("minkowski", float(power), {"w": checked_weights(given["w"])})
