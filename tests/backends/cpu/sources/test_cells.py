@@ -16,6 +16,7 @@ from accel_knn.runtime.job import Job
 from accel_knn.runtime.tuning import tuning
 
 from ....helpers import HARD_DATA, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
+from ....metrics.cases import sample
 
 NORMS = ["euclidean", "cosine", "manhattan", "chebyshev", 1.5, 3.0]
 
@@ -184,3 +185,12 @@ def test_the_scan_takes_a_search_for_which_cells_are_slow():
     index = prepared(data)
     assert "cells" in index.explain(data[:200], 3).methods
     assert "cells" not in index.explain(data[:200], 3, mask=np.arange(60_000) % 3000 == 0).methods
+
+
+@pytest.mark.parametrize("case", ["sqeuclidean", "correlation", "weighted l1", "mahalanobis"])
+def test_metrics_that_borrow_a_norms_bounds(always, case):
+    data, queries, keywords = sample(case, 400, 9, 70)
+    index = ak.Index(data, backend="numba", **keywords)
+    index.prepare()
+    assert_same(index.search(queries, 5), ak.search(data, queries, 5, backend="numpy", **keywords))
+    assert list(index.explain(queries, 5).methods) == ["cells"]
