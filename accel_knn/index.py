@@ -59,7 +59,7 @@ def search(
 
     Parameters
     ----------
-    data : array-like of shape (rows, columns)
+    data : array-like or sparse matrix of shape (rows, columns)
         The rows to search. A read-only memory map may be larger than memory.
     queries, k, mask, exclude, candidates, progress
         As for `Index.search`, with row numbers as ids.
@@ -90,7 +90,7 @@ class Index:
 
     Parameters
     ----------
-    data : array-like of shape (rows, columns)
+    data : array-like or sparse matrix of shape (rows, columns)
         The first rows. To start with none, use `Index.empty`.
     ids : sequence of distinct integers or of distinct strings, optional
         One for each row. Results then hold these instead of row numbers. Without ids, rows are numbered from 0 as
@@ -187,7 +187,7 @@ class Index:
 
         Parameters
         ----------
-        queries : array-like of shape (queries, columns) or (columns,), or None
+        queries : array-like or sparse matrix of shape (queries, columns) or (columns,), or None
             One 1-D query gets a 1-D answer. None makes every row a query, which leaves itself out.
         k : int
             Every query must have this many rows on offer. For "up to k", see `radius_search`.
@@ -352,7 +352,7 @@ class Index:
 
         Parameters
         ----------
-        rows : array-like of shape (rows, columns) or (columns,)
+        rows : array-like or sparse matrix of shape (rows, columns) or (columns,)
             If the index's type cannot hold these values exactly, the index is widened. Nothing is rounded.
         ids : int, str or a sequence of them, optional
             One for each row, none of which is in use. Required if the index has ids, and refused if it has none.

@@ -42,8 +42,8 @@ def pairwise_distances(
 
     Parameters
     ----------
-    X : array-like of shape (m, columns)
-    Y : array-like of shape (n, columns), optional
+    X : array-like or sparse matrix of shape (m, columns)
+    Y : array-like or sparse matrix of shape (n, columns), optional
         By default `X`, which gives a symmetric matrix.
     metric, p, metric_params, backend, n_jobs
         As for `Index`.

@@ -5,8 +5,8 @@
     growth.py      copying and appending rows; runs.py keeps what was built from them up to date
     streaming.py   rows that stay on the disk until they are read
     borrowed.py    the caller's memory maps and tables, read in the same way
-    forms.py       whether a back end gets rows dense or sparse; sparse_growth.py and sparse_file.py store the latter
     places.py      the same operations for arrays on the host and on a GPU
+    forms.py       whether a back end gets rows dense or sparse; sparse_growth.py and sparse_file.py store sparse ones
     index_file.py  the saved index, in the container of storage.py
 
 `Corpus` and `_unpickle` stay in this module, because users' pickles name it.

@@ -47,18 +47,18 @@ class SavedSparseRows(StoredRows):
 
     def __init__(self, contents: storage.Contents, name: str) -> None:
         header = contents.header
-        self._damaged = ValueError(f"{name} is damaged: its sparse rows do not fit together.")
+        self._name = name
         self._entries = contents.rows
         self.starts = starts = contents.extras["sparse_starts"]
         width = int(header["sparse_columns"])
         if header["sparse_type"] not in _VALUE_TYPES or not 0 < width <= MAX_SPARSE_COLUMNS:
-            raise self._damaged
+            raise self._damage()
         super().__init__((len(starts) - 1, width), np.dtype(header["sparse_type"]))
         self._type = _entry_type(self.dtype)
         self.size = len(self._entries)
         self.nbytes = self._entries.nbytes + starts.nbytes
         if starts[0] != 0 or (starts[-1], self._type.itemsize) != self._entries.shape or (np.diff(starts) < 0).any():
-            raise self._damaged
+            raise self._damage()
 
     def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         return map(self.take, cuts)
@@ -70,8 +70,11 @@ class SavedSparseRows(StoredRows):
             starts, entries["column"].astype(np.int32), entries["value"].astype(self.dtype), self.shape[1]
         )
         if not rows.is_well_formed():
-            raise self._damaged
+            raise self._damage()
         return rows.as_matrix()
+
+    def _damage(self) -> ValueError:
+        return ValueError(f"{self._name} is damaged: its sparse rows do not fit together.")
 
 
 def as_entries(contents: storage.Contents, value_type: np.dtype) -> storage.Contents:

@@ -26,7 +26,10 @@ def as_array(given: ArrayLike, name: str, *, gaps: bool = False) -> np.ndarray:
         reader = FrameReader(given, name, gaps)
         return reader.read(slice(0, reader.shape[0]))
     if hasattr(type(given), "nnz"):
-        raise TypeError(f"{name} is sparse, and must be dense. Only rows to be compared may be SciPy sparse matrices.")
+        raise TypeError(
+            f"{name} is sparse, and must be dense here. `search`, `Index`, `pairwise_distances` and the estimators "
+            "take SciPy's sparse matrices as rows."
+        )
     return real_numbers(given, name, gaps)
 
 

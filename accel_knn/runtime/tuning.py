@@ -212,9 +212,9 @@ class Tuning:
     merged_values_per_task: int = 2**20  # of a task that computes exact distances
     inverted_work_per_value: float = 20  # of a pair, for each value that its two rows have
     list_entries_per_merged_value: float = 4  # reading these takes as long as one value of an exact distance
-    long_list_shares: tuple[float, ...] = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows; longer lists may be skipped
-    most_entries_for_seeding: float = 1 / 8  # of the unread entries; a look for near rows costs as much as reading did
-    rows_sampled_before_skipping: int = 2048
+    long_list_shares: tuple[float, ...] = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows: the cut-offs for skipping
+    most_entries_for_seeding: float = 1 / 8  # entries read over entries unread; seeding visits all that were read
+    rows_sampled_before_skipping: int = 2048  # to count the exact distances that skipping would cost
 
 
 tuning = Tuning()

@@ -19,8 +19,8 @@ from .inverted_bounds import bound_overlap, overlap_term, rounding_allowance, th
 from .inverted_build import InvertedIndex, QueryTerms
 
 _SETTLED = np.nan  # the overlap of a row that must not be measured again, since NaN reaches no threshold
-_CHUNK_ROWS = 64  # are tested together with vector instructions
-_EVERY_ROW_PER_ENTRY = 4  # rows that a pass over all of them tests in the time of one row of a list
+_CHUNK_ROWS = 64  # This many rows are tested together, with vector instructions.
+_ROWS_PER_LIST_ENTRY = 4  # A pass over all rows tests this many while a pass over lists tests one.
 
 
 class ListSearch(NamedTuple):
@@ -30,7 +30,7 @@ class ListSearch(NamedTuple):
     terms: QueryTerms
     scope: Filter
     measure: tuple[int, int, int]  # the addresses of `sparse_distances`, of the queries and of the block's rows
-    overlaps: np.ndarray  # each row's with the present query; all 0 between queries
+    overlaps: np.ndarray  # each row's overlap with the present query; all 0 between queries
     entries_per_distance: float  # reading this many list entries takes as long as one exact distance
     seeding_share: float  # it seeds only while the entries read are at most this share of the unread ones
     sample_stride: int  # one chunk of rows in this many is looked at to judge whether skipping pays
@@ -43,7 +43,7 @@ class Stage(NamedTuple):
 
     query: int
     most_overlap: float  # the cap of all its lists
-    level: int  # whose reaches apply
+    level: int  # the level at which all the unread lists are long, and whose reaches therefore apply
     cap: float
     weight: float
 
@@ -83,12 +83,13 @@ def _threshold(search: ListSearch, collector: Collector, stage: Stage) -> tuple[
 
 @inlined
 def could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: float, offset: float) -> bool:
+    """Whether the unread lists could lift a row's overlap to the threshold."""
     return overlap + min(stage.cap, stage.weight * reach) >= slope * size + offset
 
 
 @unwrapped
 def _unseen_could_enter(index: InvertedIndex, stage: Stage, slope: float, offset: float) -> bool:
-    """Whether that may be true of a row that is on none of the lists read so far."""
+    """Whether some row that is on none of the lists read so far could enter."""
     return could_enter(0.0, index.longest_reaches[stage.level], index.smallest_size, stage, slope, offset)
 
 
@@ -138,7 +139,10 @@ def _visit_lists(search: ListSearch, collector: Collector, stage: Stage, lists: 
 
 @unwrapped
 def _visit_every_row(search: ListSearch, collector: Collector, stage: Stage, all_tie: bool) -> None:
-    """Ties go by row number. So if `all_tie`, the rows after one that is too far are too far as well."""
+    """`_visit` all rows, and clear the overlaps.
+
+    With `all_tie` the rows are equally far. Ties go by row number, so the visit ends once one of them is refused.
+    """
     every_row = search.inverted.every_row
     slope, offset = _threshold(search, collector, stage)
     for first in range(0, len(every_row), _CHUNK_ROWS):
@@ -158,13 +162,16 @@ def _cost_of_skipping(search: ListSearch, stage: Stage, entries_read: int, slope
         sampled += _count_in_chunk(search, stage, first, slope, offset)
     cost = sampled * search.sample_stride * search.entries_per_distance
     if _unseen_could_enter(search.inverted, stage, slope, offset):
-        cost += max(0, rows - _EVERY_ROW_PER_ENTRY * entries_read) / 2
+        cost += max(0, rows - _ROWS_PER_LIST_ENTRY * entries_read) / 2
     return cost
 
 
 @unwrapped
 def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) -> bool:
-    """Settle the rows on the query's lists. True if that has settled all other rows too."""
+    """Settle the rows on the query's lists. True if that has settled all other rows too.
+
+    `all_read` is the stage that allows nothing for unread lists. Seeding uses it too, to pick the promising rows.
+    """
     index, terms = search.inverted, search.terms
     own = _part(terms.starts, all_read.query)
     lists, values, peaks = terms.lists[own], terms.values[own], terms.peaks[own]
@@ -199,7 +206,7 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
 
     slope, offset = _threshold(search, collector, stage)
     skipped_unseen = lists_read < len(lists) and _unseen_could_enter(index, stage, slope, offset)
-    if skipped_unseen or _EVERY_ROW_PER_ENTRY * entries_read > len(search.overlaps):
+    if skipped_unseen or _ROWS_PER_LIST_ENTRY * entries_read > len(search.overlaps):
         _visit_every_row(search, collector, stage, np.bool_(False))
         return True
     _visit_lists(search, collector, stage, lists[:lists_read])
@@ -217,6 +224,8 @@ def search_lists(search: ListSearch, collector: Collector, first: int, unlisted:
     """
     index, terms = search.inverted, search.terms
     for query in range(first, len(settled)):
+        if search.cancelled[0]:
+            break
         if room(collector) < len(search.overlaps):
             return query
         own = _part(terms.starts, query)
