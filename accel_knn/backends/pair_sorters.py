@@ -28,7 +28,7 @@ class NumpyPairSorter:
         places = next_place[query] + rank_within_query
         np.add.at(next_place, query, 1)
         for target, values in zip(lists, found, strict=True):
-            target[places] = values[order]
+            target.put(places, values[order], mode="clip")  # The caller notices if more came than it counted.
 
     def sort(self, offsets: np.ndarray, keys: np.ndarray, others: np.ndarray) -> None:
         entries = slice(offsets[0], offsets[-1])

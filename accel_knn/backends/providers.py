@@ -65,12 +65,9 @@ class NumbaProvider(Provider):
     def for_auto(self, request: Request) -> Backend:
         """A search does not wait for Numba to load or to compile, if the reference can do the work meanwhile."""
         reference = ReferenceProvider()
-        # A matrix could not change back ends half way, since they round its entries differently.
-        if (
-            request.operation in ("matrix", "top_k")
-            or reference.refusal(request)
-            or not tuning.longest_stand_in_seconds
-        ):
+        # A job can change back ends half way only if they give the same bits, which a matrix's entries do not have.
+        same_bits = request.operation not in ("matrix", "top_k") and request.metric and request.metric.same_bits
+        if not same_bits or reference.refusal(request) or not tuning.longest_stand_in_seconds:
             return self.load()
         builds_index = request.operation == "keep"
         too_long = reference.seconds(request) > tuning.longest_stand_in_seconds

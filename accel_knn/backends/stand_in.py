@@ -21,6 +21,8 @@ from .reference import ReferenceBackend
 from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
 
+_kinds_that_have_run: set[Hashable] = set()  # of large searches that compiled code has finished in this process
+
 
 @dataclass
 class StandInBackend:
@@ -79,10 +81,15 @@ class StandInBlock:
             block.nearest(queries[span], scope.from_query(span.start), found, job)
             lists.distances[:], lists.indices[:] = found
 
-        if 2 * best.indices.nbytes > tuning.largest_stand_in_result:
+        # That copy would be felt by a quick search with a large result. Once such a search has run, its kernels exist.
+        result_bytes = 2 * best.indices.nbytes
+        is_large = result_bytes > tuning.stand_in_result_copied_freely
+        sizes = len(self._rows).bit_length(), queries.shape[1], best.indices.shape[1]
+        kind = self._metric, self._rows.dtype, queries.dtype, sizes
+        if (is_large and kind in _kinds_that_have_run) or result_bytes > tuning.largest_stand_in_result:
             self.compiled(job).nearest(queries, scope, best, job)
-        else:
-            self._share_out(search, queries, job)
+        elif self._share_out(search, queries, job) and is_large:
+            _kinds_that_have_run.add(kind)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
         def search(block: Block, span: slice, attempt: Attempt | None) -> None:
@@ -137,15 +144,18 @@ class StandInBlock:
             return ScreenedReferenceBlock(self._rows, self._metric)
         return ReferenceBackend().prepare(self._rows, self._metric, self._expected_queries, Job(1))
 
-    def _share_out(self, search: Callable[[Block, slice, Attempt | None], None], queries: np.ndarray, job: Job) -> None:
-        """The reference takes a few queries at a time, until the compiled block can take all the others."""
+    def _share_out(self, search: Callable[[Block, slice, Attempt | None], None], queries: np.ndarray, job: Job) -> bool:
+        """The reference takes a few queries at a time, until the compiled block can take all the others.
+
+        Returns whether it came to that.
+        """
         count = len(queries)
         seconds = self._backend.reference.seconds(Request("nearest", self._metric, self._rows, queries, job=job))
         if self._is_screened and count >= tuning.screened_reference_speedup:  # fewer do not repay centring the rows
             seconds /= tuning.screened_reference_speedup
         if seconds > tuning.longest_stand_in_seconds:
             search(self.compiled(job), slice(0, count), None)
-            return
+            return True
         step = max(1, int(count * tuning.stand_in_turn_seconds / seconds))
         # Where one query takes longer than a turn, loading a cached kernel may well be quicker than that query.
         patience = seconds / max(1, count) - tuning.stand_in_turn_seconds
@@ -157,5 +167,6 @@ class StandInBlock:
                 except NotReadyError as error:
                     self._awaited = error.key
                 else:
-                    return
+                    return True
             search(self._reference, slice(start, min(count, start + step)), None)
+        return False

@@ -79,6 +79,8 @@ def gather_sorted(
     count.held.reverse()  # rows that came in order then stay in order
     while count.held:
         place(*count.held.pop())
+    if not np.array_equal(next_place, offsets[1:]):
+        raise RuntimeError("The rows or the queries changed during the search.")
 
     if order == "row":
         _sort_lists(offsets, result.indices, result.distances, sorter, None, job)

@@ -79,6 +79,7 @@ class Tuning:
 
     # The reference as a stand-in, while a thread compiles.
     longest_stand_in_seconds: float = 20  # a search that would take the reference longer waits; with 0, all do
+    stand_in_result_copied_freely: int = MB // 4
     largest_stand_in_result: int = 16 * MB  # an attempt that may be given up works on a copy of its lists
     screened_values_at_once: int = 2**16  # of the rows, when a NumPy screen spares the reference most pairs
     screened_reference_speedup: float = 8

@@ -7,11 +7,12 @@ import threading
 import numpy as np
 import pytest
 
-from accel_knn.backends import PROVIDERS
+from accel_knn.backends import PROVIDERS, stand_in
 from accel_knn.backends.protocol import Scope
 from accel_knn.backends.reference import ReferenceBackend
+from accel_knn.backends.request import Request
 from accel_knn.backends.stand_in import StandInBackend
-from accel_knn.metrics import EUCLIDEAN
+from accel_knn.metrics import EUCLIDEAN, metric_named
 from accel_knn.neighbors import Neighbors
 from accel_knn.runtime import background
 from accel_knn.runtime.job import Job
@@ -86,6 +87,31 @@ def test_the_compiled_block_takes_the_queries_that_are_left(slow, tune, limits, 
     block_of(slow, rows).nearest(rows, Scope(own_row=0), best, slow.job)
     assert slow.spans_finished == [compiled_queries]
     assert_same(best, by_full_sort(rows, None, 4))
+
+
+def test_a_large_search_that_has_run_before_works_on_no_copy(slow, tune, monkeypatch):
+    tune(stand_in_result_copied_freely=0)
+    monkeypatch.setattr(stand_in, "_kinds_that_have_run", set())
+    rows, in_place, real = normal(30, 5), [], slow.nearest
+    slow.nearest = lambda queries, scope, found, job: (
+        real(queries, scope, found, job),
+        in_place.append(np.shares_memory(found.indices, best.indices)),
+    )
+    for k in (4, 4, 3):
+        best = Neighbors(np.full((30, k), np.inf), np.full((30, k), -1))
+        block_of(slow, rows).nearest(rows, Scope(own_row=0), best, slow.job)
+        assert_same(best, by_full_sort(rows, None, k))
+    assert in_place == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "stands_in"), [({}, True), ({"operation": "matrix"}, False), ({"metric": 3.0}, False)]
+)
+def test_only_where_the_bits_are_the_same(tune, options, stands_in):
+    tune(longest_stand_in_seconds=20)
+    metric = metric_named("minkowski", options.get("metric", 2))
+    request = Request(options.get("operation", "nearest"), metric, normal(30, 5), normal(3, 5))
+    assert isinstance(PROVIDERS["numba"].for_auto(request), StandInBackend) == stands_in
 
 
 @pytest.mark.parametrize(("hands_over_early", "compiled_queries"), [(False, 27), (True, 30)])

@@ -65,3 +65,17 @@ def test_a_second_search_only_if_the_pairs_cannot_be_held(tune, room, spare, sea
     found, count = gathered(rows * 0, rows, 100.0 - rows, 1, spare_bytes=spare)
     assert count == searches
     assert_same(found, (np.array([0, 100]), rows + 1.0, rows[::-1]))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("second_count", [99, 10**6])
+def test_a_second_search_that_finds_other_pairs_raises(tune, backend, second_count):
+    tune(held_pair_bytes=0)
+    counts = iter([100, second_count])
+
+    def find_pairs(collect):
+        rows = np.arange(next(counts))
+        collect(rows * 0, rows, rows * 1.0)
+
+    with pytest.raises(RuntimeError, match="changed during the search"):
+        gather_sorted(find_pairs, None, 1, np.dtype(float), backend, Job(1))

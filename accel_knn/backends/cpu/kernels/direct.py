@@ -6,8 +6,8 @@ from ..codegen.compiler import call, kernel, scratch
 from .collectors import KNearest, finish, offer
 from .filters import Filter
 
-_PAIRS = 64
-_NUMBERS = 2 * _PAIRS
+_PAIRS = 64  # measured in one call
+_NUMBERS = 2 * _PAIRS  # a query's and a row's for each pair; `scratch` needs its size as a constant
 
 
 @kernel

@@ -31,8 +31,9 @@ def _place(
     for i in range(len(query)):
         place = next_place[query[i]]
         next_place[query[i]] = place + 1
-        all_distances[place] = distances[i]
-        all_rows[place] = rows[i]
+        if place < len(all_rows):  # Rows that change between two searches may give more pairs than were counted.
+            all_distances[place] = distances[i]
+            all_rows[place] = rows[i]
 
 
 @kernel

@@ -34,10 +34,12 @@ from .base import joined
 _FLOAT32 = np.dtype(np.float32)
 _SAMPLED_ROWS = 31
 _GROUP_MULTIPLE = 12  # a whole number of tiles on every instruction set
+_LARGEST_GROUP = 48
 _WORK_PER_QUERY = 3000  # in the tuning's unit, like the next two
 _WORK_PER_ESTIMATED_COLUMN = 2
 _WORK_PER_EXACT_COLUMN = 20
 _MOST_QUERIES_PER_TASK = 2**14
+_BYTES_PER_TASK = 4 * MB  # of scratch memory, at most
 
 
 class Steps(NamedTuple):
@@ -63,6 +65,7 @@ class FewRows:
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
         count, rows = len(queries), self._space.rows
+        # The shortlist knows only of the mask, so it must be long enough to lose the other rows that are left out.
         rank = best.indices.shape[1] + _most_rows_left_out(scope, count)
         if rank > tuning.most_neighbours_among_few_rows:
             return [slice(0, count)]
@@ -87,7 +90,7 @@ class FewRows:
             _WORK_PER_ESTIMATED_COLUMN * panels.width + _WORK_PER_EXACT_COLUMN * (rank + 1)
         )
         step = min(_MOST_QUERIES_PER_TASK, tuning.product_work_per_task // work)
-        run_all(search, spans(count, step), job, count * work, max_threads=tuning.scratch_bytes // (4 * MB))
+        run_all(search, spans(count, step), job, count * work, max_threads=tuning.scratch_bytes // _BYTES_PER_TASK)
         return joined(left)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
@@ -110,7 +113,7 @@ class FewRows:
         rows, isa = self._space.rows, self._space.isa
         # A group's centred queries and estimates stay in the cache from one step to the next.
         group = tuning.few_rows_group_bytes // (4 * (rows.columns + panels.width))
-        group = min(4, max(1, group // _GROUP_MULTIPLE)) * _GROUP_MULTIPLE
+        group = min(_LARGEST_GROUP, max(1, group // _GROUP_MULTIPLE) * _GROUP_MULTIPLE)
         centred = Centred(np.empty((group, rows.columns), _FLOAT32), np.empty(group, _FLOAT32))
         estimates = np.empty((group, panels.width), _FLOAT32)
         pairs = np.empty((group * len(rows), 2), np.int64)
@@ -154,6 +157,7 @@ def _assign(
         call(steps.centre, (first, count, *steps.centre_arguments))
         listed = call(steps.shortcut, (first, count, *steps.shortcut_arguments, steps.error)) if steps.shortcut else 0
         if listed == 0:
+            # Argument 3 is the number of queries, which is smaller in the last group.
             call(steps.multiply, (*steps.multiply_arguments[:3], count, *steps.multiply_arguments[4:]))
             listed = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
         if listed > most_pairs:
@@ -205,6 +209,7 @@ def _shortlist_function(lanes: int, isa: InstructionSet) -> Function:
         def list_lane(lane: Value, listed: Value) -> list[Value]:
             return code.for_range(lane, rows, lanes, list_row, [listed])
 
+        # Row r lies in lane r % lanes. Only the lanes whose least estimate is within the limit are read again.
         (end,) = code.for_each_bit(((least > limit) ^ True).bits(), list_lane, [listed])
         code.for_range(listed, end, 1, lambda place: (pairs + place * 2).store(first_query + i))
         return [end]

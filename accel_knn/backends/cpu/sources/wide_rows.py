@@ -143,6 +143,7 @@ def _add_sections(
         for first in range(0, rows.size, len(estimates)):
             count = min(len(estimates), rows.size - first)
             call(rows.centre, (first, count, rows.address, *centring, scratch.lengths.ctypes.data))
+            # As `Panels.arguments` gives them, with all the queries in one chunk.
             loop = (centred.ctypes.data, panels.ctypes.data, estimates.ctypes.data, count, width, width, columns, width)
             call(multiply, (*loop, scratch.lengths.ctypes.data, scratch.query_lengths.ctypes.data))
             for row in range(count):
