@@ -34,7 +34,8 @@ class EmulatedCupy:
     ndarray = ndarray
 
     def __init__(self, seed=0):
-        self.capability, self.memory_bytes = 90, 2**33
+        self.capability = 90
+        self.memory_bytes = 2**33
         self.multiprocessors = 132
         self.refuses = lambda size: False  # whether to fail an allocation for which there is room
         self.edit_source = lambda code: code
@@ -44,7 +45,9 @@ class EmulatedCupy:
         self.reset_counts()
         self.is_busy = False  # whether a kernel was launched since the host last waited
 
-        self._chance, self._thread, self._lock = random.Random(seed), threading.local(), threading.RLock()
+        self._chance = random.Random(seed)
+        self._thread = threading.local()
+        self._lock = threading.RLock()
         self._allocations = weakref.WeakSet()
         runtime = SimpleNamespace(
             getDeviceCount=lambda: 2,

@@ -152,12 +152,12 @@ class CudaBlock:
         """A result that holds no row yet is made on the card instead of being copied there."""
         bound = best.distances[0, 0]
         if (best.indices[:, 0] < 0).all() and (best.distances[:, [0, -1]] == bound).all():
-            return self._empty_result(best.indices.shape, float(bound))
+            return self._empty_result(best.indices.shape, bound)
         return Neighbors(*map(self._device.put, best))
 
     def _empty_result(self, shape: tuple[int, ...], bound: float) -> Neighbors:
         result = Neighbors(self._device.empty(shape, np.float64), self._device.empty(shape, np.int64))
-        fill_result(result, bound, -1, self._device)
+        fill_result(result, float(bound), -1, self._device)
         return result
 
     def _upload_scope(self, scope: Scope, rows: slice, queries: slice) -> CardScope:

@@ -84,9 +84,10 @@ class TensorCardScreen(CardScreen):
 
     def run(self, stripes: CardStripes, chosen: CardChosen, collector: CardCollector) -> None:
         query_tiles = groups(chosen.length, STRIPE)
-        # A block takes several stripes for as long as there are still enough blocks to keep the whole card busy.
+        # A block takes more stripes for as long as there are still enough blocks to keep the whole card busy. Even in
+        # the smallest job it takes two, so that the self-test runs the same code as a large job does.
         enough_blocks = max(1, tuning.gpu_blocks_per_multiprocessor * self.device.multiprocessors)
-        each = max(1, min(tuning.gpu_most_stripes_per_block, stripes.length * query_tiles // enough_blocks))
+        each = max(2, min(tuning.gpu_most_stripes_per_block, stripes.length * query_tiles // enough_blocks))
         blocks = groups(stripes.length, each) * query_tiles
         self.device.launch(self._screen_module, "screen", blocks, self._screen, stripes, each, chosen, collector)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...metrics import metric_named
 from ...neighbors import Neighbors
+from ...runtime.dtypes import bfloat16
 from ...runtime.job import Job
 from ..protocol import Backend, Scope
 from ..reference import ReferenceBackend
@@ -75,12 +76,13 @@ def _smallest(backend: Backend) -> np.ndarray:
     return columns
 
 
-def _nearest(make_rows: Callable[[], np.ndarray], name: str, backend: Backend) -> np.ndarray:
+def _nearest(make_rows: Callable[[], np.ndarray], name: str, backend: Backend, k: int = _K) -> np.ndarray:
     """Each query's distances, and then its rows."""
     metric = metric_named(name)
-    rows = metric.operand(make_rows())
-    queries = rows[:40]
-    best = Neighbors(np.full((len(queries), _K), np.inf), np.full((len(queries), _K), -1))
+    given = make_rows()
+    rows = metric.data_operand(given)
+    queries = metric.operand(given[:40])
+    best = Neighbors(np.full((len(queries), k), np.inf), np.full((len(queries), k), -1))
     backend.prepare(rows, metric, len(queries), Job()).nearest(queries, Scope(own_row=0), best, Job())
     return np.hstack(best)
 
@@ -104,7 +106,7 @@ def _listed(backend: Backend) -> np.ndarray:
 class KernelFamily(NamedTuple):
     answer: Callable[[Backend], np.ndarray]
     tolerance: float = 0
-    on_first_use: bool = True  # The others mostly repeat these with another formula. scripts/check-gpu runs them all.
+    on_first_use: bool = True  # The others vary these. scripts/check-gpu runs them all.
 
 
 FAMILIES = {
@@ -120,5 +122,10 @@ FAMILIES = {
     "cosine scan": KernelFamily(partial(_nearest, partial(_rows, dtype=np.float64), "cosine"), on_first_use=False),
     "inner product scan": KernelFamily(partial(_nearest, _rows, "inner_product"), on_first_use=False),
     "Jaccard scan": KernelFamily(partial(_nearest, lambda: _rows(700) > 1, "jaccard"), on_first_use=False),
+    "float16 scan": KernelFamily(partial(_nearest, partial(_rows, 72, np.float16), "euclidean"), on_first_use=False),
+    "bfloat16 scan": KernelFamily(
+        partial(_nearest, lambda: _rows(72).astype(bfloat16()), "euclidean"), on_first_use=False
+    ),
+    "large k": KernelFamily(partial(_nearest, partial(_rows, 12), "euclidean", k=600), on_first_use=False),
     "Manhattan scan": KernelFamily(partial(_nearest, _subnormal_rows, "manhattan"), on_first_use=False),
 }

@@ -11,7 +11,16 @@ from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 from accel_knn.runtime.tuning import tuning
 
-from ...helpers import METRICS, assert_agrees, assert_same, by_full_sort, hard_data, normal, search_with_tally
+from ...helpers import (
+    HARD_DATA,
+    METRICS,
+    assert_agrees,
+    assert_same,
+    by_full_sort,
+    hard_data,
+    normal,
+    search_with_tally,
+)
 
 
 def checked_search(data, queries, k, metric="euclidean", mask=None):
@@ -108,6 +117,14 @@ def test_a_guess_that_is_too_low_is_found_out(screening, tune, metric):
     tune(gpu_guess_margin=-20)
     job = checked_search(normal(3000, 16), normal(6, 16), 5, metric)
     assert job.screened == {"gpu int8": 2 * 6 * 3000}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_guessed_bounds_on_hard_data(screening, tune, metric):
+    """The conformance suite's rows are too few for more than one round."""
+    tune(gpu_largest_capacity=1024)
+    for name in HARD_DATA:
+        checked_search(*hard_data(name, 1500, 12, 3), 4, metric)
 
 
 def test_only_a_query_that_overflows_runs_again(screening, tune):
