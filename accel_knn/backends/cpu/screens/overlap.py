@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -36,6 +36,16 @@ _HEADER = 2
 _GROUP = 4
 
 
+class _Terms(NamedTuple):
+    """The parts of a `Limit`, for one vector of queries."""
+
+    threshold: Value
+    share: Value  # of the two rows' bits together that a pair must have in common
+    query_bits: Value
+    fewest_row_bits: Value  # one number for the whole vector: a row with fewer is too far from all its queries
+    most_row_bits: Value
+
+
 class OverlapScreen(Screen):
     name = "overlap"
     query_header = _COUNT_BYTES
@@ -46,7 +56,6 @@ class OverlapScreen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        """The threshold, the share of the bits needed, the query's bits, and the range of a row's bits in reach."""
         assert isinstance(metric, SetMetric)
         count = reduce(or_, (header(i).astype(np.int32) << 8 * i for i in range(_COUNT_BYTES))).astype(np.float64)
         exact_share = emit(metric.least_shared, minimum(maximum(bound, 0), 1))
@@ -57,7 +66,11 @@ class OverlapScreen(Screen):
         ratio = maximum(share / (share * -1 + 1), 2.0**-60)
         fewest = where(bound > 0, count * ratio, np.inf).reduce(minimum)
         most = where(bound > 0, count / ratio, -np.inf).reduce(maximum)
-        return [float32_threshold(bound, threshold), share.astype(np.float32), count.astype(np.float32), fewest, most]
+        return list(
+            _Terms(
+                float32_threshold(bound, threshold), share.astype(np.float32), count.astype(np.float32), fewest, most
+            )
+        )
 
     @staticmethod
     def passes(score: Value, threshold: Value, metric: Metric) -> Value:
@@ -67,12 +80,13 @@ class OverlapScreen(Screen):
 def _scores(counts: list[Value], limits: list[Limit], most_shared: Callable[[], Totals]) -> Totals:
     """The scores of rows with these numbers of bits. `most_shared` is run only if one of the numbers is in reach."""
     code = counts[0].code
-    fewest = reduce(minimum, (limit[3] for limit in limits))
-    most = reduce(maximum, (limit[4] for limit in limits))
+    terms = [_Terms(*limit) for limit in limits]
+    fewest = reduce(minimum, (each.fewest_row_bits for each in terms))
+    most = reduce(maximum, (each.most_row_bits for each in terms))
     in_reach = reduce(or_, ((fewest <= count) & (count <= most) for count in counts))
-    none = [code.constant(0, np.float32, limits[0][0].lanes)] * (len(counts) * len(limits))
+    none = [code.constant(0, np.float32, terms[0].share.lanes)] * (len(counts) * len(limits))
     shared = iter(code.when(in_reach, most_shared, none))
-    return [multiply_add(limit[1], count.astype(np.float32), next(shared) * -1) for count in counts for limit in limits]
+    return [multiply_add(each.share, count.astype(np.float32), next(shared) * -1) for count in counts for each in terms]
 
 
 class CountedOverlapScreen(OverlapScreen):
@@ -105,7 +119,7 @@ class CountedOverlapScreen(OverlapScreen):
             words = replace(tile, rows=[Row(row.items) for row in tile.rows])
             differing = iter(cls.counter.scores(words, limits, HAMMING))
             return [
-                (limit[2] + count.astype(np.float32) - next(differing).astype(np.float32)) * 0.5
+                (_Terms(*limit).query_bits + count.astype(np.float32) - next(differing).astype(np.float32)) * 0.5
                 for count in counts
                 for limit in limits
             ]
