@@ -36,8 +36,8 @@ def importances(data: Dataset, seed: int) -> np.ndarray:
     forest.fit(np.hstack(blocks), labels)
     gains = np.sum([_gains(tree.tree_) for tree in forest], axis=0)
     totals = np.bincount(np.repeat(np.arange(len(blocks)), widths), gains)
-    totals = totals / [feature.width for feature in data.schema.features]
-    return totals / totals.max() if totals.max() > 0 else np.ones(len(blocks))
+    means = totals / [feature.width for feature in data.schema.features]
+    return means / means.max() if means.max() > 0 else np.ones(len(blocks))
 
 
 def _gains(tree: Any) -> np.ndarray:
