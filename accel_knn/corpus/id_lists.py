@@ -21,15 +21,14 @@ def as_row_lists(given: Any, name: str, ids: Ids, queries: int, one_query: bool)
     offsets = np.zeros(queries + 1, np.int64)
     rows = np.empty(lengths.sum(), np.int64)
     for span in list_batches(lengths, queries):
-        positions = ids.positions_of(_joined(lists[span], name), name)
-        # One sort orders every list, since each query's keys have a range of their own.
-        starts = np.arange(span.stop - span.start + 1) * ids.count
-        keys = np.sort(positions + np.repeat(starts[:-1], lengths[span]))
-        keys = keys[np.diff(keys, prepend=-1) > 0]
-        ends = keys.searchsorted(starts)
-        first = offsets[span.start]
-        offsets[span.start : span.stop + 1] = first + ends
-        rows[first : first + len(keys)] = keys - np.repeat(starts[:-1], np.diff(ends))
+        positions = _sorted_lists(ids.positions_of(_joined(lists[span], name), name), lengths[span], ids.count)
+        starts = np.append(0, np.cumsum(lengths[span]))
+        is_new = np.ones(len(positions) + 1, bool)  # The last entry is for empty lists at the end.
+        np.not_equal(positions[1:], positions[:-1], out=is_new[1:-1])
+        is_new[starts] = True
+        ends = offsets[span.start] + starts - np.flatnonzero(~is_new).searchsorted(starts)
+        offsets[span.start : span.stop + 1] = ends
+        rows[ends[0] : ends[-1]] = positions[is_new[:-1]]
     return RowLists(offsets, rows[: offsets[-1]])
 
 
@@ -57,6 +56,17 @@ def list_batches(lengths: np.ndarray, most_queries: int) -> Iterator[slice]:
         stop = start + max(1, int(padded_sizes.searchsorted(tuning.listed_ids_at_once, "right")))
         yield slice(start, stop)
         start = stop
+
+
+def _sorted_lists(positions: np.ndarray, lengths: np.ndarray, count: int) -> np.ndarray:
+    """Sort each of the consecutive lists of those lengths. Every position is below `count`."""
+    if lengths.min() == lengths.max():
+        narrow = positions.astype(np.int32 if count <= 2**31 else np.int64).reshape(len(lengths), lengths[0])
+        narrow.sort(axis=1)
+        return narrow.reshape(-1)
+    # One sort orders every list, once each has a range of numbers of its own.
+    shifts = np.repeat(np.arange(len(lengths)) * count, lengths)
+    return np.sort(positions + shifts) - shifts
 
 
 def _one_list_for_each_query(given: Any, name: str, one_query: bool) -> np.ndarray | list[Any]:

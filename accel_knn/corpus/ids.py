@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import repeat
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .growth import capacity_for
 from .runs import extend_runs, rows_covered
 
 _NO_POSITIONS = np.empty(0, np.int64)
+_ROWS_PER_ID_THAT_REPAY_A_MASK = 1000  # Making `live` is O(rows), which adding or removing one row should not be.
 
 
 class IdKind(StrEnum):
@@ -211,16 +212,18 @@ class Ids:
 
     def _find(self, ids: np.ndarray) -> np.ndarray:
         """The position of the live row with each id, or -1."""
-        positions = np.full(len(ids), -1)
         if not (len(ids) and self.count):
-            return positions
+            return np.full(len(ids), -1)
         if self.values is None:
-            np.copyto(positions, ids, where=(ids >= 0) & (ids < self.count))
+            positions = np.where(ids.view(np.uint64) < self.count, ids, -1)  # A negative id looks huge as unsigned.
         else:
+            positions = np.full(len(ids), -1)
             # An id that was removed and added again has several positions. Only the last can be live.
             for _, lookup in self._current_lookups(self.values):
                 np.maximum(positions, lookup.find(ids), out=positions)
-        if len(self.removed):
+        if len(self.removed) and len(ids) > self.count // _ROWS_PER_ID_THAT_REPAY_A_MASK:
+            positions[~cast(np.ndarray, self.live)[positions]] = -1
+        elif len(self.removed):
             positions[self.removed.take(self.removed.searchsorted(positions), mode="clip") == positions] = -1
         return positions
 
