@@ -83,8 +83,12 @@ class _SortedIntegers:
         self._positions = order + first_position
 
     def find(self, ids: np.ndarray) -> np.ndarray:
-        places = self._ids.searchsorted(ids, "right") - 1
-        return np.where(self._ids[places] == ids, self._positions[places], -1)
+        order = ids.argsort()  # Binary searches in ascending order find nearly all that they read in the cache.
+        ascending = ids[order]
+        places = self._ids.searchsorted(ascending, "right") - 1
+        positions = np.empty(len(ids), np.int64)
+        positions[order] = np.where(self._ids[places] == ascending, self._positions[places], -1)
+        return positions
 
 
 class _HashedStrings:

@@ -120,6 +120,8 @@ class Tuning:
     radius_room_per_query: int = 2**8  # pairs that a radius search's task holds before it hands them over
     rows_per_neighbour_in_a_part: int = 64  # rows are split among threads only if each part has this many times k
     fast_path_work: float = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
+    fewest_columns_for_a_long_tiny_scan: int = 64
+    long_tiny_scan_factor: float = 10  # on such rows, a single query may take this many times `fast_path_work`
     longest_tiny_list: int = 256  # above this k, a tiny search measures every row and buffers its neighbours
     fewest_values_to_encode_one_query: int = 2**18  # on a smaller block, a tiny search screens in float32
 

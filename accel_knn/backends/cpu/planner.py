@@ -115,6 +115,7 @@ class Planner:
             self._space
         ):
             self.cells = CellSource(self._scan, with_scan, job)
+            self.tiny_scan.single_query_allowance = 1  # Cells read few rows, even for one query.
             self._may_build_cells = False
 
     def _consider_prefilter(self, queries: float, job: Job) -> None:

@@ -21,6 +21,8 @@ from ..screens.one_query import MOST_SURVIVORS, one_query_function
 _NUMBERS = 2 * MOST_SURVIVORS
 _OVERHEAD_COLUMNS = 32  # what a pair costs beyond its columns
 _WORK_PER_EXACT_COLUMN = 32  # in the tuning's unit
+_WORK_PER_SCREENED_ROW = 256
+_WORK_PER_SCREENED_COLUMN = 96  # times the screen's `cost`
 _MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
 _NO_MASK = read_only(np.zeros(0, bool))
 
@@ -37,6 +39,9 @@ class TinyScan:
         # On a small block, encoding the query for the codes would take longer than screening without them.
         is_small = space.rows.values.size < tuning.fewest_values_to_encode_one_query
         self._screen = (is_small and self._plain_screen) or next(iter(usable), None)
+        # The full scan pads one query to a panel. On wide rows that wastes more than its threads make up for.
+        is_wide = space.rows.columns >= tuning.fewest_columns_for_a_long_tiny_scan
+        self.single_query_allowance = tuning.long_tiny_scan_factor if is_wide else 1
         self._functions: dict[tuple[Screen, np.dtype], tuple[int, int]] = {}
 
     def nearest_at_once(
@@ -84,7 +89,9 @@ class TinyScan:
             measure_all(exact, queries.ctypes.data, space.rows.address, count, everyone, KNearest.over(best))
             method, measured = "none", len(queries) * count
         else:
-            if len(queries) * min(count, 2 * screen.cost * count + _MEASURED_PER_NEIGHBOUR * k) > budget:
+            screening = count * (_WORK_PER_SCREENED_ROW + _WORK_PER_SCREENED_COLUMN * screen.cost * space.rows.columns)
+            work = len(queries) * (screening + min(count, _MEASURED_PER_NEIGHBOUR * k) * self._exact_work)
+            if work > tuning.fast_path_work * (self.single_query_allowance if len(queries) == 1 else 1):
                 return False
             screen_function, exact = self._functions_for(screen, queries)
             screened = space.rows if screen is self._plain_screen else screen.rows
