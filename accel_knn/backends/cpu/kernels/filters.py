@@ -39,10 +39,10 @@ def allows(scope: Filter, query: int, row: int) -> bool:
         return False
     if len(scope.excluded_offsets) == 0:
         return True
-    low, high = scope.excluded_offsets[number], scope.excluded_offsets[number + 1]
-    while low < high:
-        middle = (low + high) // 2
-        if scope.excluded_rows[middle] == row:
-            return False
-        low, high = (middle + 1, high) if scope.excluded_rows[middle] < row else (low, middle)
-    return True
+    low = scope.excluded_offsets[number]
+    length = scope.excluded_offsets[number + 1] - low
+    while length > 1:  # a binary search with no branch on the rows, since that could not be predicted
+        half = length >> 1
+        low += half & -np.int64(scope.excluded_rows[low + half] <= row)
+        length -= half
+    return length == 0 or scope.excluded_rows[low] != row
