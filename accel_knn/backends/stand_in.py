@@ -16,7 +16,7 @@ from ..runtime.background import Attempt, NotReadyError
 from ..runtime.cached import cached_property
 from ..runtime.job import Job
 from ..runtime.tuning import tuning
-from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining
+from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining, SelfSearching
 from .reference import ReferenceBackend
 from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
@@ -102,6 +102,12 @@ class StandInBlock:
 
         self._share_out(search, queries, job)
 
+    def nearest_own_rows(self, scope: Scope, best: Neighbors, job: Job) -> bool:
+        if self._seconds_in_reference(self._rows, job) <= tuning.longest_stand_in_seconds:
+            return False  # `nearest` can do such a search without waiting for the compiler.
+        block = self.compiled(job)
+        return isinstance(block, SelfSearching) and block.nearest_own_rows(scope, best, job)
+
     def join(self, bound: float, collect: Collect, job: Job) -> bool:
         attempt = Attempt()
 
@@ -144,13 +150,16 @@ class StandInBlock:
             return ScreenedReferenceBlock(self._rows, self._metric)
         return ReferenceBackend().prepare(self._rows, self._metric, self._expected_queries, Job(1))
 
+    def _seconds_in_reference(self, queries: np.ndarray, job: Job) -> float:
+        return self._backend.reference.seconds(Request("nearest", self._metric, self._rows, queries, job=job))
+
     def _share_out(self, search: Callable[[Block, slice, Attempt | None], None], queries: np.ndarray, job: Job) -> bool:
         """The reference takes a few queries at a time, until the compiled block can take all the others.
 
         Returns whether it came to that.
         """
         count = len(queries)
-        seconds = self._backend.reference.seconds(Request("nearest", self._metric, self._rows, queries, job=job))
+        seconds = self._seconds_in_reference(queries, job)
         if self._is_screened and count >= tuning.screened_reference_speedup:  # fewer do not repay centring the rows
             seconds /= tuning.screened_reference_speedup
         if seconds > tuning.longest_stand_in_seconds:

@@ -156,7 +156,7 @@ class Tuning:
     exact_overhead_columns: int = 128  # the fixed cost of an exact distance, as a number of columns
     exact_overhead_words: int = 48  # the same for packed bits
     lookup_slowness: float = 10  # a word's time in a vector of table lookups, over its time in one exact distance
-    recheck_slowness: float = 5  # the int8 screen's time for a pair on its own, over its time in a tile
+    recheck_slowness: float = 8  # the int8 screen's time for a pair on its own, over its time in a tile
     fewest_columns_for_codes: int = 5  # below this, unpacking a dot product costs more than float32 differences do
     queries_that_repay_codes: int = 48
     first_budget_per_query: int = 96  # wasted exact distances allowed at the start, while bounds are still loose
@@ -165,7 +165,14 @@ class Tuning:
     fewest_rows_for_pca: int = 4096
     queries_that_repay_pca: int = 250  # times the CPU's `float32_work`, since rows are projected in float32
     work_that_repays_pca: float = 3e10  # the cost of finding the components, which hardly depends on the rows
-    pca_worthwhile_below: float = 0.7  # its estimated time as a share of the plain int8 screen's
+    pca_worthwhile_below: float = 0.8  # its estimated time as a share of the plain int8 screen's
+
+    # The CPU: scanning each pair once, where the rows are their own queries.
+    least_work_of_a_mutual_pair: float = 48  # for cheaper pairs, keeping two lists costs more than it saves
+    mutual_group_rows: int = 8192
+    fewest_mutual_group_rows: int = 1024
+    mutual_rows_per_neighbour: int = 16  # smaller groups would start from bounds that are too loose
+    mutual_chunk_tiles: int = 48  # rows that share one bound
 
     # The CPU: the first bound of a scan, guessed from a sample.
     fewest_rows_for_a_guess: int = 4096

@@ -13,6 +13,8 @@ from .kernels.space import Space
 from .planner import Planner
 from .sources.base import Source
 from .sources.listed import measure_listed
+from .sources.mutual_scan import groups_for, scan_mutually
+from .sources.scan import Scan
 from .sources.tree_join import join
 
 # Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
@@ -37,6 +39,13 @@ class CpuBlock:
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         return measure_listed(self.space, self.space.comparable(queries, job), query, rows, job)
+
+    def nearest_own_rows(self, scope: Scope, best: Neighbors, job: Job) -> bool:
+        source = self.planner.sources(len(self.space.rows), job)[0]
+        if not isinstance(source, Scan) or not (groups := groups_for(source, best.indices.shape[1], job)):
+            return False
+        scan_mutually(source, groups, scope, best, job)
+        return True
 
     def join(self, bound: float, collect: Collect, job: Job) -> bool:
         tree = self.planner.tree

@@ -29,6 +29,8 @@ from ....runtime.loading import hold_over_fork
 from .isa import InstructionSet
 from .vectors import Function, emit_prefetch
 
+_MOST_PREFETCHED = 2048  # bytes
+
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # No kernel allocates, so arrays need no reference counts.
 
 # What we use of Numba beyond its public API, though only once a kernel compiles. Naming it here makes a Numba without
@@ -108,7 +110,7 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
+def _prefetch(typing: Any, address: Any) -> Any:
     """Start loading the cache line at `address`."""
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> None:
@@ -139,7 +141,7 @@ def target_machine(isa: InstructionSet, triple: str) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A Numba function that Python calls. It drops the GIL and uses no threads, since Numba's die in a fork."""
-    dispatcher = helper(function)
+    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
     if _source_digest():  # Without it, two versions of a kernel could not be told apart.
         dispatcher._cache = DiskCache(function.__qualname__)
     compile_now = dispatcher.compile
@@ -152,24 +154,26 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def helper(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
-    """A Numba function that kernels call."""
-    return numba.njit(function, nogil=True, fastmath=fastmath, **OPTIONS)
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """A Numba function that kernels call. Python must not: the wrapper that would allow it is slow to compile."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options, **OPTIONS)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A helper that is copied into its callers, for work that costs less than passing the arguments."""
-    return numba.njit(function, forceinline=True, **OPTIONS)
-
-
-def unwrapped(function: Callable[..., Any]) -> Any:
-    """A helper that Python must never call. For large tuples, the wrapper that allows it is slow to compile."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+    return helper(function, forceinline=True)
 
 
 def summing_helper(function: Callable[..., Any]) -> Any:
     """A helper whose sums may be taken in any order, which lets them vectorise."""
-    return helper(function, {"reassoc"})
+    return helper(function, fastmath={"reassoc"})
+
+
+@inlined
+def prefetch_bytes(address: int, count: int) -> None:
+    """Start loading that memory into the cache. The CPU follows longer runs by itself."""
+    for line in range(address & -64, address + min(count, _MOST_PREFETCHED), 64):
+        _prefetch(line)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

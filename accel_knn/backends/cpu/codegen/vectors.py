@@ -166,12 +166,26 @@ def add_byte_dot(total: Value, *words: Value) -> Value:
     """Add to each int32 lane of `total` the dot product of its bytes in `words`: a query's and a row's in turn."""
     code, dot = total.code, total.code.isa.int8_dot
     assert dot is not None
-    operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in words]
     if not dot.widen:
+        operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in words]
         return total.like(_call(code.builder, dot.intrinsic, total.raw.type, [total.raw, *operands]))
-    ones = code.constant(1, np.int16, 2 * total.lanes).raw
-    pairs = code.builder.add(*(_call(code.builder, dot.intrinsic, ones.type, operands[i : i + 2]) for i in (0, 2)))
-    return total + total.like(_call(code.builder, dot.widen, total.raw.type, [pairs, ones]))
+    return total + widened(add_byte_pairs(code.constant(0, np.int16, 2 * total.lanes), *words))
+
+
+def add_byte_pairs(total: Value, *words: Value) -> Value:
+    """`add_byte_dot` into int16 lanes, which take two bytes' products each, and wrap round on overflow."""
+    code, dot = total.code, total.code.isa.int8_dot
+    assert dot is not None
+    for i in range(0, len(words), 2):
+        operands = [side.view(np.int8).raw for side in words[i : i + 2]]
+        total += total.like(_call(code.builder, dot.intrinsic, total.raw.type, operands))
+    return total
+
+
+def widened(halves: Value) -> Value:
+    """The sums of neighbouring int16 lanes, as int32."""
+    ones = halves.code.constant(1, np.int16, halves.lanes).view(np.int32)
+    return add_word_dot(ones.code.constant(0, np.int32, ones.lanes), halves.view(np.int32), ones)
 
 
 def add_byte_differences(total: Value, query: Value, row: Value) -> Value:

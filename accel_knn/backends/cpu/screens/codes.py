@@ -17,6 +17,14 @@ from ..codegen.rows import Rows
 OFFSET, BASE, STEP, RESIDUAL = range(4)
 HEADER_WORDS = 4
 
+# Some CPUs add byte products in 16-bit lanes, two columns at a time, and widening each sum would take a third of the
+# time. So a code is cut into sections, whose columns go to two such lanes, and is scaled so that neither lane's dot
+# product can overflow. A row's code then starts with an extra word for each section, the last section first, which
+# holds OFFSET for the two lanes.
+SECTION_WORDS = 32
+_SECTION_COLUMNS = 4 * SECTION_WORDS
+_LONGEST_HALF = 177  # in steps. Rounding adds at most 4, and 181² fits an int16
+
 ALWAYS_PASSES = -(2.0**126)
 
 _SPARE_WORDS = 32  # after the last code, since a vector load may reach beyond a code's end
@@ -27,28 +35,42 @@ def frame_around(rows: Rows) -> Frame:
     return Frame.around(rows.spaced_sample(sample_size(rows.columns)))
 
 
-def empty_codes(count: int, columns: int, dot: ByteDot) -> np.ndarray:
-    words = HEADER_WORDS + -(-columns // (4 * dot.words)) * dot.words
-    return np.zeros(count * words + _SPARE_WORDS, np.int32)[: count * words].reshape(count, words)
+def empty_codes(count: int, columns: int, dot: ByteDot, for_rows: bool) -> Rows:
+    header = HEADER_WORDS + (-(-columns // _SECTION_COLUMNS) if for_rows and dot.widen else 0)
+    words = header + -(-columns // (4 * dot.words)) * dot.words
+    return Rows(np.zeros(count * words + _SPARE_WORDS, np.int32)[: count * words].reshape(count, words), header=header)
 
 
-def encode(points: np.ndarray, frame: Frame, dot: ByteDot, codes: np.ndarray, moved: np.ndarray = _NOT_MOVED) -> None:
-    """Fill `codes`. `moved` is how far each point is from its true place already, in the frame's unit."""
-    views = codes, codes.view(np.float32), codes.view(np.int8)
+def encode(
+    points: np.ndarray, frame: Frame, dot: ByteDot, codes: Rows, span: slice, moved: np.ndarray = _NOT_MOVED
+) -> None:
+    """Fill that span of `codes`. `moved` is how far each point is from its true place already, in the frame's unit."""
+    words = codes.values[span]
+    views = words, words.view(np.float32), words.view(np.int8)
+    limits = dot.max_code, dot.query_bias, bool(dot.widen)
     scratch = np.empty(points.shape[1])
-    _encode(read_only(points), moved, frame.centre, frame.scale, dot.max_code, dot.query_bias, scratch, *views)
+    _encode(read_only(points), moved, frame.centre, frame.scale, *limits, codes.header - HEADER_WORDS, scratch, *views)
 
 
-def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> np.ndarray:
-    codes = empty_codes(len(rows), rows.columns, dot)
+def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> Rows:
+    codes = empty_codes(len(rows), rows.columns, dot, for_rows=True)
     tasks = spans(len(rows), tuning.values_per_task // (4 * rows.columns))
-    run_all(lambda span: encode(rows.points(span), frame, dot, codes[span]), tasks, job, 64 * rows.values.size)
+    run_all(lambda span: encode(rows.points(span), frame, dot, codes, span), tasks, job, 64 * rows.values.size)
     return codes
 
 
 def encode_queries(queries: np.ndarray, frame: Frame, dot: ByteDot, moved: np.ndarray = _NOT_MOVED) -> np.ndarray:
-    codes = empty_codes(len(queries), queries.shape[1], dot)
-    encode(queries, frame, dot, codes, moved)
+    codes = empty_codes(len(queries), queries.shape[1], dot, for_rows=False)
+    encode(queries, frame, dot, codes, slice(None), moved)
+    return _biased(codes.values, dot)
+
+
+def rows_as_queries(codes: Rows, span: slice, dot: ByteDot) -> np.ndarray:
+    """What `encode_queries` would give for rows that have these codes."""
+    return _biased(codes.values[span, codes.header - HEADER_WORDS :].copy(), dot)
+
+
+def _biased(codes: np.ndarray, dot: ByteDot) -> np.ndarray:
     codes[:, HEADER_WORDS:].view(np.uint8)[:] += dot.query_bias
     return codes
 
@@ -61,6 +83,8 @@ def _encode(
     scale: float,
     max_code: int,
     bias: int,
+    in_sections: bool,
+    extra_words: int,
     values: np.ndarray,
     integers: np.ndarray,
     floats: np.ndarray,
@@ -68,20 +92,49 @@ def _encode(
 ) -> None:
     """The last three are views of the codes."""
     for i in range(len(points)):
+        header, code = floats[i, extra_words:], octets[i, 4 * (extra_words + HEADER_WORDS) :]
         largest = _move_into_frame(points[i], centre, scale, values)
         if largest > LARGEST_VALUE:
-            floats[i, BASE] = ALWAYS_PASSES
+            header[BASE] = ALWAYS_PASSES
             continue
-        step = np.float64(np.float32(max(largest / max_code, SMALLEST_STEP)))
-        code_sum, code_squares, error_squares = _quantise(values, step, octets[i, 4 * HEADER_WORDS :])
+        step = max(largest / max_code, _longest_half(values) / _LONGEST_HALF if in_sections else 0.0, SMALLEST_STEP)
+        step = np.float64(np.float32(step))
+        code_sum, code_squares, error_squares = _quantise(values, step, code)
         length_squared = step * step * code_squares
         residual = math.sqrt(error_squares) + 2.0**-50 * math.sqrt(length_squared) + SMALLEST_STEP
         residual += moved[i] if len(moved) else 0.0
         residual = np.float64(np.float32(residual * (1 + 2.0**-20)))  # the factor makes this round up
-        integers[i, OFFSET] = -bias * code_sum
-        floats[i, BASE] = (1 - ALLOWANCE) * length_squared - (1 + ALLOWANCE) * residual * residual
-        floats[i, STEP] = step
-        floats[i, RESIDUAL] = residual
+        integers[i, extra_words + OFFSET] = -bias * code_sum
+        header[BASE] = (1 - ALLOWANCE) * length_squared - (1 + ALLOWANCE) * residual * residual
+        header[STEP] = step
+        header[RESIDUAL] = residual
+        for section in range(extra_words):
+            words = integers[i, extra_words + HEADER_WORDS + section * SECTION_WORDS :][:SECTION_WORDS]
+            integers[i, extra_words - 1 - section] = _offsets_of_halves(words, bias)
+
+
+@summing_helper
+def _longest_half(values: np.ndarray) -> float:
+    """The largest length of the values that go to one 16-bit lane: the first or the last two of every four."""
+    longest = 0.0
+    for start in range(0, len(values), _SECTION_COLUMNS):
+        section, first, second = values[start : start + _SECTION_COLUMNS], 0.0, 0.0
+        for c in range(len(section)):
+            square = section[c] * section[c]
+            first += 0.0 if c & 2 else square
+            second += square if c & 2 else 0.0
+        longest = max(longest, first, second)
+    return math.sqrt(longest)
+
+
+@helper
+def _offsets_of_halves(words: np.ndarray, bias: int) -> int:
+    """For each of a section's two lanes, minus the bias times the sum of its codes, as two int16 in one word."""
+    first = second = np.int32(0)
+    for i in range(len(words)):
+        first = np.int32(first + np.int8(words[i]) + np.int8(words[i] >> 8))
+        second = np.int32(second + np.int8(words[i] >> 16) + np.int8(words[i] >> 24))
+    return (-bias * first & 0xFFFF) | (-bias * second << 16)
 
 
 @helper

@@ -11,8 +11,8 @@ from ..kernels.space import Space
 from .codes import frame_around
 from .pca import LARGEST_ERROR, Projection, centred
 
-WIDTHS = (15, 31, 47, 63, 95, 127)  # with the rest's length, each fills whole words
-SAMPLE_ROWS = 2048
+WIDTHS = (15, 31, 47, 63, 95, 127, 159, 191, 255)  # with the rest's length, each fills whole words
+SAMPLE_ROWS = 4096
 SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
 
@@ -37,7 +37,7 @@ def _best_projection(space: Space, job: Job) -> Projection | None:
 
     few = _directions(sample(128))
     overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
-    if np.square(overlaps).mean() * columns < 4:  # 1 for rows that spread alike in every direction
+    if np.square(overlaps).mean() * columns < 1.5:  # 1 for rows that spread alike in every direction
         return None
     widths = [width for width in WIDTHS if width <= columns // 2]
     axes = _leading_axes(_directions(sample(SAMPLE_ROWS)), widths[-1], isa, job)

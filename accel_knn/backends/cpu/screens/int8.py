@@ -9,9 +9,9 @@ from ....runtime.job import Job
 from ... import quantisation
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Row, RowLayout, Rows
+from ..codegen.rows import Row, RowLayout
 from ..codegen.tiles import Tile, Totals
-from ..codegen.vectors import Function, Pointer, Value, add_byte_dot, minimum, multiply_add
+from ..codegen.vectors import Function, Pointer, Value, add_byte_dot, add_byte_pairs, minimum, multiply_add, widened
 from ..kernels.space import Space
 from . import codes
 from .base import Header, Limit, Screen, float32_threshold, true_reach
@@ -31,11 +31,14 @@ class Int8Screen(Screen):
         self._isa = space.isa
         self._dot = space.isa.int8_dot
         self._frame = codes.frame_around(space.rows)
-        self.rows = Rows(codes.encode_rows(space.rows, self._frame, self._dot, job), header=codes.HEADER_WORDS)
+        self.rows = codes.encode_rows(space.rows, self._frame, self._dot, job)
         self.scale = self._frame.scale
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         return codes.encode_queries(queries, self._frame, self._dot)
+
+    def encode_own_rows(self, span: slice, points: np.ndarray) -> np.ndarray:
+        return codes.rows_as_queries(self.rows, span, self._dot)
 
     def encode_for_one_query(self, queries: np.ndarray) -> np.ndarray:
         return padded_for_recheck(self.encode(queries), self._isa)
@@ -52,9 +55,7 @@ class Int8Screen(Screen):
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
         dot = tile.panel.code.isa.int8_dot
         assert dot is not None
-        offsets = [_header(row, codes.OFFSET, np.int32).broadcast(tile.shape.lanes) for row in tile.rows]
-        starts = [offset for offset in offsets for _ in limits]
-        dots = iter(tile.accumulate(add_byte_dot, starts, 0, tile.columns, together=dot.words))
+        dots = iter(_dots_in_sections(tile) if dot.widen and tile.shape.lanes > 1 else _dots(tile))
         return [_score(next(dots), row, limit) for row in tile.rows for limit in limits]
 
     @staticmethod
@@ -62,7 +63,31 @@ class Int8Screen(Screen):
         return score <= threshold
 
 
-def _header(row: Row, word: int, dtype: type = np.float32) -> Value:
+def _dots(tile: Tile) -> Totals:
+    dot = tile.panel.code.isa.int8_dot
+    assert dot is not None
+    return tile.accumulate(add_byte_dot, _spread(tile, codes.OFFSET), 0, tile.columns, together=dot.words)
+
+
+def _dots_in_sections(tile: Tile) -> Totals:
+    """The same numbers, summed in 16 bits within each section: see codes.py."""
+
+    def one_section(start: Value, *totals: Value) -> Totals:
+        offsets = [offset.view(np.int16) for offset in _spread(tile, start // codes.SECTION_WORDS * -1 - 1)]
+        stop = minimum(start + codes.SECTION_WORDS, tile.columns)
+        halves = tile.accumulate(add_byte_pairs, offsets, start, stop, together=2)
+        return [total + widened(each) for total, each in zip(totals, halves, strict=True)]
+
+    return tile.panel.code.for_range(0, tile.columns, codes.SECTION_WORDS, one_section, tile.zeros())
+
+
+def _spread(tile: Tile, word: Value | int) -> Totals:
+    """For each pair, that word of its row's header."""
+    words = [_header(row, word, np.int32).broadcast(tile.shape.lanes) for row in tile.rows]
+    return [each for each in words for _ in range(tile.shape.vectors)]
+
+
+def _header(row: Row, word: Value | int, dtype: type = np.float32) -> Value:
     return (row.items + (word - codes.HEADER_WORDS)).view(dtype).load()
 
 
@@ -88,15 +113,14 @@ def padded_for_recheck(encoded: np.ndarray, isa: InstructionSet) -> np.ndarray:
 
 
 @native
-def recheck_function(metric: Metric, isa: InstructionSet) -> Function:
+def recheck_function(metric: Metric, layout: RowLayout, isa: InstructionSet) -> Function:
     """f(`address` of the queries' codes, that of the rows', scale, pairs, each pair's bound, their number) -> passed
 
     The int8 screen on a list of (query, row) numbers. Those that pass are moved to the front of the list.
     """
     code = Function(np.int64, [np.int64, np.int64, np.float64, np.int64, np.int64, np.int64], isa)
     queries_address, rows_address, scale, pairs_address, bounds_address, count = code.parameters
-    layout = RowLayout(np.dtype(np.int32), header=codes.HEADER_WORDS)
-    queries = layout.at(queries_address)
+    queries = RowLayout(np.dtype(np.int32), header=codes.HEADER_WORDS).at(queries_address)
     rows = layout.at(rows_address)
     pairs = code.pointer(pairs_address, np.int64)
     bounds = code.pointer(bounds_address, np.float64)

@@ -15,7 +15,6 @@ from ....runtime.tuning import tuning
 from ... import quantisation
 from ..codegen.compiler import kernel, read_only, summing_helper
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Rows
 from ..kernels.pairwise import Product
 from ..kernels.space import Space
 from . import codes
@@ -84,11 +83,11 @@ class PcaScreen(Int8Screen):
         self._frame = quantisation.Frame(
             np.median(np.clip(sample, -(2.0**21), 2.0**21), axis=0).astype(np.float64), 1.0
         )
-        self.rows = Rows(codes.empty_codes(len(rows), width, self._dot), header=codes.HEADER_WORDS)
+        self.rows = codes.empty_codes(len(rows), width, self._dot, for_rows=True)
 
         def encode_span(span: slice) -> None:
             short, moved = projection.shorten(rows.points(span))
-            codes.encode(short, self._frame, self._dot, self.rows.values[span], moved)
+            codes.encode(short, self._frame, self._dot, self.rows, span, moved)
 
         # The number of threads is capped, since each holds its span in three forms.
         tasks = spans(len(rows), tuning.values_per_task // (4 * rows.columns))

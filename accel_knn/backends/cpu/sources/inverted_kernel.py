@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codegen.compiler import call, inlined, kernel, scratch, unwrapped
+from ..codegen.compiler import call, helper, inlined, kernel, scratch
 from ..kernels.collectors import Collector, bound_of, finish, offer, room
 from ..kernels.filters import Filter, allows
 from .inverted_bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie
@@ -53,12 +53,12 @@ def _part(starts: np.ndarray, number: int) -> slice:
     return slice(starts[number], starts[number + 1])
 
 
-@unwrapped
+@helper
 def _length(index: InvertedIndex, number: int) -> int:
     return index.starts[number + 1] - index.starts[number]
 
 
-@unwrapped
+@helper
 def read_list(index: InvertedIndex, number: int, query_value: float, overlaps: np.ndarray) -> None:
     rows = index.rows[_part(index.starts, number)]
     values = index.values[_part(index.starts, number)]
@@ -66,14 +66,14 @@ def read_list(index: InvertedIndex, number: int, query_value: float, overlaps: n
         overlaps[rows[entry]] += overlap_term(index.kind, query_value, values[entry])
 
 
-@unwrapped
+@helper
 def _set_overlaps(index: InvertedIndex, lists: np.ndarray, overlaps: np.ndarray, value: float) -> None:
     for number in lists:
         for row in index.rows[_part(index.starts, number)]:
             overlaps[row] = value
 
 
-@unwrapped
+@helper
 def _threshold(search: ListSearch, collector: Collector, stage: Stage) -> tuple[float, float]:
     index, terms = search.inverted, search.terms
     bound = bound_of(collector, stage.query, search.scope.first_row + index.first_row)
@@ -87,13 +87,13 @@ def could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: 
     return overlap + min(stage.cap, stage.weight * reach) >= slope * size + offset
 
 
-@unwrapped
+@helper
 def _unseen_could_enter(index: InvertedIndex, stage: Stage, slope: float, offset: float) -> bool:
     """Whether some row that is on none of the lists read so far could enter."""
     return could_enter(0.0, index.longest_reaches[stage.level], index.smallest_size, stage, slope, offset)
 
 
-@unwrapped
+@helper
 def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: float, offset: float) -> int:
     """How many rows of a chunk could enter."""
     chunk = slice(first_row, first_row + _CHUNK_ROWS)
@@ -105,7 +105,7 @@ def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: flo
     return count
 
 
-@unwrapped
+@helper
 def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndarray) -> bool:
     """Measure and offer those of the rows that could enter and are in scope. True if one turned out to be too far."""
     index, overlaps, scope = search.inverted, search.overlaps, search.scope
@@ -131,13 +131,13 @@ def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndar
     return refused
 
 
-@unwrapped
+@helper
 def _visit_lists(search: ListSearch, collector: Collector, stage: Stage, lists: np.ndarray) -> None:
     for number in lists:
         _visit(search, collector, stage, search.inverted.rows[_part(search.inverted.starts, number)])
 
 
-@unwrapped
+@helper
 def _visit_every_row(search: ListSearch, collector: Collector, stage: Stage, all_tie: bool) -> None:
     """`_visit` all rows, and clear the overlaps.
 
@@ -153,7 +153,7 @@ def _visit_every_row(search: ListSearch, collector: Collector, stage: Stage, all
     search.overlaps[:] = 0
 
 
-@unwrapped
+@helper
 def _cost_of_skipping(search: ListSearch, stage: Stage, entries_read: int, slope: float, offset: float) -> float:
     """In list entries: the exact distances that skipping would call for, and any pass over all rows."""
     rows = len(search.overlaps)
@@ -166,7 +166,7 @@ def _cost_of_skipping(search: ListSearch, stage: Stage, entries_read: int, slope
     return cost
 
 
-@unwrapped
+@helper
 def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) -> bool:
     """Settle the rows on the query's lists. True if that has settled all other rows too.
 

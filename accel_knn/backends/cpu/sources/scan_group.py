@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....metrics import Metric
+from ....neighbors import Neighbors
 from ....runtime.cached import cached_property
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.tuning import tuning
+from ...protocol import Scope
 from ..codegen.rows import Rows
 from ..codegen.tiles import WIDEST_PANEL, PanelShape
-from ..kernels.collectors import Collector
+from ..kernels.collectors import Collector, KNearest
 from ..kernels.filters import Filter
 from ..kernels.lengths import Lengths, LongestFirst, Polar
 from ..kernels.space import Space
@@ -20,10 +22,13 @@ from ..screens.base import Screen
 from ..screens.floats import NoScreen
 from ..screens.int8 import Int8Screen, padded_for_recheck, recheck_function
 from ..screens.loop import most_hits, screen_function
-from .scan_kernel import Measuring, Pace, Recheck, Screening, scan
+from .scan_kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Mirror, Pace, Recheck, Screening, scan
 
 FIRST_CHUNK_TILES = 8
 _NOT_LISTED = np.zeros(0, np.int64)
+_NO_MIRROR = Mirror(
+    KNearest.over(Neighbors(np.empty((0, 1)), np.empty((0, 1), np.int64))), 0, Filter.of(Scope(), slice(0, 0))
+)
 
 
 @dataclass
@@ -34,6 +39,7 @@ class _Pass:
     flush: Callable[[], None]
     tallied: bool  # a pair is tallied only once, however many passes meet it
     rows_seen: int
+    mirror: Mirror = _NO_MIRROR
 
 
 class GroupScan:
@@ -41,12 +47,15 @@ class GroupScan:
         self,
         space: Space,
         screens: list[Screen],
-        queries: np.ndarray,
+        queries: np.ndarray | slice,
         scope: Filter,
         cancelled: np.ndarray,
         job: Job,
         by_length: LongestFirst | None = None,
     ) -> None:
+        """`queries` are comparable ones, or a span of the block's own rows."""
+        self._own_rows = queries if isinstance(queries, slice) else None
+        queries = space.rows.points(queries) if isinstance(queries, slice) else queries
         self.measured = 0
         self._space = space
         self._screens = screens if len(queries) >= screens[0].fewest_queries else [NoScreen(space)]
@@ -57,11 +66,13 @@ class GroupScan:
         self._by_length = by_length
         self._prepared: dict[int, tuple[Screening, Recheck]] = {}
         self._query_codes: Rows | None = None  # kept alive here, since a `Recheck` holds only their address
-        most_survivors = most_hits(space.isa) * WIDEST_PANEL
+        most_survivors = most_hits(space.isa) * WIDEST_PANEL + PAIRS_MEASURED_AT_ONCE
         self._exact = Measuring(
             function=space.exact(queries).address,
             queries=queries.ctypes.data,
             rows=space.rows.address,
+            row_values=space.rows.values.ctypes.data,
+            row_bytes=space.rows.row_bytes,
             pairs=np.empty((most_survivors, 2), np.int64),
             distances=np.empty(most_survivors),
         )
@@ -83,6 +94,18 @@ class GroupScan:
             listed += part.start + span.start
             self._scan(state, 0, listed, 0, len(listed))
 
+    def run_mutually(self, part: slice, lists: KNearest, their_lists: KNearest) -> None:
+        """For queries that are rows too: offer `lists` the rows of `part`, and offer those rows the queries."""
+
+        def flush() -> None:
+            lists.flush()
+            their_lists.flush()
+
+        # A chunk is screened with the highest bound among its rows, so rows with like bounds go together.
+        listed = part.start + np.argsort(-their_lists.distances[:, -1])
+        mirror = Mirror(their_lists, part.start, Filter.of(Scope(), slice(0, len(listed))))
+        self._scan(_Pass(lists, flush, True, 0, mirror), 0, listed, 0, len(listed))
+
     def run_sample(self, numbers: np.ndarray, collector: Collector, flush: Callable[[], None]) -> None:
         """Offer it the rows with these numbers. If they are not ascending, only the distances found are reliable."""
         mask = self._scope.mask
@@ -93,11 +116,11 @@ class GroupScan:
 
     def _scan(self, state: _Pass, stage: int, listed: np.ndarray, place: int, stop: int) -> None:
         """Scan with the screen numbered `stage`, and with finer ones over the stretches where it fails."""
-        pace = self._pace(stage)
+        pace = self._pace(stage, state)
         while place < stop and not self._cancelled[0]:
             screen, recheck = self._prepare(stage, len(listed) > 0)
             reached, measured = scan(
-                screen, recheck, self._exact, state.collector, self._scope, pace, listed, place, stop
+                screen, recheck, self._exact, state.collector, self._scope, state.mirror, pace, listed, place, stop
             )
             pairs = (reached - place) * len(self._queries) if state.tallied else 0
             self._job.tally(self._screens[stage].name, pairs, measured)
@@ -109,7 +132,7 @@ class GroupScan:
                 # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
                 place = min(stop, reached + max(tuning.shortest_detour, 2 * state.rows_seen))
                 self._scan(state, stage + 1, listed, reached, place)
-                pace = self._pace(stage)
+                pace = self._pace(stage, state)
 
     def _prepare(self, stage: int, listed: bool) -> tuple[Screening, Recheck]:
         screen, isa = self._screens[stage], self._space.isa
@@ -117,7 +140,7 @@ class GroupScan:
         shape = PanelShape.fitting(len(self._queries), screen.lane_dtype, metric, isa)
         function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, isa).address
         if stage not in self._prepared:
-            encoded = screen.encode(queries)
+            encoded = self._encoded(screen, queries)
             panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
             next_rows = self._screens[stage + 1].rows if screen.is_prefilter else self._space.rows
             screening = Screening(
@@ -138,10 +161,13 @@ class GroupScan:
     def _recheck(self, stage: int) -> Recheck:
         screen, isa = self._screens[stage], self._space.isa
         metric, queries, _ = self._as_seen_by(screen)
-        self._query_codes = Rows(padded_for_recheck(screen.encode(queries), isa))
-        function = recheck_function(metric, isa).address
+        self._query_codes = Rows(padded_for_recheck(self._encoded(screen, queries), isa))
+        function = recheck_function(metric, screen.rows.layout, isa).address
         cost = self._in_exact_distances(screen.cost * tuning.recheck_slowness)
         return Recheck(function, self._query_codes.address, screen.rows.address, screen.scale, cost)
+
+    def _encoded(self, screen: Screen, queries: np.ndarray) -> np.ndarray:
+        return screen.encode(queries) if self._own_rows is None else screen.encode_own_rows(self._own_rows, queries)
 
     def _as_seen_by(self, screen: Screen) -> tuple[Metric, np.ndarray, Lengths]:
         """The metric and the queries that a screen works with. Under inner product, the int8 screens get cosine's."""
@@ -161,10 +187,12 @@ class GroupScan:
     def _unit_queries(self) -> np.ndarray:
         return self._polar_queries.directions.rows.points(slice(None))
 
-    def _pace(self, stage: int) -> Pace:
+    def _pace(self, stage: int, state: _Pass) -> Pace:
         screen, tile_rows, queries = self._screens[stage], self._space.isa.tile_rows, len(self._queries)
         row_bytes = screen.rows.row_bytes + (self._screens[stage + 1].rows.row_bytes if screen.is_prefilter else 0)
         longest = max(1, tuning.chunk_bytes // (row_bytes * tile_rows)) * tile_rows
+        if state.mirror is not _NO_MIRROR:
+            longest = min(longest, tuning.mutual_chunk_tiles * tile_rows)
         first = min(longest, FIRST_CHUNK_TILES * tile_rows)
         if screen is self._screens[-1]:
             return Pace(first, longest, 0.0, np.array([np.inf]), self._cancelled)

@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ..codegen.compiler import call, helper, inlined, kernel
-from ..kernels.collectors import Collector, offer, room
+from ..codegen.compiler import call, helper, inlined, kernel, prefetch_bytes
+from ..kernels.collectors import Collector, KNearest, bound_of, offer, room
 from ..kernels.filters import Filter
 from ..kernels.lengths import Lengths, screen_bound, start_chunk
+
+# Survivors wait until there are this many, which gives their rows time to arrive from memory.
+PAIRS_MEASURED_AT_ONCE = 12
 
 
 class Screening(NamedTuple):
@@ -39,8 +42,18 @@ class Measuring(NamedTuple):
     function: int  # from `exact_distances`
     queries: int  # the address of their values
     rows: int  # `Rows.address`
-    pairs: np.ndarray  # room for the surviving (query, row) pairs of one call to the screen
+    row_values: int  # where the rows' values start,
+    row_bytes: int  # and how far apart they are
+    pairs: np.ndarray  # room for the (query, row) pairs that wait, and for the survivors of one call to the screen
     distances: np.ndarray  # and for their distances
+
+
+class Mirror(NamedTuple):
+    """The lists of the rows that are scanned, where those are queries too. Otherwise it has no lists."""
+
+    lists: KNearest
+    start: int  # the row that has the first of them
+    scope: Filter  # allows every row
 
 
 class Pace(NamedTuple):
@@ -60,6 +73,7 @@ def scan(
     exact: Measuring,
     collector: Collector,
     scope: Filter,
+    mirror: Mirror,
     pace: Pace,
     listed: np.ndarray,
     start: int,
@@ -72,43 +86,47 @@ def scan(
     queries, lanes = len(scope.numbers), screen.bounds.shape[1]
     measured, chunk = 0, pace.first_chunk
     while start < stop and pace.budget[0] >= 0 and room(collector) >= pace.first_chunk * queries:
-        end = min(stop, start + min(chunk, room(collector) // queries))
-        first_row = scope.first_row + (listed[start] if len(listed) else start)
+        end, waiting = min(stop, start + min(chunk, room(collector) // queries)), 0
         if len(screen.lengths.rows):
             start_chunk(screen.lengths, listed, start, end)
+        # Where the rows are queries too, a pair must be measured if either side could use it, and rows are in no order.
+        rows_bound = _highest_bound(mirror, listed[start:end])
+        first_row = -1 if len(mirror.lists.indices) else scope.first_row + (listed[start] if len(listed) else start)
         for panel in range(len(screen.panels)):
             place, bounds, first_query = end, screen.bounds[panel], panel * lanes
             for lane in range(min(lanes, queries - first_query)):
-                bounds[lane] = screen_bound(screen.lengths, collector, first_query + lane, first_row)
+                bounds[lane] = max(rows_bound, screen_bound(screen.lengths, collector, first_query + lane, first_row))
                 if bounds[lane] > -np.inf:  # Otherwise the chunk has nothing for this query.
                     place = start
             while place < end:
                 if pace.cancelled[0]:
                     return stop, measured
-                place = run_screen(screen, panel, listed, place, end)
-                count = list_survivors(screen.hits, first_query, exact.pairs)
+                place = _run_screen(screen, panel, listed, place, end)
+                count = _list_survivors(screen.hits, first_query, exact.pairs[waiting:])
                 if recheck.function:
                     pace.budget[0] -= count * recheck.cost
-                    for i in range(count):
-                        exact.distances[i] = bounds[exact.pairs[i, 0] - first_query]
-                    count = run_recheck(recheck, exact, count)
-                measure(exact, count)
-                pace.budget[0] -= count - _collect(collector, scope, screen.lengths, exact, count, bounds, first_query)
+                    count = _run_recheck(recheck, exact, waiting, count, bounds, first_query)
+                waiting += count
                 measured += count
+                if waiting >= PAIRS_MEASURED_AT_ONCE:
+                    pace.budget[0] -= _measure(screen, exact, waiting, collector, scope, mirror, rows_bound)
+                    waiting = 0
+        if waiting:
+            pace.budget[0] -= _measure(screen, exact, waiting, collector, scope, mirror, rows_bound)
         pace.budget[0] += pace.budget_per_row * (end - start)
         start, chunk = end, min(2 * chunk, pace.longest_chunk)
     return start, measured
 
 
 @inlined
-def run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, stop: int) -> int:
+def _run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, stop: int) -> int:
     rows = (screen.rows, listed.ctypes.data, start, stop)
     queries = (screen.panels[panel].ctypes.data, screen.bounds[panel].ctypes.data, screen.scale)
     return call(screen.function, (*rows, *queries, screen.hits.ctypes.data, screen.next_rows, screen.next_row_bytes))
 
 
 @inlined
-def list_survivors(hits: np.ndarray, first_query: int, pairs: np.ndarray) -> int:
+def _list_survivors(hits: np.ndarray, first_query: int, pairs: np.ndarray) -> int:
     count = hit = 0
     while hits[hit, 1]:
         row, bits = hits[hit, 0], hits[hit, 1]
@@ -121,33 +139,50 @@ def list_survivors(hits: np.ndarray, first_query: int, pairs: np.ndarray) -> int
 
 
 @inlined
-def run_recheck(recheck: Recheck, exact: Measuring, count: int) -> int:
-    """Keep the listed pairs that pass, and return their number. Their bounds must be in `exact.distances`."""
-    pairs = (exact.pairs.ctypes.data, exact.distances.ctypes.data, count)
-    return call(recheck.function, (recheck.queries, recheck.rows, recheck.scale, *pairs))
+def _run_recheck(
+    recheck: Recheck, exact: Measuring, first: int, count: int, bounds: np.ndarray, first_query: int
+) -> int:
+    """Of so many pairs from `first` on, keep those that pass, and return their number. `bounds` are their panel's."""
+    pairs, their_bounds = exact.pairs[first:], exact.distances
+    for i in range(count):
+        their_bounds[i] = bounds[pairs[i, 0] - first_query]
+    listed = (pairs.ctypes.data, their_bounds.ctypes.data, count)
+    passed = call(recheck.function, (recheck.queries, recheck.rows, recheck.scale, *listed))
+    for i in range(passed):
+        prefetch_bytes(exact.row_values + pairs[i, 1] * exact.row_bytes, exact.row_bytes)
+    return passed
 
 
 @inlined
-def measure(exact: Measuring, count: int) -> None:
-    call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
+def _highest_bound(mirror: Mirror, rows: np.ndarray) -> float:
+    highest = -np.inf
+    for row in rows[: len(mirror.lists.indices)]:
+        highest = max(highest, bound_of(mirror.lists, row - mirror.start, -1))
+    return highest
 
 
 @helper
-def _collect(
-    collector: Collector,
-    scope: Filter,
-    lengths: Lengths,
+def _measure(
+    screen: Screening,
     exact: Measuring,
     count: int,
-    bounds: np.ndarray,
-    first_query: int,
+    collector: Collector,
+    scope: Filter,
+    mirror: Mirror,
+    rows_bound: float,
 ) -> int:
-    """Offer the measured pairs, tighten the panel's `bounds`, and return how many pairs were kept."""
-    kept = 0
+    """Measure the pairs that wait, offer them, and tighten the bounds. Returns how many were measured in vain."""
+    call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
+    lanes, is_mutual, in_vain = screen.bounds.shape[1], len(mirror.lists.indices) > 0, count
     for i in range(count):
-        query, row = exact.pairs[i, 0], scope.first_row + exact.pairs[i, 1]
-        if offer(collector, scope, query, row, exact.distances[i]):
-            # The scan's later rows have higher numbers, so the screen need not pass those that only tie with this one.
-            bounds[query - first_query] = screen_bound(lengths, collector, query, row + 1)
-            kept += 1
-    return kept
+        query, row, distance = exact.pairs[i, 0], exact.pairs[i, 1], exact.distances[i]
+        if offer(collector, scope, query, scope.first_row + row, distance):
+            # If the later rows have higher numbers, the screen need not pass those that only tie with this one.
+            next_row = -1 if is_mutual else scope.first_row + row + 1
+            bound = max(rows_bound, screen_bound(screen.lengths, collector, query, next_row))
+            screen.bounds[query // lanes, query % lanes] = bound
+            in_vain -= 1
+        if is_mutual:
+            query_row = scope.first_row + scope.numbers[query]
+            in_vain -= offer(mirror.lists, mirror.scope, row - mirror.start, query_row, distance)
+    return in_vain

@@ -14,6 +14,7 @@ from accel_knn.backends.quantisation import MAX_COLUMNS
 from accel_knn.metrics import EUCLIDEAN, INNER_PRODUCT
 
 from ....helpers import HARD_DATA, assert_same, hard_data, normal
+from ..calling import from_python
 from ..screens.test_bounds import any_rows, assert_keeps_every_pair, passes
 
 FLOAT32 = Float32ProductScreen, INNER_PRODUCT, isa.runnable()[-1]
@@ -27,7 +28,9 @@ def cosines_and_their_bounds(data, queries):
     cosines = reference.distances(*directions, EUCLIDEAN) ** 2 / 2
     with np.errstate(all="ignore"):
         bounds = np.nextafter(reference.distances(queries, data, INNER_PRODUCT), np.inf)
-        return cosines, np.vectorize(cosine_bound)(bounds, asked.lengths[:, None], rows.lengths, rows.lengths)
+        return cosines, np.vectorize(from_python(cosine_bound))(
+            bounds, asked.lengths[:, None], rows.lengths, rows.lengths
+        )
 
 
 def assert_both_bounds_hold(data, queries):

@@ -11,6 +11,7 @@ from accel_knn.backends.cpu.sources import guess
 from accel_knn.runtime.tuning import tuning
 
 from ....helpers import assert_same, by_full_sort, hard_data, normal, run_python, search_with_tally
+from ..calling import from_python
 
 DISTANCES = arrays(float, st.integers(1, 200), elements=st.floats(0, 1e154) | st.floats(0, 1e-305) | st.integers(0, 3))
 
@@ -24,7 +25,7 @@ def in_order(values, indices):
 def test_sorting(values, seed):
     indices = np.random.default_rng(seed).permutation(len(values))
     found = np.empty_like(values), np.empty_like(indices)
-    sorting.sort_into(values, indices, *found, np.empty_like(indices))
+    from_python(sorting.sort_into)(values, indices, *found, np.empty_like(indices))
     assert_same(found, in_order(values, indices))
 
 
@@ -32,7 +33,7 @@ def test_sorting(values, seed):
 def test_merging(values, source):
     indices, new = np.random.default_rng(0).permutation(len(values)), source.draw(st.integers(0, len(values) // 2))
     kept = in_order(values[new:], indices[new:])
-    sorting.merge(*kept, *in_order(values[:new], indices[:new]))
+    from_python(sorting.merge)(*kept, *in_order(values[:new], indices[:new]))
     assert_same(kept, [part[: len(values) - new] for part in in_order(values, indices)])
 
 

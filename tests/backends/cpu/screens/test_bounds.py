@@ -61,7 +61,7 @@ def make_screen(kind, space):
 def passes_alone(screen, space, encoded, bounds):
     queries = Rows(padded_for_recheck(encoded, space.isa))
     pairs, passed = np.ascontiguousarray(np.argwhere(np.ones(bounds.shape))), np.zeros(bounds.shape, bool)
-    recheck = recheck_function(space.metric, space.isa).call
+    recheck = recheck_function(space.metric, screen.rows.layout, space.isa).call
     count = recheck(
         queries.address, screen.rows.address, screen.scale, pairs.ctypes.data, bounds.ctypes.data, len(pairs)
     )
@@ -224,3 +224,16 @@ def test_rows_in_which_every_bit_differs(instruction_set, words):
     data[-1, 0] -= 1
     found = ak.search(data, data[0], 4, metric="hamming", backend="numba")
     assert found.distances.tolist() == [0, 31 * words, 32 * words - 1, 32 * words]
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case[0] is Int8Screen], ids=lambda case: case[2].name)
+@given(
+    seed=st.integers(0, 2**32), columns=st.sampled_from([7, 8, 9, 127, 128, 129, 136, 400]), dense=st.floats(0.02, 1)
+)
+def test_no_sixteen_bit_sum_overflows(case, seed, columns, dense):
+    """Equal and opposite rows have the largest products."""
+    random = np.random.default_rng(seed)
+    row = (random.random(columns) < dense) * random.choice([1, random.choice([-1, 1])], columns) + 2.0**-30
+    data = np.array([row, -row, 0.999 * row, -0.999 * row], np.float32)
+    assert_keeps_every_pair(case, data, data)
+    assert case[1] is COSINE or not passes(case, data[:2], data[:2], lambda distances: 0.8 * distances).any()

@@ -20,6 +20,7 @@ from accel_knn.runtime.tuning import tuning
 
 from ....helpers import assert_same
 from ....sparse_data import BOUNDED_METRICS, SET_METRICS, TINY_SPARSE_PIECES, data_and_queries, documents
+from ..calling import from_python
 
 # Each makes 24 rows of 40 columns hard for the bounds in its own way.
 HARDENINGS = {
@@ -54,23 +55,27 @@ def misses(matrix, name):
     index = invert(points, kind, 0)
     terms = terms_of(points, index)
     distances = space.distances(space, np.arange(len(points))[:, None], np.arange(len(points)))
-    allowance = bounds.rounding_allowance(index.most_values + terms.most_values)
+    allowance = from_python(bounds.rounding_allowance)(index.most_values + terms.most_values)
     count = 0
     for query in range(4):
         own = slice(terms.starts[query], terms.starts[query + 1])
         lists, values, peaks = terms.lists[own], terms.values[own], terms.peaks[own]
-        most_overlap, _ = bounds.bound_overlap(kind, values, peaks)
+        most_overlap, _ = from_python(bounds.bound_overlap)(kind, values, peaks)
         lengths = np.diff(index.starts)[lists]
         for level, cutoff in [*enumerate(index.cutoffs), (0, np.inf)]:
             short = np.count_nonzero(lengths <= cutoff)
             overlaps = np.zeros(len(points))
             for number, value in zip(lists[:short], values[:short], strict=True):
                 for entry in range(index.starts[number], index.starts[number + 1]):
-                    overlaps[index.rows[entry]] += bounds.overlap_term(kind, value, index.values[entry])
-            stage = Stage(query, most_overlap, level, *bounds.bound_overlap(kind, values[short:], peaks[short:]))
+                    overlaps[index.rows[entry]] += from_python(bounds.overlap_term)(kind, value, index.values[entry])
+            stage = Stage(
+                query, most_overlap, level, *from_python(bounds.bound_overlap)(kind, values[short:], peaks[short:])
+            )
             for row, distance in enumerate(distances[query]):
-                line = bounds.threshold(kind, distance, terms.sizes[query], most_overlap, allowance)
-                count += not could_enter(overlaps[row], index.reaches[level, row], index.sizes[row], stage, *line)
+                line = from_python(bounds.threshold)(kind, distance, terms.sizes[query], most_overlap, allowance)
+                count += not from_python(could_enter)(
+                    overlaps[row], index.reaches[level, row], index.sizes[row], stage, *line
+                )
     return count
 
 

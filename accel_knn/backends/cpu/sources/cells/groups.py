@@ -171,7 +171,7 @@ class Cells:
             exact=self._space.exact(queries).address,
             queries=queries.ctypes.data,
             rows=rows.address,
-            first_row_value=rows.values.ctypes.data,
+            row_values=rows.values.ctypes.data,
             row_bytes=rows.row_bytes,
             points=points,
             limits=np.empty((len(queries), 2)),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ...codegen.compiler import call, inlined, kernel, prefetch, scratch
+from ...codegen.compiler import call, inlined, kernel, prefetch_bytes, scratch
 from ...kernels.collectors import Collector, bound_of, finish, offer, room
 from ...kernels.filters import Filter, allows
 from .build import to_points
@@ -24,7 +24,6 @@ _MOST_OPENED = 64  # nodes, by one query while it reads its nearest cells
 _SLOTS = _MOST_OPENED * FANOUT
 _PAIRS_AT_ONCE = 16
 _NUMBERS_AT_ONCE = 2 * _PAIRS_AT_ONCE
-_PREFETCHED_BYTES = 512  # of a row that is about to be measured
 
 
 class Group(NamedTuple):
@@ -33,7 +32,7 @@ class Group(NamedTuple):
     exact: int  # the address of `exact_distances`,
     queries: int  # and its first two arguments
     rows: int
-    first_row_value: int  # where the rows' values start,
+    row_values: int  # where the rows' values start,
     row_bytes: int  # and how far apart they are
     points: np.ndarray
     limits: np.ndarray
@@ -253,8 +252,7 @@ def _measure(
             if (low < score) & (score <= min(high, group.limits[query, THRESHOLD])):
                 row = tree.order[group.survivors[i] >> QUERY_BITS]
                 if allows(scope, query, scope.first_row + row):
-                    for byte in range(0, min(group.row_bytes + 63, _PREFETCHED_BYTES), 64):
-                        prefetch(group.first_row_value + row * group.row_bytes + byte)
+                    prefetch_bytes(group.row_values + row * group.row_bytes, group.row_bytes)
                     pairs[2 * listed], pairs[2 * listed + 1] = query, row
                     listed += 1
             i += 1
