@@ -330,7 +330,7 @@ def set_limits_function(metric: Metric, order: float, isa: InstructionSet) -> Fu
     bound, scale, widening, limits_address = code.parameters
     assert metric.bounds & (Bound.NORM | Bound.POWER_NORM)
     # No two points are 2⁵⁰ apart, and the cap keeps the square within float32's range.
-    reach = minimum((true_reach(bound, metric) * scale + 2.0**-39) * (1 + 2.0**-20), 2.0**50)
+    reach = minimum((true_reach(bound, metric) * scale + 2.0**-37) * (1 + 2.0**-20), 2.0**50)
     scored = reach * widening
     for i, limit in enumerate([reach, scored * scored if scoring_order(order) == 2 else scored]):
         (code.pointer(limits_address, np.float64) + i).store(where(bound > 0, limit, -np.inf))
