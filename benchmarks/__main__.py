@@ -16,7 +16,7 @@ from accel_knn.bench.workloads import Workload
 from . import report, results
 from .rows import GROUPS, PUBLISHED, Row
 
-_LONGEST_TURN_SECONDS = 240  # Compiling PyNNDescent takes about a minute.
+_LONGEST_TURN_SECONDS = 300  # Compiling PyNNDescent takes a minute or more.
 _CAPS_ON_THE_CPU = ("ACCEL_KNN_ISA", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
 
 
@@ -51,7 +51,7 @@ def measure(rows: list[Row], path: Path | None, turns: int, smoke: bool) -> list
             phases = [row.phase for row in rows if row.workload is workload] or ["search"]
             sized = replace(workload, turns=max(turns, workload.turns))
             if smoke:
-                sized = replace(workload, problem=workload.problem.shrunk(), turns=1, seconds=0)
+                sized = replace(workload, problem=workload.problem.shrunk(), turns=1, shortest_seconds=0.01, seconds=0)
             try:
                 done[workload] = compare(sized, workers, phases)
             except Exception as error:

@@ -32,7 +32,7 @@ class Row:
 
 
 def _scans_and_one_tree(contender: Contender) -> bool:
-    """No tree can prune wide generated rows. One enters to show that, and the others would only take time to build."""
+    """For rows that no tree can prune. One enters to show that, and the others would only take time to build."""
     return contender.setting not in ("balanced", "unbalanced", "k-d tree") and contender.library != "pykdtree"
 
 
@@ -49,8 +49,8 @@ def workload(
 
 
 def real(problem: Problem, make: Make, task: Task = search_tasks.SEARCH_AND_BUILD, **fields: object) -> Workload:
-    """Every tree enters, and there is time for more turns."""
-    return Workload(task, problem, make, seconds=10, **fields)
+    """Every tree enters, and there is time for longer heats and more turns."""
+    return Workload(task, problem, make, shortest_seconds=0.3, seconds=6, **fields)
 
 
 def graph(searched: Workload) -> Workload:
@@ -67,7 +67,7 @@ PATCHES = real(Problem(950_000, 25, 10_000), real_rows.patches)
 TENTH_OF_PATCHES = replace(PATCHES, problem=Problem(95_000, 25, 10_000), task=search_tasks.OUR_SEARCH, seconds=2)
 SENTENCES = real(Problem(42_000, 384, 10_000, metric="cosine"), real_rows.sentences)
 SCANNED_SENTENCES = replace(SENTENCES, task=search_tasks.PLAIN_SCAN, seconds=2)
-FASHION = real(Problem(60_000, 784, 2_000), real_rows.fashion_mnist, calls=2)
+FASHION = real(Problem(60_000, 784, 2_000), real_rows.fashion_mnist, calls=2, enters=_scans_and_one_tree)
 
 REAL_ROWS = [
     Row("Flights", FLIGHTS, 8, in_readme=True),

@@ -156,7 +156,9 @@ class _Race:
         self._announce(f"Timing {contender.name}")
         workload = self._workload
         calls = None if workload.task.changes_the_index else workload.calls
-        order = Order(contender, workload.problem, self._file, self._judge.judged, queries, calls)
+        order = Order(
+            contender, workload.problem, self._file, self._judge.judged, queries, calls, workload.shortest_seconds
+        )
         try:
             if not self._turns[contender]:
                 self._warm_up(order)

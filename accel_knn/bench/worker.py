@@ -19,8 +19,6 @@ import psutil
 from ..runtime.memory import spans
 from .workloads import Answer, Arrays, Contender, Problem, Run
 
-_SHORTEST_TIMING_SECONDS = 0.1  # A share of the queries grows, and a whole call is repeated, until this has passed.
-_SHARE_GROWTH = 4
 _MOST_CALLS = 20
 _IDLE_CHECK_SECONDS = 0.02
 _MOST_IDLE_CHECKS = 25
@@ -38,6 +36,7 @@ class Order:
     judged: np.ndarray  # the queries whose answers are sent back, in ascending order
     queries: int  # how many of the first queries to start with
     calls: int | None  # the fewest, or None for exactly one
+    shortest_seconds: float  # A share of the queries grows, and a whole call is repeated, until this has passed.
 
 
 @dataclass(frozen=True)
@@ -133,11 +132,12 @@ def _take_turn(order: Order, arrays: Arrays) -> Turn:
 
     queries = min(order.queries, total)
     calls = [_timed_call(order, run, queries)]
-    while queries < total and calls[0][0] < _SHORTEST_TIMING_SECONDS:
-        queries = min(total, _SHARE_GROWTH * queries)
+    while queries < total and calls[0][0] < order.shortest_seconds:
+        nearly_enough = 2 * calls[0][0] >= order.shortest_seconds
+        queries = min(total, queries * (2 if nearly_enough else 4))
         calls = [_timed_call(order, run, queries)]
     while order.calls and queries == total and len(calls) < _MOST_CALLS:
-        if len(calls) >= order.calls and sum(seconds for seconds, _ in calls) >= _SHORTEST_TIMING_SECONDS:
+        if len(calls) >= order.calls and sum(seconds for seconds, _ in calls) >= order.shortest_seconds:
             break
         calls.append(_timed_call(order, run, queries))
 

@@ -88,6 +88,7 @@ class Workload:
     enters: Callable[[Contender], bool] = lambda contender: True
     turns: int = 2  # the fewest for each finalist; each has a new index
     calls: int = 1  # the fewest in a turn
+    shortest_seconds: float = 0.1  # of the calls in a heat or a turn
     seconds: float = 0.0  # The finalists take further turns while these fit in this time.
 
 

@@ -96,6 +96,6 @@ def test_our_timed_answers_are_the_judged_ones(workers):
 
 def test_a_turn_that_never_ends_is_stopped(tmp_path):
     (tmp_path / "arrays").write_bytes(pickle.dumps(standard_normal(PROBLEM)))
-    order = Order(peer("stuck", hanging), PROBLEM, tmp_path / "arrays", np.arange(1), 1, 1)
+    order = Order(peer("stuck", hanging), PROBLEM, tmp_path / "arrays", np.arange(1), 1, 1, 0)
     with closing(Workers(0.5)) as workers, pytest.raises(ContenderError, match="stuck ran out of time"):
         workers.take_turn(order)
