@@ -46,7 +46,7 @@ def bench(
     queries: Annotated[int, typer.Option(min=1, help="Queries per search, if the files have so many.")] = 1_000,
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="Neighbours per query.")] = 10,
     metric: Annotated[str, typer.Option(help="The distance to search by.")] = "euclidean",
-    rounds: Annotated[int, typer.Option(min=1, help="Turns for us and the fastest peers; the best counts.")] = 3,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns each. The best counts; the first may load code.")] = 3,
     drop: options.Drop = None,
     keep: Keep = None,
     header: options.Header = None,
