@@ -5,6 +5,7 @@ Here the rows are packed once and the queries stream past them. Each query gets 
 distance only for the rows that the estimates cannot tell from its k nearest, which are seldom more than k.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from ....neighbors import Neighbors
 from ....runtime.job import Job
 from ....runtime.memory import MB, spans
-from ....runtime.threads import run_all
+from ....runtime.threads import run_all, threads_for
 from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
 from ...shortlists import shortlist_limit
@@ -67,7 +68,7 @@ class FewRows:
         count, rows = len(queries), self._space.rows
         # The shortlist knows only of the mask, so it must be long enough to lose the other rows that are left out.
         rank = best.indices.shape[1] + _most_rows_left_out(scope, count)
-        if rank > tuning.most_neighbours_among_few_rows:
+        if count == 0 or rank > tuning.most_neighbours_among_few_rows:
             return [slice(0, count)]
         centring, panels = self._pack(queries.dtype, job)
         if np.isnan(panels.lengths).any():  # a row too far from the others for float32
@@ -90,6 +91,9 @@ class FewRows:
             _WORK_PER_ESTIMATED_COLUMN * panels.width + _WORK_PER_EXACT_COLUMN * (rank + 1)
         )
         step = min(_MOST_QUERIES_PER_TASK, tuning.product_work_per_task // work)
+        # Equal tasks, and as many for each thread, so that all finish together.
+        threads = threads_for(count * work, job)
+        step = math.ceil(count / (threads * math.ceil(count / (threads * max(1, step)))))
         run_all(search, spans(count, step), job, count * work, max_threads=tuning.scratch_bytes // _BYTES_PER_TASK)
         return joined(left)
 
