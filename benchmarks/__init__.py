@@ -5,5 +5,5 @@
 - search_tasks.py, other_tasks.py and process_tasks.py say how we and the peers do each kind of job.
 - results.py keeps the data file, and report.py writes the pages from it.
 
-gpu.py belongs to `scripts/check-gpu`, and test_scale.py to docs/scale.md.
+gpu.py belongs to `scripts/check-gpu`, test_scale.py to docs/scale.md, and test_pairs.py to docs/api.md.
 """
