@@ -21,8 +21,8 @@ def _use_every_kernel(backend: str) -> None:
 
     random = np.random.default_rng(0)
     narrow = random.standard_normal((5000, 3))
-    clustered = random.standard_normal((40_000, 3)) @ random.standard_normal((3, 16))
-    clustered[::2] = 0  # and many duplicates
+    clustered = random.standard_normal((150_000, 3)) @ random.standard_normal((3, 16))
+    clustered[::9] = 0  # and many duplicates
     few_directions = random.standard_normal((5000, 20)) @ random.standard_normal((20, 200))
     wide = random.standard_normal((20, 4096))
     words = sparse.csr_array(random.random((300, 5000)) * (random.random((300, 5000)) < 0.002))

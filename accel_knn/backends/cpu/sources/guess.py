@@ -31,8 +31,8 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part
         return
     lists.window[:, 1] = guesses = _guess(scan, lists, part)
     scan.run(part, lists, lists.flush)
-    if len(wrong := np.flatnonzero(lists.distances[:, -1] > guesses)):
-        # They have every row below the guess, and need the rest.
+    if len(wrong := np.flatnonzero((lists.distances[:, -1] >= guesses) & (guesses < np.inf))):
+        # These queries have every row below the guess, and need the rest. Even a row at the guess might win a tie.
         span = slice(int(wrong[0]), int(wrong[-1]) + 1)
         again = KNearest.over(Neighbors(lists.distances[span], lists.indices[span]))
         again.window[:, 0] = guesses[span]
@@ -42,10 +42,8 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part
 def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
     """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
     queries, k = lists.indices.shape
-    rows, stride = (
-        part.stop - part.start,
-        max(tuning.guess_strides[0], min(tuning.guess_strides[1], int(200 / math.sqrt(k)))),
-    )
+    rows = part.stop - part.start
+    stride = max(tuning.guess_strides[0], min(tuning.guess_strides[1], int(200 / math.sqrt(k))))
     count = min(rows, SAMPLED_ROWS) // stride
     expected = k * count / rows
     rank = max(1, min(k, math.ceil(expected + tuning.guess_deviations * (math.sqrt(expected) + 0.5))))

@@ -198,7 +198,9 @@ class GroupScan:
             return Pace(first, longest, 0.0, np.array([np.inf]), self._cancelled)
         # Once this share of the pairs is measured in vain, the next screen would be the cheaper way.
         break_even = self._in_exact_distances(self._screens[stage + 1].cost - screen.cost)
-        budget = np.array([tuning.first_budget_per_query * queries], float)
+        # Among wide rows distances differ less, so even a good screen passes more while the bounds are loose.
+        wideness = max(1, self._space.rows.columns / tuning.exact_overhead_columns)
+        budget = np.array([tuning.first_budget_per_query * wideness * queries], float)
         return Pace(first, longest, break_even * queries, budget, self._cancelled)
 
     def _in_exact_distances(self, cost_per_column: float) -> float:

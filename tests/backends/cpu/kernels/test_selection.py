@@ -6,8 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import accel_knn as ak
+from accel_knn.backends import load_backend
 from accel_knn.backends.cpu.kernels import sorting
 from accel_knn.backends.cpu.sources import guess
+from accel_knn.backends.protocol import Scope
+from accel_knn.metrics import MANHATTAN
+from accel_knn.runtime.job import Job
 from accel_knn.runtime.tuning import tuning
 
 from ....helpers import assert_same, by_full_sort, hard_data, normal, run_python, search_with_tally
@@ -105,3 +110,13 @@ def test_ctrl_c_stops_top_k_within_one_row():
             print("sorted:", (np.diff(matrix[0, columns[0]]) >= 0).all())
     """)
     assert printed == "sorted: False"
+
+
+def test_a_row_at_the_guessed_bound_wins_its_tie_with_a_later_one(monkeypatch):
+    """The list holds row 9,999 from a block that was searched first."""
+    monkeypatch.setattr(guess, "_guess", lambda scan, lists, part: np.full(len(lists.indices), 2.0))
+    data = np.full((5000, 1), 3.0) + np.arange(5000)[:, None]
+    data[700] = 2
+    best = ak.Neighbors(np.full((64, 1), 2.0), np.full((64, 1), 9999))
+    load_backend("numba").prepare(data, MANHATTAN, 64, Job()).nearest(np.zeros((64, 1)), Scope(), best, Job(1))
+    assert (best.indices == 700).all()
