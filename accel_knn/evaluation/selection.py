@@ -66,7 +66,7 @@ def select(data: Dataset, plan: Plan) -> Selection:
         balanced, (truth, predicted) = _choose_votes(data, plan, spaces, Scoring.BALANCED_ACCURACY)
         # Where the features say nothing, balanced votes would only trade right answers for guesses. The margin is wide,
         # since this is the best of many scores.
-        if beats(Scoring.BALANCED_ACCURACY, truth, predicted, 0, errors=2.5):
+        if beats(Scoring.BALANCED_ACCURACY, truth, predicted, 0, errors=3):
             selection = replace(balanced, rare_class_recall=recall)
     plan.advance()
     return selection
@@ -94,11 +94,14 @@ def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
         return _loss(data, splits, space(metric, scale, strength), plan)
 
     def best_of(metrics: Sequence[str]) -> _Space:
-        # One choice at a time takes five trials, where every combination would take twelve and do no better.
+        # One choice at a time takes half as many trials as every combination would, and does as well.
         middle = plan.column_weights[len(plan.column_weights) // 2]
         metric = min(metrics, key=lambda each: loss(each, plan.scales[0], middle))
         scale = min(plan.scales, key=lambda each: loss(metric, each, middle))
-        return space(metric, scale, min(plan.column_weights, key=lambda each: loss(metric, scale, each)))
+        strength = min(plan.column_weights, key=lambda each: loss(metric, scale, each))
+        # That path may never have met the plainest space, which the result should at least match.
+        plainest = metrics[0], plan.scales[0], plan.column_weights[0]
+        return space(*min(plainest, (metric, scale, strength), key=lambda each: loss(*each)))
 
     return [best_of([metric]) for metric in plan.metrics] or [best_of(_USUAL_METRICS)]
 
