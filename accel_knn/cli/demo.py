@@ -31,7 +31,8 @@ def demo(context: typer.Context) -> None:
             print(f"$ accel-knn {command}", flush=True)
             context.find_root().command.main(shlex.split(command), "accel-knn", standalone_mode=False)
             print()
-        seconds, lines = time.perf_counter() - start, Path("predictions.csv").read_text("utf-8").splitlines()
+        seconds = time.perf_counter() - start
+        lines = Path("predictions.csv").read_text("utf-8").splitlines()
     print("$ head -4 predictions.csv", *lines[:4], "", sep="\n")
     right = sum(int(row["prediction"]) == truth[-1] for row, truth in zip(csv.DictReader(lines), new, strict=True))
     print(f"Accuracy on the {len(new)} new images: {right / len(new):.2%}")

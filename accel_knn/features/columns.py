@@ -97,29 +97,34 @@ def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool
     wanted = name in options.keep or name in options.numeric or name in options.categorical
     if name in table.index_names and not wanted:
         return Role.IDENTIFIER
-    if name not in options.categorical and (vectors := table.vectors(name)) is not None:
+    if name in options.categorical:
+        return _as_categories(table, name, options, wanted, notes)
+    if (vectors := table.vectors(name)) is not None:
         return Feature(name, Role.VECTORS, width=vectors.shape[1]) if vectors.size else Role.EMPTY
-    numbers = table.numbers(name)
     if name in options.numeric:
         return Feature(name, Role.NUMBERS)
-    reason = "as asked" if name in options.categorical else reason_for_codes(table, name, numbers)
-    if reason is None and holds_numbers(table, name, numbers):
+    if name in table.declared_levels:
+        return _as_categories(table, name, options, wanted, notes)
+
+    numbers = table.numbers(name)
+    if reason := reason_for_codes(table, name, numbers):
+        found = _as_categories(table, name, options, wanted, notes)
+        if isinstance(found, Feature):
+            notes.say(f"{quoted(name)} is read as categories, since it {reason} (--numeric overrules this).")
+        return found
+    if holds_numbers(table, name, numbers):
         role = numeric_role(name, numbers.values, leads_unnamed)
+        if role == Role.CONSTANT and np.isnan(numbers.values).any():
+            # One number and gaps, such as 1 or blank, tell the rows apart only as two categories.
+            return _as_categories(table, name, options, wanted, notes)
         if role == Role.NUMBERS and is_saved_index(table, name, numbers.values):
             role = Role.IDENTIFIER
-        # One number and gaps, such as 1 or blank, tell the rows apart only as two categories.
-        if role != Role.CONSTANT or not np.isnan(numbers.values).any():
-            return Feature(name, Role.NUMBERS) if role == Role.NUMBERS or wanted else role
-    elif name not in options.categorical and name not in table.declared_levels and _holds_dates(table, name):
-        if has_identifier_name(name) and not wanted:
-            return Role.IDENTIFIER
-        if len({*map(folded, spellings(table[name])[0][:_SAMPLED_SPELLINGS])} - NO_NUMBER) > 1 or wanted:
-            return _as_dates(table, name, options.dates, notes)
+        return Feature(name, Role.NUMBERS) if role == Role.NUMBERS or wanted else role
+    if _holds_dates(table, name):
+        is_identifier = has_identifier_name(name) and not wanted
+        return Role.IDENTIFIER if is_identifier else _as_dates(table, name, options.dates, notes)
     found = _as_categories(table, name, options, wanted, notes)
-    if isinstance(found, Feature) and reason and name not in options.categorical and name not in table.declared_levels:
-        notes.say(f"{quoted(name)} is read as categories, since it {reason} (--numeric overrules this).")
-    elif reason is None:
-        _note_mixed_column(table, name, numbers, isinstance(found, Feature), notes)
+    _note_mixed_column(table, name, numbers, isinstance(found, Feature), notes)
     return found
 
 
@@ -160,16 +165,17 @@ def without_marks(table: Table, marks: list[str] | None) -> Table:
 
 
 def _holds_dates(table: Table, name: str) -> bool:
-    """Whether the column's cells are dates or times, but for a few slips."""
+    """Whether the column's cells are dates or times, but for a few slips. A single date measures nothing."""
     texts, places = spellings(table[name])
     rows = np.bincount(places).tolist()
-    dates = words = 0
+    rows_of_dates = []
+    words = 0
     for place in np.unique(np.linspace(0, len(texts) - 1, _SAMPLED_SPELLINGS).astype(int)):
         if is_date(texts[place]):
-            dates += rows[place]
+            rows_of_dates.append(rows[place])
         elif folded(texts[place]) not in NO_NUMBER:
             words += rows[place]
-    return dates > 0 and are_slips(words, dates)
+    return len(rows_of_dates) > 1 and are_slips(words, sum(rows_of_dates))
 
 
 def _as_dates(table: Table, name: str, order: DateOrder | None, notes: Notes) -> Feature:
