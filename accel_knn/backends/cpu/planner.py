@@ -70,6 +70,7 @@ class Planner:
         self.tree = Tree(space, job) if wants_tree else None
         self.cells: CellSource | None = None
         self._queries_seen = 0.0
+        self._queries_announced = 0 if lasting else expected_queries  # of one search, which come in batches
         self._estimate: _Estimate | None = None
         self._may_build_prefilter = _prefilter_fits(self._encoded) and isinstance(screens[0], Int8Screen)
 
@@ -77,7 +78,7 @@ class Planner:
         """The sources to try in turn for so many queries. The last one, the scan, gives up on none."""
         self._queries_seen += queries
         if queries >= tuning.fewest_queries_that_wait:
-            self._build_what_pays(self._queries_seen, job)
+            self._build_what_pays(max(self._queries_seen, self._queries_announced), job)
         return [*self._for_few_rows(queries), *filter(None, [self.cells, self.tree]), self._scan]
 
     def prepare_all(self, job: Job) -> None:
@@ -101,7 +102,8 @@ class Planner:
         if self._may_build_prefilter and not self.cells:
             self._consider_prefilter(queries, job)
         # Cells that save less are built only where no prefilter does better.
-        if self._may_build_cells and self._estimate and not self._may_build_prefilter:
+        has_prefilter = self._scan.screens[0].is_prefilter
+        if self._may_build_cells and self._estimate and not (self._may_build_prefilter or has_prefilter):
             self._consider_cells(queries, tuning.cells_may_pay_below, job)
 
     def _consider_cells(self, queries: float, highest_share: float, job: Job) -> None:
@@ -111,9 +113,8 @@ class Planner:
         if self._estimate is None:
             self._estimate = self._estimated(job)
         with_scan, with_cells = self._estimate
-        if with_cells < highest_share * with_scan and queries * (with_scan - with_cells) > work_of_building(
-            self._space
-        ):
+        saving = queries * (with_scan - with_cells)
+        if with_cells < highest_share * with_scan and saving > work_of_building(self._space):
             self.cells = CellSource(self._scan, with_scan, job)
             self.tiny_scan.single_query_allowance = 1  # Cells read few rows, even for one query.
             self._may_build_cells = False
@@ -125,7 +126,6 @@ class Planner:
         if projection := best_projection(self._encoded, job):
             plain = [screen for screen in self._scan.screens if not screen.is_prefilter]
             self._scan = replace(self._scan, screens=[pca.PcaScreen(self._encoded, projection, job), *plain])
-            self._may_build_cells = False
         self._may_build_prefilter = False
 
     def _estimated(self, job: Job) -> _Estimate:
