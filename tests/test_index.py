@@ -154,19 +154,20 @@ def test_blocks_outlast_the_first_add_and_one_that_overtakes_a_search(monkeypatc
     assert prepared == [256, 1, 298, 2]
 
 
-def test_after_prepare_no_search_builds_or_compiles(monkeypatch):
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_after_prepare_no_search_builds_or_compiles(monkeypatch, metric):
     from accel_knn.backends.cpu import NumbaBackend
     from accel_knn.backends.cpu.codegen import compiler
 
     data = normal(700, 23)
-    index = ak.Index(data[:600], ids=range(5, 605), metric="manhattan", backend="numba")
+    index = ak.Index(data[:600], ids=range(5, 605), metric=metric, backend="numba")
     index.add(data[600:], range(605, 705))
     index.remove(5)
     index.prepare()
     monkeypatch.delattr(NumbaBackend, "prepare")
     monkeypatch.delattr(compiler.Native, "__init__")
     for queries in (1, 7, 30, 400):
-        expected = by_full_sort(data[1:], data[:queries], 3, "manhattan")
+        expected = by_full_sort(data[1:], data[:queries], 3, metric)
         assert_same(index.search(data[:queries], 3), (expected.distances, expected.indices + 6))
 
 

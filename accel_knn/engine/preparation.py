@@ -13,7 +13,8 @@ from .driver import Search
 from .fast_path import nearest_at_once
 
 # Back ends compile a kernel when it is first used, and choose kernels by the number of queries and by k.
-_REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64)
+_REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64, 256)
+_QUERIES_OF_A_USUAL_SEARCH = 64
 _REHEARSED_KS = (1, 64)
 _REHEARSED_ROWS_OF_A_FILE = 4096
 
@@ -21,7 +22,7 @@ _REHEARSED_ROWS_OF_A_FILE = 4096
 def prepare(corpus: Corpus, job: Job) -> None:
     if not len(corpus.rows):
         return
-    backend = quickest_once_loaded(corpus.backend, corpus.request(corpus.rows[: max(_REHEARSED_QUERY_COUNTS)], 1, job))
+    backend = quickest_once_loaded(corpus.backend, corpus.request(corpus.rows[:_QUERIES_OF_A_USUAL_SEARCH], 1, job))
     corpus = replace(corpus, backend=backend.name)  # The copy shares its prepared blocks with the original.
     if corpus.resident:
         for _, block in corpus.kept_blocks(backend, job):
@@ -38,7 +39,7 @@ def _rehearse(corpus: Corpus, job: Job) -> None:
     """Run small searches of each kind, with the first rows as queries, and drop the results."""
     count = len(corpus.rows)
     for queries in _REHEARSED_QUERY_COUNTS:
-        Search(corpus, corpus.rows[:queries]).nearest(1, job)
+        Search(corpus, corpus.take(np.arange(queries) % count)).nearest(1, job)
     one = Search(corpus, corpus.rows[:1])
     for k in _REHEARSED_KS:
         nearest_at_once(corpus, one.queries, min(k, count))
