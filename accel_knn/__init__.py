@@ -8,6 +8,7 @@ from .index import Index, search
 from .matrix import pairwise_distances, top_k
 from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.loading import load as _load
+from .runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from . import distributed as distributed
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     )
     from .model import Model
 
-__version__ = "0.1.0.dev0"
 __all__ = [
     "BackendUnavailableError",
     "ClosePairs",

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from .. import __version__
 from ..files.opening import STANDARD_STREAM, source_name
 from ..files.shards import stamp
 from ..runtime.atomic import DRAFTS, replacing, sync_folder
 from ..runtime.memory import MB
+from ..runtime.version import __version__
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")

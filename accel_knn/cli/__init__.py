@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
-from .. import __version__
 from ..backends import BackendUnavailableError
 from ..runtime.floats import default_float_flags
 from ..runtime.mapped import FileChangedError
+from ..runtime.version import __version__
 from .bench import bench
 from .demo import demo
 from .evaluate import evaluate

@@ -1,9 +1,9 @@
 from rich.console import Console
 from rich.table import Table
 
-from .. import __version__
 from ..backends import PROVIDERS, BackendUnavailableError
 from ..runtime.cores import usable_cores
+from ..runtime.version import __version__
 
 
 def info() -> None:

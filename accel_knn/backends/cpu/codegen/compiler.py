@@ -23,9 +23,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from .... import __version__
 from ....runtime import background
 from ....runtime.loading import hold_over_fork
+from ....runtime.version import __version__
 from .isa import InstructionSet
 from .vectors import Function, emit_prefetch
 
