@@ -74,7 +74,8 @@ class ClosePairs(NamedTuple):
 
 def merge_into(best: Neighbors, later: Neighbors) -> None:
     """Keep in the sorted `best` the nearest of both. Equal distances go by row number."""
-    k, pending = best.distances.shape[1], later
+    k = best.distances.shape[1]
+    pending = later
     # A long `best` is passed piece by piece: each keeps the nearest that it meets, and hands the rest on.
     for piece in spans(k, tuning.merged_at_once):
         mine = Neighbors(best.distances[:, piece], best.indices[:, piece])

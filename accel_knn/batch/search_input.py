@@ -225,7 +225,8 @@ def _without_last_totals(batches: Iterator[Table], notes: Notes) -> Iterator[Tab
 def _padded(data: SearchRows, queries: SearchRows) -> SearchRows:
     """Sparse queries have all of the data's columns, and may have more, in which the data are 0."""
     assert data.coordinates and queries.coordinates
-    names, wider = data.coordinates.names, queries.coordinates.names
+    names = data.coordinates.names
+    wider = queries.coordinates.names
     if len(wider) == len(names):
         return data
     check_fits(len(data.rows) * len(wider) * data.rows.dtype.itemsize, "Widening the data", "Use fewer rows.")

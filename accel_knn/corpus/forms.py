@@ -42,7 +42,8 @@ class Form:
 
     def cuts(self, rows: np.ndarray, budget: int, row_bytes: int = 0, value_bytes: int = 0) -> list[slice]:
         """Spans whose operands each fit in `budget` bytes, with that much more for each row and each sparse value."""
-        starts, width = starts_of(rows), rows.shape[1]
+        starts = starts_of(rows)
+        width = rows.shape[1]
         if not self.sparse:
             row_bytes += self.metric.row_bytes(rows) + (0 if starts is None else width * rows.dtype.itemsize)
         value_bytes += _CONVERTING_BYTES

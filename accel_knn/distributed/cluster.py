@@ -76,7 +76,8 @@ def in_order(
     client: Client, function: Callable[[Any, Batch], Result], model: Any, batches: Iterable[Batch]
 ) -> Iterator[Result]:
     """`function(model, batch)` for each batch, run on the workers. It reads only a few batches ahead."""
-    sent, name = client.compute(sent_once(model)), f"knn-predict-{uuid.uuid4().hex}"
+    sent = client.compute(sent_once(model))
+    name = f"knn-predict-{uuid.uuid4().hex}"
     under_way: deque[Future] = deque()
     for number, batch in enumerate(batches):
         under_way.append(client.submit(function, sent, batch, key=(name, number)))

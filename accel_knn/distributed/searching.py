@@ -131,7 +131,8 @@ class Shard:
 
     def __sizeof__(self) -> int:
         """The size once it is prepared. Dask uses it to decide what to move and what to spill to disk."""
-        rows, metric = self._corpus.rows, self._corpus.metric
+        rows = self._corpus.rows
+        metric = self._corpus.metric
         converted = 0 if rows.dtype == metric.stored_dtype(rows.dtype) else metric.row_bytes(rows)
         return rows.nbytes + len(rows) * (converted + prepared_bytes(rows.shape[1]))
 

@@ -144,7 +144,8 @@ def _choose_votes(
     def outcome(answers: Answers, truth: np.ndarray) -> np.ndarray:
         return answers.share_of(1) if scoring == Scoring.ROC_AUC else answers.predicted
 
-    candidates, predictions = [], []
+    candidates = []
+    predictions = []
     for space in spaces:
         # A k that the user fixed may need nearly all the rows. The folds then try it with as many as they have.
         predicted = _sweep(data, splits, space.settings, [min(k, fewest) for k in ks], votes, plan, outcome)

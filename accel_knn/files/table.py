@@ -138,7 +138,8 @@ def unnamed(position: int) -> str:
 def column_names(cells: Sequence[str], source: str) -> list[str]:
     """A distinct name for each cell of a header."""
     check_width(len(cells), source)
-    names, uses = [], Counter[str]()
+    names = []
+    uses = Counter[str]()
     for position, cell in enumerate(cells):
         name = base = tidy(cell) or unnamed(position)
         while folded(name) in uses:

@@ -50,7 +50,8 @@ def read_word_vectors(text: Text, options: ReadOptions, notes: Notes) -> Iterato
 
 
 def _table(lines: dict[int, str], width: int, source: str) -> Table:
-    keys, bodies = [], []
+    keys = []
+    bodies = []
     for number, line in lines.items():
         line = line.rstrip(" ")
         spaces_in_key = line.count(" ") - width  # a few of GloVe's keys have some, as ". . ." does

@@ -73,7 +73,9 @@ class _Crew(Generic[Task]):
     """The threads of one call. A helper that wakes late finds no task, and nobody waits for it."""
 
     def __init__(self, function: Callable[[Task], None], tasks: Sequence[Task], cancelled: np.ndarray) -> None:
-        self._function, self._waiting, self.cancelled = function, deque(tasks), cancelled
+        self._function = function
+        self._waiting = deque(tasks)
+        self.cancelled = cancelled
         self._helping: list[None] = []  # An entry for each helper at work: a counter that needs no lock.
         self._left: SimpleQueue[None] = SimpleQueue()
         self.errors: list[BaseException] = []

@@ -62,7 +62,8 @@ class CpuBlock:
     ) -> bool:
         if self.space.metric.unit_length:
             queries = self.space.comparable(queries, None)
-        tree, tiny_scan = self.planner.tree, self.planner.tiny_scan
+        tree = self.planner.tree
+        tiny_scan = self.planner.tiny_scan
         if tree is None:
             return tiny_scan.nearest_at_once(queries, scope, best, job, added)
         if not tree.nearest_at_once(queries, scope, best, job):
@@ -70,7 +71,8 @@ class CpuBlock:
         return added is None or tiny_scan.nearest_added(added, queries, scope, best, job)
 
     def _search(self, attempt: Attempt, queries: np.ndarray, scope: Scope, job: Job) -> None:
-        queries, share = self.space.comparable(queries, job), 1.0
+        queries = self.space.comparable(queries, job)
+        share = 1.0
         if scope.mask is not None:
             share = np.count_nonzero(scope.mask) / len(self.space.rows)
             scope = replace(scope, mask=np.ascontiguousarray(scope.mask))

@@ -130,7 +130,8 @@ class Planner:
 
     def _estimated(self, job: Job) -> _Estimate:
         """From a scan for a few of the rows, which shows both what a scan costs and how near their neighbours are."""
-        rows, trial = self._space.rows, job.uncounted()
+        rows = self._space.rows
+        trial = job.uncounted()
         probes = np.ascontiguousarray(rows.spaced_sample(_PROBES))
         shape = len(probes), min(_PROBES_K, len(rows))
         found = Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64))

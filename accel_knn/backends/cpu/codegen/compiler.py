@@ -125,8 +125,10 @@ def scratch(typing: Any, count: Any, dtype: Any) -> Any:
     kind = types.Array(dtype.instance_type, 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
-        data, size = cgutils.alloca_once(builder, item, count.literal_value), context.get_abi_sizeof(item)
+        item = context.get_data_type(kind.dtype)
+        array = context.make_array(kind)(context, builder)
+        data = cgutils.alloca_once(builder, item, count.literal_value)
+        size = context.get_abi_sizeof(item)
         length, step = (context.get_constant(types.intp, number) for number in (count.literal_value, size))
         context.populate_array(array, data=data, shape=[length], strides=[step], itemsize=step, meminfo=None)
         return array._getvalue()
@@ -230,7 +232,8 @@ class DiskCache(caching.NullCache):
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        path, payload = self._path(signature), serialize.dumps(compiled._reduce())
+        path = self._path(signature)
+        payload = serialize.dumps(compiled._reduce())
         draft = path.with_suffix(f".{uuid.uuid4().hex}")
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -102,7 +102,8 @@ def runnable() -> tuple[InstructionSet, ...]:
 
 def current() -> InstructionSet:
     """The best runnable instruction set, up to the one that ACCEL_KNN_ISA names."""
-    cap, names = os.environ.get("ACCEL_KNN_ISA", "").lower(), list(dict.fromkeys(isa.name for isa in X86 + ARM))
+    cap = os.environ.get("ACCEL_KNN_ISA", "").lower()
+    names = list(dict.fromkeys(isa.name for isa in X86 + ARM))
     if not cap:
         return runnable()[-1]
     if cap not in names:

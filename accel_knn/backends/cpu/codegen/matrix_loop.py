@@ -77,7 +77,8 @@ class MatrixLoop:
     def store(self, entries: Totals, row: Value, first: Value) -> None:
         """Write a tile's entries to `out`."""
         code = self.x.code
-        lanes, vectors = self.shape.lanes, self.shape.vectors
+        lanes = self.shape.lanes
+        vectors = self.shape.vectors
         targets = [self.out + (row + i) * self.stride + first for i in range(len(entries) // vectors)]
         count = self.width - first
 

@@ -104,7 +104,9 @@ class Value:
         return Value(self.code, builder.shuffle_vector(self.raw, self.raw, order.raw), self.dtype, len(lanes))
 
     def astype(self, dtype: DTypeLike) -> Value:
-        old, new, builder = self.dtype, np.dtype(dtype), self.code.builder
+        old = self.dtype
+        new = np.dtype(dtype)
+        builder = self.code.builder
         if old == new:
             return self
         if is_narrow(old) and new.kind == "f":
@@ -137,7 +139,8 @@ class Value:
 
 def _widened(narrow: Value) -> Value:
     """A float16, bfloat16, int8 or uint8 value as the float32 or int32 that equals it."""
-    code, lanes = narrow.code, narrow.lanes
+    code = narrow.code
+    lanes = narrow.lanes
     if narrow.dtype.kind in "iu":
         return narrow.astype(np.int32)
     if narrow.dtype == np.float16 and code.isa.converts_float16:
@@ -164,7 +167,8 @@ def intrinsic(name: str, *operands: Value) -> Value:
 
 def add_byte_dot(total: Value, *words: Value) -> Value:
     """Add to each int32 lane of `total` the dot product of its bytes in `words`: a query's and a row's in turn."""
-    code, dot = total.code, total.code.isa.int8_dot
+    code = total.code
+    dot = total.code.isa.int8_dot
     assert dot is not None
     if not dot.widen:
         operands = [(side.view(np.int8) if dot.takes_bytes else side).raw for side in words]
@@ -174,7 +178,8 @@ def add_byte_dot(total: Value, *words: Value) -> Value:
 
 def add_byte_pairs(total: Value, *words: Value) -> Value:
     """`add_byte_dot` into int16 lanes, which take two bytes' products each, and wrap round on overflow."""
-    code, dot = total.code, total.code.isa.int8_dot
+    code = total.code
+    dot = total.code.isa.int8_dot
     assert dot is not None
     for i in range(0, len(words), 2):
         operands = [side.view(np.int8).raw for side in words[i : i + 2]]
@@ -282,7 +287,8 @@ class Function:
     NAME = "generated"
 
     def __init__(self, result: DTypeLike, parameters: Sequence[DTypeLike], isa: InstructionSet) -> None:
-        self.module, self.isa = ir.Module(), isa
+        self.module = ir.Module()
+        self.isa = isa
         self.signature: list[Any] = [np.dtype(dtype) for dtype in (result, *parameters)]
         llvm_types = [_llvm_type(dtype) for dtype in self.signature]
         function = ir.Function(self.module, ir.FunctionType(llvm_types[0], llvm_types[1:]), self.NAME)
@@ -306,7 +312,10 @@ class Function:
         """Constant bytes that live with the code."""
         content = ir.Constant(ir.ArrayType(ir.IntType(8), values.nbytes), bytearray(values.tobytes()))
         table = ir.GlobalVariable(self.module, content.type, self.module.get_unique_name("table"))
-        table.initializer, table.global_constant, table.linkage, table.align = content, True, "private", 64
+        table.initializer = content
+        table.global_constant = True
+        table.linkage = "private"
+        table.align = 64
         return Pointer(self, table, values.dtype).view(values.dtype)
 
     def stack(self, count: int, dtype: DTypeLike) -> Pointer:
@@ -326,7 +335,9 @@ class Function:
     ) -> list[Value]:
         """`while condition(*state): state = body(*state)`."""
         builder = self.builder
-        before, inside, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        before = builder.block
+        inside = builder.append_basic_block()
+        after = builder.append_basic_block()
         builder.cbranch(condition(*state).raw, inside, after)
         builder.position_at_end(inside)
         current = self._join((before, state))

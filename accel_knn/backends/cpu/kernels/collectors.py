@@ -125,7 +125,8 @@ def _list_admits(lists: KNearest, query: int, row: int, distance: float) -> bool
 def _add_to_list(lists: KNearest, query: int, row: int, distance: float) -> None:
     if distance < lists.window[query, 0]:
         return
-    size, count = lists.buffered_indices.shape[1], lists.counts[query]
+    size = lists.buffered_indices.shape[1]
+    count = lists.counts[query]
     if size == 0:
         insert(lists.distances[query], lists.indices[query], lists.indices.shape[1] - 1, distance, row)
         return

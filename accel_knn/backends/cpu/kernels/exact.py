@@ -29,7 +29,9 @@ class ListedPairs(VectorPairs):
     dtype: np.dtype
 
     def fold(self, step: Step, merge: Merge, *constants: list[Value]) -> list[Value]:
-        code, lanes, count = self.columns.code, PARTIAL_SUMS, len(self.pairs)
+        code = self.columns.code
+        lanes = PARTIAL_SUMS
+        count = len(self.pairs)
 
         def stepped(column: Value, width: int, sums: tuple[Value, ...]) -> list[Value]:
             return [

@@ -60,7 +60,8 @@ def narrow_nearest_function(columns: int, panel_width: int, isa: InstructionSet)
 
     def some_queries(start: Value, listed: Value) -> list[Value]:
         code.for_range(0, code.integer(lanes), 1, partial(gather, start))
-        infinity, zero = code.constant(np.inf, np.float32, lanes), code.constant(0, np.int32, lanes)
+        infinity = code.constant(np.inf, np.float32, lanes)
+        zero = code.constant(0, np.int32, lanes)
         lowest, second, winner, _ = code.for_range(0, rows, _ROWS_AT_ONCE, meet_rows, [infinity, infinity, zero, zero])
         winners.store(winner)
         code.for_range(0, minimum(count - start, lanes), 1, partial(list_winner, start))

@@ -44,7 +44,9 @@ class Acceptance:
         """None if there is no proof for this metric and width."""
         if Bound.L2 not in metric.bounds:
             return None
-        error, floor, tolerance = products.error_factor(columns, dtype), products.error_floor(dtype), _TOLERANCES[dtype]
+        error = products.error_factor(columns, dtype)
+        floor = products.error_floor(dtype)
+        tolerance = _TOLERANCES[dtype]
         if metric.name in ("cosine", "correlation"):
             # The error is absolute, so every entry is near enough. Only those that might be 0 need more.
             return cls(2 * error, floor) if error <= 0.8 * tolerance else None
@@ -95,7 +97,8 @@ class ProductMatrix:
 
 def _share_refused(x: np.ndarray, y: np.ndarray, centring: Centring, acceptance: Acceptance) -> float:
     """Of these samples' pairs. The diagonal is left out, since it is a far smaller share of the whole matrix."""
-    centred, panels = centring.of(Rows(x), slice(0, len(x))), centring.packed(Rows(y), Job(1))
+    centred = centring.of(Rows(x), slice(0, len(x)))
+    panels = centring.packed(Rows(y), Job(1))
     with np.errstate(all="ignore"):
         limits = np.add.outer(centred.lengths, panels.lengths[: len(y)]) * acceptance.share + acceptance.floor
         refused = ~(panels.squared_distances(centred)[:, : len(y)] > limits)
@@ -111,7 +114,8 @@ def _float32_square(x: Row, y: Row, columns: Value) -> Value:
         difference = x.load(column, total.dtype, lanes) - y.load(column, total.dtype, lanes)
         return [multiply_add(difference, difference, total)]
 
-    start, square = code.integer(0), code.constant(0, np.float32)
+    start = code.integer(0)
+    square = code.constant(0, np.float32)
     for lanes in (64, 8, 1):
         stop = columns & -lanes
         (sums,) = code.for_range(start, stop, lanes, partial(add_squares, lanes), [code.constant(0, np.float32, lanes)])

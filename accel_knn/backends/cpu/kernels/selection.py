@@ -45,9 +45,11 @@ def _select(matrix: np.ndarray, values: np.ndarray, columns: np.ndarray, cancell
 
     One row can take many seconds when k is large, so every loop looks whether Ctrl-C has set `cancelled`.
     """
-    k, width = len(values), matrix.shape[1]
+    k = len(values)
+    width = matrix.shape[1]
     for i in range(len(matrix)):
-        entries, best = matrix[i], columns[i]
+        entries = matrix[i]
+        best = columns[i]
         # The first k entries make the heap.
         for column in range(k - 1, -1, -1):
             if cancelled[0]:

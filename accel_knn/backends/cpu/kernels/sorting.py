@@ -58,7 +58,9 @@ def sort_into(
     given_values: np.ndarray, given_indices: np.ndarray, values: np.ndarray, indices: np.ndarray, places: np.ndarray
 ) -> None:
     """Sort as many given pairs as `values` holds: first into as many buckets of equal width, then within each."""
-    count, low, high = len(values), given_values[0], given_values[0]
+    count = len(values)
+    low = given_values[0]
+    high = given_values[0]
     for i in range(count):
         low, high = min(low, given_values[i]), max(high, given_values[i])
         places[i] = 0
@@ -86,7 +88,9 @@ def sort_into(
 @helper
 def merge(values: np.ndarray, indices: np.ndarray, new_values: np.ndarray, new_indices: np.ndarray) -> None:
     """Keep in one sorted list the first pairs of it and of another, which is no longer."""
-    size, entering, too_many = len(values), 0, len(new_values) + 1
+    size = len(values)
+    entering = 0
+    too_many = len(new_values) + 1
     while too_many - entering > 1:
         middle = (entering + too_many) // 2
         if after(values[size - middle], indices[size - middle], new_values[middle - 1], new_indices[middle - 1]):

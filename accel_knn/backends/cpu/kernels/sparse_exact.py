@@ -118,7 +118,9 @@ class MergedPair(VectorPairs):
     dtype: np.dtype
 
     def fold(self, step: Step, merge: Merge, *constants: list[Value]) -> list[Value]:
-        query, row, code = self.query, self.row, self.row.start.code
+        query = self.query
+        row = self.row
+        code = self.row.start.code
         zero = code.constant(0, self.dtype)
         lane_numbers = code.constant(range(PARTIAL_SUMS), np.int64, PARTIAL_SUMS)
         own_constants = [constant for (constant,) in constants]

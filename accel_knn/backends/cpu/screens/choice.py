@@ -17,7 +17,9 @@ from .uint8 import Uint8Screen
 
 def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]:
     """The screens to try, cheapest first. The last is never given up."""
-    columns, bounds, isa = space.rows.columns, space.metric.bounds, space.isa
+    columns = space.rows.columns
+    bounds = space.metric.bounds
+    isa = space.isa
     if columns > quantisation.MAX_COLUMNS:
         return [NoScreen(space)]
     if Bound.BIT_COUNT in bounds:

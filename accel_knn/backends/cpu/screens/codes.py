@@ -92,7 +92,8 @@ def _encode(
 ) -> None:
     """The last three are views of the codes."""
     for i in range(len(points)):
-        header, code = floats[i, extra_words:], octets[i, 4 * (extra_words + HEADER_WORDS) :]
+        header = floats[i, extra_words:]
+        code = octets[i, 4 * (extra_words + HEADER_WORDS) :]
         largest = _move_into_frame(points[i], centre, scale, values)
         if largest > LARGEST_VALUE:
             header[BASE] = ALWAYS_PASSES
@@ -118,7 +119,9 @@ def _longest_half(values: np.ndarray) -> float:
     """The largest length of the values that go to one 16-bit lane: the first or the last two of every four."""
     longest = 0.0
     for start in range(0, len(values), _SECTION_COLUMNS):
-        section, first, second = values[start : start + _SECTION_COLUMNS], 0.0, 0.0
+        section = values[start : start + _SECTION_COLUMNS]
+        first = 0.0
+        second = 0.0
         for c in range(len(section)):
             square = section[c] * section[c]
             first += 0.0 if c & 2 else square

@@ -27,7 +27,9 @@ def best_projection(space: Space, job: Job) -> Projection | None:
 
 
 def _best_projection(space: Space, job: Job) -> Projection | None:
-    count, columns, isa = len(space.rows), space.rows.columns, space.isa
+    count = len(space.rows)
+    columns = space.rows.columns
+    isa = space.isa
     frame = frame_around(space.rows)
     random = np.random.default_rng(0)
 
@@ -59,7 +61,8 @@ def _directions(values: np.ndarray) -> np.ndarray:
 
 def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job) -> np.ndarray:
     """Up to `count` orthonormal rows in float64, by subspace iteration from some of the sample's own rows."""
-    axes, by_column = sample[:count], Product(sample.T.copy(), isa)
+    axes = sample[:count]
+    by_column = Product(sample.T.copy(), isa)
     for _ in range(2):
         weights = Product(axes.astype(np.float32), isa).of(sample, job)
         axes = by_column.of(weights.T.copy(), job).astype(np.float64)
@@ -73,7 +76,8 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
 
 def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job) -> list[float]:
     """Of each width over that of no prefilter, when some of the rows seek their nearest among the others."""
-    columns, count = trial.shape[1], min(TRIAL_QUERIES, len(trial) // 2)
+    columns = trial.shape[1]
+    count = min(TRIAL_QUERIES, len(trial) // 2)
     components = Product(axes.astype(np.float32), isa).of(trial, job)
     squares = np.square(trial).sum(axis=1)
 

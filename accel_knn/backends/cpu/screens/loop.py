@@ -45,7 +45,8 @@ def screen_function(
     hits = code.pointer(hits_address, np.int64)
     next_rows = code.pointer(next_address, np.uint8)
     next_bytes_per_column = (next_bytes + rows.columns - 1) // rows.columns
-    lanes, vectors = shape.lanes, shape.vectors
+    lanes = shape.lanes
+    vectors = shape.vectors
 
     def header(first_lane: int, word: int) -> Value:
         items = panel + (word * shape.queries + first_lane)

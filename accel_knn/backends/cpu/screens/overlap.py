@@ -169,7 +169,8 @@ class ListedOverlapScreen(OverlapScreen):
 
     @staticmethod
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:
-        code, shape = tile.panel.code, tile.shape
+        code = tile.panel.code
+        shape = tile.shape
 
         def field(row: Row, place: int) -> Value:
             return (row.items + (place - _HEADER)).load().astype(np.int64)

@@ -74,7 +74,8 @@ class PcaScreen(Int8Screen):
 
     def __init__(self, space: Space, projection: Projection, job: Job) -> None:
         assert space.isa.int8_dot is not None
-        rows, width = space.rows, projection.product.width + 1
+        rows = space.rows
+        width = projection.product.width + 1
         self._projection = projection
         self._dot = space.isa.int8_dot
         self.scale = projection.frame.scale

@@ -12,7 +12,8 @@ from ..kernels.space import Space
 from .base import Header, Limit, Screen
 
 # For a row's byte, its low or high nibble, and a query's nibble: the number of bits that differ.
-_BYTES, _NIBBLES = np.arange(256, dtype=np.uint8), np.arange(16, dtype=np.uint8)
+_BYTES = np.arange(256, dtype=np.uint8)
+_NIBBLES = np.arange(16, dtype=np.uint8)
 _DIFFERING_BITS = np.bitwise_count(np.stack([_BYTES & 15, _BYTES >> 4], axis=1)[:, :, None] ^ _NIBBLES)
 
 # Counts are kept in bytes for this long. If all 256 bits differ the count wraps to 0, which is still a lower bound.
@@ -91,7 +92,8 @@ class ShortNibbleScreen(NibbleScreen):
 
 def _counted(tile: Tile, start: Value | int, stop: Value, counts: Totals) -> Totals:
     """`counts`, plus the bits that differ in those bytes of the rows."""
-    code, shape = tile.panel.code, tile.shape
+    code = tile.panel.code
+    shape = tile.shape
     tables = code.table(_DIFFERING_BITS)
 
     def one_byte(place: Value, *before: Value) -> Totals:

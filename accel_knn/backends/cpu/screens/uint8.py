@@ -29,7 +29,8 @@ class Uint8Screen(Screen):
 
     def __init__(self, space: Space, job: Job) -> None:
         sample = space.rows.spaced_sample(min(_SAMPLE_ROWS, 4 * MB // (8 * space.rows.columns)))
-        sample, outliers = np.sort(sample.astype(np.float64), axis=0), len(sample) // 64
+        sample = np.sort(sample.astype(np.float64), axis=0)
+        outliers = len(sample) // 64
         low, high = sample[outliers], sample[-1 - outliers]  # so that outliers do not make the steps coarse
         with np.errstate(under="ignore"):
             self.scale = 200 / max(float((high - low).max()), 2.0**-490)

@@ -31,7 +31,8 @@ class Duplicates:
     @classmethod
     def among(cls, rows: Rows, job: Job) -> "Duplicates | None":
         """None if a sample shows that rows have too few copies to slow a search."""
-        count, octets = len(rows), read_only(rows.values.view(np.uint8))
+        count = len(rows)
+        octets = read_only(rows.values.view(np.uint8))
         if not tuning.fewest_rows_for_duplicates <= count <= _MAX_ROWS:
             return None
         size = min(count, _SAMPLE_ROWS, max(16, _SAMPLE_BYTES // rows.row_bytes))
@@ -61,7 +62,8 @@ class Duplicates:
 def _originals(octets: np.ndarray, job: Job) -> np.ndarray:
     count, width = octets.shape
     weights = np.random.default_rng(0).integers(2**32, size=width, dtype=np.uint32)
-    hashes, originals = np.empty(count, np.uint32), np.empty(count, np.int32)
+    hashes = np.empty(count, np.uint32)
+    originals = np.empty(count, np.int32)
     table = np.full(2 ** (count + count // 4).bit_length(), -1, np.int32)
     tasks = spans(count, 16 * tuning.values_per_task // width)
     run_all(lambda span: _hash(octets[span], weights, hashes[span]), tasks, job, 16 * octets.size)
@@ -88,7 +90,9 @@ def _look_up(
         slot = hashes[row] & (len(table) - 1)
         while table[slot] >= 0:
             if hashes[table[slot]] == hashes[row]:
-                other, mine, differences = octets[table[slot]], octets[row], np.uint8(0)
+                other = octets[table[slot]]
+                mine = octets[row]
+                differences = np.uint8(0)
                 for i in range(len(mine)):
                     differences = np.uint8(differences | (other[i] ^ mine[i]))
                 if differences == 0:

@@ -20,10 +20,13 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part: slice) -> None:
     """Offer `lists` the rows of `part`. `scan_of` sets up a scan for a span of its queries."""
-    (queries, k), rows, scan = lists.indices.shape, part.stop - part.start, scan_of(slice(0, len(lists.indices)))
+    queries, k = lists.indices.shape
+    rows = part.stop - part.start
+    scan = scan_of(slice(0, len(lists.indices)))
     pays = rows >= max(tuning.fewest_rows_for_a_guess, 4 * k)
     if pays and queries * k < tuning.fewest_neighbours_for_a_guess:
-        first, part = slice(part.start, part.start + rows // 64), slice(part.start + rows // 64, part.stop)
+        first = slice(part.start, part.start + rows // 64)
+        part = slice(part.start + rows // 64, part.stop)
         scan.run(first, lists, lists.flush)
         pays = scan.measured > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
     if not pays:

@@ -112,7 +112,8 @@ def _fill_lists(
     """Append each value to its list. `list_ends` begins as the lists' starts."""
     for row in range(len(row_starts) - 1):
         for place in range(row_starts[row], row_starts[row + 1]):
-            number, value = list_of_value[place], row_values[place]
+            number = list_of_value[place]
+            value = row_values[place]
             rows[list_ends[number]] = row
             values[list_ends[number]] = value
             list_ends[number] += 1

@@ -75,7 +75,8 @@ def _set_overlaps(index: InvertedIndex, lists: np.ndarray, overlaps: np.ndarray,
 
 @helper
 def _threshold(search: ListSearch, collector: Collector, stage: Stage) -> tuple[float, float]:
-    index, terms = search.inverted, search.terms
+    index = search.inverted
+    terms = search.terms
     bound = bound_of(collector, stage.query, search.scope.first_row + index.first_row)
     allowance = rounding_allowance(index.most_values + terms.most_values)
     return threshold(index.kind, bound, terms.sizes[stage.query], stage.most_overlap, allowance)
@@ -108,7 +109,9 @@ def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: flo
 @helper
 def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndarray) -> bool:
     """Measure and offer those of the rows that could enter and are in scope. True if one turned out to be too far."""
-    index, overlaps, scope = search.inverted, search.overlaps, search.scope
+    index = search.inverted
+    overlaps = search.overlaps
+    scope = search.scope
     reaches = index.reaches[stage.level]
     function, queries_address, rows_address = search.measure
     pair = scratch(2, np.int64)
@@ -172,7 +175,8 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
 
     `all_read` is the stage that allows nothing for unread lists. Seeding uses it too, to pick the promising rows.
     """
-    index, terms = search.inverted, search.terms
+    index = search.inverted
+    terms = search.terms
     own = _part(terms.starts, all_read.query)
     lists, values, peaks = terms.lists[own], terms.values[own], terms.peaks[own]
     entries_left = 0
@@ -222,7 +226,8 @@ def search_lists(search: ListSearch, collector: Collector, first: int, unlisted:
     A first call settles the rows on each query's lists, and notes in `settled` whether that was enough. A second, with
     `unlisted`, sees to the other rows of the other queries.
     """
-    index, terms = search.inverted, search.terms
+    index = search.inverted
+    terms = search.terms
     for query in range(first, len(settled)):
         if search.cancelled[0]:
             break

@@ -117,7 +117,8 @@ def _add_totals(
         overlaps = totals[query]
         for term in range(terms.starts[query], terms.starts[query + 1]):
             read_list(index, terms.lists[term], terms.values[term], overlaps)
-        size, length = terms.sizes[query], query_lengths[query]
+        size = terms.sizes[query]
+        length = query_lengths[query]
         for row in range(len(overlaps)):
             overlaps[row] = _total(
                 index.kind, overlaps[row], size + row_sizes[row], length + row_lengths[row], tolerance

@@ -28,7 +28,8 @@ _BYTES_PER_COLUMN = 32  # of a query in a task: its values, its codes and its pa
 
 def groups_for(scan: Scan, k: int, job: Job) -> list[slice]:
     """Spans of the rows, or none if the plain scan would be as quick."""
-    rows, metric = scan.space.rows, scan.space.metric
+    rows = scan.space.rows
+    metric = scan.space.metric
     is_symmetric = metric.bounds & (Bound.NORM | Bound.POWER_NORM | Bound.BIT_COUNT)
     work_of_a_pair = rows.columns * max(64 * scan.screens[0].cost, metric.column_work)
     spare_bytes = tuning.scratch_bytes // job.threads - _BYTES_PER_COLUMN * rows.columns * tuning.queries_per_task
@@ -44,7 +45,8 @@ def groups_for(scan: Scan, k: int, job: Job) -> list[slice]:
 
 def scan_mutually(scan: Scan, groups: list[slice], scope: Scope, best: Neighbors, job: Job) -> None:
     """Update `best`, which has a list for each of the block's rows. The scope may leave out only a query's own row."""
-    rows, cancelled = scan.space.rows, np.zeros(1, bool)
+    rows = scan.space.rows
+    cancelled = np.zeros(1, bool)
     in_threads = partial(run_all, job=job, work=rows.values.size * groups[0].stop, cancelled=cancelled)
 
     def scan_of(queries: slice, some: slice | None = None) -> GroupScan:

@@ -78,7 +78,8 @@ class Scan:
 
     def work_done(self, job: Job) -> float:
         """The work of the scans that `job` has tallied."""
-        columns, column_work = self.space.rows.columns, self.space.metric.column_work
+        columns = self.space.rows.columns
+        column_work = self.space.metric.column_work
         per_screen = (job.screened[screen.name] * max(64 * screen.cost, column_work) for screen in self.screens)
         screening = sum(per_screen) * (columns + tuning.screen_overhead_columns)
         return screening + job.refined * 64 * (columns + tuning.exact_overhead_columns)
@@ -121,7 +122,8 @@ class Scan:
         affordable = tuning.scratch_bytes // (panel_bytes + max(_RADIUS_BYTES_PER_QUERY, 20 * buffer_size(k)))
         unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else self.space.isa.lanes
         largest = max(unit, min(tuning.queries_per_task, affordable // threads) // unit * unit)
-        groups, start = [], 0
+        groups = []
+        start = 0
         while left := queries - start:
             # Groups shrink towards the end, so that the threads finish together.
             share = left // (2 * threads) if threads > 1 else left

@@ -135,7 +135,8 @@ class GroupScan:
                 pace = self._pace(stage, state)
 
     def _prepare(self, stage: int, listed: bool) -> tuple[Screening, Recheck]:
-        screen, isa = self._screens[stage], self._space.isa
+        screen = self._screens[stage]
+        isa = self._space.isa
         metric, queries, lengths = self._as_seen_by(screen)
         shape = PanelShape.fitting(len(self._queries), screen.lane_dtype, metric, isa)
         function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, isa).address
@@ -159,7 +160,8 @@ class GroupScan:
         return screening._replace(function=function), recheck
 
     def _recheck(self, stage: int) -> Recheck:
-        screen, isa = self._screens[stage], self._space.isa
+        screen = self._screens[stage]
+        isa = self._space.isa
         metric, queries, _ = self._as_seen_by(screen)
         self._query_codes = Rows(padded_for_recheck(self._encoded(screen, queries), isa))
         function = recheck_function(metric, screen.rows.layout, isa).address
@@ -188,7 +190,9 @@ class GroupScan:
         return self._polar_queries.directions.rows.points(slice(None))
 
     def _pace(self, stage: int, state: _Pass) -> Pace:
-        screen, tile_rows, queries = self._screens[stage], self._space.isa.tile_rows, len(self._queries)
+        screen = self._screens[stage]
+        tile_rows = self._space.isa.tile_rows
+        queries = len(self._queries)
         row_bytes = screen.rows.row_bytes + (self._screens[stage + 1].rows.row_bytes if screen.is_prefilter else 0)
         longest = max(1, tuning.chunk_bytes // (row_bytes * tile_rows)) * tile_rows
         if state.mirror is not _NO_MIRROR:

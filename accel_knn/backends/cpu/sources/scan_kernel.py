@@ -83,17 +83,22 @@ def scan(
 
     Ends early if the budget or the collector's room runs out. Returns the place reached and the pairs measured.
     """
-    queries, lanes = len(scope.numbers), screen.bounds.shape[1]
-    measured, chunk = 0, pace.first_chunk
+    queries = len(scope.numbers)
+    lanes = screen.bounds.shape[1]
+    measured = 0
+    chunk = pace.first_chunk
     while start < stop and pace.budget[0] >= 0 and room(collector) >= pace.first_chunk * queries:
-        end, waiting = min(stop, start + min(chunk, room(collector) // queries)), 0
+        end = min(stop, start + min(chunk, room(collector) // queries))
+        waiting = 0
         if len(screen.lengths.rows):
             start_chunk(screen.lengths, listed, start, end)
         # Where the rows are queries too, a pair must be measured if either side could use it, and rows are in no order.
         rows_bound = _highest_bound(mirror, listed[start:end])
         first_row = -1 if len(mirror.lists.indices) else scope.first_row + (listed[start] if len(listed) else start)
         for panel in range(len(screen.panels)):
-            place, bounds, first_query = end, screen.bounds[panel], panel * lanes
+            place = end
+            bounds = screen.bounds[panel]
+            first_query = panel * lanes
             for lane in range(min(lanes, queries - first_query)):
                 bounds[lane] = max(rows_bound, screen_bound(screen.lengths, collector, first_query + lane, first_row))
                 if bounds[lane] > -np.inf:  # Otherwise the chunk has nothing for this query.
@@ -114,7 +119,8 @@ def scan(
         if waiting:
             pace.budget[0] -= _measure(screen, exact, waiting, collector, scope, mirror, rows_bound)
         pace.budget[0] += pace.budget_per_row * (end - start)
-        start, chunk = end, min(2 * chunk, pace.longest_chunk)
+        start = end
+        chunk = min(2 * chunk, pace.longest_chunk)
     return start, measured
 
 
@@ -143,7 +149,8 @@ def _run_recheck(
     recheck: Recheck, exact: Measuring, first: int, count: int, bounds: np.ndarray, first_query: int
 ) -> int:
     """Of so many pairs from `first` on, keep those that pass, and return their number. `bounds` are their panel's."""
-    pairs, their_bounds = exact.pairs[first:], exact.distances
+    pairs = exact.pairs[first:]
+    their_bounds = exact.distances
     for i in range(count):
         their_bounds[i] = bounds[pairs[i, 0] - first_query]
     listed = (pairs.ctypes.data, their_bounds.ctypes.data, count)
@@ -173,7 +180,9 @@ def _measure(
 ) -> int:
     """Measure the pairs that wait, offer them, and tighten the bounds. Returns how many were measured in vain."""
     call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
-    lanes, is_mutual, in_vain = screen.bounds.shape[1], len(mirror.lists.indices) > 0, count
+    lanes = screen.bounds.shape[1]
+    is_mutual = len(mirror.lists.indices) > 0
+    in_vain = count
     for i in range(count):
         query, row, distance = exact.pairs[i, 0], exact.pairs[i, 1], exact.distances[i]
         if offer(collector, scope, query, scope.first_row + row, distance):

@@ -48,7 +48,8 @@ class TinyScan:
         self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None
     ) -> bool:
         """As for a block, with queries from `Space.comparable`. Returns False if a full scan would be quicker."""
-        space, screen = self._space, self._screen
+        space = self._space
+        screen = self._screen
         count = len(space.rows.values)
         if added is not None and screen is self._plain_screen and space.rows.is_followed_by(added):
             return self._search(space, count + len(added), screen, queries, scope, best, job)

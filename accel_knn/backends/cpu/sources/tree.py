@@ -102,7 +102,8 @@ class _Walks:
 
     def run(self, serve: Callable[[slice], int]) -> list[slice]:
         """`serve` takes a group of queries, and returns the number of the first that it did not finish."""
-        count, left = len(self.queries), []
+        count = len(self.queries)
+        left = []
 
         def task(group: slice) -> None:
             if (stop := serve(group)) < group.stop:

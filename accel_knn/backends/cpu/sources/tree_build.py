@@ -29,10 +29,13 @@ class Nodes(NamedTuple):
 
 
 def grow(rows: np.ndarray, job: Job) -> Nodes:
-    (count, columns), rows = rows.shape, read_only(rows)
+    count, columns = rows.shape
+    rows = read_only(rows)
     leaf_count = -(-count // LEAF_ROWS)
-    leaves, numbers = np.empty((leaf_count, columns, LEAF_ROWS), rows.dtype), np.zeros((leaf_count, LEAF_ROWS), "i4")
-    boxes, lowest = np.empty((leaf_count, 2, columns), rows.dtype), np.empty(leaf_count, np.int32)
+    leaves = np.empty((leaf_count, columns, LEAF_ROWS), rows.dtype)
+    numbers = np.zeros((leaf_count, LEAF_ROWS), "i4")
+    boxes = np.empty((leaf_count, 2, columns), rows.dtype)
+    lowest = np.empty(leaf_count, np.int32)
     keys = np.arange(count, dtype=np.int64)  # a row's place along a column, above its number
 
     # The left half of a node is always full, so a level's nodes start at the multiples of a power of two.
@@ -73,7 +76,10 @@ def _halve(rows: np.ndarray, keys: np.ndarray, half: int) -> None:
     """Move to the front the `half` rows that come first along the column in which a sample spreads most."""
     if len(keys) <= half:
         return
-    step, column, origin, spread = max(8, len(keys) // 32), 0, 0.0, -1.0
+    step = max(8, len(keys) // 32)
+    column = 0
+    origin = 0.0
+    spread = -1.0
     for candidate in range(rows.shape[1]):
         low = high = np.float64(rows[keys[0] & _ROW_BITS, candidate])
         for i in range(step, len(keys), step):
@@ -92,7 +98,9 @@ def _halve(rows: np.ndarray, keys: np.ndarray, half: int) -> None:
 @helper
 def _select(keys: np.ndarray, count: int) -> None:
     """Move the `count` smallest of distinct keys to the front."""
-    start, stop, chance = 0, len(keys), len(keys)
+    start = 0
+    stop = len(keys)
+    chance = len(keys)
     while start < count < stop:
         chance = (chance * 48_271) % (2**31 - 1)  # so that no order of the rows is slow
         a, c = start + chance % (stop - start), start + (chance >> 7) % (stop - start)
@@ -103,7 +111,8 @@ def _select(keys: np.ndarray, count: int) -> None:
             else (a if (keys[b] < keys[a]) == (keys[a] < keys[c]) else c)
         )
         pivot, keys[middle] = keys[middle], keys[stop - 1]
-        smaller, part = np.uint64(0), keys[start : stop - 1]
+        smaller = np.uint64(0)
+        part = keys[start : stop - 1]
         for i in range(len(part)):  # with no branch, since it could not be predicted
             key = part[i]
             part[i], part[smaller] = part[smaller], key
@@ -129,7 +138,8 @@ def _complete(
             _halve(rows, keys[start : start + size], size // 2)
         size //= 2
     for leaf in range(len(leaves)):
-        count, lowest[leaf] = min(LEAF_ROWS, len(keys) - leaf * LEAF_ROWS), MAX_ROWS
+        count = min(LEAF_ROWS, len(keys) - leaf * LEAF_ROWS)
+        lowest[leaf] = MAX_ROWS
         for place in range(count):
             numbers[leaf, place] = keys[leaf * LEAF_ROWS + place] & _ROW_BITS
             lowest[leaf] = min(lowest[leaf], numbers[leaf, place])

@@ -51,7 +51,8 @@ def join(
         corners = (np.empty((2, columns)), np.empty((2, columns)), np.empty(columns))
         joiner = Joiner(walker, functions[0].address, functions[1].address, rows, *corners)
         pairs = InRadius.empty(tuning.queries_per_task * tuning.radius_room_per_query + _PAIRS_OF_TWO_LEAVES, bound)
-        leaf, done = span.start, 0
+        leaf = span.start
+        done = 0
         while leaf < span.stop and not cancelled[0]:
             leaf, done = _join(joiner, leaf, done, span.stop, pairs)
             collect(*pairs.take())

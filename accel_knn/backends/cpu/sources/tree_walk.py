@@ -30,7 +30,8 @@ class Walker(NamedTuple):
 
     @classmethod
     def of(cls, tree: Nodes, metric: Metric, isa: InstructionSet) -> "Walker":
-        dtype, columns = tree.leaves.dtype, tree.leaves.shape[1]
+        dtype = tree.leaves.dtype
+        columns = tree.leaves.shape[1]
         to_boxes, to_rows = (distance_function(metric, dtype, columns, boxes, isa).address for boxes in (True, False))
         return cls(tree, to_boxes, to_rows)
 
@@ -42,7 +43,8 @@ class Columns(VectorPairs):
     pairs: list[tuple[Value, Value]]
 
     def fold(self, step: Step, merge: Merge, *constants: list[Value]) -> list[Value]:
-        zero, own = self.pairs[0][0].code.constant(0, np.float64, LANES), [each[0] for each in constants]
+        zero = self.pairs[0][0].code.constant(0, np.float64, LANES)
+        own = [each[0] for each in constants]
         sums = [
             reduce(lambda total, pair: step(total, *pair, *own), self.pairs[first::PARTIAL_SUMS], zero)
             for first in range(min(PARTIAL_SUMS, len(self.pairs)))
@@ -59,9 +61,11 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
 
     A box's distance is that of its nearest point. Rounding keeps order, so none of its rows gets a smaller one.
     """
-    code, count = Function(np.int64, [np.int64, np.int64, np.int64, np.float64], isa), CHILDREN if boxes else LEAF_ROWS
+    code = Function(np.int64, [np.int64, np.int64, np.int64, np.float64], isa)
+    count = CHILDREN if boxes else LEAF_ROWS
     query_address, points_address, distances_address, bound = code.parameters
-    query, points = code.pointer(query_address, np.float64), code.pointer(points_address, dtype)
+    query = code.pointer(query_address, np.float64)
+    points = code.pointer(points_address, dtype)
     wanted = [(query + column).load().broadcast(LANES) for column in range(columns)]
 
     def measure(first: int) -> Value:
@@ -109,7 +113,9 @@ def _walk_one(
 ) -> int:
     """Returns the leaves read, or -1 if it could not finish."""
     # For each depth down to the current one: a family, and its boxes' distances, infinite once they are dealt with.
-    families, distances, tree = scratch(MAX_DEPTH, np.int64), scratch(_BOXES, np.float64), walker.tree
+    families = scratch(MAX_DEPTH, np.int64)
+    distances = scratch(_BOXES, np.float64)
+    tree = walker.tree
     depth = leaves = families[0] = 0
     call(walker.to_boxes, (point, tree.boxes[0].ctypes.data, distances.ctypes.data, 0.0))
     while depth >= 0:
@@ -118,7 +124,8 @@ def _walk_one(
         if distance >= bound_of(collector, query, -1) or distance == np.inf:
             depth -= 1
             continue
-        node, boxes[child] = families[depth] * CHILDREN + child, np.inf
+        node = families[depth] * CHILDREN + child
+        boxes[child] = np.inf
         if not admits(collector, query, scope.first_row + tree.lowest[node], distance):
             continue
         if tree.below[node] >= 0:
@@ -136,7 +143,8 @@ def _walk_one(
 @helper
 def _nearest(distances: np.ndarray) -> tuple[int, float]:
     """The first of a family's nearest boxes."""
-    child, least = 0, distances[0]
+    child = 0
+    least = distances[0]
     for i in range(1, CHILDREN):
         least = min(least, distances[i])
     for i in range(CHILDREN):  # with no branch, since it could not be predicted
@@ -146,7 +154,8 @@ def _nearest(distances: np.ndarray) -> tuple[int, float]:
 
 @inlined
 def _visit(walker: Walker, leaf: int, point: int, query: int, collector: Collector, scope: Filter) -> None:
-    distances, rows = scratch(LEAF_ROWS, np.float64), walker.tree.leaves[leaf].ctypes.data
+    distances = scratch(LEAF_ROWS, np.float64)
+    rows = walker.tree.leaves[leaf].ctypes.data
     near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(collector, query, -1)))
     while near:
         place = trailing_zeros(near)

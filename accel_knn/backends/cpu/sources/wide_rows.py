@@ -55,7 +55,8 @@ class WideRows:
 
     def _estimates(self, queries: Rows, job: Job) -> Estimates:
         """The sum, in float64, of a float32 estimate for each section of the columns."""
-        rows, isa = self.space.rows, self.space.isa
+        rows = self.space.rows
+        isa = self.space.isa
         sample = rows.spaced_sample(_SAMPLED_ROWS)
         with np.errstate(under="ignore"):
             centre = (sample / len(sample)).sum(axis=0).astype(np.result_type(sample, queries.values))
@@ -125,7 +126,9 @@ def _add_sections(
     total: np.ndarray,
 ) -> None:
     """Add the estimates for range(start, stop) of the columns to `total`, and the queries' lengths to its last row."""
-    centred, panels, estimates = scratch.centred, scratch.panels, scratch.estimates
+    centred = scratch.centred
+    panels = scratch.panels
+    estimates = scratch.estimates
     width = len(scratch.query_lengths)
     for first_column in range(start, stop, section):
         columns = min(section, stop - first_column)

@@ -72,7 +72,9 @@ class _Scratch(NamedTuple):
 
 def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, job: Job) -> CellTree:
     """Cells for the rows in `order`, which is rearranged."""
-    columns, stride, cancelled = rows.columns, geometry.corners.shape[1], np.zeros(1, bool)
+    columns = rows.columns
+    stride = geometry.corners.shape[1]
+    cancelled = np.zeros(1, bool)
     scratch = np.empty(len(order), np.uint8), np.empty_like(order)
     nodes = [np.array([[0, len(order), 0, 0, 0]], np.int32)]
     origins = [geometry.corners.mean(axis=0, keepdims=True)]
@@ -171,13 +173,17 @@ def _split(
 ) -> None:
     """Split those of the level's parents. `sampling` is the rows for each centre, and the rounds of k-means."""
     for parent in range(first, stop):
-        node, origin = level.parents[parent], level.parent_origins[parent]
-        order, owners = level.order[node[START] : node[STOP]], level.owners[node[START] : node[STOP]]
-        children, counts = node[CHILDREN], scratch.counts
+        node = level.parents[parent]
+        origin = level.parent_origins[parent]
+        order = level.order[node[START] : node[STOP]]
+        owners = level.owners[node[START] : node[STOP]]
+        children = node[CHILDREN]
+        counts = scratch.counts
         centres = level.centres[parent]
         level.extents[parent] = extent = _k_means(geometry, rows, order, origin, children, sampling, centres, scratch)
 
-        counts[:], scratch.ends[:] = 0, -np.inf
+        counts[:] = 0
+        scratch.ends[:] = -np.inf
         for start in range(0, len(order), _ROWS_AT_ONCE):
             if cancelled[0]:
                 return
@@ -225,7 +231,9 @@ def _k_means(
     scratch: _Scratch,
 ) -> float:
     """Fill `centres`, and `scratch.means` with the same values. Returns the largest squared length among them."""
-    points, means, counts = scratch.points, scratch.means, scratch.counts
+    points = scratch.points
+    means = scratch.means
+    counts = scratch.counts
     size = min(len(points), len(order), children * sampling[0])
     for i in range(size):  # scattered evenly, in a way that follows no period that the rows may have
         scratch.numbers[i] = order[int((i * _GOLDEN_RATIO) % 1 * len(order))]
@@ -239,7 +247,9 @@ def _k_means(
         for i in range(size):
             owner = _assign(geometry, points[i], origin, centres, extent, scratch)
             counts[owner] += 1
-            weight, mean, point = 1 / counts[owner], means[owner], points[i]
+            weight = 1 / counts[owner]
+            mean = means[owner]
+            point = points[i]
             for column in range(len(origin)):  # a running mean, whose first row replaces the old centre
                 mean[column] += (point[column] - origin[column] - mean[column]) * weight
     return _store_centres(means, children, centres)
@@ -250,7 +260,9 @@ def _store_centres(means: np.ndarray, children: int, centres: np.ndarray) -> flo
     """Round the means to float32, store them as strips, and return their largest squared length."""
     extent = 0.0
     for child in range(FANOUT):
-        strip, lane, square = centres[child // STRIP_ROWS], child % STRIP_ROWS, 0.0
+        strip = centres[child // STRIP_ROWS]
+        lane = child % STRIP_ROWS
+        square = 0.0
         if child >= children:
             strip[0, lane] = _NO_CENTRE
             continue
@@ -265,7 +277,8 @@ def _store_centres(means: np.ndarray, children: int, centres: np.ndarray) -> flo
 @helper
 def _cut_evenly(owners: np.ndarray, children: int, scratch: _Scratch) -> None:
     """For rows that k-means cannot tell apart. No plane then separates the children."""
-    scratch.counts[:], scratch.ends[:] = 0, np.inf
+    scratch.counts[:] = 0
+    scratch.ends[:] = np.inf
     for place in range(len(owners)):
         owners[place] = owner = place * children // len(owners)
         scratch.counts[owner] += 1
@@ -322,7 +335,8 @@ def _fill(
 ) -> None:
     """Store the offsets of those cells' rows."""
     for cell in cells:
-        origin, stop = tree.origins[cell], tree.nodes[cell, STOP]
+        origin = tree.origins[cell]
+        stop = tree.nodes[cell, STOP]
         for start in range(tree.nodes[cell, START], stop, len(points)):
             numbers = tree.order[start : min(stop, start + len(points))]
             to_points(geometry, rows, numbers, points)

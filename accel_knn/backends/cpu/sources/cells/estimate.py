@@ -20,7 +20,8 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
     order = norm_order(space.metric)
     assert order is not None
     chosen = np.random.default_rng(0).integers(len(space.rows), size=_CENTRES)
-    centres, near = space.rows.points(chosen).astype(np.float64), 0
+    centres = space.rows.points(chosen).astype(np.float64)
+    near = 0
     with np.errstate(all="ignore"):
         for probe, reach in zip(probes, space.metric.norm(distances), strict=True):
             offsets = centres - probe

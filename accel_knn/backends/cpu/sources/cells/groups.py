@@ -38,8 +38,11 @@ def work_of_building(space: Space) -> float:
 class Cells:
     def __init__(self, space: Space, rows: np.ndarray, job: Job) -> None:
         """Cells for the rows with those int32 numbers. The others are never offered."""
-        metric, isa, columns = space.metric, space.isa, space.rows.columns
-        order, frame = norm_order(metric), frame_around(space.rows)
+        metric = space.metric
+        isa = space.isa
+        columns = space.rows.columns
+        order = norm_order(metric)
+        frame = frame_around(space.rows)
         assert order is not None
         self._space = space
         scoring_order = vector_code.scoring_order(order)
@@ -111,7 +114,8 @@ class Cells:
         job: Job,
         work_per_query: float,
     ) -> None:
-        count, cancelled = len(queries), np.zeros(1, bool)
+        count = len(queries)
+        cancelled = np.zeros(1, bool)
         work = count * (work_per_query + k * tuning.work_per_neighbour)
         query_bytes = 16 * self._geometry.columns + 16 * (k + buffer_size(k)) + len(self.tree.nodes) // 8
         even_share = math.ceil(count / (2 * threads_for(work, job)))
@@ -159,14 +163,16 @@ class Cells:
         return group
 
     def _points(self, queries: np.ndarray) -> np.ndarray:
-        given, points = Rows(queries), np.zeros((len(queries), self._geometry.corners.shape[1]))
+        given = Rows(queries)
+        points = np.zeros((len(queries), self._geometry.corners.shape[1]))
         function = vector_code.to_points_function(given.layout, self._space.isa).address
         numbers = np.arange(len(queries), dtype=np.int32)
         search.load_points(self._geometry._replace(to_points=function), given.address, numbers, points)
         return points
 
     def _group(self, queries: np.ndarray, cancelled: np.ndarray) -> Group:
-        rows, points = self._space.rows, self._points(queries)
+        rows = self._space.rows
+        points = self._points(queries)
         return Group(
             exact=self._space.exact(queries).address,
             queries=queries.ctypes.data,

@@ -71,14 +71,19 @@ def read_nearest_cells(
     For a radius search k is 0. Its bound cannot tighten, so each query only marks the root.
     """
     # The children of the i-th node opened take the slots from i × FANOUT on. A slot that is done with holds infinity.
-    bounds, first_children = scratch(_SLOTS, np.float32), scratch(_MOST_OPENED, np.int64)
+    bounds = scratch(_SLOTS, np.float32)
+    first_children = scratch(_MOST_OPENED, np.int64)
     for query in range(len(scope.numbers)):
         _set_limits(geometry, group, collector, query)
-        bounds[:FANOUT], bounds[0], first_children[0] = np.inf, -np.inf, 0  # the root, alone in its family
-        opened, cells_read = 1, 0
+        bounds[:FANOUT] = np.inf
+        bounds[0] = -np.inf
+        first_children[0] = 0  # the root, alone in its family
+        opened = 1
+        cells_read = 0
         while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(collector, query, -1) == np.inf):
             slot = _nearly_lowest(bounds[: opened * FANOUT])
-            bound, node = bounds[slot], first_children[slot // FANOUT] + slot % FANOUT
+            bound = bounds[slot]
+            node = first_children[slot // FANOUT] + slot % FANOUT
             if bound > group.limits[query, REACH] or group.cancelled[0]:
                 break
             bounds[slot] = np.inf
@@ -114,7 +119,8 @@ def visit_marked_nodes(
     Children come after their parent, so one pass serves all. With `only_count`, the cells are counted but not read.
     """
     for node in range(group.counters[NEXT_NODE], len(tree.nodes)):
-        readers, served = _take_marks(group, node), 0
+        readers = _take_marks(group, node)
+        served = 0
         if tree.nodes[node, CHILDREN]:
             _mark_children(geometry, tree, group, node, readers)
             continue
@@ -157,7 +163,8 @@ def _about_kth_lowest(scores: np.ndarray, k: int) -> float:
     run = len(scores) // k
     if run < 2:
         return np.inf
-    total, highest = 0.0, -np.inf
+    total = 0.0
+    highest = -np.inf
     for start in range(0, run * k, run):
         lowest = scores[start]
         for score in scores[start : start + run]:
@@ -243,12 +250,14 @@ def _measure(
     high: float,
 ) -> None:
     """Give the survivors with low < score <= high their exact distances, and offer them."""
-    pairs, distances = scratch(_NUMBERS_AT_ONCE, np.int64), scratch(_PAIRS_AT_ONCE, np.float64)
+    pairs = scratch(_NUMBERS_AT_ONCE, np.int64)
+    distances = scratch(_PAIRS_AT_ONCE, np.float64)
     i = 0
     while i < count:
         listed = 0
         while i < count and listed < _PAIRS_AT_ONCE:
-            query, score = group.survivors[i] & (2**QUERY_BITS - 1), group.scores[i]
+            query = group.survivors[i] & (2**QUERY_BITS - 1)
+            score = group.scores[i]
             if (low < score) & (score <= min(high, group.limits[query, THRESHOLD])):
                 row = tree.order[group.survivors[i] >> QUERY_BITS]
                 if allows(scope, query, scope.first_row + row):

@@ -69,14 +69,16 @@ def _pack(offset: Pointer, length: Value, columns: Value) -> None:
 
 def _fold(step: Step, merge: Merge, pairs: list[tuple[Pointer, Pointer]], words: Value, first: Scores) -> Scores:
     """For each (offset, vector of a strip), apply `step` to its entry of `first` and every word of the two."""
-    code, lanes = words.code, words.code.isa.lanes
+    code = words.code
+    lanes = words.code.isa.lanes
     # An addition takes several cycles, so if the pairs are few, their words are dealt to several separate totals.
     chains = max(1, _TOTALS_IN_REGISTERS // len(pairs)) if first[0].dtype.kind == "f" else 1
 
     def stepped(word: Value, *totals: Value) -> Scores:
         following = []
         for i, total in enumerate(totals):
-            chain, (offset, vector) = i // len(pairs), pairs[i % len(pairs)]
+            chain = i // len(pairs)
+            offset, vector = pairs[i % len(pairs)]
             stored = (vector + (word + (1 + chain)) * STRIP_ROWS).load(lanes)
             following.append(step(total, (offset + word + chain).load().broadcast(lanes), stored))
         return following
@@ -163,7 +165,8 @@ def assign_function(isa: InstructionSet) -> Function:
     """
     code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64], isa)
     point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
-    columns, extent = code.parameters[2], code.parameters[5].astype(np.float32)
+    columns = code.parameters[2]
+    extent = code.parameters[5].astype(np.float32)
     scratch, centres, ends = (code.pointer(code.parameters[i], np.float32) for i in (3, 4, 6))
 
     square = _offset(point, origin, columns, -2, scratch)
@@ -207,7 +210,8 @@ def bound_children_function(isa: InstructionSet) -> Function:
     """
     code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64, np.int64, np.float64, np.int64], isa)
     point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
-    columns, children = code.parameters[2], code.parameters[7]
+    columns = code.parameters[2]
+    children = code.parameters[7]
     extent, reach = (code.parameters[i].astype(np.float32) for i in (5, 8))
     scratch, centres, planes, bounds = (code.pointer(code.parameters[i], np.float32) for i in (3, 4, 6, 9))
     stored_scores = code.stack(FANOUT, np.float32)
@@ -219,7 +223,8 @@ def bound_children_function(isa: InstructionSet) -> Function:
         (stored_scores + i * isa.lanes).store(score + slack)
 
     def one_plane(sibling: Value, *best: Value) -> Scores:
-        plane, its_score = planes + sibling * (2 * FANOUT), (stored_scores + sibling).load()
+        plane = planes + sibling * (2 * FANOUT)
+        its_score = (stored_scores + sibling).load()
         following = []
         for i, score in enumerate(scores):
             end, scale = ((plane + part * FANOUT + i * isa.lanes).load(isa.lanes) for part in (0, 1))
@@ -245,7 +250,9 @@ def score_cell_function(order: float, together: int, isa: InstructionSet) -> Fun
     query_numbers, survivors = (code.pointer(code.parameters[i], np.int64) for i in (1, 9))
     scratch, strips = (code.pointer(code.parameters[i], np.float32) for i in (5, 6))
     columns, start, stop = (code.parameters[i] for i in (4, 7, 8))
-    packed, lanes, stride = order == 2, isa.lanes, _padded(columns)
+    packed = order == 2
+    lanes = isa.lanes
+    stride = _padded(columns)
     words = (columns + 1) >> 1 if packed else columns
     rows_at_once = 2 * STRIP_ROWS if together == 1 else STRIP_ROWS
     offsets = [scratch + stride * i for i in range(together)]
@@ -256,7 +263,8 @@ def score_cell_function(order: float, together: int, isa: InstructionSet) -> Fun
     shrink = (_allowance(columns) + root_of_columns * (1.25 / UNIT if packed else 0)) * -1 + 1
 
     def prepare_query(i: Value) -> None:
-        query, offset = (query_numbers + i).load(), scratch + stride * i
+        query = (query_numbers + i).load()
+        offset = scratch + stride * i
         square = _offset(points + query * stride, origin, columns, 1, offset)
         length = sqrt(square)
         if packed:
@@ -278,7 +286,8 @@ def score_cell_function(order: float, together: int, isa: InstructionSet) -> Fun
         ]
 
     def norms(vectors: list[Pointer]) -> Scores:
-        pairs, merge = [(offset, vector) for offset in offsets for vector in vectors], add if order == 1 else maximum
+        pairs = [(offset, vector) for offset in offsets for vector in vectors]
+        merge = add if order == 1 else maximum
         zeros = [code.constant(0, np.float32, lanes)] * len(pairs)
         totals = _fold(lambda total, p, y: merge(total, absolute(p - y)), merge, pairs, words, zeros)
         return [total * shrink for total in totals]
