@@ -64,14 +64,14 @@ def pairwise_distances(
     array([[5.],
            [4.]])
     """
-    measure = metric_named(metric, p, metric_params)
+    chosen_metric = metric_named(metric, p, metric_params)
     job = Job(n_jobs, progress)
     X = in_column_order(X, "X", column_names(Y))
     x = y = places.reachable(rows_in_place(X, "X", may_be_empty=Y is not None), backend)
     if Y is not None:
         y = places.reachable(rows_in_place(Y, "Y"), backend)
     shape = (len(x), len(y))
-    dtype = measure.matrix_dtype(x.dtype, y.dtype)
+    dtype = chosen_metric.matrix_dtype(x.dtype, y.dtype)
     if out is None:
         (out,) = places.allocate_beside(x, shape, dtype, way_out=_WAY_OUT)
     else:
@@ -79,20 +79,20 @@ def pairwise_distances(
         check_out(out, shape, dtype, x, y)
     # Our own writes to `out` must not count as a change to an input's file.
     x, y = (rows if maps_share_a_file(rows, out) else safe_to_read(rows) for rows in (x, y))
-    places.check(x, "X", measure)
+    places.check(x, "X", chosen_metric)
     if Y is not None:
-        places.check(y, "Y", measure)
-        measure.check_pair(x, y, ("X", "Y"))
+        places.check(y, "Y", chosen_metric)
+        chosen_metric.check_pair(x, y, ("X", "Y"))
 
-    _fill_matrix(x, y, measure, out, backend, job)
+    _fill_matrix(x, y, chosen_metric, out, backend, job)
     return out
 
 
-def _fill_matrix(x: np.ndarray, y: np.ndarray, measure: Metric, out: np.ndarray, backend: str, job: Job) -> None:
-    request = Request("matrix", measure, y, x, out=out, job=job)
+def _fill_matrix(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, backend: str, job: Job) -> None:
+    request = Request("matrix", metric, y, x, out=out, job=job)
     if leaves_card(backend, request):
         on_host = allocate_result(out.shape, out.dtype, way_out=_WAY_OUT)[0] if lies_on_gpu(out) else out
-        _fill_matrix(to_host(x), to_host(y), measure, on_host, backend, job)
+        _fill_matrix(to_host(x), to_host(y), metric, on_host, backend, job)
         if on_host is not out:
             places.assign(out, on_host)
         return
@@ -100,7 +100,7 @@ def _fill_matrix(x: np.ndarray, y: np.ndarray, measure: Metric, out: np.ndarray,
     if lies_on_gpu(out) and not PROVIDERS[chosen.name].reads_gpu_arrays:
         raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
     entries = out if lies_on_gpu(out) else np.asarray(out)
-    form = Form.of(measure, x, y)
+    form = Form.of(metric, x, y)
     # Both sides are cut alike, so that mirrored pieces get the same arithmetic and the matrix of X alone is symmetric.
     x_spans, y_spans = (form.cuts(rows, tuning.matrix_piece_bytes) for rows in (x, y))
     with job.running("Measuring", out.size):
@@ -108,7 +108,7 @@ def _fill_matrix(x: np.ndarray, y: np.ndarray, measure: Metric, out: np.ndarray,
             some_x = form.operand(x[x_span])
             for y_span in y_spans:
                 try:
-                    chosen.pairwise(some_x, form.operand(y[y_span]), measure, entries[x_span, y_span], job)
+                    chosen.pairwise(some_x, form.operand(y[y_span]), metric, entries[x_span, y_span], job)
                 except OverflowError:
                     raise ValueError("A distance is too large for float32. Pass float64 input.") from None
 

@@ -16,7 +16,7 @@ from .features.cleaning import Cleaning, Scale
 from .features.columns import Feature
 from .features.dataset import Dataset
 from .features.levels import Levels, Matching
-from .features.options import DateOrder, Task
+from .features.options import DateOrder, LearningTask
 from .features.roles import Role
 from .features.schema import Schema
 from .features.target import Target
@@ -257,7 +257,7 @@ def _from_json(schema: Any, target: Any, settings: Any, cleaning: Any) -> tuple[
     ignored = {name: Role(role) for name, role in schema["ignored"].items()}
     return (
         Schema(**schema | {"features": features, "ignored": ignored}),
-        Target(**target | {"task": Task(target["task"]), "levels": levels(target["levels"])}),
+        Target(**target | {"task": LearningTask(target["task"]), "levels": levels(target["levels"])}),
         Settings(**settings | {"scale": Scale(settings["scale"])}),
         Cleaning(**cleaning),
     )

@@ -167,9 +167,9 @@ class StandInBlock:
             return True
         step = max(1, int(count * tuning.stand_in_turn_seconds / seconds))
         # Where one query takes longer than a turn, loading a cached kernel may well be quicker than that query.
-        patience = seconds / max(1, count) - tuning.stand_in_turn_seconds
+        seconds_worth_waiting = seconds / max(1, count) - tuning.stand_in_turn_seconds
         for start in range(0, count, step):
-            while background.wait_for(self._awaited, patience):
+            while background.wait_for(self._awaited, seconds_worth_waiting):
                 attempt = Attempt()
                 try:
                     attempt.run(search, attempt.run(self.compiled, job), slice(start, count), attempt)

@@ -10,7 +10,7 @@ import typer
 
 from ..evaluation.plan import ColumnWeights, Plan, Scoring
 from ..features.cleaning import Scale
-from ..features.options import DateOrder, LetterCase, Task
+from ..features.options import DateOrder, LearningTask, LetterCase
 from ..files.cells import tidy
 from ..files.opening import STANDARD_STREAM
 from ..files.table import ReadOptions
@@ -46,7 +46,7 @@ def _long_runs(*names: str, **settings: Any) -> Any:
 
 Data = Annotated[Path, typer.Argument(help="Labelled rows: CSV or other delimited text, ARFF, Parquet or xlsx.")]
 Target = Annotated[str | None, _columns(help="The column to predict: a name, or a position from 1.", default="last")]
-TaskChoice = Annotated[Task | None, _columns(help="Overrules the guess.")]
+TaskChoice = Annotated[LearningTask | None, _columns(help="Overrules the guess.")]
 Categorical = Annotated[list[str] | None, _columns(help="Columns to read as categories, with commas.")]
 Numeric = Annotated[list[str] | None, _columns(help="Columns to read as numbers, with commas.")]
 Missing = Annotated[

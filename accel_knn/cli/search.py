@@ -79,17 +79,18 @@ def search(
         raise ValueError("On a cluster, --radius needs -k, the most neighbours for each query.")
     files, members = zip(*(file_and_member(path) for path in (data, queries) if path), strict=True)
     parts = long_runs.part_folder(output, files, NEIGHBOR_SUFFIXES, resume)
-    measure = metric_named(metric.lower(), p)
+    chosen_metric = metric_named(metric.lower(), p)
     job = Job(jobs, sys.stderr.isatty())
     reading = options.read_options(header, delimiter, decimal, encoding, sheet)
     notes = Notes()
 
-    base, wanted = SearchReader(measure, reading, notes, drop or (), keep or (), id_column).read_both(data, queries)
-    work = FileSearch(base.rows, wanted.rows if queries else None, measure, k, radius, batch_size)
+    reader = SearchReader(chosen_metric, reading, notes, drop or (), keep or (), id_column)
+    base, wanted = reader.read_both(data, queries)
+    work = FileSearch(base.rows, wanted.rows if queries else None, chosen_metric, k, radius, batch_size)
     suffix = parts.suffix if parts else output_suffix(Path(output))
-    writer = NeighborWriter(suffix, measure.name, len(base.rows), radius is not None, base.ids, wanted.ids)
+    writer = NeighborWriter(suffix, chosen_metric.name, len(base.rows), radius is not None, base.ids, wanted.ids)
     if parts:
-        settings = {"k": k, "radius": radius, "metric": measure.name, "p": measure.p, "id": id_column}
+        settings = {"k": k, "radius": radius, "metric": chosen_metric.name, "p": chosen_metric.p, "id": id_column}
         typed = long_runs.as_typed(reading, drop=drop, keep=keep, batch_size=work.batch_size, **settings)
         inputs = {"the data": base.files, "the queries": wanted.files if queries else []}
         parts.identify(inputs, typed | {"the array after the colon": members if any(members) else None})

@@ -64,41 +64,43 @@ def search(
     >>> dask.compute(*found, scheduler="threads")
     (array([[1., 4.]]), array([[2, 1]]))
     """
-    measure = metric_named(metric, p, metric_params)
+    chosen_metric = metric_named(metric, p, metric_params)
     data = as_row_chunks(data, "data")
     queries = as_row_chunks(queries, "queries")
     if not len(data):
         raise ValueError("data has no rows.")
     k = check_k(k, len(data))
     outlines = (_outline(data, "data"), _outline(queries, "queries"))
-    measure.check(outlines[0], "data")
-    measure.check(outlines[1], "queries")
-    measure.check_pair(*outlines, ("the data", "queries"))
+    chosen_metric.check(outlines[0], "data")
+    chosen_metric.check(outlines[1], "queries")
+    chosen_metric.check_pair(*outlines, ("the data", "queries"))
 
     batches = queries.rechunk({0: _batch_lengths(queries, data.numblocks[0], k)}, method="tasks")
-    graph = _Graph(tokenize(data, batches, k, measure.name, measure.p, measure.params, backend))
-    asked = [graph.add("queries", _checked_queries, *chunk, measure) for chunk in _chunks_of(batches)]
+    graph = _Graph(tokenize(data, batches, k, chosen_metric.name, chosen_metric.p, chosen_metric.params, backend))
+    asked = [graph.add("queries", _checked_queries, *chunk, chosen_metric) for chunk in _chunks_of(batches)]
     # Left alone, Dask finishes one batch first, and holds every shard until the last. If the shards wait for all
     # the queries, each meets every batch at once and is dropped. So the smaller side is the one kept in memory.
     awaited = []
     if len(asked) > 1 and queries.nbytes < data.nbytes:
         awaited.append(graph.add("start", max, *(graph.add("ready", len, batch) for batch in asked)))
     shards = [
-        graph.add("shard", Shard.checked, chunk, first_row, measure, backend, *awaited)
+        graph.add("shard", WorkerShard.checked, chunk, first_row, chosen_metric, backend, *awaited)
         for (chunk, first_row), length in zip(_chunks_of(data), data.chunks[0], strict=True)
         if length
     ]
-    results = [graph.merged([graph.add("scan", Shard.nearest, one, batch, k) for one in shards], k) for batch in asked]
+    results = [
+        graph.merged([graph.add("scan", WorkerShard.nearest, one, batch, k) for one in shards], k) for batch in asked
+    ]
     found = graph.as_array(results, (batches.chunks[0], (k,)), [data, batches])
 
     def field(place: int, dtype: np.dtype) -> Any:
         in_batches = found.map_blocks(getitem, place, meta=np.empty((0, 0), dtype))
         return in_batches.rechunk({0: queries.chunks[0]}, method="tasks")
 
-    return Neighbors(field(0, measure.distance_dtype), field(1, np.dtype(np.int64)))
+    return Neighbors(field(0, chosen_metric.distance_dtype), field(1, np.dtype(np.int64)))
 
 
-class Shard:
+class WorkerShard:
     """A chunk of the data. The worker that first scans it prepares it. If Dask moves it, only the rows travel."""
 
     def __init__(self, corpus: Corpus, first_row: int) -> None:
@@ -108,7 +110,7 @@ class Shard:
 
     @classmethod
     @default_float_flags
-    def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str, *awaited: object) -> "Shard":
+    def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str, *awaited: object) -> "WorkerShard":
         with counting_from(first_row):
             rows = places.reachable(as_rows(chunk, "data"), backend)
             places.check(rows, "data", metric)
@@ -127,7 +129,7 @@ class Shard:
         return Neighbors(distances, indices + self._first_row)
 
     def __reduce__(self) -> tuple[type, tuple[Corpus, int]]:
-        return Shard, (self._corpus, self._first_row)
+        return WorkerShard, (self._corpus, self._first_row)
 
     def __sizeof__(self) -> int:
         """The size once it is prepared. Dask uses it to decide what to move and what to spill to disk."""

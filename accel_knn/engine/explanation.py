@@ -39,7 +39,7 @@ class Explanation(NamedTuple):
     @classmethod
     def of(cls, job: Job, queries: int) -> "Explanation":
         methods = {name: pairs / job.screened.total() for name, pairs in job.screened.most_common() if pairs}
-        return cls(methods, job.refined / max(1, queries), (job.screened.total() - job.unread) / max(1, queries))
+        return cls(methods, job.measured / max(1, queries), (job.screened.total() - job.unread) / max(1, queries))
 
     def __str__(self) -> str:
         parts = [f"{share:.0%} by {_METHODS.get(name, f'the {name} screen')}" for name, share in self.methods.items()]

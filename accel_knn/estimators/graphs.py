@@ -95,10 +95,10 @@ def radius_neighbors_graph(
 
 
 def _fitted(X: Any, kind: type, metric: Any, p: float, metric_params: Any, n_jobs: int | None, backend: str) -> Any:
-    measure = {"metric": metric, "p": p, "metric_params": metric_params}
+    metric_options = {"metric": metric, "p": p, "metric_params": metric_params}
     if not isinstance(X, kind):
-        return NearestNeighbors(**measure, n_jobs=n_jobs, backend=backend).fit(X)
-    for name, given in measure.items():
+        return NearestNeighbors(**metric_options, n_jobs=n_jobs, backend=backend).fit(X)
+    for name, given in metric_options.items():
         if not _equal(given, getattr(X, name)):
             raise ValueError(f"Got {given} for {name}, while the estimator has {getattr(X, name)} for it.")
     return X

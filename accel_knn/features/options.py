@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Task(StrEnum):
+class LearningTask(StrEnum):
     CLASSIFICATION = "classification"
     REGRESSION = "regression"
 
@@ -26,7 +26,7 @@ class DateOrder(StrEnum):
 @dataclass(frozen=True)
 class ColumnOptions:
     target: str | None = None
-    task: Task | None = None
+    task: LearningTask | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()

@@ -12,7 +12,7 @@ from ..runtime.cached import cached_property
 from . import version1
 from .columns import reason_for_codes
 from .levels import UNSEEN, Levels, Matching, could_be_code_among
-from .options import ColumnOptions, Task
+from .options import ColumnOptions, LearningTask
 from .roles import holds_numbers, is_stored_as_text
 
 MAX_CLASSES = 1_000
@@ -25,7 +25,7 @@ _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?")
 @dataclass(frozen=True)
 class Target:
     name: str
-    task: Task
+    task: LearningTask
     reason: str  # why it is that task
     levels: Levels | None = None  # the classes; None for regression
 
@@ -34,7 +34,7 @@ class Target:
         if table.holds_vectors(name):
             raise ValueError(f"The target {quoted(name)} holds vectors. Name a column of labels with --target.")
         task, reason = (options.task, "as asked") if options.task else _guess_task(table, name)
-        if task == Task.REGRESSION:
+        if task == LearningTask.REGRESSION:
             return cls(name, task, reason)
         levels = _classes_in(table, name, options, notes)
         _check_class_count(name, levels)
@@ -103,20 +103,20 @@ class Target:
         return numbers.values
 
 
-def _guess_task(table: Table, name: str) -> tuple[Task, str]:
+def _guess_task(table: Table, name: str) -> tuple[LearningTask, str]:
     numbers = table.numbers(name)
     if reason := reason_for_codes(table, name, numbers):
-        return Task.CLASSIFICATION, f"the target {reason}"
+        return LearningTask.CLASSIFICATION, f"the target {reason}"
     if not holds_numbers(table, name, numbers):
-        return Task.CLASSIFICATION, "the target holds text"
+        return LearningTask.CLASSIFICATION, "the target holds text"
     _refuse_words(table, name, numbers.is_word)
     distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
     whole = bool((distinct == np.rint(distinct)).all())
     few = len(distinct) <= 2 or (whole and len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(table) / 2))
     if not few and is_stored_as_text(table, name) and 2 * len(distinct) <= len(table):
-        return Task.CLASSIFICATION, "the target is stored as text"
+        return LearningTask.CLASSIFICATION, "the target is stored as text"
     reason = f"the target holds {len(distinct):,} distinct {'whole ' * whole}numbers"
-    return Task.CLASSIFICATION if few else Task.REGRESSION, reason
+    return LearningTask.CLASSIFICATION if few else LearningTask.REGRESSION, reason
 
 
 def _classes_in(table: Table, name: str, options: ColumnOptions, notes: Notes) -> Levels:

@@ -24,7 +24,7 @@ class Job:
         self.advance: Callable[[int], None] = lambda pairs: None
         self.screened: Counter[str] = Counter()  # (query, row) pairs, by the screen that saw them
         self.unread = 0  # those of them that cells or a tree ruled out without reading the row
-        self.refined = 0  # the pairs that got an exact distance
+        self.measured = 0  # the pairs that got an exact distance
 
     @cached_property
     def threads(self) -> int:
@@ -34,10 +34,10 @@ class Job:
         """A job with the same threads, for pairs that this one has counted already."""
         return Job(self._n_jobs)
 
-    def tally(self, screen: str, pairs: int, refined: int, unread: int = 0) -> None:
+    def tally(self, screen: str, pairs: int, measured: int, unread: int = 0) -> None:
         with self._lock:
             self.screened[screen] += pairs
-            self.refined += refined
+            self.measured += measured
             self.unread += unread
 
     @contextmanager

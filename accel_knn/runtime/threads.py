@@ -16,12 +16,12 @@ from .job import Job
 from .tuning import tuning
 
 Task = TypeVar("Task")
-Inbox = SimpleQueue[Callable[[], None]]
+WorkQueue = SimpleQueue[Callable[[], None]]
 
 _SECONDS_TO_WIND_DOWN = 0.5
 _SECONDS_IDLE = 0.5
 
-_idle: list[Inbox] = []  # The inboxes of waiting threads. Whoever pops one, which is atomic, has that thread alone.
+_idle: list[WorkQueue] = []  # The queues of waiting threads. Whoever pops one, which is atomic, has that thread alone.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
@@ -112,24 +112,24 @@ class _Crew(Generic[Task]):
 def _hand_over(work: Callable[[], None]) -> bool:
     """Give `work` to a waiting thread or to a new one. False if the process may start no more threads."""
     try:
-        inbox = _idle.pop()
+        work_queue = _idle.pop()
     except IndexError:
-        inbox = Inbox()
+        work_queue = WorkQueue()
         try:
-            threading.Thread(target=_serve, args=(inbox,), name="accel_knn", daemon=True).start()
+            threading.Thread(target=_serve, args=(work_queue,), name="accel_knn", daemon=True).start()
         except RuntimeError:
             return False
-    inbox.put(work)
+    work_queue.put(work)
     return True
 
 
-def _serve(inbox: Inbox) -> None:
+def _serve(work_queue: WorkQueue) -> None:
     """A thread's life: do what arrives, and end after a while without work."""
     while True:
         try:
-            inbox.get(timeout=_SECONDS_IDLE)()
-            _idle.append(inbox)
+            work_queue.get(timeout=_SECONDS_IDLE)()
+            _idle.append(work_queue)
         except Empty:
-            with contextlib.suppress(ValueError):  # A caller has just taken this inbox, so work is coming.
-                _idle.remove(inbox)
+            with contextlib.suppress(ValueError):  # A caller has just taken this queue, so work is coming.
+                _idle.remove(work_queue)
                 return

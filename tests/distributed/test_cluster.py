@@ -151,9 +151,9 @@ def test_the_threads_of_a_worker_share_one_preparation():
 
 
 def test_shards_are_dropped_when_the_queries_come_in_several_batches(monkeypatch):
-    held, most, create = weakref.WeakSet(), [], searching.Shard.__init__
+    held, most, create = weakref.WeakSet(), [], searching.WorkerShard.__init__
     monkeypatch.setattr(
-        searching.Shard, "__init__", lambda s, *a: (create(s, *a), held.add(s), most.append(len(held)))[0]
+        searching.WorkerShard, "__init__", lambda s, *a: (create(s, *a), held.add(s), most.append(len(held)))[0]
     )
     data, queries = da.from_array(DATA, (4, 8)), da.from_array(QUERIES, (10, 8))
     with dask.config.set({"array.chunk-size": "1kB"}):

@@ -18,7 +18,7 @@ from .sources.scan import Scan
 from .sources.tree_join import join
 
 # Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
-Attempt = Callable[[Source, np.ndarray, Scope, slice], list[slice]]
+SearchWith = Callable[[Source, np.ndarray, Scope, slice], list[slice]]
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class CpuBlock:
         )
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
-        def attempt(source: Source, some: np.ndarray, scope: Scope, span: slice) -> list[slice]:
+        def search_with(source: Source, some: np.ndarray, scope: Scope, span: slice) -> list[slice]:
             return source.within(some, scope, bound, lambda query, *rest: collect(span.start + query, *rest), job)
 
-        self._search(attempt, queries, scope, job)
+        self._search(search_with, queries, scope, job)
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         return measure_listed(self.space, self.space.comparable(queries, job), query, rows, job)
@@ -70,7 +70,7 @@ class CpuBlock:
             return False
         return added is None or tiny_scan.nearest_added(added, queries, scope, best, job)
 
-    def _search(self, attempt: Attempt, queries: np.ndarray, scope: Scope, job: Job) -> None:
+    def _search(self, search_with: SearchWith, queries: np.ndarray, scope: Scope, job: Job) -> None:
         queries = self.space.comparable(queries, job)
         share = 1.0
         if scope.mask is not None:
@@ -81,5 +81,5 @@ class CpuBlock:
             left = [
                 slice(span.start + rest.start, span.start + rest.stop)
                 for span in left
-                for rest in attempt(source, queries[span], scope.from_query(span.start), span)
+                for rest in search_with(source, queries[span], scope.from_query(span.start), span)
             ]

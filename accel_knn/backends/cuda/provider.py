@@ -117,5 +117,5 @@ def _seconds_to_compute(request: Request, speed: CardSpeed) -> float:
     if not operands.screen_bound(rows, metric, speed.has_tensor_cores):
         return reading + request.pairs * exact_pair
     screened_pair = (code_bytes + 128) / speed.int8  # Testing a pair costs as much as multiplying 128 columns.
-    refined = request.query_count * 3 * request.k
-    return reading + request.pairs * screened_pair + refined * (exact_pair + 4 * code_bytes / speed.memory_bytes)
+    measured = request.query_count * 3 * request.k
+    return reading + request.pairs * screened_pair + measured * (exact_pair + 4 * code_bytes / speed.memory_bytes)

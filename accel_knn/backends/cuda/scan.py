@@ -133,9 +133,9 @@ class CardScan:
 
     def _counts(self, screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray) -> np.ndarray:
         """Wait for the card, and return how many candidates each of these queries holds."""
-        held, refined = self._collector.counts.get()[queries].astype(np.int64).T
+        held, measured = self._collector.counts.get()[queries].astype(np.int64).T
         pairs = len(queries) * sum(map(self._plan.rows_in, rounds))
-        self._job.tally(screen.name, pairs, pairs if screen.is_exact else int(refined.sum()))
+        self._job.tally(screen.name, pairs, pairs if screen.is_exact else int(measured.sum()))
         return held
 
     @staticmethod

@@ -128,7 +128,7 @@ class Int8CardScreen(TensorCardScreen):
         self._launch("tighten_guess", chosen.length, self._guessing, chosen, collector)
 
     def finish(self, chosen: CardChosen, collector: CardCollector, may_guess: bool) -> None:
-        self._launch("refine", chosen.length, self._guessing, may_guess, self._rows, chosen, collector)
+        self._launch("measure_survivors", chosen.length, self._guessing, may_guess, self._rows, chosen, collector)
 
 
 def tensor_screen(

@@ -32,12 +32,12 @@ def test_one_query_has_two_rounds_on_many_more_rows_too(rows, columns, k):
 
 
 @pytest.mark.parametrize("columns", [128, 768])
-def test_a_large_k_refines_at_most_three_rows_for_each_neighbour(emulator, columns):
+def test_a_large_k_measures_at_most_three_rows_for_each_neighbour(emulator, columns):
     data, queries = normal(20_000, columns), normal(2, columns)
     found, job = search_with_tally(data, queries, 200, backend="cupy")
     assert_same(found, by_full_sort(data, queries, 200))
-    assert 2 * 200 <= job.refined <= 3 * 2 * 200
-    assert emulator.launches["refine"] == emulator.launches["merge"] == 1
+    assert 2 * 200 <= job.measured <= 3 * 2 * 200
+    assert emulator.launches["measure_survivors"] == emulator.launches["merge"] == 1
 
 
 @pytest.mark.parametrize("mapped", [False, True])

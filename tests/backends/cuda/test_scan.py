@@ -48,7 +48,7 @@ def rows_for(metric, count, columns):
 def test_one_screen_sees_each_pair_once_and_few_survive(screening, metric, kernel):
     job = checked_search(rows_for(metric, 6001, 70), rows_for(metric, 9, 70), 5, metric)
     assert job.screened == {kernel: 6001 * 9}
-    assert job.refined < 9 * (20 if kernel == "gpu int8" else 1500)  # The bit screens' first round passes every row.
+    assert job.measured < 9 * (20 if kernel == "gpu int8" else 1500)  # The bit screens' first round passes every row.
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "chebyshev", 3.0])
@@ -162,9 +162,9 @@ def test_top_k_beyond_the_buffer(cupy, tiny_pieces):
         assert_same(ak.top_k(matrix, k, backend="cupy"), ak.top_k(matrix, k, backend="numpy"))
 
 
-def test_a_mask_costs_no_more_refinement(screening):
+def test_a_mask_costs_no_more_exact_distances(screening):
     data, queries, mask = normal(6001, 16), normal(9, 16), np.arange(6001) % 20 == 0
-    assert checked_search(data, queries, 5, mask=mask).refined <= checked_search(data, queries, 5).refined
+    assert checked_search(data, queries, 5, mask=mask).measured <= checked_search(data, queries, 5).measured
 
 
 @pytest.mark.parametrize(

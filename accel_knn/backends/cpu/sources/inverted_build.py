@@ -23,9 +23,9 @@ class InvertedIndex(NamedTuple):
     peaks: np.ndarray  # each list's largest magnitude
     sizes: np.ndarray  # of each row
     smallest_size: float
-    cutoffs: np.ndarray  # Ascending. At level i, a list with more than cutoffs[i] entries counts as long.
-    reaches: np.ndarray  # (level, row): the row's reach in the columns whose lists are long at that level
-    longest_reaches: np.ndarray  # of each level
+    cutoffs: np.ndarray  # Ascending. In tier i, a list with more than cutoffs[i] entries counts as long.
+    reaches: np.ndarray  # (tier, row): the row's reach in the columns whose lists are long in that tier
+    longest_reaches: np.ndarray  # of each tier
     most_values: int  # in one row
     every_row: np.ndarray  # the list 0, 1, 2, ...
 
@@ -54,7 +54,7 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
     peaks = np.zeros(len(columns))
     _fill_lists(read_only(points.starts), list_of_value, read_only(points.values), starts.copy(), rows, values, peaks)
     cutoffs = (np.array(tuning.long_list_shares) * len(points)).astype(np.int64)
-    # A list is long at as many levels as its grade says. A row's size is added up grade by grade, from the highest.
+    # A list is long in as many tiers as its grade says. A row's size is added up grade by grade, from the highest.
     grades = np.searchsorted(cutoffs, np.diff(starts))
     graded_sizes = np.zeros((len(cutoffs) + 1, len(points)))
     _add_sizes(int(kind), starts, rows, values, grades, graded_sizes)

@@ -3,9 +3,9 @@
 Reading a query's lists adds up each row's overlap with it. A row whose overlap can reach the threshold of
 inverted_bounds.py gets its exact distance.
 
-The lists are read from short to long. At each of the index's levels the search *seeds*: it measures the rows whose
-overlap so far already reaches the threshold, which raises the threshold. It then skips the remaining, long lists if
-they could lift only a few more rows to it.
+The lists are read from short to long. On reaching each tier of longer lists, the search *seeds*: it measures the rows
+whose overlap so far already reaches the threshold, which raises the threshold. It then skips the remaining, long lists
+if they could lift only a few more rows to it.
 """
 
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class Stage(NamedTuple):
 
     query: int
     most_overlap: float  # the cap of all its lists
-    level: int  # the level at which all the unread lists are long, and whose reaches therefore apply
+    tier: int  # the tier in which all the unread lists are long, and whose reaches therefore apply
     cap: float
     weight: float
 
@@ -91,7 +91,7 @@ def could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: 
 @helper
 def _unseen_could_enter(index: InvertedIndex, stage: Stage, slope: float, offset: float) -> bool:
     """Whether some row that is on none of the lists read so far could enter."""
-    return could_enter(0.0, index.longest_reaches[stage.level], index.smallest_size, stage, slope, offset)
+    return could_enter(0.0, index.longest_reaches[stage.tier], index.smallest_size, stage, slope, offset)
 
 
 @helper
@@ -99,7 +99,7 @@ def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: flo
     """How many rows of a chunk could enter."""
     chunk = slice(first_row, first_row + _CHUNK_ROWS)
     overlaps, sizes = search.overlaps[chunk], search.inverted.sizes[chunk]
-    reaches = search.inverted.reaches[stage.level][chunk]
+    reaches = search.inverted.reaches[stage.tier][chunk]
     count = 0
     for row in range(len(overlaps)):
         count += could_enter(overlaps[row], reaches[row], sizes[row], stage, slope, offset)
@@ -112,7 +112,7 @@ def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndar
     index = search.inverted
     overlaps = search.overlaps
     scope = search.scope
-    reaches = index.reaches[stage.level]
+    reaches = index.reaches[stage.tier]
     function, queries_address, rows_address = search.measure
     pair = scratch(2, np.int64)
     distance = scratch(1, np.float64)
@@ -184,23 +184,23 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
         entries_left += _length(index, number)
 
     stage = all_read
-    lists_read = entries_read = level = 0
+    lists_read = entries_read = tier = 0
     while lists_read < len(lists) and not search.cancelled[0]:
         length = _length(index, lists[lists_read])
-        if level < len(index.cutoffs) and length > index.cutoffs[level]:
-            while level < len(index.cutoffs) and length > index.cutoffs[level]:
-                level += 1  # The unread lists are long at all levels below this one.
+        if tier < len(index.cutoffs) and length > index.cutoffs[tier]:
+            while tier < len(index.cutoffs) and length > index.cutoffs[tier]:
+                tier += 1  # The unread lists are long in all tiers below this one.
             if entries_read <= search.seeding_share * entries_left:
                 _visit_lists(search, collector, all_read, lists[:lists_read])
             cap, weight = bound_overlap(index.kind, values[lists_read:], peaks[lists_read:])
-            skipping = Stage(stage.query, stage.most_overlap, level - 1, cap, weight)
-            # The alternative is to read on to the next level, where the bounds are tighter.
-            entries_to_next_level = 0
+            skipping = Stage(stage.query, stage.most_overlap, tier - 1, cap, weight)
+            # The alternative is to read on to the next tier, where the bounds are tighter.
+            entries_to_next_tier = 0
             for number in lists[lists_read:]:
-                if level == len(index.cutoffs) or _length(index, number) <= index.cutoffs[level]:
-                    entries_to_next_level += _length(index, number)
+                if tier == len(index.cutoffs) or _length(index, number) <= index.cutoffs[tier]:
+                    entries_to_next_tier += _length(index, number)
             slope, offset = _threshold(search, collector, skipping)
-            if _cost_of_skipping(search, skipping, np.int64(entries_read), slope, offset) < entries_to_next_level:
+            if _cost_of_skipping(search, skipping, np.int64(entries_read), slope, offset) < entries_to_next_tier:
                 stage = skipping
                 break
         read_list(index, lists[lists_read], values[lists_read], search.overlaps)

@@ -82,7 +82,7 @@ class Scan:
         column_work = self.space.metric.column_work
         per_screen = (job.screened[screen.name] * max(64 * screen.cost, column_work) for screen in self.screens)
         screening = sum(per_screen) * (columns + tuning.screen_overhead_columns)
-        return screening + job.refined * 64 * (columns + tuning.exact_overhead_columns)
+        return screening + job.measured * 64 * (columns + tuning.exact_overhead_columns)
 
     def _run(
         self, tasks: _Tasks, task: Callable[[slice, int, ScanOf], None], queries: np.ndarray, scope: Scope, job: Job

@@ -19,7 +19,7 @@ _WORK_PER_ROW_AND_HALVING = 1500
 
 
 class Nodes(NamedTuple):
-    """Nodes are numbered level by level from the top, in families of eight. Spare places hold infinities."""
+    """Nodes are numbered layer by layer from the top, in families of eight. Spare places hold infinities."""
 
     boxes: np.ndarray  # (family, low or high, column, child)
     below: np.ndarray  # for each node, the family of its children, or for a leaf ~its number
@@ -38,7 +38,7 @@ def grow(rows: np.ndarray, job: Job) -> Nodes:
     lowest = np.empty(leaf_count, np.int32)
     keys = np.arange(count, dtype=np.int64)  # a row's place along a column, above its number
 
-    # The left half of a node is always full, so a level's nodes start at the multiples of a power of two.
+    # The left half of a node is always full, so a layer's nodes start at the multiples of a power of two.
     size = LEAF_ROWS << (leaf_count - 1).bit_length()
     while size > max(LEAF_ROWS, tuning.tree_rows_per_task):
         parts = [keys[start : start + size] for start in range(0, count, size)]
@@ -50,24 +50,24 @@ def grow(rows: np.ndarray, job: Job) -> Nodes:
         _complete(rows, keys[start : start + size], size, leaves[mine], numbers[mine], boxes[mine], lowest[mine])
 
     run_all(complete, range(0, count, size), job, count * _WORK_PER_ROW_AND_HALVING * (size // LEAF_ROWS).bit_length())
-    boxes, below, lowest = _levels_above(boxes, lowest)
+    boxes, below, lowest = _layers_above(boxes, lowest)
     return Nodes(boxes, below, lowest, leaves, numbers)
 
 
-def _levels_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:
-    levels: list[tuple[np.ndarray, np.ndarray]] = []
-    while len(boxes) > 1 or not levels:
+def _layers_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:
+    layers: list[tuple[np.ndarray, np.ndarray]] = []
+    while len(boxes) > 1 or not layers:
         spare = -len(boxes) % CHILDREN
         empty = np.broadcast_to(np.array([[np.inf], [-np.inf]], boxes.dtype), (spare, *boxes.shape[1:]))
         families = np.concatenate([boxes, empty]).reshape(-1, CHILDREN, *boxes.shape[1:])
         lowest = np.concatenate([lowest, np.full(spare, MAX_ROWS, np.int32)])
-        levels.insert(0, (families.transpose(0, 2, 3, 1), lowest))
+        layers.insert(0, (families.transpose(0, 2, 3, 1), lowest))
         boxes = np.stack([families[:, :, 0].min(axis=1), families[:, :, 1].max(axis=1)], axis=1)
         lowest = lowest.reshape(-1, CHILDREN).min(axis=1)
-    next_level = np.cumsum([len(families) for families, _ in levels])
-    below = [first + np.arange(len(nodes)) for first, (_, nodes) in zip(next_level, levels, strict=True)]
+    next_layer = np.cumsum([len(families) for families, _ in layers])
+    below = [first + np.arange(len(nodes)) for first, (_, nodes) in zip(next_layer, layers, strict=True)]
     below[-1] = ~np.arange(len(below[-1]))
-    all_boxes, all_lowest = map(np.concatenate, zip(*levels, strict=True))
+    all_boxes, all_lowest = map(np.concatenate, zip(*layers, strict=True))
     return [np.ascontiguousarray(all_boxes), np.concatenate(below).astype(np.int32), all_lowest]
 
 

@@ -30,7 +30,7 @@ KERNEL settle_bits(Screen screen, int64 tightens, Chosen chosen, Collector colle
     }
     if (threadIdx.x == 0) {
         collector.bounds[query] = bound;
-        collector.counts[query] = {(unsigned)count, collector.counts[query].refined + passed - keyed};
+        collector.counts[query] = {(unsigned)count, collector.counts[query].measured + passed - keyed};
         screen.progress[query] = {Bound::limit(summary, bound), 0, count};
     }
 }

@@ -81,7 +81,7 @@ struct ProductBound : Int8Bound {
 };
 
 // The dot product of two rows of bits is the number of ones that they share. With each row's own count, that gives the
-// exact distance, so these screens need no refinement.
+// exact distance, so these screens have nothing left to measure.
 struct BitBound {
     typedef BitSummary Summary;
     static constexpr bool READS_BITS = true;

@@ -84,7 +84,7 @@ struct Buffer {
 // The host reads these after a scan.
 struct Counts {
     unsigned held;     // Above the capacity, it means that the query failed, and must be searched again.
-    unsigned refined;  // survivors of a screen that got an exact distance
+    unsigned measured;  // survivors of a screen that got an exact distance
 };
 
 struct Collector {

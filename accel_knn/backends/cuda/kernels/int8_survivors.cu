@@ -1,7 +1,8 @@
 // What happens to the survivors of an int8 screen. Compiled as screen.cu is.
 //
 // Until the last round no survivor gets an exact distance. The limit comes from a guess instead: the k-th smallest of
-// the survivors' likely reaches. `refine` confirms at the end that k rows lie within it, or marks the query as failed.
+// the survivors' likely reaches. `measure_survivors` confirms at the end that k rows lie within it, or marks the query
+// as failed.
 #include "bounds.cuh"
 #include "buffers.cuh"
 
@@ -157,7 +158,8 @@ INLINE double distance_to_row(const double* query, const Rows& rows, int row) {
 
 // After the last round: screens the survivors once more against the query's 16-bit code, which halves the bound's
 // slack, and gives those that are left their exact distances. A block for each query.
-KERNEL refine(Screen screen, Guessing guessing, int64 guesses, Rows rows, Chosen chosen, Collector collector) {
+KERNEL measure_survivors(Screen screen, Guessing guessing, int64 guesses, Rows rows, Chosen chosen,
+                         Collector collector) {
     __shared__ unsigned within_guess;
     int query = chosen.at(blockIdx.x);
     if (collector.has_failed(query)) return;
@@ -172,18 +174,18 @@ KERNEL refine(Screen screen, Guessing guessing, int64 guesses, Rows rows, Chosen
         float dot = fine_dot(extras.fine.of(query), screen.rows.of(row), screen.rows.width);
         return score_of(dot, screen.rows.summaries[row], fine) <= fine.threshold;
     });
-    int refined = keep_if(buffer, 0, progress.keyed, [](Entry entry) { return entry.key != 0; });
+    int measured = keep_if(buffer, 0, progress.keyed, [](Entry entry) { return entry.key != 0; });
 
     const double* values = extras.values + query * extras.fine.width;
-    rekey<2>(buffer, refined, [&](int row) { return key_of(distance_to_row(values, rows, row)); });
+    rekey<2>(buffer, measured, [&](int row) { return key_of(distance_to_row(values, rows, row)); });
     Entry bound = collector.bounds[query];
-    int count = keep_if(buffer, 0, refined, [&](Entry entry) {
+    int count = keep_if(buffer, 0, measured, [&](Entry entry) {
         if (Bound::reach(distance_of_key(entry.key), guessing.scale, extras, query) <= progress.guess)
             atomicAdd(&within_guess, 1u);
         return entry < bound;
     });
     if (threadIdx.x == 0) {
         bool is_confirmed = progress.guess == infinity() || within_guess >= collector.best.k;
-        collector.counts[query] = {(unsigned)(is_confirmed ? count : collector.capacity + 1), (unsigned)refined};
+        collector.counts[query] = {(unsigned)(is_confirmed ? count : collector.capacity + 1), (unsigned)measured};
     }
 }

@@ -60,8 +60,8 @@ def test_tiles_use_their_instruction_set_and_no_other(name, screen, wanted, forb
 
 @pytest.mark.parametrize("name", SETS)
 def test_exact_arithmetic_is_never_fused(name):
-    refinement = exact.exact_distances.__wrapped__(EUCLIDEAN, np.dtype("f8"), RowLayout(np.dtype("f4")), SETS[name])
-    for text in (assembly(refinement), screen_assembly(Float64Screen, name)):
+    measuring = exact.exact_distances.__wrapped__(EUCLIDEAN, np.dtype("f8"), RowLayout(np.dtype("f4")), SETS[name])
+    for text in (assembly(measuring), screen_assembly(Float64Screen, name)):
         assert re.search("mulpd|fmul", text) and not re.search("fmadd|fmla", text)
 
 

@@ -50,13 +50,13 @@ def test_either_side_of_the_inbox_and_the_guess(name, k, rows):
     assert_same(search_with_tally(data, queries, k)[0], by_full_sort(data, queries, k))
 
 
-@pytest.mark.parametrize(("k", "most_refined"), [(1, 600), (10, 1500), (1000, 4500)])
-def test_rows_sorted_from_far_to_near_do_not_all_enter(k, most_refined):
+@pytest.mark.parametrize(("k", "most_measured"), [(1, 600), (10, 1500), (1000, 4500)])
+def test_rows_sorted_from_far_to_near_do_not_all_enter(k, most_measured):
     data = normal(60_000, 24)
     data, queries = data[np.argsort(-np.linalg.norm(data, axis=1))], normal(128, 24) / 100
     found, job = search_with_tally(data, queries, k)
     assert_same(found.of(slice(3)), by_full_sort(data, queries[:3], k))
-    assert job.refined < 128 * most_refined
+    assert job.measured < 128 * most_measured
 
 
 @pytest.mark.parametrize("far_first", [False, True])
@@ -66,7 +66,7 @@ def test_one_query_gets_a_guess_only_if_the_first_rows_show_a_need(monkeypatch, 
     data, query = data[np.argsort(-np.linalg.norm(data, axis=1))] if far_first else data, np.zeros((1, 14))
     found, job = search_with_tally(data, query, 3)
     assert_same(found, by_full_sort(data, query, 3))
-    assert bool(guessed) == far_first and job.refined < len(data) / 10
+    assert bool(guessed) == far_first and job.measured < len(data) / 10
 
 
 def test_a_guess_of_zero_raises_no_underflow():

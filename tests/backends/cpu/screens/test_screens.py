@@ -35,7 +35,7 @@ def share(job, screen):
 def test_the_first_screen_prunes_ordinary_data(instruction_set, name):
     job = checked_tally(*hard_data(name, ROWS, 24, QUERIES))
     assert share(job, "int8" if instruction_set.int8_dot else "float32") > 0.95
-    assert job.refined < 0.01 * ROWS * QUERIES
+    assert job.measured < 0.01 * ROWS * QUERIES
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_int8_prunes_at_any_offset_and_scale(instruction_set, name):
 def test_a_finer_screen_takes_over(instruction_set, name, screen):
     job = checked_tally(*hard_data(name, ROWS, 24, QUERIES))
     assert share(job, screen) > 0.75
-    assert job.refined < 0.06 * ROWS * QUERIES
+    assert job.measured < 0.06 * ROWS * QUERIES
 
 
 def test_endless_ties_end_on_the_exact_tile(instruction_set):
@@ -72,7 +72,7 @@ def test_the_coarser_screen_returns_after_a_hard_stretch(instruction_set):
 def test_popcount_prunes(instruction_set):
     job = checked_tally(normal(ROWS, 8), normal(QUERIES, 8), "hamming")
     assert share(job, "popcount") == 1
-    assert job.refined < 0.01 * ROWS * QUERIES
+    assert job.measured < 0.01 * ROWS * QUERIES
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_other_metrics_prune(metric, screen):
     _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, metric)
     lacking = {"int8": not isa.current().int8_dot, "uint8": not isa.current().byte_differences}
     assert share(job, "float32" if lacking.get(screen) else screen) > 0.95
-    assert job.refined < 0.01 * ROWS * QUERIES
+    assert job.measured < 0.01 * ROWS * QUERIES
 
 
 def test_rows_outside_a_mask_are_not_even_screened():

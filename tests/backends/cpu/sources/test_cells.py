@@ -61,7 +61,7 @@ def test_every_instruction_set_and_width(always, instruction_set, columns, metri
 
 
 @pytest.mark.parametrize("rows", [1, 14, 15, 16, 17, 33, 193, 1500])
-def test_sizes_around_strips_and_levels(always, tiny_pieces, rows):
+def test_sizes_around_strips_and_layers(always, tiny_pieces, rows):
     data, queries = hard_data("bytes", rows, 8, 5)
     for k in {1, min(rows, 20), rows}:
         assert_same(with_cells(data, queries, k), by_full_sort(data, queries, k))
@@ -159,7 +159,7 @@ def test_they_prune_and_keep_little(metric, gap):
     source, best = block.planner.cells, ak.Neighbors(np.full((100, 5), np.inf), np.full((100, 5), -1))
     block.nearest(data[:100], Scope(), best, job := Job())
     assert_same(best.of(slice(3)), by_full_sort(data, data[:3], 5, metric))
-    assert list(job.screened) == ["cells"] and job.refined < 100 * 40
+    assert list(job.screened) == ["cells"] and job.measured < 100 * 40
     assert job.screened.total() - job.unread < (0.55 if gap else 0.05) * 100 * len(data)
     tree = source.cells.tree
     assert sum(part.nbytes for part in tree) - tree.strips.nbytes < 0.15 * data.nbytes

@@ -62,19 +62,19 @@ def misses(matrix, name):
         lists, values, peaks = terms.lists[own], terms.values[own], terms.peaks[own]
         most_overlap, _ = from_python(bounds.bound_overlap)(kind, values, peaks)
         lengths = np.diff(index.starts)[lists]
-        for level, cutoff in [*enumerate(index.cutoffs), (0, np.inf)]:
+        for tier, cutoff in [*enumerate(index.cutoffs), (0, np.inf)]:
             short = np.count_nonzero(lengths <= cutoff)
             overlaps = np.zeros(len(points))
             for number, value in zip(lists[:short], values[:short], strict=True):
                 for entry in range(index.starts[number], index.starts[number + 1]):
                     overlaps[index.rows[entry]] += from_python(bounds.overlap_term)(kind, value, index.values[entry])
             stage = Stage(
-                query, most_overlap, level, *from_python(bounds.bound_overlap)(kind, values[short:], peaks[short:])
+                query, most_overlap, tier, *from_python(bounds.bound_overlap)(kind, values[short:], peaks[short:])
             )
             for row, distance in enumerate(distances[query]):
                 line = from_python(bounds.threshold)(kind, distance, terms.sizes[query], most_overlap, allowance)
                 count += not from_python(could_enter)(
-                    overlaps[row], index.reaches[level, row], index.sizes[row], stage, *line
+                    overlaps[row], index.reaches[tier, row], index.sizes[row], stage, *line
                 )
     return count
 

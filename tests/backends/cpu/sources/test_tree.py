@@ -69,7 +69,7 @@ def test_every_width_sums_in_the_references_order(always_walk, columns):
 
 
 @pytest.mark.parametrize("rows", [1, 31, 32, 33, 64, 65, 255, 256, 257, 2047, 2048, 2049])
-def test_sizes_around_leaves_and_levels(always_walk, tiny_pieces, rows):
+def test_sizes_around_leaves_and_layers(always_walk, tiny_pieces, rows):
     data, queries = hard_data("bytes", rows, 2, 5)
     for k in {1, min(rows, 20), rows}:
         assert_same(walked(data, queries, k), by_full_sort(data, queries, k))
@@ -115,7 +115,7 @@ def test_radius_search_with_little_room(always_walk, tiny_pieces, radius, metric
 @pytest.mark.parametrize("name", ["normal", "timestamps", "binary", "all rows equal", "outliers", "scale 1e-140"])
 def test_it_prunes_whatever_the_ties_and_scale(name):
     _, job = search_with_tally(*hard_data(name, 60_000, 3, 100), 5)
-    assert set(job.screened) == {"tree"} and job.refined < 100 * 1500
+    assert set(job.screened) == {"tree"} and job.measured < 100 * 1500
 
 
 def test_the_scan_takes_the_queries_that_defeat_the_tree():

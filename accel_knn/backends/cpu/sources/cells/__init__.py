@@ -5,7 +5,7 @@ docs/bounds.md has the proof.
 
     layout.py       the arrays that hold the tree and a reordered copy of the rows
     vector_code.py  the arithmetic: scores against centres and rows, and the bounds from planes
-    build.py        k-means, level by level
+    build.py        k-means, layer by layer
     search.py       the kernels that choose the cells for each query, and read them
     groups.py       groups like queries, and hands the groups out to threads
     source.py       takes a search if cells beat the scan for its queries

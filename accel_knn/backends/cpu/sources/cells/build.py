@@ -1,4 +1,4 @@
-"""Builds the cells level by level. Each large node runs k-means on a sample of its rows, and is split by the result."""
+"""Builds the cells layer by layer. Each large node runs k-means on a sample of its rows, and is split by the result."""
 
 import math
 from typing import NamedTuple
@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 128
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class _Level(NamedTuple):
+class _Layer(NamedTuple):
     """The nodes that are being split, and the arrays to fill for them and for their children."""
 
     parents: np.ndarray  # FIRST_CHILD counts from the first of `children` here
@@ -88,7 +88,7 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
         parents[:, FIRST_CHILD] = np.cumsum(fanouts) - fanouts
         parents[:, PARENT_NUMBER] = sum(map(len, centres)) + np.arange(len(parents))
         children = int(fanouts.sum())
-        level = _Level(
+        layer = _Layer(
             parents,
             origins[-1][large],
             aligned_zeros((len(parents), *centres[0].shape[1:])),
@@ -101,20 +101,20 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
         )
         rounds = tuning.k_means_rounds if len(nodes) <= _DEEPEST_K_MEANS else -1
 
-        def split(span: slice, level: _Level = level, rounds: int = rounds) -> None:
+        def split(span: slice, layer: _Layer = layer, rounds: int = rounds) -> None:
             sampling = tuning.k_means_rows_per_centre, rounds
             own = _Scratch.empty(stride)
-            _split(geometry, rows.address, level, span.start, span.stop, sampling, dual_order, own, cancelled)
+            _split(geometry, rows.address, layer, span.start, span.stop, sampling, dual_order, own, cancelled)
 
         work = int(_sizes(parents).sum()) * (columns + 32) * FANOUT * 8
         run_all(split, _tasks(parents, job), job, work, max_threads=16, cancelled=cancelled)
         parents[:, FIRST_CHILD] += sum(map(len, nodes))
         nodes[-1][large] = parents
-        nodes.append(level.children)
-        origins.append(level.origins)
-        planes.append(level.planes)
-        centres.append(level.centres)
-        extents.append(level.extents)
+        nodes.append(layer.children)
+        origins.append(layer.origins)
+        planes.append(layer.planes)
+        centres.append(layer.centres)
+        extents.append(layer.extents)
 
     words = -(-columns // 2) if geometry.packed else columns
     # A spare strip at the end, since rows are scored two strips at a time.
@@ -146,9 +146,9 @@ def _sizes(nodes: np.ndarray) -> np.ndarray:
 
 
 def _fanouts(cells: np.ndarray) -> np.ndarray:
-    """How many children each node gets, so that its levels down to that many cells branch about equally."""
-    levels = np.ceil(np.log(cells) / math.log(FANOUT))
-    return np.clip(np.rint(cells ** (1 / levels)), 2, FANOUT).astype(np.int32)
+    """How many children each node gets, so that its layers down to that many cells branch about equally."""
+    layers = np.ceil(np.log(cells) / math.log(FANOUT))
+    return np.clip(np.rint(cells ** (1 / layers)), 2, FANOUT).astype(np.int32)
 
 
 def _tasks(parents: np.ndarray, job: Job) -> list[slice]:
@@ -163,7 +163,7 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
 def _split(
     geometry: Geometry,
     rows: int,
-    level: _Level,
+    layer: _Layer,
     first: int,
     stop: int,
     sampling: tuple[int, int],
@@ -171,16 +171,16 @@ def _split(
     scratch: _Scratch,
     cancelled: np.ndarray,
 ) -> None:
-    """Split those of the level's parents. `sampling` is the rows for each centre, and the rounds of k-means."""
+    """Split those of the layer's parents. `sampling` is the rows for each centre, and the rounds of k-means."""
     for parent in range(first, stop):
-        node = level.parents[parent]
-        origin = level.parent_origins[parent]
-        order = level.order[node[START] : node[STOP]]
-        owners = level.owners[node[START] : node[STOP]]
+        node = layer.parents[parent]
+        origin = layer.parent_origins[parent]
+        order = layer.order[node[START] : node[STOP]]
+        owners = layer.owners[node[START] : node[STOP]]
         children = node[CHILDREN]
         counts = scratch.counts
-        centres = level.centres[parent]
-        level.extents[parent] = extent = _k_means(geometry, rows, order, origin, children, sampling, centres, scratch)
+        centres = layer.centres[parent]
+        layer.extents[parent] = extent = _k_means(geometry, rows, order, origin, children, sampling, centres, scratch)
 
         counts[:] = 0
         scratch.ends[:] = -np.inf
@@ -196,13 +196,13 @@ def _split(
             _cut_evenly(owners, children, scratch)
 
         mine = slice(node[FIRST_CHILD], node[FIRST_CHILD] + children)
-        _group_by_owner(order, owners, counts, node[START], level.children[mine], level.reordered)
-        _set_planes(scratch, dual_order, level.planes[mine])
+        _group_by_owner(order, owners, counts, node[START], layer.children[mine], layer.reordered)
+        _set_planes(scratch, dual_order, layer.planes[mine])
         for child in range(children):
             for column in range(len(origin)):
                 centre = origin[column] + scratch.means[child, column]
                 inside = min(max(centre, geometry.corners[0, column]), geometry.corners[1, column])
-                level.origins[node[FIRST_CHILD] + child, column] = inside
+                layer.origins[node[FIRST_CHILD] + child, column] = inside
 
 
 @inlined

@@ -15,7 +15,7 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
     """The share of the rows that such queries would read, if their farthest neighbours are at those distances.
 
     Some rows stand in for centres, and each is ruled out if the plane between it and the query's nearest centre is
-    out of reach. Each further level of cells is assumed to rule out as large a share again.
+    out of reach. Each further layer of cells is assumed to rule out as large a share again.
     """
     order = norm_order(space.metric)
     assert order is not None
@@ -29,5 +29,5 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
             home = squares.argmin()
             rates = 2 * np.linalg.norm(centres - centres[home], dual_order(order), axis=1)
             near += int(np.count_nonzero(squares - squares[home] <= reach * rates))
-    levels = math.log(max(2, len(space.rows) / tuning.cell_rows)) / math.log(_CENTRES)
-    return (near / (len(probes) * _CENTRES)) ** levels
+    layers = math.log(max(2, len(space.rows) / tuning.cell_rows)) / math.log(_CENTRES)
+    return (near / (len(probes) * _CENTRES)) ** layers
