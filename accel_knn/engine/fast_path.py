@@ -28,7 +28,7 @@ def nearest_at_once(
     if not blocks or corpus.form.sparse:
         return None
     covered = blocks[-1][0].stop
-    if (count - covered) * (columns + 32) > tuning.most_unprepared_values:
+    if (count - covered) * (columns + tuning.tiny_overhead_columns) > tuning.most_unprepared_values:
         return None  # The driver makes a block of the added rows.
 
     metric = corpus.metric

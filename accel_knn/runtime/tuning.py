@@ -1,7 +1,8 @@
 """Every size and cost that decides how a search is cut up and which way it takes. None can change an answer.
 
 Code reads `tuning` when it runs, never at import, so tests can set tiny sizes and reach both sides of each switch.
-Costs that differ between CPUs belong to the instruction sets in backends/cpu/codegen/isa.py instead.
+Costs that differ between CPUs belong to the instruction sets in backends/cpu/codegen/isa.py instead. A kernel keeps
+beside its code the sizes that are compiled into it, and the rough cost by which its work is shared among threads.
 
 "Work" is counted in columns of a (query, row) pair as the int8 screen sees them. A core does about 10¹¹ a second.
 """
@@ -26,7 +27,8 @@ class Tuning:
 
     # The index.
     listed_ids_at_once: int = 2**18  # of `exclude` and `candidates`; each takes about 100 bytes of scratch memory
-    # A tiny search reads the rows added last as they are, until their number × (columns + 32) exceeds this.
+    # A tiny search reads the rows added last as they are, until their values exceed this.
+    # Each row counts `tiny_overhead_columns` more than it has.
     most_unprepared_values: int = 2**16
     pair_batches: int = 16  # `pairs` searches a block's own rows in this many batches, each against the later rows
     fewest_queries_in_a_pair_batch: int = 1024
@@ -38,7 +40,7 @@ class Tuning:
     mapped_bytes_copied_at_once: int = MB  # fewer mapped queries are copied, which is quicker than watching their file
 
     # The estimators.
-    spare_donors: int = 6  # the imputer's first search finds this many more than twice k
+    spare_donors: int = 6  # The imputer's first search asks for 2k neighbours, plus this many.
     first_radius_batch: int = 256  # queries; later batches are sized by the number of neighbours that these had
     distances_at_once: int = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
     one_hot_bits_per_column: int = 128  # under "hamming", comparing codes is quicker than counting more bits
@@ -72,7 +74,7 @@ class Tuning:
     cpu_work_per_second: float = 1e11  # of one core
     cpu_work_per_neighbour: float = 12_000
     cpu_work_to_read_a_value: float = 50
-    cpu_shares_read: tuple[float, float] = (0.01, 0.1)  # of real rows by cells: of narrow ones, and of wide ones
+    cpu_shares_read: tuple[float, float] = (0.01, 0.1)  # the least and the most of real rows that cells read
     cpu_columns_per_share_read: float = 1600  # between those two, the share grows with the columns
     gpu_seconds_per_call: float = 3e-4
     gpu_copied_bytes_per_second: float = 8e9  # between the host's pageable memory and the card
@@ -119,11 +121,20 @@ class Tuning:
     mask_rows_at_once: int = 2**16
     radius_room_per_query: int = 2**8  # pairs that a radius search's task holds before it hands them over
     rows_per_neighbour_in_a_part: int = 64  # rows are split among threads only if each part has this many times k
+
+    # The CPU: tiny searches, which run on the calling thread.
     fast_path_work: float = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
     fewest_columns_for_a_long_tiny_scan: int = 64
     long_tiny_scan_factor: float = 10  # on such rows, a single query may take this many times `fast_path_work`
     longest_tiny_list: int = 256  # above this k, a tiny search measures every row and buffers its neighbours
     fewest_values_to_encode_one_query: int = 2**18  # on a smaller block, a tiny search screens in float32
+    tiny_overhead_columns: int = 32  # the fixed cost of a pair, as a number of columns
+    tiny_work_per_exact_column: int = 32
+    tiny_work_per_screened_row: int = 256
+    tiny_work_per_screened_column: int = 96  # times the screen's `cost`
+    tiny_measured_per_neighbour: int = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
+    most_tiny_walks: int = 64  # queries that walk down the tree without being shared among threads
+    most_neighbours_of_tiny_walks: int = 4096  # of all those queries together
 
     # The CPU: centred products.
     fewest_columns_for_a_product: int = 16  # in a narrower matrix, roots and stores take most of the time anyway
@@ -134,7 +145,7 @@ class Tuning:
     queries_that_repay_packed_rows: int = 256
     most_narrow_columns: int = 32  # up to this width, k = 1 has a kernel that stores no estimates
     most_neighbours_among_few_rows: int = 32
-    wasted_pairs_among_few_rows: int = 24  # a query's exact distances beyond 2k, above which another source is tried
+    wasted_pairs_among_few_rows: int = 24  # If queries measure this many pairs beyond 2k, another source takes over.
     product_work_per_task: int = 2**28
     few_rows_group_bytes: int = 2**17
     fewest_wide_columns: int = 4096  # from this width on, all pairs are estimated before any is measured
@@ -155,8 +166,8 @@ class Tuning:
     screen_overhead_columns: int = 24  # the fixed cost of screening a pair, as a number of columns
     exact_overhead_columns: int = 128  # the fixed cost of an exact distance, as a number of columns
     exact_overhead_words: int = 48  # the same for packed bits
-    lookup_slowness: float = 10  # a word's time in a vector of table lookups, over its time in one exact distance
-    recheck_slowness: float = 8  # the int8 screen's time for a pair on its own, over its time in a tile
+    lookup_slowness: float = 10  # how many times slower a panel's table lookups are than one exact distance, per word
+    recheck_slowness: float = 8  # how many times slower the int8 screen is on a lone pair than in a tile
     fewest_columns_for_codes: int = 5  # below this, unpacking a dot product costs more than float32 differences do
     queries_that_repay_codes: int = 48
     first_budget_per_query: int = 96  # wasted exact distances allowed at the start, while bounds are still loose
@@ -178,6 +189,7 @@ class Tuning:
     fewest_rows_for_a_guess: int = 4096
     fewest_neighbours_for_a_guess: int = 48  # queries × k; with fewer, we guess only if the rows look sorted
     guess_strides: tuple[int, int] = (16, 64)  # rows for each sampled row, at a large k and at a small one
+    most_rows_behind_a_guess: int = 200_000  # the sample stops growing at this many rows
     guess_deviations: float = 4  # a margin that leaves about one guess in 20,000 too low
 
     # The CPU: cells.
@@ -185,17 +197,21 @@ class Tuning:
     most_cell_rows: int = 384  # a larger group is split again
     k_means_rows_per_centre: int = 16  # the size of the sample from which a node's centres are found
     k_means_rounds: int = 3
-    cells_read_at_once: int = 6  # by each query, nearest first, before the others are marked to be read together
+    cells_read_at_once: int = 6  # Each query reads this many nearest cells alone. It reads the others in a group.
     queries_per_cell_task: int = 2048
     fewest_columns_for_cells: int = 8
     fewest_rows_for_cells: int = 4096
     work_per_cell: float = 2000  # the fixed cost of a query's visit to a cell
-    work_per_cell_query: float = 6e5  # and that of the query itself
+    work_per_cell_query: float = 6e5  # the fixed cost of a query, however few cells it visits
     work_to_build_cells: float = 400  # in float32 multiply-adds for each value of the rows
-    queries_that_repay_an_estimate: int = 600  # it costs a scan for a few queries
+    queries_that_repay_an_estimate: int = 600  # Estimating what cells would save costs a scan for a few queries.
     work_that_repays_an_estimate: float = 4e9
-    cells_overhead: float = 1.5  # all of a query's work over that of scoring its rows
-    cells_surely_pay_below: float = 0.15  # their estimated share of the scan's time; no prefilter does much better
+    probe_rows: int = 16  # rows that stand in for queries in that estimate
+    neighbours_per_probe: int = 10
+    cells_overhead: float = 1.5  # a query's whole work, as a multiple of the work of scoring its rows
+    # The cells' estimated time, as a share of the scan's. Below the first they are built without trying the prefilter.
+    # Below the second they are built if there is no prefilter.
+    cells_surely_pay_below: float = 0.15
     cells_may_pay_below: float = 0.7
     cells_handicap: float = 1.1  # once they are built, they take a search if they are quicker by this factor
 
@@ -218,12 +234,13 @@ class Tuning:
     rows_per_inverted_index: int = 2**17  # at most 2¹⁸, since a radius search hands over twice as many pairs
     values_per_inverted_index: int = 2**23  # Ctrl-C gets through between building one and the next.
     fewest_rows_for_overlaps: int = 128  # on each side of a matrix; a smaller one gets exact distances
+    inverted_tasks_per_thread: int = 8  # Queries differ widely in cost, so threads need many tasks to end together.
     rows_per_sparse_tile: int = 4096
     merged_values_per_task: int = 2**20  # of a task that computes exact distances
     inverted_work_per_value: float = 20  # of a pair, for each value that its two rows have
     list_entries_per_merged_value: float = 4  # reading these takes as long as one value of an exact distance
     long_list_shares: tuple[float, ...] = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows: the cut-offs for skipping
-    most_entries_for_seeding: float = 1 / 8  # entries read over entries unread; seeding visits all that were read
+    most_entries_for_seeding: float = 1 / 8  # Seeding stops once entries read are this share of the unread ones.
     rows_sampled_before_skipping: int = 2048  # to count the exact distances that skipping would cost
 
 

@@ -34,9 +34,6 @@ from .sources.tiny_scan import TinyScan
 from .sources.tree import Tree
 from .sources.wide_rows import WideRows
 
-_PROBES = 16  # rows that stand in for queries
-_PROBES_K = 11  # the row itself, and ten neighbours
-
 
 class _Estimate(NamedTuple):
     """The work of one query."""
@@ -132,8 +129,8 @@ class Planner:
         """From a scan for a few of the rows, which shows both what a scan costs and how near their neighbours are."""
         rows = self._space.rows
         trial = job.uncounted()
-        probes = np.ascontiguousarray(rows.spaced_sample(_PROBES))
-        shape = len(probes), min(_PROBES_K, len(rows))
+        probes = np.ascontiguousarray(rows.spaced_sample(tuning.probe_rows))
+        shape = len(probes), min(1 + tuning.neighbours_per_probe, len(rows))
         found = Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64))
         self._scan.nearest(probes, Scope(), found, trial)
         rows_read = len(rows) * share_read(self._space, probes, found.distances[:, -1])

@@ -13,7 +13,6 @@ from ....runtime.tuning import tuning
 from ..kernels.collectors import KNearest
 from .scan_group import GroupScan
 
-SAMPLED_ROWS = 200_000  # more get no larger a sample
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -47,7 +46,7 @@ def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
     queries, k = lists.indices.shape
     rows = part.stop - part.start
     stride = max(tuning.guess_strides[0], min(tuning.guess_strides[1], int(200 / math.sqrt(k))))
-    count = min(rows, SAMPLED_ROWS) // stride
+    count = min(rows, tuning.most_rows_behind_a_guess) // stride
     expected = k * count / rows
     rank = max(1, min(k, math.ceil(expected + tuning.guess_deviations * (math.sqrt(expected) + 0.5))))
     nearest = KNearest.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))

@@ -22,7 +22,6 @@ from .inverted_build import InvertedIndex, invert, terms_of
 from .inverted_kernel import ListSearch, search_lists
 
 METHOD = "inverted index"
-_TASKS_PER_THREAD = 8  # Queries differ widely in cost, so threads finish together only if tasks are many.
 _BYTES_PER_QUERY_VALUE = 96  # its `QueryTerms`, and the arrays that sort them
 _GROUPS_IN_SCRATCH = 128  # The scratch memory holds the queries of this many groups.
 _VALUES_PER_CALL = 16  # An exact distance takes as long to fetch and start as to merge this many values.
@@ -105,7 +104,7 @@ class SparseBlock:
         pairs = len(queries) * len(self.space.rows)
         work = pairs * (self._values_in_a_pair(queries) + 1) * tuning.inverted_work_per_value
         threads = threads_for(work, job)
-        tasks = threads * _TASKS_PER_THREAD if threads > 1 else 1
+        tasks = threads * tuning.inverted_tasks_per_thread if threads > 1 else 1
         most_queries = min(tuning.queries_per_task, -(-len(queries) // tasks))
         budget = max(most_queries, tuning.scratch_bytes // _GROUPS_IN_SCRATCH)
         groups = queries.cuts(budget, max(budget // most_queries, query_bytes), _BYTES_PER_QUERY_VALUE)

@@ -19,11 +19,6 @@ from ..screens.base import Screen
 from ..screens.one_query import MOST_SURVIVORS, one_query_function
 
 _NUMBERS = 2 * MOST_SURVIVORS
-_OVERHEAD_COLUMNS = 32  # what a pair costs beyond its columns
-_WORK_PER_EXACT_COLUMN = 32  # in the tuning's unit
-_WORK_PER_SCREENED_ROW = 256
-_WORK_PER_SCREENED_COLUMN = 96  # times the screen's `cost`
-_MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
 _NO_MASK = read_only(np.zeros(0, bool))
 
 
@@ -31,9 +26,8 @@ class TinyScan:
     def __init__(self, space: Space, screens: list[Screen]) -> None:
         """`screens` are the block's, cheapest first."""
         self._space = space
-        self._exact_work = (space.rows.columns + _OVERHEAD_COLUMNS) * max(
-            _WORK_PER_EXACT_COLUMN, space.metric.column_work
-        )
+        work_per_column = max(tuning.tiny_work_per_exact_column, space.metric.column_work)
+        self._exact_work = (space.rows.columns + tuning.tiny_overhead_columns) * work_per_column
         usable = [screen for screen in screens if screen.serves_one_query and not screen.is_prefilter]
         self._plain_screen = next((screen for screen in usable if screen.rows is space.rows), None)  # needs no codes
         # On a small block, encoding the query for the codes would take longer than screening without them.
@@ -90,8 +84,9 @@ class TinyScan:
             measure_all(exact, queries.ctypes.data, space.rows.address, count, everyone, KNearest.over(best))
             method, measured = "none", len(queries) * count
         else:
-            screening = count * (_WORK_PER_SCREENED_ROW + _WORK_PER_SCREENED_COLUMN * screen.cost * space.rows.columns)
-            work = len(queries) * (screening + min(count, _MEASURED_PER_NEIGHBOUR * k) * self._exact_work)
+            column_work = tuning.tiny_work_per_screened_column * screen.cost
+            screening = count * (tuning.tiny_work_per_screened_row + column_work * space.rows.columns)
+            work = len(queries) * (screening + min(count, tuning.tiny_measured_per_neighbour * k) * self._exact_work)
             if work > tuning.fast_path_work * (self.single_query_allowance if len(queries) == 1 else 1):
                 return False
             screen_function, exact = self._functions_for(screen, queries)

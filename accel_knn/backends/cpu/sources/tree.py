@@ -59,7 +59,7 @@ class Tree:
 
     def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
         """Walk on this thread with no preparation. Returns False if more threads, or a scan, would be quicker."""
-        if len(queries) > 64 or best.indices.size > 4096:
+        if len(queries) > tuning.most_tiny_walks or best.indices.size > tuning.most_neighbours_of_tiny_walks:
             return False
         allowed = self.leaves_worth_a_scan(len(queries), self.rows, best.indices.shape[1])
         everyone = Filter.of(scope, slice(0, len(queries)))
