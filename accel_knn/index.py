@@ -158,6 +158,10 @@ class Index:
         metric, p, metric_params, backend, n_jobs
             As for `Index`.
 
+        Returns
+        -------
+        Index
+
         Examples
         --------
         >>> import accel_knn as ak
@@ -443,6 +447,10 @@ class Index:
             is first read.
         backend, n_jobs
             As for `Index`.
+
+        Returns
+        -------
+        Index
         """
         index = cls.__new__(cls)
         index._start(load_index(path, mmap, backend, Job(n_jobs)), n_jobs)

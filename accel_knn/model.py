@@ -175,7 +175,13 @@ class Model:
         return self.target.classes
 
     def save(self, path: PathLike) -> None:
-        """Write the model to `path`. Any file that was there stays until the new one is whole."""
+        """Write the model to one file, which `Model.load` opens.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Any file that is there stays whole until the new one is complete.
+        """
         header = {name: json.dumps(asdict(getattr(self, name))) for name in _JSON_PARTS}
         storage.save(path, FILE_KIND, storage.Contents(header, self.rows, {"labels": self.labels, "lines": self.lines}))
 
@@ -187,6 +193,7 @@ class Model:
 
     @classmethod
     def fit(cls, data: Dataset, settings: Settings, machine: Machine) -> "Model":
+        """Learn the cleaning from these training rows, and keep them."""
         if settings.k > len(data):
             raise ValueError(f"k is {settings.k}, more than the {len(data)} training rows.")
         cleaning = Cleaning.fit(data.values, data.schema, settings.scale, settings.column_weights)
@@ -195,7 +202,7 @@ class Model:
 
     @cached_property
     def estimator(self) -> KNeighborsClassifier | KNeighborsRegressor:
-        """Fitted to the rows' coordinates and `labels`."""
+        """The estimator, fitted to the rows' coordinates and `labels`."""
         settings = self.settings
         kind = KNeighborsClassifier if self.target.levels else KNeighborsRegressor
         # In the command, as in the search functions, "hamming" always counts bits.
@@ -214,6 +221,7 @@ class Model:
             yield batch, self.estimator.kneighbors(self._coordinates(self.cleaning.scaled(values[batch])))
 
     def answer(self, values: np.ndarray) -> Iterator[tuple[slice, Answers]]:
+        """Each batch of the rows, and the estimator's answers for it."""
         settings = self.settings
         for batch, found in self.neighbors(values):
             yield batch, next(answers_at(self.estimator, found, [settings.k], settings.weights, settings.balanced))
@@ -225,6 +233,7 @@ class Model:
         return shares
 
     def decoded(self, labels: np.ndarray) -> np.ndarray:
+        """The classes that these codes stand for. Quantities stay as they are."""
         return self.classes[labels] if self.target.levels else labels
 
     def _coordinates(self, scaled: np.ndarray) -> np.ndarray:

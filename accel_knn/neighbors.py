@@ -65,6 +65,13 @@ class ClosePairs(NamedTuple):
     first, second : ndarray of shape (pairs,)
         Ids, or row numbers where there are no ids. The first row of a pair was added before the second.
     distances : ndarray of shape (pairs,)
+
+    Examples
+    --------
+    >>> import accel_knn as ak
+    >>> first, second, distances = ak.Index([[0], [7], [1]], ids=["a", "b", "c"]).pairs(2)
+    >>> list(zip(first, second))
+    [('a', 'c')]
     """
 
     first: np.ndarray
@@ -76,7 +83,7 @@ def merge_into(best: Neighbors, later: Neighbors) -> None:
     """Keep in the sorted `best` the nearest of both. Equal distances go by row number."""
     k = best.distances.shape[1]
     pending = later
-    # A long `best` is passed piece by piece: each keeps the nearest that it meets, and hands the rest on.
+    # A long `best` is merged piece by piece. Each piece keeps the nearest entries, and passes the others to the next.
     for piece in spans(k, tuning.merged_at_once):
         mine = Neighbors(best.distances[:, piece], best.indices[:, piece])
         distances, indices = (np.concatenate(pair, axis=1) for pair in zip(mine, pending, strict=True))

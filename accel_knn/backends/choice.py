@@ -16,7 +16,7 @@ class Chooser:
     """Asks each provider what the job would cost, and what loading its back end would.
 
     One small job never repays loading Numba or CuPy, but a thousand do. So a back end is loaded once it would have
-    saved as much time as loading takes, which never costs more than twice what foresight would have.
+    saved as much time as loading takes, which at worst costs twice as much as the best choice.
 
     Attributes
     ----------

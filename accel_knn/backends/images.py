@@ -37,7 +37,8 @@ class ImageBackend:
         centre = _centre_of(rows)
         images, sizes = images_of(rows, centre, metric)
         inner = self.inner.prepare(images, metric.plain, expected_queries, job)
-        # Usually a row that matters is hardly larger than its query, and then no outlier can loosen the bound.
+        # If the metric is well conditioned, a row near a query has about the query's size. The bound then needs no
+        # allowance for the largest row, and no outlier can loosen it.
         follows_query = _rounding(metric) * metric.condition <= 2.0**-22
         return ImageBlock(rows, metric, centre, 0.0 if follows_query else float(sizes.max()), inner)
 
@@ -64,7 +65,7 @@ class ImageBlock:
     rows: np.ndarray
     metric: Weighted
     centre: np.ndarray
-    row_size: float  # the most by which the size of a row that matters exceeds that of its query
+    row_size: float  # allows for the rounding of the rows' images: the largest row's size, or 0 if none is needed
     inner: Block  # of the images
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:

@@ -13,8 +13,8 @@ from ..metrics import Metric
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 
-NARROW_COLUMNS = 12
-WIDEST_REORDERED = 256  # wider rows get a reordered copy only in an index, where it is no scratch memory
+NARROW_COLUMNS = 12  # up to this width a block may also hold a tree
+WIDEST_REORDERED = 256  # Only an index makes cells of wider rows, since they would not fit in scratch memory.
 
 
 def prepared_bytes(columns: int) -> int:
@@ -24,7 +24,10 @@ def prepared_bytes(columns: int) -> int:
 
 
 class BackendUnavailableError(RuntimeError):
-    """The back end that was asked for cannot run here. The message gives the reason and the cure."""
+    """The back end that was asked for cannot run here. The message gives the reason and the cure.
+
+    `backend="auto"` takes another back end instead, and `available_backends` lists those that can run.
+    """
 
 
 class FoundNaNError(Exception):

@@ -14,7 +14,10 @@ _FLOOR = 2.0**-80  # covers underflow
 
 
 def shortlist_limit(square: Numbers, query_length: Numbers, error: Numbers) -> Numbers:
-    """A row whose estimate is above this is farther than any whose estimate, or squared distance, is `square`."""
+    """The highest estimate that a row can have and still be as near as one whose estimate is `square`.
+
+    `square` may also be a true squared distance.
+    """
     return (np.maximum(square, 0) + 9 * error * query_length + _FLOOR) * (1 + 10 * error)
 
 

@@ -81,7 +81,8 @@ class StandInBlock:
             block.nearest(queries[span], scope.from_query(span.start), found, job)
             lists.distances[:], lists.indices[:] = found
 
-        # That copy would be felt by a quick search with a large result. Once such a search has run, its kernels exist.
+        # Copying a large result would slow a quick search. Once a search of the same kind has run, its kernels exist,
+        # so it needs neither an attempt nor the copy.
         result_bytes = 2 * best.indices.nbytes
         is_large = result_bytes > tuning.stand_in_result_copied_freely
         sizes = len(self._rows).bit_length(), queries.shape[1], best.indices.shape[1]

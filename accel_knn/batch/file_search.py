@@ -25,7 +25,7 @@ Find = Callable[[np.ndarray], Neighbors | RadiusNeighbors]
 class FileSearch:
     """The k nearest rows, or those within a radius, or at most k within it.
 
-    With no queries, each row of the data is one, and is not its own neighbour. Bad queries are refused at once, since
+    With no queries, every row of the data is a query, and leaves itself out. Bad queries are refused at once, since
     they might otherwise end the search hours later.
     """
 
@@ -45,7 +45,7 @@ class FileSearch:
         self._radius = radius
         if k is not None and radius is None:
             check_k(k, len(data) - self._leaves_itself_out, "other rows" if self._leaves_itself_out else "rows")
-        # One more is searched for where the row itself will be taken out.
+        # Where a query's own row will be removed from its list, one more neighbour is needed.
         self._searched_k = None if k is None else min(len(data), k + self._leaves_itself_out)
         affordable = max(1, BATCH_BYTES // (8 * self._queries.shape[1] + 16 * (k or 1)))
         self._check_queries(spans(len(self._queries), affordable))

@@ -121,7 +121,7 @@ class PartFolder:
         try:
             yield
         finally:
-            # Removed while it is still held, lest it be the next run's lock. On Windows, releasing it removes it.
+            # Removed while it is still held, or it might be the next run's lock. On Windows, releasing it removes it.
             with suppress(OSError):
                 (self._folder / LOCK).unlink()
             lock.release()

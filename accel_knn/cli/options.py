@@ -140,7 +140,7 @@ def plan_for(
 
 
 def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence[str] = ()) -> None:
-    """Before any work is done."""
+    """Refuse a bad output path now, before any work is done."""
     if output == STANDARD_STREAM:
         raise ValueError("Only search and predict write to standard output. Give the name of a file.")
     if suffixes and output.suffix.lower() not in suffixes:

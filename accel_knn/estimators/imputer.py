@@ -90,7 +90,18 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         self.backend = backend
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Keep a copy of the rows of `X`, which may have gaps, as the donors. `y` is ignored."""
+        """Keep a copy of the rows from which gaps will be filled.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            It may have gaps too.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         check_k(self.n_neighbors, None, name="n_neighbors")
         check_weights(self.weights)
         if not (callable(self.metric) or self.metric == "nan_euclidean"):
@@ -147,7 +158,17 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         return result
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """The names of `transform`'s columns. `input_features`, if given, are those of the fitted columns."""
+        """Name the columns that `transform` returns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of the fitted columns.
+
+        Returns
+        -------
+        ndarray of str
+        """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         flagged = [] if self.indicator_ is None else names[self.indicator_.features_]
         kept = names if self.keep_empty_features else names[self._has_values]

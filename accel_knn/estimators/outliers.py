@@ -97,7 +97,17 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
 
     @default_float_flags
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index the rows of `X`, and score each among the others. `y` is ignored."""
+        """Index the rows, and score each among the others.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         fitted = self._index_rows(X)
         count = fitted.shape[0]
         if count < 2:
@@ -133,26 +143,68 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
     @available_if(_detects_outliers)
     @default_float_flags
     def fit_predict(self, X: ArrayLike, y: object = None) -> np.ndarray:
-        """Fit, and give -1 for each row of `X` that is an outlier and 1 for the others. Needs `novelty=False`."""
+        """Fit, and find the outliers among the fitted rows. Needs `novelty=False`.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            -1 for an outlier, and 1 for any other row.
+        """
         return np.where(self.fit(X).negative_outlier_factor_ < self.offset_, -1, 1)
 
     @available_if(partial(_detects_novelties, "predict"))
     @default_float_flags
     def predict(self, X: ArrayLike | None = None) -> np.ndarray:
-        """-1 for each row of `X`, or each fitted row, that is an outlier and 1 for the others. Needs `novelty=True`."""
+        """Find the outliers among new rows. Needs `novelty=True`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features), optional
+            By default the fitted rows.
+
+        Returns
+        -------
+        ndarray of shape (queries,)
+            -1 for an outlier, and 1 for any other row.
+        """
         check_is_fitted(self)
         return np.where((self.negative_outlier_factor_ if X is None else self.score_samples(X)) < self.offset_, -1, 1)
 
     @available_if(partial(_detects_novelties, "decision_function"))
     @default_float_flags
     def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """`score_samples` less `offset_`, so that outliers are negative. Needs `novelty=True`."""
+        """Score new rows so that outliers are negative. Needs `novelty=True`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features)
+
+        Returns
+        -------
+        ndarray of shape (queries,)
+            `score_samples` less `offset_`.
+        """
         return self.score_samples(X) - self.offset_
 
     @available_if(partial(_detects_novelties, "score_samples"))
     @default_float_flags
     def score_samples(self, X: ArrayLike) -> np.ndarray:
-        """Minus the outlier factor of each row of `X`, among the fitted rows. Needs `novelty=True`."""
+        """Score new rows against the fitted ones. Needs `novelty=True`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features)
+
+        Returns
+        -------
+        ndarray of shape (queries,)
+            Minus each row's outlier factor, so that lower is more abnormal.
+        """
         lookup = self._search(X)
         (scores,) = allocate_result((len(lookup),), np.float64, way_out="Score fewer rows at a time.")
 

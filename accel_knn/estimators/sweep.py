@@ -28,6 +28,10 @@ class KSweep(NamedTuple):
         The numbers of neighbours, in the order given.
     scores : ndarray of shape (n_ks, n_folds)
         Higher is better, as with all of scikit-learn's scorers.
+    mean_scores : ndarray of shape (n_ks,)
+    best_k : int
+
+    See `sweep_k` for an example.
     """
 
     ks: np.ndarray

@@ -69,7 +69,18 @@ class NearestNeighbors(KNeighborsBase, RadiusNeighborsBase):
         self.radius = radius
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index the rows of `X`, which are copied unless they are a read-only memory map. `y` is ignored."""
+        """Index the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (rows, features)
+            Copied, unless it is a read-only memory map.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         self._keep_rows(X, self._index_rows(X))
         return self
 
@@ -114,14 +125,34 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
         self.n_neighbors = n_neighbors
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index the rows of `X`. `y` is ignored."""
+        """Index the rows.
+
+        Parameters
+        ----------
+        X, y
+            As for `NearestNeighbors.fit`.
+
+        Returns
+        -------
+        self
+        """
         check_mode(self.mode)
         self._keep_rows(X, self._index_rows(X))
         self._n_features_out = self.n_samples_fit_
         return self
 
     def transform(self, X: ArrayLike) -> Any:
-        """A CSR matrix of the rows of `X` × the fitted rows. Each row's entries are stored nearest first."""
+        """Link each query to its neighbours among the fitted rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features)
+
+        Returns
+        -------
+        CSR matrix of shape (queries, fitted rows)
+            The entries of each row are stored nearest first.
+        """
         check_is_fitted(self)
         k = check_k(self.n_neighbors, None, name="n_neighbors")
         return self.kneighbors_graph(X, k + (self.mode == "distance"), self.mode)
@@ -164,12 +195,32 @@ class RadiusNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.radius = radius
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index the rows of `X`. `y` is ignored."""
+        """Index the rows.
+
+        Parameters
+        ----------
+        X, y
+            As for `NearestNeighbors.fit`.
+
+        Returns
+        -------
+        self
+        """
         check_mode(self.mode)
         self._keep_rows(X, self._index_rows(X))
         self._n_features_out = self.n_samples_fit_
         return self
 
     def transform(self, X: ArrayLike) -> Any:
-        """A CSR matrix of the rows of `X` × the fitted rows. Each row's entries are stored nearest first."""
+        """Link each query to its neighbours among the fitted rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (queries, features)
+
+        Returns
+        -------
+        CSR matrix of shape (queries, fitted rows)
+            The entries of each row are stored nearest first.
+        """
         return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)

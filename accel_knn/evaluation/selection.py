@@ -25,8 +25,8 @@ from .splits import Split, folds, sample
 ALMOST_NEVER = 0.1  # A class of which a smaller share is found is almost never predicted.
 _USUAL_METRICS = ("euclidean", "manhattan")
 _KS_FOR_A_SPACE = (1, 3, 6, 12, 24, 40)
-# The weights were learnt from the rows that then score them, which flatters them. To make up for that, their loss is
-# raised by this share for each unit of power, over the root of the number of rows.
+# Column weights are learnt from the same rows that then score them, which flatters them. To make up for that, their
+# loss is raised by a share of this constant × the weights' power / √rows.
 _WEIGHTS_HANDICAP = 0.6
 
 

@@ -81,7 +81,7 @@ class Target:
         if self.levels.matching == Matching.VERSION_1:
             return version1.typed_classes(keys, names)
         if self.levels.matching == Matching.NUMBER:
-            # The key is the value, so this turns down the 1,000 that looks like 1 with three decimal places.
+            # The key holds a class's value. Comparing with it keeps 1,000 from passing for 1 with three decimal places.
             wholes = [re.split("[.,]", name)[0].removeprefix("+") for name in names]
             if all(map(_INTEGER.fullmatch, names)) and wholes == keys:
                 return np.array(list(map(int, keys)), np.int64)

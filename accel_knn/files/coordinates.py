@@ -15,7 +15,7 @@ from .cells import AmbiguousNumberError, read_numbers
 from .notes import quoted
 from .vector_cells import vector_cells
 
-_EXACT_IN_FLOAT64 = 2**53  # every whole number up to this
+_EXACT_IN_FLOAT64 = 2**53  # float64 holds every whole number up to this one.
 _EXACT_IN_FLOAT32 = 2**24
 _BOOLEANS = pa.array(["false", "true"])
 

@@ -19,7 +19,7 @@ from .table import ReadOptions, Table, check_width
 
 _BYTES_PER_CELL = 120  # as Python objects
 _CELLS_ALWAYS_READ = 200_000
-_MOST_EMPTY_PER_FILLED = 50  # in a larger sheet
+_MOST_EMPTY_PER_FILLED = 50  # A sheet with more cells than that is refused if it is emptier than this.
 _COVER_NAME = re.compile(r"\b(about|cover|read ?me|notes|info|contents|summary|metadata|dictionary)\b", re.IGNORECASE)
 _WAY_OUT = "Save the table as CSV."
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..runtime.memory import MB, check_fits
 
 MAX_SPARSE_COLUMNS = 2**31 - 1
-_VALUES_AT_ONCE = MB  # of passes whose temporary arrays would otherwise be as long as the whole input
+_VALUES_AT_ONCE = MB  # in one piece of a pass, whose temporary arrays would otherwise be as long as the input
 _PAIR_OVERHEAD = 8  # what a pair costs besides its values, counted in values
 
 

@@ -22,7 +22,7 @@ def usable_cores() -> int:
 
 @lru_cache(1)
 def _machine_cores(second: int) -> int:
-    """Counted once for each `second`, since a short search would feel the files that it reads."""
+    """Counted once for each `second`, since reading the limits' files would slow a short search."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([allowed, *cgroups.core_limits()])
 

@@ -1,8 +1,7 @@
 """The Numba back end: prove most rows too far, and measure the rest.
 
     block.py     takes a search, and hands it to the sources that planner.py chooses
-    sources/     which pairs to look at: all of them (scan.py), those near a query in a tree (tree.py), or for
-                 sparse rows those that share columns (inverted.py)
+    sources/     which pairs to look at: all of them, or only those that cells, a tree or an inverted index leave
     screens/     cheap arithmetic that proves a pair too far
     kernels/     exact distances, the collectors that keep the nearest, matrices and top-k
     codegen/     the notation that vector code is written in, for each instruction set, and the compile cache

@@ -76,7 +76,7 @@ class CpuBlock:
         if scope.mask is not None:
             share = np.count_nonzero(scope.mask) / len(self.space.rows)
             scope = replace(scope, mask=np.ascontiguousarray(scope.mask))
-        left = [slice(0, len(queries))]
+        left = [slice(0, len(queries))]  # the queries that no source has finished yet
         for source in self.planner.sources(len(queries) * share, job):
             left = [
                 slice(span.start + rest.start, span.start + rest.stop)

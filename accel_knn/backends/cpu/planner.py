@@ -1,7 +1,8 @@
 """Chooses the candidate sources for a block, from the metric's bounds and the costs in the tuning.
 
-No choice can change an answer. Cells and the PCA prefilter cost more to build than a few queries save, so the planner
-counts the queries that come, and looks into each once enough have. A small search never waits for that.
+No choice can change an answer. Cells and the PCA prefilter cost more to build than a few queries save. So the planner
+counts the queries that it has served, and considers building each once they would have repaid it. A search of only a
+few queries never stops to build anything.
 """
 
 import math
@@ -36,7 +37,7 @@ from .sources.wide_rows import WideRows
 
 
 class _Estimate(NamedTuple):
-    """The work of one query."""
+    """The work of one query, by each of the two sources."""
 
     with_scan: float
     with_cells: float
@@ -60,10 +61,10 @@ class Planner:
                 for_cosine = screens_for(self._encoded, expected_queries, job)
                 screens = [*(screen for screen in for_cosine if isinstance(screen, Int8Screen)), *screens]
         self._scan = Scan(space, screens, by_length, duplicates)
-        lasting = expected_queries == math.inf
-        self._may_build_cells = _cells_fit(space, lasting)
+        is_index = expected_queries == math.inf
+        self._may_build_cells = _cells_fit(space, is_index)
         # Cells beat the tree wherever both fit. An index still gets a tree, to serve it until it has cells.
-        wants_tree = _tree_pays(space, expected_queries) and (lasting or not self._may_build_cells)
+        wants_tree = _tree_pays(space, expected_queries) and (is_index or not self._may_build_cells)
         self.tree = Tree(space, job) if wants_tree else None
         self.cells: CellSource | None = None
         self._queries_seen = 0.0
@@ -72,7 +73,7 @@ class Planner:
         self._may_build_prefilter = _prefilter_fits(self._encoded) and isinstance(screens[0], Int8Screen)
 
     def sources(self, queries: float, job: Job) -> list[Source]:
-        """The sources to try in turn for so many queries. The last one, the scan, gives up on none."""
+        """The sources to try in turn for that many queries. The scan comes last, since it never gives up."""
         self._queries_seen += queries
         if queries >= tuning.fewest_queries_that_wait:
             self._build_what_pays(max(self._queries_seen, self._queries_announced), job)
@@ -126,7 +127,7 @@ class Planner:
         self._may_build_prefilter = False
 
     def _estimated(self, job: Job) -> _Estimate:
-        """From a scan for a few of the rows, which shows both what a scan costs and how near their neighbours are."""
+        """Scan with a few rows as queries. That shows what a scan costs, and how far away neighbours usually are."""
         rows = self._space.rows
         trial = job.uncounted()
         probes = np.ascontiguousarray(rows.spaced_sample(tuning.probe_rows))
@@ -138,8 +139,8 @@ class Planner:
         return _Estimate(self._scan.work_done(trial) / len(probes), with_cells)
 
 
-def _cells_fit(space: Space, lasting: bool) -> bool:
-    widest = layout.MAX_COLUMNS if lasting else WIDEST_REORDERED
+def _cells_fit(space: Space, is_index: bool) -> bool:
+    widest = layout.MAX_COLUMNS if is_index else WIDEST_REORDERED
     return (
         layout.norm_order(space.metric) is not None
         and max(layout.MIN_COLUMNS, tuning.fewest_columns_for_cells) <= space.rows.columns <= widest

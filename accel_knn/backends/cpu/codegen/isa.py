@@ -29,7 +29,7 @@ class InstructionSet:
     name: str
     features: tuple[str, ...]  # as LLVM spells them; the generated code may use nothing else
     vector_bytes: int
-    # A tile keeps tile_rows × tile_vectors sums in registers. With its queries and two spares, that fills them all.
+    # A tile keeps tile_rows × tile_vectors sums in registers. Its queries and two spares take the others.
     tile_rows: int
     tile_vectors: int  # vectors of queries
     int8_dot: ByteDot | None = None

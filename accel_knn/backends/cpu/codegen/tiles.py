@@ -118,6 +118,7 @@ class Tile(VectorPairs):
             return self.accumulate(step, self.zeros(), start, stop, stride, constants)
 
         def tree(start: Value, stop: Value, stride: int = 1) -> Totals:
+            """The reference's eight partial sums, added in the reference's order."""
             if stride == PARTIAL_SUMS:
                 return run(start, stop, stride)
             return list(map(merge, tree(start, stop, 2 * stride), tree(start + stride, stop, 2 * stride)))

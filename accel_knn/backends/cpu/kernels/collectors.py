@@ -74,7 +74,7 @@ Collector = KNearest | InRadius
 def forget_rows(best: Neighbors, first_row: int, count: int) -> None:
     """Take a block's rows off the lists, so that another source can offer them again.
 
-    That loses nothing: whatever they pushed off a list, they would push off again.
+    That loses nothing. The same rows will be offered again, and will again displace whatever they had displaced.
     """
     for distances, indices in zip(*best, strict=True):
         kept = 0

@@ -1,4 +1,4 @@
-"""Exact distances of listed pairs, with the reference's bits: what a screen's survivors get."""
+"""Exact distances of listed pairs, with the reference's bits. The pairs that survive a screen are measured here."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,8 @@ from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout, Rows, RowTable
 from ..codegen.vectors import Function, Value, minimum, where
 
-# The order of one pair's additions is fixed, so each must wait for the one before. A second pair fills the waits.
+# The order of one pair's additions is fixed, so each must wait for the one before. Working on a second pair
+# meanwhile keeps the CPU busy.
 PAIRS_AT_ONCE = 2
 
 

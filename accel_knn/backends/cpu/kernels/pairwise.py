@@ -42,9 +42,8 @@ _DOT_PRODUCT = _DotProduct("dot product")
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
     """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""
-    matrix = ProductMatrix.if_it_pays(x, y, metric, out.dtype, isa, job) or DirectMatrix(
-        x, y, metric, out.dtype, isa, job
-    )
+    arguments = x, y, metric, out.dtype, isa, job
+    matrix = ProductMatrix.if_it_pays(*arguments) or DirectMatrix(*arguments)
 
     def fill_piece(task: tuple[slice, slice]) -> None:
         target = out[task]
@@ -119,9 +118,8 @@ def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtyp
         return x.dtype
     if out_dtype != np.float32 or x.shape[1] > FLOAT32_MAX_COLUMNS:
         return np.dtype(np.float64)
-    if (
-        Bound.PRODUCT in metric.bounds
-    ):  # Its error is relative to the rows' lengths, so only their largest values count.
+    if Bound.PRODUCT in metric.bounds:
+        # A product's error is relative to the rows' lengths, so only each row's largest value must be in range.
         x, y = (np.maximum(rows.max(axis=1), -rows.min(axis=1))[:, None] for rows in (x, y))
     elif Bound.NORM not in metric.bounds:
         return np.dtype(np.float64)

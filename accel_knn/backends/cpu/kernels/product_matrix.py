@@ -96,7 +96,10 @@ class ProductMatrix:
 
 
 def _share_refused(x: np.ndarray, y: np.ndarray, centring: Centring, acceptance: Acceptance) -> float:
-    """Of these samples' pairs. The diagonal is left out, since it is a far smaller share of the whole matrix."""
+    """The share of two samples' pairs whose product is not accurate enough.
+
+    The diagonal is left out, since it is a far smaller share of the whole matrix than of the samples'.
+    """
     centred = centring.of(Rows(x), slice(0, len(x)))
     panels = centring.packed(Rows(y), Job(1))
     with np.errstate(all="ignore"):

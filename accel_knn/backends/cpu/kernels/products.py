@@ -23,7 +23,7 @@ from ..codegen.vectors import Function, Value, minimum, multiply_add, where
 
 PRODUCT_PARAMETERS = [*matrix_loop.PARAMETERS, np.int64, np.int64]  # the last two: each side's squared lengths
 
-_SECTION_COLUMNS = 64  # are summed apart, so that no term passes through many roundings
+_SECTION_COLUMNS = 64  # Each section is summed on its own, so that no term passes through many roundings.
 _COLUMNS_PER_STEP = 4
 _CENTRING_LANES = 8
 

@@ -9,6 +9,7 @@ _LONGEST_INSERTION = 24
 
 @helper
 def after(value: float, index: int, other_value: float, other_index: int) -> bool:
+    """Whether the first pair comes after the other, by value and then by index."""
     return (value > other_value) | ((value == other_value) & (index > other_index))
 
 
@@ -23,7 +24,7 @@ def insert(values: np.ndarray, indices: np.ndarray, slot: int, value: float, ind
 
 @helper
 def sink(values: np.ndarray, indices: np.ndarray, size: int, slot: int, value: float, index: int) -> None:
-    """Replace the pair in `slot` of a heap of `size` pairs, whose first is the last in order."""
+    """Replace the pair in `slot` of a max-heap of `size` pairs, and move the new one down to its place."""
     while 2 * slot + 1 < size:
         child = 2 * slot + 1
         if child + 1 < size:
@@ -45,6 +46,7 @@ def sort_heap(values: np.ndarray, indices: np.ndarray) -> None:
 
 @helper
 def _sort_crowd(values: np.ndarray, indices: np.ndarray) -> None:
+    """Heapsort, for a bucket that holds too many pairs for insertion sort."""
     for i in range(1, len(values)):
         if after(values[i - 1], indices[i - 1], values[i], indices[i]):  # ties from a scan are in order already
             for slot in range(len(values) // 2, -1, -1):
@@ -57,7 +59,10 @@ def _sort_crowd(values: np.ndarray, indices: np.ndarray) -> None:
 def sort_into(
     given_values: np.ndarray, given_indices: np.ndarray, values: np.ndarray, indices: np.ndarray, places: np.ndarray
 ) -> None:
-    """Sort as many given pairs as `values` holds: first into as many buckets of equal width, then within each."""
+    """Bucket sort of the first len(values) given pairs into `values` and `indices`. `places` is scratch memory.
+
+    There are as many buckets as pairs, all of one width. Insertion sort then orders the pairs within each bucket.
+    """
     count = len(values)
     low = given_values[0]
     high = given_values[0]
@@ -87,7 +92,10 @@ def sort_into(
 
 @helper
 def merge(values: np.ndarray, indices: np.ndarray, new_values: np.ndarray, new_indices: np.ndarray) -> None:
-    """Keep in one sorted list the first pairs of it and of another, which is no longer."""
+    """Merge the sorted new pairs into a sorted list, which keeps its length. The new pairs must not outnumber it.
+
+    A binary search first finds how many of them enter the list.
+    """
     size = len(values)
     entering = 0
     too_many = len(new_values) + 1

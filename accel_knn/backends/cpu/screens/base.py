@@ -25,7 +25,7 @@ class Screen:
     name: ClassVar[str]
     lane_dtype: ClassVar[np.dtype]
     query_header: ClassVar[int] = 0  # items of an encoded query that stand before its first column
-    cost: float  # of screening a column of a pair, as a share of what its exact distance costs
+    cost: float  # the time to screen one column of a pair, as a share of the time to measure it
     is_prefilter: ClassVar[bool] = False  # if true, the next screen checks each survivor before it is measured
     serves_one_query: ClassVar[bool] = False  # whether its `scores` also work on the tile of one_query.py
     fewest_queries = 0.0  # With fewer, so many lanes are empty that measuring every pair is quicker.

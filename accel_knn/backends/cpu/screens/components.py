@@ -11,7 +11,7 @@ from ..kernels.space import Space
 from .codes import frame_around
 from .pca import LARGEST_ERROR, Projection, centred
 
-WIDTHS = (15, 31, 47, 63, 95, 127, 159, 191, 255)  # with the rest's length, each fills whole words
+WIDTHS = (15, 31, 47, 63, 95, 127, 159, 191, 255)  # One more value holds the length of the rest, and makes whole words.
 SAMPLE_ROWS = 4096
 SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
@@ -21,7 +21,7 @@ _ROUNDING = 0.007  # a code's residual over its length, for evenly spread compon
 
 
 def best_projection(space: Space, job: Job) -> Projection | None:
-    """None if the rows spread in too many directions for any to pay."""
+    """The projection that makes the cheapest prefilter. None if the rows spread in too many directions for one."""
     with np.errstate(under="ignore"):
         return _best_projection(space, job)
 
@@ -75,7 +75,7 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
 
 
 def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job) -> list[float]:
-    """Of each width over that of no prefilter, when some of the rows seek their nearest among the others."""
+    """For each width, the prefilter's time as a share of a plain scan's. Some trial rows serve as queries."""
     columns = trial.shape[1]
     count = min(TRIAL_QUERIES, len(trial) // 2)
     components = Product(axes.astype(np.float32), isa).of(trial, job)

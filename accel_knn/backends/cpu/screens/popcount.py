@@ -21,7 +21,7 @@ _SECTION_BYTES = 32
 
 
 def _whole_bound(bound: Value, highest: int, dtype: type) -> Value:
-    """A count below `highest` is below the bound exactly if it is below this whole number."""
+    """The bound rounded up to a whole number, at most `highest`, so that counts can be compared as integers."""
     bound = minimum(maximum(bound, 0), highest)
     whole = bound.astype(dtype)
     return whole + (whole.astype(np.float64) < bound).astype(dtype)

@@ -18,7 +18,7 @@ _SAMPLE_BYTES = 2**19
 
 
 def copies_needed(scope: Scope, queries: int, k: int) -> int:
-    """With this many copies of a row on offer, every query has k that it may take, and a later copy loses the tie."""
+    """How many copies of a row a search can use: k, plus as many as one query leaves out. Later ones lose the tie."""
     excluded = 0 if scope.excluded is None else int(np.diff(scope.excluded.offsets[: queries + 1]).max())
     return k + (scope.own_row is not None) + excluded
 
@@ -45,7 +45,7 @@ class Duplicates:
         )
 
     def first_copies(self, copies: int, mask: np.ndarray | None = None) -> np.ndarray:
-        """A mask of the rows that `mask` allows, but for those that have so many allowed copies before them."""
+        """A mask that keeps, of the rows that `mask` allows, only the first `copies` of each distinct row."""
         if mask is None and (latest := self._latest) and latest[0] == copies:
             return latest[1]
         kept = np.ones(len(self.originals), bool) if mask is None else mask.copy()

@@ -13,7 +13,6 @@ from ....runtime.tuning import tuning
 from ..kernels.collectors import KNearest
 from .scan_group import GroupScan
 
-
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -24,10 +23,11 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part
     scan = scan_of(slice(0, len(lists.indices)))
     pays = rows >= max(tuning.fewest_rows_for_a_guess, 4 * k)
     if pays and queries * k < tuning.fewest_neighbours_for_a_guess:
+        # A small search needs a guess only on sorted rows, so it tries the first few without one.
         first = slice(part.start, part.start + rows // 64)
         part = slice(part.start + rows // 64, part.stop)
         scan.run(first, lists, lists.flush)
-        pays = scan.measured > queries * max(rows // 256, 8 * k)  # as when the rows are sorted
+        pays = scan.measured > queries * max(rows // 256, 8 * k)  # Then the rows look sorted.
     if not pays:
         scan.run(part, lists, lists.flush)
         return
@@ -42,7 +42,11 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part
 
 
 def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
-    """A distance that more of the sample's rows are within than its share of the k nearest is likely to be."""
+    """For each query, a distance that very likely reaches its k-th neighbour.
+
+    A sample is expected to hold its share of the k nearest rows. The guess is the distance of the sampled row whose
+    rank is that number plus a safety margin.
+    """
     queries, k = lists.indices.shape
     rows = part.stop - part.start
     stride = max(tuning.guess_strides[0], min(tuning.guess_strides[1], int(200 / math.sqrt(k))))

@@ -142,5 +142,8 @@ def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> li
 
 
 def _placeholders(best: Neighbors) -> Neighbors:
-    """Lists full of each query's farthest neighbour: they admit only what would enter `best`, and add nothing to it."""
+    """Starting lists for another part of the rows, filled with each query's farthest neighbour so far.
+
+    They admit only rows that would enter `best`, and the filling itself adds nothing when they are merged into it.
+    """
     return Neighbors(*(np.repeat(part[:, -1:], part.shape[1], axis=1) for part in best))

@@ -1,4 +1,4 @@
-"""A tree of boxes round narrow rows. Rows are halved along their widest column, and a node takes three halvings."""
+"""A tree of boxes round narrow rows. Rows are halved along their widest column, three times for each node."""
 
 from functools import partial
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def grow(rows: np.ndarray, job: Job) -> Nodes:
     numbers = np.zeros((leaf_count, LEAF_ROWS), "i4")
     boxes = np.empty((leaf_count, 2, columns), rows.dtype)
     lowest = np.empty(leaf_count, np.int32)
-    keys = np.arange(count, dtype=np.int64)  # a row's place along a column, above its number
+    keys = np.arange(count, dtype=np.int64)  # The low half is a row's number. `_halve` sorts by the high half.
 
     # The left half of a node is always full, so a layer's nodes start at the multiples of a power of two.
     size = LEAF_ROWS << (leaf_count - 1).bit_length()
@@ -102,7 +102,8 @@ def _select(keys: np.ndarray, count: int) -> None:
     stop = len(keys)
     chance = len(keys)
     while start < count < stop:
-        chance = (chance * 48_271) % (2**31 - 1)  # so that no order of the rows is slow
+        # Quickselect. The pivot is the median of three pseudo-random keys, so that no order of the rows is slow.
+        chance = (chance * 48_271) % (2**31 - 1)
         a, c = start + chance % (stop - start), start + (chance >> 7) % (stop - start)
         b = (a + c) // 2
         middle = (

@@ -95,7 +95,7 @@ def near_box_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
 def _join(joiner: Joiner, leaf: int, done: int, stop: int, pairs: InRadius) -> tuple[int, int]:
     """Join each leaf up to `stop` with itself and the later ones, until the collector is full.
 
-    Returns where to go on: the leaf, and how many of the leaves near it have been done. `leaf` and `done` are those.
+    Returns a leaf, and how many of the leaves near it are done. Pass those as `leaf` and `done` to go on from there.
     """
     tree = joiner.walker.tree
     families = scratch(_STACKED_FAMILIES, np.int64)

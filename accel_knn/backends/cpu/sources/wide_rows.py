@@ -1,6 +1,6 @@
 """Queries against a moderate number of very wide rows, such as spectra or gene expression profiles.
 
-An exact distance is dear here, and a scan would need one for most of the first few hundred rows, while its bounds are
+An exact distance is slow here, and a scan would need one for most of the first few hundred rows, while its bounds are
 still loose. So every pair first gets an estimate, and only about k pairs a query are measured. Threads share out the
 columns, so that each value is read from memory once.
 """
@@ -27,7 +27,7 @@ from .listed import measure_listed
 
 _FLOAT32 = np.dtype(np.float32)
 _SAMPLED_ROWS = 4
-_ROWS_AT_ONCE = 12  # are centred, and multiplied while they are in the cache
+_ROWS_AT_ONCE = 12  # This many are centred, and then multiplied while they are still in the cache.
 _WORK_PER_ESTIMATED_COLUMN = 2  # in the tuning's unit
 _QUERIES_WORTH_A_READ = 16  # reading and centring a row takes as long as multiplying it with this many
 _FEWEST_SECTIONS_PER_TASK = 2

@@ -48,7 +48,7 @@ class _Layer(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """Of one task."""
+    """The working memory of one task."""
 
     points: np.ndarray
     numbers: np.ndarray
@@ -146,7 +146,7 @@ def _sizes(nodes: np.ndarray) -> np.ndarray:
 
 
 def _fanouts(cells: np.ndarray) -> np.ndarray:
-    """How many children each node gets, so that its layers down to that many cells branch about equally."""
+    """The number of children for nodes that will end in that many cells, so that all layers branch about equally."""
     layers = np.ceil(np.log(cells) / math.log(FANOUT))
     return np.clip(np.rint(cells ** (1 / layers)), 2, FANOUT).astype(np.int32)
 

@@ -1,4 +1,4 @@
-"""A block's cells, and searches in them: like queries are grouped, and the groups are handed out to threads."""
+"""A block's cells, and searches in them: nearby queries are grouped, and the groups are handed out to threads."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ _BYTES_PER_GROUP = 4 * MB  # for its queries, their lists and their marks
 
 
 def work_per_row(space: Space) -> float:
-    """Of scoring one row of a cell."""
+    """The work of scoring one row of a cell for one query."""
     order = norm_order(space.metric)
     packed = order is not None and vector_code.scoring_order(order) == 2
     return (space.rows.columns + 4) * space.isa.float32_work * (2 / 3 if packed else 2)
@@ -120,7 +120,7 @@ class Cells:
         query_bytes = 16 * self._geometry.columns + 16 * (k + buffer_size(k)) + len(self.tree.nodes) // 8
         even_share = math.ceil(count / (2 * threads_for(work, job)))
         size = max(1, min(tuning.queries_per_cell_task, _BYTES_PER_GROUP // query_bytes, max(16, even_share)))
-        order = self._like_queries_together(queries, job) if count > size else np.arange(count)
+        order = self._nearby_queries_together(queries, job) if count > size else np.arange(count)
 
         def task(span: slice) -> None:
             counters = serve(order[span], cancelled).counters
@@ -133,7 +133,7 @@ class Cells:
         max_threads = max(1, tuning.scratch_bytes // task_bytes)
         run_all(task, spans(count, size), job, work, max_threads=max_threads, cancelled=cancelled)
 
-    def _like_queries_together(self, queries: np.ndarray, job: Job) -> np.ndarray:
+    def _nearby_queries_together(self, queries: np.ndarray, job: Job) -> np.ndarray:
         homes = np.empty(len(queries), np.int32)
 
         def find(span: slice) -> None:

@@ -5,8 +5,8 @@ Whatever a node stores, its children's centres or its rows, is an *offset* from 
 no precision is lost where the data lie far from zero or in far-apart clusters.
 
 Offsets are stored in *strips* of 16: a header word for each, then the first word of each, and so on. A centre's header
-is its squared length, and a row's is its length. A word is one float32 value. But for the Euclidean norm rows are
-*packed*: each word holds two int16 values of the offset's direction, which halves both the memory and the time.
+is its squared length, and a row's is its length. A word is one float32 value. Under the Euclidean norm, though, rows
+are *packed*: each word holds two int16 values of the offset's direction, which halves both the memory and the time.
 """
 
 import math

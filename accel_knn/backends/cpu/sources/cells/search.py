@@ -1,4 +1,4 @@
-"""The kernels that search the cells for a group of like queries.
+"""The kernels that search the cells for a group of nearby queries.
 
 Each query first reads its few nearest cells, which gives it a tight bound, and marks the other nodes within that
 bound. The marked nodes are then visited in turn, each by all its queries together, while it is in the cache.
@@ -75,9 +75,10 @@ def read_nearest_cells(
     first_children = scratch(_MOST_OPENED, np.int64)
     for query in range(len(scope.numbers)):
         _set_limits(geometry, group, collector, query)
+        # At first the only node on offer is the root, in slot 0.
         bounds[:FANOUT] = np.inf
         bounds[0] = -np.inf
-        first_children[0] = 0  # the root, alone in its family
+        first_children[0] = 0
         opened = 1
         cells_read = 0
         while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(collector, query, -1) == np.inf):
