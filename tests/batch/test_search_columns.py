@@ -10,7 +10,7 @@ import pytest
 
 from accel_knn.files import text
 
-from .searches import from_first_row, pairs, refused, written
+from ..cli.searches import from_first_row, pairs, refused, written
 
 ROWS = np.random.default_rng(0).normal(size=(12, 3)).round(3)
 DISTANCES = pytest.approx(np.linalg.norm(ROWS - ROWS[0], axis=1))
