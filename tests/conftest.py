@@ -13,15 +13,34 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile("quick")
 
 INSTRUCTION_SETS = [each.name for each in isa.runnable()]
+# What --quick runs: the contract on the CPU, the index, and the layout.
+QUICK = (
+    "tests/conformance/test_filters.py",
+    "tests/conformance/test_matrix.py",
+    "tests/conformance/test_metrics.py",
+    "tests/conformance/test_search.py",
+    "tests/metrics/",
+    "tests/test_index.py",
+    "tests/test_layout.py",
+    "tests/test_old_pickles.py",
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--one-case-each", action="store_true", help="run each test with one of its parameter sets")
+    parser.addoption("--quick", action="store_true", help="run one case of each core test, on the Numba back end")
+
+
+def _is_quick(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return item.nodeid.startswith(QUICK) and parameters.get("backend", "numba") == "numba"
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--one-case-each"):
+    if config.getoption("--quick"):
+        items[:] = filter(_is_quick, items)
+    if config.getoption("--one-case-each") or config.getoption("--quick"):
         items[:] = {item.nodeid.partition("[")[0]: item for item in reversed(items)}.values()
 
 

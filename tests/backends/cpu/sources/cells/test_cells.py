@@ -15,8 +15,8 @@ from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 from accel_knn.runtime.tuning import tuning
 
-from ....helpers import HARD_DATA, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
-from ....metrics.cases import sample
+from .....helpers import HARD_DATA, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
+from .....metrics.cases import sample
 
 NORMS = ["euclidean", "cosine", "manhattan", "chebyshev", 1.5, 3.0]
 
