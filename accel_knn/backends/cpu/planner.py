@@ -68,7 +68,7 @@ class Planner:
         self.tree = Tree(space, job) if wants_tree else None
         self.cells: CellSource | None = None
         self._queries_seen = 0.0
-        self._queries_announced = 0 if lasting else expected_queries  # of one search, which come in batches
+        self._queries_announced = 0 if is_index else expected_queries  # all of one search, though they come in batches
         self._estimate: _Estimate | None = None
         self._may_build_prefilter = _prefilter_fits(self._encoded) and isinstance(screens[0], Int8Screen)
 
