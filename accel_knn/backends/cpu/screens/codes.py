@@ -137,7 +137,7 @@ def _offsets_of_halves(words: np.ndarray, bias: int) -> np.int32:
     for i in range(len(words)):
         first = np.int32(first + np.int8(words[i]) + np.int8(words[i] >> 8))
         second = np.int32(second + np.int8(words[i] >> 16) + np.int8(words[i] >> 24))
-    return (-bias * first & 0xFFFF) | (-bias * second << 16)
+    return int((-bias * first & 0xFFFF) | (-bias * second << 16))
 
 
 @helper

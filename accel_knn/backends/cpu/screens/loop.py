@@ -30,14 +30,14 @@ def most_hits(isa: InstructionSet) -> int:
 def screen_function(
     screen: type[Screen], metric: Metric, layout: RowLayout, shape: PanelShape, listed: bool, isa: InstructionSet
 ) -> Function:
-    """f(`Rows.address`, list, start, stop, panel, bounds, scale, hits, next rows, their bytes) -> the place reached
+    """f(`Rows.address`, list, start, stop, panel, bounds, scale, hits, next rows, their bytes, prefetch stop)
 
-    Start and stop are row numbers, or if `listed` places in a list of row numbers. The next rows are what the
-    following stage will read of a hit, and are prefetched.
+    Returns the place reached. Start and stop are row numbers, or if `listed` places in a list of row numbers. Listed
+    rows are prefetched up to the last argument. The next rows are what the following stage will read of a hit.
     """
-    code = Function(np.int64, [*[np.int64] * 6, np.float64, *[np.int64] * 3], isa)
+    code = Function(np.int64, [*[np.int64] * 6, np.float64, *[np.int64] * 4], isa)
     rows_address, list_address, start, stop, panel_address, bounds_address, scale = code.parameters[:7]
-    hits_address, next_address, next_bytes = code.parameters[7:]
+    hits_address, next_address, next_bytes, prefetch_stop = code.parameters[7:]
     rows = layout.at(rows_address)
     numbers_listed = code.pointer(list_address, np.int64)
     panel = code.pointer(panel_address, screen.lane_dtype)
@@ -86,7 +86,7 @@ def screen_function(
         numbers = [place + i for i in range(height)]
         if listed:
             numbers = [(numbers_listed + number).load() for number in numbers]
-            code.for_range(place + 2 * height, minimum(place + 3 * height, stop), 1, prefetch_listed)
+            code.for_range(place + 2 * height, minimum(place + 3 * height, prefetch_stop), 1, prefetch_listed)
         fetches = []
         for _ in range(_PREFETCHES_PER_TILE):
             row = where(fetched < count, (hits + fetched * 2).load(), 0)

@@ -128,7 +128,8 @@ def scan(
 def _run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, stop: int) -> int:
     rows = (screen.rows, listed.ctypes.data, start, stop)
     queries = (screen.panels[panel].ctypes.data, screen.bounds[panel].ctypes.data, screen.scale)
-    return call(screen.function, (*rows, *queries, screen.hits.ctypes.data, screen.next_rows, screen.next_row_bytes))
+    prefetching = (screen.next_rows, screen.next_row_bytes, stop if panel == 0 else 0)  # later panels find rows cached
+    return call(screen.function, (*rows, *queries, screen.hits.ctypes.data, *prefetching))
 
 
 @inlined

@@ -14,6 +14,7 @@ from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
 from accel_knn.backends.cpu.screens.int8 import Int8Screen
 from accel_knn.backends.cpu.screens.loop import screen_function
 from accel_knn.backends.cpu.screens.popcount import PopcountScreen
+from accel_knn.backends.cpu.sources.cells import vector_code
 from accel_knn.metrics import EUCLIDEAN, HAMMING
 
 from ....helpers import ROOT, run_python
@@ -135,3 +136,11 @@ def test_a_numba_without_a_private_name_that_we_use_costs_one_warning():
             print(*(ak.search([[0], [2]], [1.5], 1).indices for _ in range(3)), len(caught), caught[0].message)
     """)
     assert printed.startswith("[1] [1] [1] 1 Using another back end. accel_knn does not work with Numba")
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_cells_compile_for_every_instruction_set(name):
+    several = vector_code.queries_scored_together(SETS[name])
+    text = assembly(vector_code.score_cell_function.__wrapped__(2, several, SETS[name]))
+    assert not re.search(r"\bbl\b|\bcall", text)
+    assert ("avx" in name) <= (len(re.findall("vpmaddwd|vpdpwssd", text)) >= 8)

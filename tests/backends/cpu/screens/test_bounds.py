@@ -89,7 +89,7 @@ def passes(case, data, queries, bounds_from):
         start = row - row % isa.tile_rows  # whole tiles, and single rows at the end
         stop, lanes = min(len(rows), start + isa.tile_rows), np.arange(shape.queries)
         addresses = panels[panel].ctypes.data, padded[row, panel].ctypes.data
-        run_screen(rows.address, 0, start, stop, *addresses, screen.scale, hits.ctypes.data, 0, 0)
+        run_screen(rows.address, 0, start, stop, *addresses, screen.scale, hits.ctypes.data, 0, 0, 0)
         for hit, mask in hits[: np.flatnonzero(hits[:, 1] == 0)[0]]:
             passed[panel, :, row] |= (hit == row) & (mask >> lanes & 1).astype(bool)
     return passed.reshape(-1, len(rows))[: len(queries)]
