@@ -63,6 +63,11 @@ class Scope:
         own_row = None if self.own_row is None else self.own_row + first
         return replace(self, own_row=own_row, excluded=self.excluded and self.excluded.from_query(first))
 
+    def most_left_out(self, queries: int) -> int:
+        """The most rows that any of the first `queries` leaves out, beside those that the mask leaves out for all."""
+        excluded = int(np.diff(self.excluded.offsets[: queries + 1]).max(initial=0)) if self.excluded else 0
+        return excluded + (self.own_row is not None)
+
 
 # Takes equally long arrays of query numbers, row numbers and float64 distances, in any order, from any thread.
 # It copies what it keeps, and may raise to end the scan.

@@ -19,8 +19,7 @@ _SAMPLE_BYTES = 2**19
 
 def copies_needed(scope: Scope, queries: int, k: int) -> int:
     """How many copies of a row a search can use: k, plus as many as one query leaves out. Later ones lose the tie."""
-    excluded = 0 if scope.excluded is None else int(np.diff(scope.excluded.offsets[: queries + 1]).max())
-    return k + (scope.own_row is not None) + excluded
+    return k + scope.most_left_out(queries)
 
 
 @dataclass

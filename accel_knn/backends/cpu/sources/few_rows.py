@@ -67,7 +67,7 @@ class FewRows:
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
         count, rows = len(queries), self._space.rows
         # The shortlist knows only of the mask, so it must be long enough to lose the other rows that are left out.
-        rank = best.indices.shape[1] + _most_rows_left_out(scope, count)
+        rank = best.indices.shape[1] + scope.most_left_out(count)
         if count == 0 or rank > tuning.most_neighbours_among_few_rows:
             return [slice(0, count)]
         centring, panels = self._pack(queries.dtype, job)
@@ -139,12 +139,6 @@ class FewRows:
         )
         most_pairs = group * (2 * rank + tuning.wasted_pairs_among_few_rows)
         return _assign(steps, group, most_pairs, pairs, np.empty(len(pairs)), scope, lists)
-
-
-def _most_rows_left_out(scope: Scope, queries: int) -> int:
-    """For any one query, beside those that the mask leaves out for all."""
-    excluded = int(np.diff(scope.excluded.offsets[: queries + 1]).max(initial=0)) if scope.excluded else 0
-    return excluded + (scope.own_row is not None)
 
 
 @kernel
