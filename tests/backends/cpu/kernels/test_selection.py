@@ -1,4 +1,4 @@
-"""Long lists, their inboxes, and scans that start from a guess."""
+"""Long lists, their buffers, and scans that start from a guess."""
 
 import numpy as np
 import pytest
@@ -45,7 +45,7 @@ def test_merging(values, source):
 @pytest.mark.parametrize("k", [tuning.longest_unbuffered_list, tuning.longest_unbuffered_list + 1, 1000])
 @pytest.mark.parametrize("name", ["normal", "binary", "outliers", "all rows equal"])
 @pytest.mark.parametrize("rows", [tuning.fewest_rows_for_a_guess - 1, 2 * tuning.fewest_rows_for_a_guess])
-def test_either_side_of_the_inbox_and_the_guess(name, k, rows):
+def test_either_side_of_the_buffer_and_the_guess(name, k, rows):
     data, queries = hard_data(name, rows, 14, 20)
     assert_same(search_with_tally(data, queries, k)[0], by_full_sort(data, queries, k))
 
