@@ -8,6 +8,7 @@ from scipy import sparse
 
 import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.codegen.compiler import inlined
 from accel_knn.backends.cpu.kernels.sparse_exact import SparseSpace
 from accel_knn.backends.cpu.sources import inverted_bounds as bounds
 from accel_knn.backends.cpu.sources.inverted_build import invert, terms_of
@@ -88,7 +89,7 @@ def test_no_bound_rules_out_a_row_at_its_own_distance(metric, seed, hardening):
 
 @pytest.mark.parametrize("metric", BOUNDED_METRICS)
 def test_the_attack_finds_a_bound_without_its_allowance(metric, monkeypatch):
-    monkeypatch.setattr(bounds, "rounding_allowance", lambda values: 0.0)
+    monkeypatch.setattr(bounds, "rounding_allowance", inlined(lambda values: 0.0))
     assert any(misses(hard_rows(seed, "plain", metric), metric) for seed in range(5))
 
 
