@@ -131,7 +131,7 @@ def _longest_half(values: np.ndarray) -> float:
 
 
 @helper
-def _offsets_of_halves(words: np.ndarray, bias: int) -> np.int32:
+def _offsets_of_halves(words: np.ndarray, bias: int) -> int:
     """For each of a section's two lanes, minus the bias times the sum of its codes, as two int16 in one word."""
     first = second = np.int32(0)
     for i in range(len(words)):
