@@ -28,13 +28,23 @@ def _before(owner, name, action):
     _patches.setattr(owner, name, spied_on)
 
 
-def start():
-    def prepare(corpus, rows, backend, *rest):
-        _events.extend(["prepare", backend.name])
-        time.sleep(0.01)  # so that threads which may race, do
+class _SpiedBackend:
+    def __init__(self, backend):
+        self._backend = backend
 
+    def __getattr__(self, name):
+        return getattr(self._backend, name)
+
+    def prepare(self, *arguments):
+        _events.extend(["prepare", self.name])
+        time.sleep(0.01)  # so that threads which may race, do
+        return self._backend.prepare(*arguments)
+
+
+def start():
+    choose_backend = corpus.choose_backend
     _events.clear()
-    _before(corpus.Corpus, "_prepare", prepare)
+    _patches.setattr(corpus, "choose_backend", lambda *arguments: _SpiedBackend(choose_backend(*arguments)))
     _before(driver.Search, "nearest", lambda search, k, job: _events.append(f"scan on {job.threads}"))
     _before(array_files.NpyShard, "runs", lambda shard, *span: _events.append(f"read {shard.path.name}"))
 
