@@ -12,7 +12,7 @@ from .codes import frame_around
 from .pca import LARGEST_ERROR, Projection, centred
 
 WIDTHS = (15, 31, 47, 63, 95, 127, 159, 191, 255)  # One more value holds the length of the rest, and makes whole words.
-SAMPLE_ROWS = 4096
+_ATTEMPTS = ((127, 1024), (255, 4096))  # the most components, and the rows of the sample that they are found from
 SAMPLE_BYTES = 12 * MB
 TRIAL_QUERIES = 64
 
@@ -41,12 +41,16 @@ def _best_projection(space: Space, job: Job) -> Projection | None:
     overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
     if np.square(overlaps).mean() * columns < 1.5:  # 1 for rows that spread alike in every direction
         return None
-    widths = [width for width in WIDTHS if width <= columns // 2]
-    axes = _leading_axes(_directions(sample(SAMPLE_ROWS)), widths[-1], isa, job)
-    if len(axes) == 0:
-        return None
     trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
-    costs = _costs(trial, axes, widths, isa, job)
+    # A few components are much quicker to find. More are looked for only if the cost is still falling at the last.
+    for most, size in _ATTEMPTS:
+        widths = [width for width in WIDTHS if width <= min(most, columns // 2)]
+        axes = _leading_axes(_directions(sample(size)), widths[-1], isa, job)
+        if len(axes) == 0:
+            return None
+        costs = _costs(trial, axes, widths, isa, job)
+        if min(costs) < costs[-1] < 1 or widths[-1] < most:
+            break
     if min(costs) > tuning.pca_worthwhile_below:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))

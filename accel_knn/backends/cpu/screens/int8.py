@@ -72,13 +72,19 @@ def _dots(tile: Tile) -> Totals:
 def _dots_in_sections(tile: Tile) -> Totals:
     """The same numbers, summed in 16 bits within each section: see codes.py."""
 
-    def one_section(start: Value, *totals: Value) -> Totals:
+    def dots_from(start: Value) -> Totals:
         offsets = [offset.view(np.int16) for offset in _spread(tile, start // codes.SECTION_WORDS * -1 - 1)]
         stop = minimum(start + codes.SECTION_WORDS, tile.columns)
-        halves = tile.accumulate(add_byte_pairs, offsets, start, stop, together=2)
-        return [total + widened(each) for total, each in zip(totals, halves, strict=True)]
+        return [widened(halves) for halves in tile.accumulate(add_byte_pairs, offsets, start, stop, together=2)]
 
-    return tile.panel.code.for_range(0, tile.columns, codes.SECTION_WORDS, one_section, tile.zeros())
+    def one_more_section(start: Value, *totals: Value) -> Totals:
+        return list(map(add, totals, dots_from(start)))
+
+    # The first section stands before the loop, so that narrow rows need no registers for the totals.
+    code = tile.panel.code
+    return code.for_range(
+        codes.SECTION_WORDS, tile.columns, codes.SECTION_WORDS, one_more_section, dots_from(code.integer(0))
+    )
 
 
 def _spread(tile: Tile, word: Value | int) -> Totals:

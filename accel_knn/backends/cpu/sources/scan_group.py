@@ -151,7 +151,8 @@ class GroupScan:
                 next_rows=next_rows.values.ctypes.data,
                 next_row_bytes=next_rows.row_bytes,
                 panels=panels.reshape(len(panels), panels[0].size).view(np.uint8),
-                bounds=np.full((len(panels), shape.queries), -np.inf),
+                lanes=shape.queries,
+                bounds=np.full(len(panels) * shape.queries, -np.inf),
                 hits=np.zeros((most_hits(isa), 2), np.int64),
                 lengths=lengths,
             )

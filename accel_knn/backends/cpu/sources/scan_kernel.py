@@ -11,7 +11,7 @@ from ..kernels.filters import Filter
 from ..kernels.lengths import Lengths, screen_bound, start_chunk
 
 # Survivors wait until there are this many, which gives their rows time to arrive from memory.
-PAIRS_MEASURED_AT_ONCE = 12
+PAIRS_MEASURED_AT_ONCE = 24
 
 
 class Screening(NamedTuple):
@@ -23,7 +23,8 @@ class Screening(NamedTuple):
     next_rows: int  # where the values that are read next of a survivor start,
     next_row_bytes: int  # and how far apart they are
     panels: np.ndarray  # bytes, a row for each panel
-    bounds: np.ndarray  # (panel, lane); minus infinity where the lane has no query
+    lanes: int  # the queries of a panel
+    bounds: np.ndarray  # of each query; minus infinity for the last panel's spare lanes
     hits: np.ndarray
     lengths: Lengths = Lengths()
 
@@ -84,7 +85,7 @@ def scan(
     Ends early if the budget or the collector's room runs out. Returns the place reached and the pairs measured.
     """
     queries = len(scope.numbers)
-    lanes = screen.bounds.shape[1]
+    lanes = screen.lanes
     measured = 0
     chunk = pace.first_chunk
     while start < stop and pace.budget[0] >= 0 and room(collector) >= pace.first_chunk * queries:
@@ -97,11 +98,10 @@ def scan(
         first_row = -1 if len(mirror.lists.indices) else scope.first_row + (listed[start] if len(listed) else start)
         for panel in range(len(screen.panels)):
             place = end
-            bounds = screen.bounds[panel]
             first_query = panel * lanes
-            for lane in range(min(lanes, queries - first_query)):
-                bounds[lane] = max(rows_bound, screen_bound(screen.lengths, collector, first_query + lane, first_row))
-                if bounds[lane] > -np.inf:  # Otherwise the chunk has nothing for this query.
+            for query in range(first_query, min(first_query + lanes, queries)):
+                screen.bounds[query] = max(rows_bound, screen_bound(screen.lengths, collector, query, first_row))
+                if screen.bounds[query] > -np.inf:  # Otherwise the chunk has nothing for this query.
                     place = start
             while place < end:
                 if pace.cancelled[0]:
@@ -110,7 +110,7 @@ def scan(
                 count = _list_survivors(screen.hits, first_query, exact.pairs[waiting:])
                 if recheck.function:
                     pace.budget[0] -= count * recheck.cost
-                    count = _run_recheck(recheck, exact, waiting, count, bounds, first_query)
+                    count = _run_recheck(recheck, exact, waiting, count, screen.bounds)
                 waiting += count
                 measured += count
                 if waiting >= PAIRS_MEASURED_AT_ONCE:
@@ -127,7 +127,7 @@ def scan(
 @inlined
 def _run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, stop: int) -> int:
     rows = (screen.rows, listed.ctypes.data, start, stop)
-    queries = (screen.panels[panel].ctypes.data, screen.bounds[panel].ctypes.data, screen.scale)
+    queries = (screen.panels[panel].ctypes.data, screen.bounds[panel * screen.lanes :].ctypes.data, screen.scale)
     prefetching = (screen.next_rows, screen.next_row_bytes, stop if panel == 0 else 0)  # later panels find rows cached
     return call(screen.function, (*rows, *queries, screen.hits.ctypes.data, *prefetching))
 
@@ -146,14 +146,12 @@ def _list_survivors(hits: np.ndarray, first_query: int, pairs: np.ndarray) -> in
 
 
 @inlined
-def _run_recheck(
-    recheck: Recheck, exact: Measuring, first: int, count: int, bounds: np.ndarray, first_query: int
-) -> int:
-    """Of so many pairs from `first` on, keep those that pass, and return their number. `bounds` are their panel's."""
+def _run_recheck(recheck: Recheck, exact: Measuring, first: int, count: int, bounds: np.ndarray) -> int:
+    """Of so many pairs from `first` on, keep those that pass, and return their number."""
     pairs = exact.pairs[first:]
     their_bounds = exact.distances
     for i in range(count):
-        their_bounds[i] = bounds[pairs[i, 0] - first_query]
+        their_bounds[i] = bounds[pairs[i, 0]]
     listed = (pairs.ctypes.data, their_bounds.ctypes.data, count)
     passed = call(recheck.function, (recheck.queries, recheck.rows, recheck.scale, *listed))
     for i in range(passed):
@@ -181,7 +179,6 @@ def _measure(
 ) -> int:
     """Measure the pairs that wait, offer them, and tighten the bounds. Returns how many were measured in vain."""
     call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
-    lanes = screen.bounds.shape[1]
     is_mutual = len(mirror.lists.indices) > 0
     in_vain = count
     for i in range(count):
@@ -189,10 +186,9 @@ def _measure(
         if offer(collector, scope, query, scope.first_row + row, distance):
             # If the later rows have higher numbers, the screen need not pass those that only tie with this one.
             next_row = -1 if is_mutual else scope.first_row + row + 1
-            bound = max(rows_bound, screen_bound(screen.lengths, collector, query, next_row))
-            screen.bounds[query // lanes, query % lanes] = bound
+            screen.bounds[query] = max(rows_bound, screen_bound(screen.lengths, collector, query, next_row))
             in_vain -= 1
-        if is_mutual:
-            query_row = scope.first_row + scope.numbers[query]
-            in_vain -= offer(mirror.lists, mirror.scope, row - mirror.start, query_row, distance)
+    for i in range(count if is_mutual else 0):
+        query_row = scope.first_row + scope.numbers[exact.pairs[i, 0]]
+        in_vain -= offer(mirror.lists, mirror.scope, exact.pairs[i, 1] - mirror.start, query_row, exact.distances[i])
     return in_vain
