@@ -127,7 +127,7 @@ def first_answers():
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does RLIMIT_DATA cap all anonymous memory")
 @pytest.mark.parametrize("way", WAYS)
 def test_larger_than_memory(benchmark, folder, in_memory, way):
-    """It takes turns with the index in memory, since a shared machine's speed drifts. Early turns fill the cache."""
+    """It takes turns with the index in memory, since a shared machine's speed drifts. One turn fills the cache."""
     command = [sys.executable, "-c", CHILD.format(cap=CAP, k=K, search=WAYS[way])]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     queries, expected, noted = np.load(folder / "queries.npy"), [], defaultdict(list)
@@ -147,7 +147,7 @@ def test_larger_than_memory(benchmark, folder, in_memory, way):
     benchmark.group = "8 GB of rows in 1 GB of memory"
     with subprocess.Popen(command, cwd=folder, text=True, bufsize=1, **pipes) as child:
         assert child.stderr.readline() == "\n", child.stderr.read()
-        benchmark.pedantic(search_capped, setup=search_in_memory, rounds=4)
+        benchmark.pedantic(search_capped, setup=search_in_memory, rounds=2)
     benchmark.extra_info.update(noted)
     assert max(noted["peak_anonymous_bytes"]) < CAP
     with np.load(folder / "answer.npz") as answer, np.load(folder / "reference.npz") as reference:

@@ -14,7 +14,7 @@ import accel_knn as ak
 from accel_knn.evaluation.splits import holdout
 from accel_knn.features.cleaning import Cleaning, Scale
 from accel_knn.features.dataset import Dataset
-from accel_knn.features.options import ColumnOptions, Task
+from accel_knn.features.options import ColumnOptions, LearningTask
 from accel_knn.files.notes import Notes
 from accel_knn.files.reading import read_table
 from accel_knn.files.table import ReadOptions
@@ -23,7 +23,7 @@ if len(sys.argv) not in (2, 3):
     sys.exit(__doc__)
 notes, target = Notes(), sys.argv[2] if len(sys.argv) == 3 else None
 data = Dataset.of(
-    read_table(Path(sys.argv[1]), ReadOptions(), notes), notes, ColumnOptions(target, Task.CLASSIFICATION)
+    read_table(Path(sys.argv[1]), ReadOptions(), notes), notes, ColumnOptions(target, LearningTask.CLASSIFICATION)
 )
 print(*notes, sep="\n")
 train, test = map(data.take, holdout(data, 0.25, seed=0))
