@@ -4,12 +4,14 @@ A panel holds its queries column by column, one query per lane. Each step of a t
 panel and broadcasts one item of each row, so no total is ever summed across lanes.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ....metrics import Metric
 from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
@@ -24,6 +26,13 @@ _PREFETCH_ITEMS_AHEAD = 1024
 _LONG_FORMULA = 256  # in the unit of `Metric.column_work`
 
 Totals = list[Value]  # row by row, and within a row vector by vector
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line's edge, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,8 @@ class PanelShape:
         return self.lanes * self.vectors
 
     def empty(self, queries: int, columns: int, dtype: np.dtype) -> np.ndarray:
-        """Zeroed panels (panel, column, lane) on a cache line's edge, so that no load straddles two."""
-        shape = (-(-queries // self.queries), columns, self.queries)
-        size = shape[0] * columns * self.queries * dtype.itemsize
-        raw = np.zeros(size + 64, np.uint8)
-        return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+        """Zeroed panels, with the axes (panel, column, lane)."""
+        return aligned_zeros((-(-queries // self.queries), columns, self.queries), dtype)
 
     def pack(self, queries: np.ndarray, panels: np.ndarray) -> np.ndarray:
         whole, rest = divmod(len(queries), self.queries)

@@ -11,6 +11,7 @@ from .....runtime.threads import run_all
 from .....runtime.tuning import tuning
 from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
 from ...codegen.rows import Rows
+from ...codegen.tiles import aligned_zeros
 from .layout import (
     CHILDREN,
     FANOUT,
@@ -21,7 +22,6 @@ from .layout import (
     STOP,
     STRIP_ROWS,
     CellTree,
-    aligned_zeros,
 )
 from .vector_code import Geometry
 

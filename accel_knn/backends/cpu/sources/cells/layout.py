@@ -65,10 +65,3 @@ def norm_order(metric: Metric) -> float | None:
 def dual_order(order: float) -> float:
     """The q for which |a · b| is at most the p-norm of a times the q-norm of b."""
     return math.inf if order == 1 else 1.0 if order == math.inf else order / (order - 1)
-
-
-def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """Float32 zeros that start on a cache line's edge, so that no vector load straddles two."""
-    size = math.prod(shape)
-    raw = np.zeros(size + 16, np.float32)
-    return raw[-raw.ctypes.data % 64 // 4 :][:size].reshape(shape)
