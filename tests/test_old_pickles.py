@@ -1,7 +1,7 @@
-"""Pickles that the first release wrote open, and answer as they did there.
+"""Pickles that earlier releases wrote open, and answer as they did there.
 
-The file maps a name to a pickled object and its calls. A call is a method, its arguments, and the arrays that the
-first release answered with. Never write the file again: a later release adds a file of its own.
+Each release has a file, which maps a name to a pickled object and its calls. A call is a method, its arguments, and
+the arrays that the release answered with. Never write a file again: a later release adds one of its own.
 """
 
 import pickle
@@ -13,7 +13,11 @@ import accel_knn as ak
 
 from .helpers import ROOT
 
-CASES = pickle.loads((ROOT / "tests" / "formats" / "pickles-v1.pickle").read_bytes())
+CASES = {
+    f"{name}-{release}": case
+    for release in ("v1", "v2")
+    for name, case in pickle.loads((ROOT / "tests" / "formats" / f"pickles-{release}.pickle").read_bytes()).items()
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -43,13 +47,15 @@ def test_an_old_pickle_answers_as_it_did(name, pickled_again):
                 np.testing.assert_array_equal(got, wanted, strict=True)
 
 
-def test_an_old_index_can_still_grow():
-    index = pickle.loads(CASES["Index-euclidean"][0])
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_an_old_index_can_still_grow(release):
+    index = pickle.loads(CASES[f"Index-euclidean-{release}"][0])
     index.add([[9, 9, 9, 9]])
     assert index.search([9, 9, 9, 8], 1).indices == [12]
 
 
-def test_an_old_estimator_keeps_its_column_names_and_can_be_fitted_again():
-    model = pickle.loads(CASES["KNeighborsClassifier-named-columns"][0])
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_an_old_estimator_keeps_its_column_names_and_can_be_fitted_again(release):
+    model = pickle.loads(CASES[f"KNeighborsClassifier-named-columns-{release}"][0])
     assert list(model.feature_names_in_) == list("wxyz")
     assert model.set_params(n_neighbors=1).fit([[0], [1]], ["a", "b"]).predict([[0.9]]) == ["b"]
