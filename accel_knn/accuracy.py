@@ -8,8 +8,7 @@ from .corpus.ids import as_ids
 from .neighbors import Neighbors
 from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import to_host
-from .runtime.memory import spans
-from .runtime.tuning import tuning
+from .runtime.memory import BATCH_BYTES, spans
 
 _BYTES_PER_COMPARED_ID = 64
 
@@ -50,7 +49,7 @@ def recall(found: Any, truth: Neighbors | tuple[np.ndarray, np.ndarray]) -> floa
 
     queries, k = found_ids.shape
     hits = 0
-    for span in spans(queries, tuning.batch_bytes // (_BYTES_PER_COMPARED_ID * true_ids.shape[1])):
+    for span in spans(queries, BATCH_BYTES // (_BYTES_PER_COMPARED_ID * true_ids.shape[1])):
         is_right = distances[span] == distances[span, k - 1 : k]
         is_right[:, :k] = True
         hits += _count_hits(found_ids[span], true_ids[span], is_right)

@@ -19,8 +19,7 @@ from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import adopt, lies_on_gpu, to_host
 from .runtime.job import Job
 from .runtime.mapped import maps_share_a_file
-from .runtime.memory import allocate_result, spans
-from .runtime.tuning import tuning
+from .runtime.memory import MATRIX_PIECE_BYTES, allocate_result, spans
 
 _WAY_OUT = "Use search() for the nearest rows only, or pass a memory map as out=."
 
@@ -102,7 +101,7 @@ def _fill_matrix(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, 
     entries = out if lies_on_gpu(out) else np.asarray(out)
     form = Form.of(metric, x, y)
     # Both sides are cut alike, so that mirrored pieces get the same arithmetic and the matrix of X alone is symmetric.
-    x_spans, y_spans = (form.cuts(rows, tuning.matrix_piece_bytes) for rows in (x, y))
+    x_spans, y_spans = (form.cuts(rows, MATRIX_PIECE_BYTES) for rows in (x, y))
     with job.running("Measuring", out.size):
         for x_span in x_spans:
             some_x = form.operand(x[x_span])
@@ -164,7 +163,7 @@ def top_k(
     in_form = on_gpu or (in_memory and entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
     row_bytes = 8 * k if in_form and not largest else 8 * (1 + largest) * entries.shape[1]
     with job.running("Selecting", entries.size):
-        for span in spans(len(entries), tuning.matrix_piece_bytes // row_bytes):
+        for span in spans(len(entries), MATRIX_PIECE_BYTES // row_bytes):
             piece = entries[span]
             keys = piece if on_gpu else np.require(piece, dtype, ["C", "A"])
             try:

@@ -27,7 +27,8 @@ from .runtime.atomic import PathLike
 from .runtime.cached import cached_property
 from .runtime.floats import default_float_flags
 from .runtime.memory import spans
-from .runtime.tuning import tuning
+
+NUMBERS_PER_MODEL_BATCH = 2**21  # coordinates, neighbours and probabilities that are held at once
 
 FILE_KIND = storage.Kind("model", 2)
 _JSON_PARTS = ("schema", "target", "settings", "cleaning")
@@ -217,7 +218,7 @@ class Model:
     def neighbors(self, values: np.ndarray) -> Iterator[tuple[slice, Neighbors]]:
         """The nearest training rows, in at least one batch. Only one batch has its one-hot columns at a time."""
         per_row = self.cleaning.width + 4 * self.settings.k + len(self.target.names)
-        for batch in spans(len(values), tuning.numbers_per_model_batch // per_row) or [slice(0, 0)]:
+        for batch in spans(len(values), NUMBERS_PER_MODEL_BATCH // per_row) or [slice(0, 0)]:
             yield batch, self.estimator.kneighbors(self._coordinates(self.cleaning.scaled(values[batch])))
 
     def answer(self, values: np.ndarray) -> Iterator[tuple[slice, Answers]]:

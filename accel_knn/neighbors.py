@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .runtime.memory import spans
-from .runtime.tuning import tuning
+
+MERGED_AT_ONCE = 2**20  # neighbours of one query, when two sorted lists are merged
 
 
 class Neighbors(NamedTuple):
@@ -84,7 +85,7 @@ def merge_into(best: Neighbors, later: Neighbors) -> None:
     k = best.distances.shape[1]
     pending = later
     # A long `best` is merged piece by piece. Each piece keeps the nearest entries, and passes the others to the next.
-    for piece in spans(k, tuning.merged_at_once):
+    for piece in spans(k, MERGED_AT_ONCE):
         mine = Neighbors(best.distances[:, piece], best.indices[:, piece])
         distances, indices = (np.concatenate(pair, axis=1) for pair in zip(mine, pending, strict=True))
         order = np.lexsort((indices, distances))

@@ -23,7 +23,6 @@ from accel_knn.bench.contenders import (
 from accel_knn.bench.judge import score_neighbors, score_values
 from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Task
 from accel_knn.runtime.cores import usable_cores
-from accel_knn.runtime.tuning import tuning
 
 Build = Callable[[Problem, Arrays], Run]
 
@@ -58,7 +57,9 @@ OUR_SEARCH = searched_by([PREPARED])
 
 def _plain_scan(problem: Problem, arrays: Arrays) -> Run:
     """An index settles when it is made whether it may ever build cells or a prefilter."""
-    with patch.multiple(tuning, fewest_rows_for_cells=sys.maxsize, fewest_rows_for_pca=sys.maxsize):
+    with patch.multiple(
+        "accel_knn.backends.cpu.planner", FEWEST_ROWS_FOR_CELLS=sys.maxsize, FEWEST_ROWS_FOR_PCA=sys.maxsize
+    ):
         return our_search(problem, arrays, prepared=True)
 
 

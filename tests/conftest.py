@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from .gpus import GPUS, TINY_GPU_PIECES, use_gpu
 

@@ -9,7 +9,7 @@ import pytest
 import accel_knn as ak
 from accel_knn.backends.reference import ReferenceBackend
 from accel_knn.runtime import memory
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from .helpers import assert_same, by_full_sort, normal, run_python
 

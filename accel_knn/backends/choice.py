@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from ..runtime.gpu_arrays import lies_on_gpu
-from ..runtime.tuning import tuning
 from .protocol import Backend, BackendUnavailableError
-from .request import BackendDefectError, Provider, Request
+from .request import GPU_COPIED_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, BackendDefectError, Provider, Request
 
 
 class Chooser:
@@ -77,7 +76,7 @@ class Chooser:
             return on_card == math.inf  # Each search decides for itself.
         arrays = [array for array in (request.rows, request.queries) if lies_on_gpu(array)]
         copied = request.result_bytes + sum(array.nbytes for array in arrays)
-        copying = tuning.gpu_seconds_per_call + copied / tuning.gpu_copied_bytes_per_second
+        copying = GPU_SECONDS_PER_CALL + copied / GPU_COPIED_BYTES_PER_SECOND
         if lies_on_gpu(request.rows):
             request = replace(request, prepared_on=frozenset())  # The copy is not kept.
         return any(

@@ -14,9 +14,11 @@ from ..metrics.weighted import Weighted
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans
-from ..runtime.tuning import tuning
 from .protocol import Backend, Block, Collect, RowLists, Scope
 from .reference import ReferenceBlock
+
+SPARE_IMAGE_CANDIDATES = 1  # asked for beyond k, to show that no other row can tie with the k-th
+IMAGE_CANDIDATES_AT_ONCE = 2**18
 
 _SAMPLE_BYTES = MB
 _SAMPLE_ROWS = 63
@@ -51,7 +53,7 @@ class ImageBackend:
             x_share = x_sizes * _TRUSTED_SHARE
             y_share = y_sizes * _TRUSTED_SHARE
         self.inner.pairwise(x_images, y_images, metric.plain, out, job)
-        for span in spans(len(x), tuning.image_candidates_at_once // len(y)):
+        for span in spans(len(x), IMAGE_CANDIDATES_AT_ONCE // len(y)):
             doubtful = np.flatnonzero(out[span] < x_share[span, None] + y_share)
             first, second = np.divmod(doubtful, len(y))
             out[span][first, second] = ReferenceBlock(y, metric).measure(x[span], first, second, Job(1))
@@ -72,10 +74,10 @@ class ImageBlock:
         images, sizes = images_of(queries, self.centre, self.metric)
         k = best.indices.shape[1]
         unsettled = np.arange(len(queries))
-        wanted = k + tuning.spare_image_candidates + k // 8
+        wanted = k + SPARE_IMAGE_CANDIDATES + k // 8
         # Only near-ties with the k-th neighbour leave a query unsettled. It then asks for many more candidates.
-        while len(unsettled) and wanted <= tuning.image_candidates_at_once:
-            groups = [unsettled[span] for span in spans(len(unsettled), tuning.image_candidates_at_once // wanted)]
+        while len(unsettled) and wanted <= IMAGE_CANDIDATES_AT_ONCE:
+            groups = [unsettled[span] for span in spans(len(unsettled), IMAGE_CANDIDATES_AT_ONCE // wanted)]
             unsettled = np.concatenate(
                 [self._settle(queries, images, sizes, group, wanted, scope, best, job) for group in groups]
             )

@@ -13,6 +13,9 @@ from ..metrics import Metric
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 
+TINY_OVERHEAD_COLUMNS = 32  # the fixed cost of a pair, as a number of columns
+QUERIES_THAT_REPAY_A_TREE = 800
+
 NARROW_COLUMNS = 12  # up to this width a block may also hold a tree
 WIDEST_REORDERED = 256  # Only an index makes cells of wider rows, since they would not fit in scratch memory.
 

@@ -8,14 +8,24 @@ from ..metrics import Bound
 from ..runtime import background
 from ..runtime.loading import load
 from ..runtime.threads import threads_for
-from ..runtime.tuning import tuning
-from .protocol import Backend, BackendUnavailableError
+from .protocol import QUERIES_THAT_REPAY_A_TREE, Backend, BackendUnavailableError
 from .reference import ReferenceBackend
 from .request import BackendDefectError, Provider, Request
-from .stand_in import StandInBackend
+from .stand_in import LONGEST_STAND_IN_SECONDS, StandInBackend
 
 if TYPE_CHECKING:
     from .cpu import NumbaBackend
+
+SECONDS_TO_LOAD_NUMBA = 0.6
+REFERENCE_SECONDS_PER_CALL = 3e-4
+REFERENCE_TERMS_PER_SECOND = 3e8
+REFERENCE_TERMS_PER_SORTED_PAIR = 40
+CPU_SECONDS_PER_CALL = 1e-4
+CPU_WORK_PER_SECOND = 1e11  # of one core
+CPU_WORK_PER_NEIGHBOUR = 12_000
+CPU_WORK_TO_READ_A_VALUE = 50
+CPU_SHARES_READ = (0.01, 0.1)  # the least and the most of real rows that cells read
+CPU_COLUMNS_PER_SHARE_READ = 1600  # between those two, the share grows with the columns
 
 _CPU_PACKAGE = f"{__package__}.cpu"
 
@@ -28,11 +38,11 @@ class ReferenceProvider(Provider):
         return None
 
     def seconds(self, request: Request) -> float:
-        sorting = 0 if request.operation == "matrix" else tuning.reference_terms_per_sorted_pair
+        sorting = 0 if request.operation == "matrix" else REFERENCE_TERMS_PER_SORTED_PAIR
         # Moving arrays hides the cost of the arithmetic, unless that is as slow as a power.
         slowness = max(1, request.metric.column_work / 32) if request.metric else 1
         terms = request.pairs * (request.columns * slowness + sorting)
-        return tuning.reference_seconds_per_call + terms / tuning.reference_terms_per_second
+        return REFERENCE_SECONDS_PER_CALL + terms / REFERENCE_TERMS_PER_SECOND
 
     def seconds_to_load(self, card: int | None) -> float:
         return 0
@@ -54,23 +64,23 @@ class NumbaProvider(Provider):
         """On the hopeful side wherever the time depends on the data, so that a GPU is taken only if it is faster."""
         work = request.pairs * _share_read(request) * _work_per_pair(request)
         if request.operation in ("nearest", "top_k"):
-            work += request.result_bytes / 16 * tuning.cpu_work_per_neighbour
+            work += request.result_bytes / 16 * CPU_WORK_PER_NEIGHBOUR
         if self.name not in request.prepared_on:
-            work += request.rows.size * tuning.cpu_work_to_read_a_value
-        return tuning.cpu_seconds_per_call + work / tuning.cpu_work_per_second / threads_for(work, request.job)
+            work += request.rows.size * CPU_WORK_TO_READ_A_VALUE
+        return CPU_SECONDS_PER_CALL + work / CPU_WORK_PER_SECOND / threads_for(work, request.job)
 
     def seconds_to_load(self, card: int | None) -> float:
-        return 0 if self.is_loaded else tuning.seconds_to_load_numba
+        return 0 if self.is_loaded else SECONDS_TO_LOAD_NUMBA
 
     def for_auto(self, request: Request) -> Backend:
         """A search does not wait for Numba to load or to compile, if the reference can do the work meanwhile."""
         reference = ReferenceProvider()
         # A job can change back ends half way only if they give the same bits, which a matrix's entries do not have.
         same_bits = request.operation not in ("matrix", "top_k") and request.metric and request.metric.same_bits
-        if not same_bits or reference.refusal(request) or not tuning.longest_stand_in_seconds:
+        if not same_bits or reference.refusal(request) or not LONGEST_STAND_IN_SECONDS:
             return self.load()
         builds_index = request.operation == "keep"
-        too_long = reference.seconds(request) > tuning.longest_stand_in_seconds
+        too_long = reference.seconds(request) > LONGEST_STAND_IN_SECONDS
         if builds_index or too_long or background.has_ended(_CPU_PACKAGE):
             self.load()  # so that "auto" learns now if Numba cannot be used
         return StandInBackend(self, reference, builds_index, self.name)
@@ -108,7 +118,7 @@ class NumbaProvider(Provider):
 
 
 def _work_per_pair(request: Request) -> float:
-    """In the tuning's unit, which is one column of the int8 screen."""
+    """In units of work, each of which is one column of the int8 screen."""
     metric = request.metric
     if metric is None:
         return 0  # "top_k" only reads its entries
@@ -122,10 +132,10 @@ def _share_read(request: Request) -> float:
     """The share of the rows that a query meets. A tree or cells skip most rows of real data, given enough queries."""
     if request.metric is None or request.operation == "matrix" or Bound.BOX not in request.metric.bounds:
         return 1
-    if request.query_count < tuning.queries_that_repay_a_tree and NumbaProvider.name not in request.prepared_on:
+    if request.query_count < QUERIES_THAT_REPAY_A_TREE and NumbaProvider.name not in request.prepared_on:
         return 1
-    least, most = tuning.cpu_shares_read
-    by_cells = min(most, max(least, request.columns / tuning.cpu_columns_per_share_read))
+    least, most = CPU_SHARES_READ
+    by_cells = min(most, max(least, request.columns / CPU_COLUMNS_PER_SHARE_READ))
     # Up to about 12 columns a walk down the tree meets fewer still, and twice as many with each further column.
     by_tree = (request.k + 64) * 2.0 ** min(request.columns, 64) / len(request.rows)
     return min(by_cells, by_tree)

@@ -11,9 +11,10 @@ from ..metrics.sparse_rows import SparseRows
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import spans
-from ..runtime.tuning import tuning
 from .protocol import Collect, FoundNaNError, Scope
 from .reference_sparse import sparse_measure, sparse_pieces
+
+REFERENCE_TERMS = 2**19  # (query, row, column) terms held at once
 
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 
@@ -86,8 +87,8 @@ def _pieces(
     if isinstance(rows, SparseRows):
         yield from sparse_pieces(queries, rows, metric, job)
         return
-    step = max(1, tuning.reference_terms // max(rows.shape[1], PARTIAL_SUMS))
-    for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, tuning.reference_terms))):
+    step = max(1, REFERENCE_TERMS // max(rows.shape[1], PARTIAL_SUMS))
+    for row_span in spans(len(rows), max(step // min(len(queries), PIECE_QUERIES), min(k, REFERENCE_TERMS))):
         some_rows = rows[row_span]
         for query_span in spans(len(queries), step // max(len(some_rows), k)):
             parts = [distances(queries[query_span], some_rows[s], metric) for s in spans(len(some_rows), step)]
@@ -118,7 +119,7 @@ class ReferenceBlock:
         if isinstance(self.rows, SparseRows):
             sparse_measure(queries, self.rows, query, rows, self.metric, found)
         else:
-            for span in spans(len(rows), tuning.reference_terms // max(queries.shape[1], PARTIAL_SUMS)):
+            for span in spans(len(rows), REFERENCE_TERMS // max(queries.shape[1], PARTIAL_SUMS)):
                 found[span] = paired_distances(queries[query[span]], self.rows[rows[span]], self.metric)
         job.tally("listed", len(rows), len(rows))
         job.advance(len(rows))
@@ -172,7 +173,7 @@ class ReferenceBackend:
                 raise OverflowError
 
     def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
-        for span in spans(len(matrix), tuning.reference_terms // matrix.shape[1]):
+        for span in spans(len(matrix), REFERENCE_TERMS // matrix.shape[1]):
             if np.isnan(matrix[span]).any():
                 raise FoundNaNError
             columns[span] = np.argsort(matrix[span], axis=1, kind="stable")[:, : columns.shape[1]]

@@ -9,7 +9,7 @@ from ..metrics import Metric
 from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from ..metrics.sparse_rows import SparseRows, pair_runs, pair_tiles
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
+from .reference import REFERENCE_TERMS
 
 
 def ordered_row_sums(terms: np.ndarray, row: np.ndarray, column: np.ndarray, count: int) -> np.ndarray:
@@ -87,7 +87,7 @@ def sparse_measure(
 
 
 def _values_at_once() -> int:
-    return tuning.reference_terms // 4  # Merging needs about four times the memory of a dense term.
+    return REFERENCE_TERMS // 4  # Merging needs about four times the memory of a dense term.
 
 
 def _paired_distances(queries: SparseRows, rows: SparseRows, metric: Metric) -> np.ndarray:

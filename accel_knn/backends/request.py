@@ -11,8 +11,12 @@ from ..metrics import Metric
 from ..metrics.sparse_rows import starts_of
 from ..runtime.gpu_arrays import card_of
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
 from .protocol import Backend, BackendUnavailableError
+
+QUERIES_EXPECTED_OF_AN_INDEX = 32
+GPU_SECONDS_PER_CALL = 3e-4
+GPU_COPIED_BYTES_PER_SECOND = 8e9  # between the host's pageable memory and the card
+DENSE_COLUMNS_PER_SPARSE_VALUE = 64  # in the estimates by which a back end is chosen
 
 # "keep" builds an index: it prepares rows for searches that have not come yet.
 Operation = Literal["nearest", "within", "keep", "matrix", "top_k"]
@@ -38,7 +42,7 @@ class Request:
     @property
     def query_count(self) -> int:
         if self.operation == "keep":
-            return tuning.queries_expected_of_an_index
+            return QUERIES_EXPECTED_OF_AN_INDEX
         return 1 if self.queries is None else len(self.queries)
 
     @property
@@ -54,7 +58,7 @@ class Request:
         if (starts := starts_of(self.rows)) is None:
             return self.rows.shape[1]
         values = 1 + int(starts[-1]) // max(1, len(self.rows))
-        return min(self.rows.shape[1], values * tuning.dense_columns_per_sparse_value)
+        return min(self.rows.shape[1], values * DENSE_COLUMNS_PER_SPARSE_VALUE)
 
     @property
     def card(self) -> int | None:

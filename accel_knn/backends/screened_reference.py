@@ -12,10 +12,11 @@ import numpy as np
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 from ..runtime.memory import spans
-from ..runtime.tuning import tuning
 from .protocol import Collect, Scope
-from .reference import ReferenceBlock, by_column, leave_out
+from .reference import REFERENCE_TERMS, ReferenceBlock, by_column, leave_out
 from .shortlists import Estimates, merge_pairs
+
+SCREENED_VALUES_AT_ONCE = 2**16  # of the rows, when a NumPy screen spares the reference most pairs
 
 _SAMPLED_ROWS = 15
 
@@ -48,8 +49,8 @@ class ScreenedReferenceBlock(ReferenceBlock):
         sample = by_column(self.rows[:: -(-len(self.rows) // _SAMPLED_ROWS)], self.metric)
         centre = np.sort(sample)[:, sample.shape[1] // 2, None]
         error = 1.01 * (2 * columns + 11) * 2.0**-53 + 2.0**-29
-        row_spans = spans(len(self.rows), tuning.screened_values_at_once // columns)
-        query_step = tuning.reference_terms // max(row_spans[0].stop, columns)
+        row_spans = spans(len(self.rows), SCREENED_VALUES_AT_ONCE // columns)
+        query_step = REFERENCE_TERMS // max(row_spans[0].stop, columns)
         for row_span in row_spans:
             b = by_column(self.rows[row_span], self.metric)
             b -= centre

@@ -15,11 +15,17 @@ from ..runtime import background
 from ..runtime.background import Attempt, NotReadyError
 from ..runtime.cached import cached_property
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
+from ..runtime.memory import MB
 from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining, SelfSearching
 from .reference import ReferenceBackend
 from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
+
+LONGEST_STAND_IN_SECONDS = 20  # a search that would take the reference longer waits; with 0, all do
+STAND_IN_RESULT_COPIED_FREELY = MB // 4
+LARGEST_STAND_IN_RESULT = 16 * MB  # an attempt that may be given up works on a copy of its lists
+SCREENED_REFERENCE_SPEEDUP = 8
+STAND_IN_TURN_SECONDS = 0.03  # how long the reference works before it looks whether the compiler is done
 
 _kinds_that_have_run: set[Hashable] = set()  # of large searches that compiled code has finished in this process
 
@@ -84,10 +90,10 @@ class StandInBlock:
         # Copying a large result would slow a quick search. Once a search of the same kind has run, its kernels exist,
         # so it needs neither an attempt nor the copy.
         result_bytes = 2 * best.indices.nbytes
-        is_large = result_bytes > tuning.stand_in_result_copied_freely
+        is_large = result_bytes > STAND_IN_RESULT_COPIED_FREELY
         sizes = len(self._rows).bit_length(), queries.shape[1], best.indices.shape[1]
         kind = self._metric, self._rows.dtype, queries.dtype, sizes
-        if (is_large and kind in _kinds_that_have_run) or result_bytes > tuning.largest_stand_in_result:
+        if (is_large and kind in _kinds_that_have_run) or result_bytes > LARGEST_STAND_IN_RESULT:
             self.compiled(job).nearest(queries, scope, best, job)
         elif self._share_out(search, queries, job) and is_large:
             _kinds_that_have_run.add(kind)
@@ -104,7 +110,7 @@ class StandInBlock:
         self._share_out(search, queries, job)
 
     def nearest_own_rows(self, scope: Scope, best: Neighbors, job: Job) -> bool:
-        if self._seconds_in_reference(self._rows, job) <= tuning.longest_stand_in_seconds:
+        if self._seconds_in_reference(self._rows, job) <= LONGEST_STAND_IN_SECONDS:
             return False  # `nearest` can do such a search without waiting for the compiler.
         block = self.compiled(job)
         return isinstance(block, SelfSearching) and block.nearest_own_rows(scope, best, job)
@@ -161,14 +167,14 @@ class StandInBlock:
         """
         count = len(queries)
         seconds = self._seconds_in_reference(queries, job)
-        if self._is_screened and count >= tuning.screened_reference_speedup:  # fewer do not repay centring the rows
-            seconds /= tuning.screened_reference_speedup
-        if seconds > tuning.longest_stand_in_seconds:
+        if self._is_screened and count >= SCREENED_REFERENCE_SPEEDUP:  # fewer do not repay centring the rows
+            seconds /= SCREENED_REFERENCE_SPEEDUP
+        if seconds > LONGEST_STAND_IN_SECONDS:
             search(self.compiled(job), slice(0, count), None)
             return True
-        step = max(1, int(count * tuning.stand_in_turn_seconds / seconds))
+        step = max(1, int(count * STAND_IN_TURN_SECONDS / seconds))
         # Where one query takes longer than a turn, loading a cached kernel may well be quicker than that query.
-        seconds_worth_waiting = seconds / max(1, count) - tuning.stand_in_turn_seconds
+        seconds_worth_waiting = seconds / max(1, count) - STAND_IN_TURN_SECONDS
         for start in range(0, count, step):
             while background.wait_for(self._awaited, seconds_worth_waiting):
                 attempt = Attempt()

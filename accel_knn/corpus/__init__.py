@@ -27,12 +27,13 @@ from ..metrics.sparse_rows import SparseRows, starts_of
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile
-from ..runtime.tuning import tuning
 from . import growth, places
 from .borrowed import FrameRows, safe_to_read, through_file
 from .forms import Form, is_wide, made_sparse
 from .runs import extend_runs, rows_covered
 from .streaming import CheckedWhenRead, SelectedRows, StoredRows, read_in_order
+
+FAST_PATH_VALUES = 2**14  # the most values in the queries, or in the result, of a tiny search
 
 Blocks = list[tuple[slice, Block]]
 
@@ -130,7 +131,7 @@ class Corpus:
         buffer = self.buffer
         if type(more) is not np.ndarray or type(buffer) is not np.ndarray:
             return False
-        is_few = more.size <= tuning.fast_path_values
+        is_few = more.size <= FAST_PATH_VALUES
         return is_few and more.dtype == buffer.dtype and len(self.rows) + len(more) <= len(buffer)
 
     def _extended_in_place(self, more: np.ndarray, name: str) -> "Corpus":

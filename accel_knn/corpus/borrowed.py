@@ -10,15 +10,16 @@ from ..metrics.frames import FrameReader, is_frame, plain_view
 from ..metrics.sparse_rows import is_sparse
 from ..metrics.validation import as_array, as_rows
 from ..runtime.mapped import WatchedFile, check_not_truncated, memory_map
-from ..runtime.memory import spans
-from ..runtime.tuning import tuning
+from ..runtime.memory import COPIED_BYTES, MB, spans
 from .streaming import StoredRows
+
+MAPPED_BYTES_COPIED_AT_ONCE = MB  # fewer mapped queries are copied, which is quicker than watching their file
 
 
 class _CopiedWhenRead(StoredRows):
     def cuts(self, most: int) -> list[slice]:
         """Each piece is a copy, which the caller's budget for converting it does not cover."""
-        return spans(len(self), min(most, tuning.copied_bytes // (self.shape[1] * self.dtype.itemsize)))
+        return spans(len(self), min(most, COPIED_BYTES // (self.shape[1] * self.dtype.itemsize)))
 
 
 class MappedRows(_CopiedWhenRead):
@@ -58,7 +59,7 @@ def array_in_place(given: ArrayLike, name: str, *, gaps: bool = False) -> np.nda
     if not is_frame(given) or plain_view(given) is not None:
         return as_array(given, name, gaps=gaps)
     reader = FrameReader(given, name, gaps)
-    if len(reader.shape) == 2 and reader.shape[0] * reader.shape[1] * reader.dtype.itemsize > tuning.copied_bytes:
+    if len(reader.shape) == 2 and reader.shape[0] * reader.shape[1] * reader.dtype.itemsize > COPIED_BYTES:
         return FrameRows(reader).as_matrix()
     return reader.read(slice(0, reader.shape[0]))
 
@@ -83,7 +84,7 @@ def safe_to_read(rows: np.ndarray) -> np.ndarray:
     whole = memory_map(rows)
     if whole is None or whole.mode != "r":
         return rows
-    if rows.nbytes > tuning.mapped_bytes_copied_at_once:
+    if rows.nbytes > MAPPED_BYTES_COPIED_AT_ONCE:
         return through_file(rows, WatchedFile.under(rows))
     check_not_truncated(whole)
     return np.array(rows)

@@ -10,9 +10,11 @@ from ..metrics.sparse import overlap_of, sparse_operand
 from ..metrics.sparse_rows import SparseRows, cuts_by_cost, made_dense, starts_of
 from ..metrics.validation import MAX_COLUMNS
 from ..runtime.gpu_arrays import to_host
-from ..runtime.tuning import tuning
+from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES
 from . import places
 from .streaming import cuts_within
+
+COLUMNS_PER_VALUE_OF_WIDE_ROWS = 16  # Rows with fewer columns for each stored value are made dense.
 
 _CONVERTING_BYTES = 48  # for each value that is not zero, while rows are made dense or sparse
 _INVERTING_BYTES = 48  # for each value and each row, while an inverted index is built
@@ -54,15 +56,15 @@ class Form:
     def block_cuts(self, rows: np.ndarray) -> list[slice]:
         """Spans that can each be converted and prepared within the engine's budget for a block."""
         if self.sparse:
-            return self.cuts(rows, tuning.block_bytes, _INVERTING_BYTES, _INVERTING_BYTES)
-        return self.cuts(rows, tuning.block_bytes, prepared_bytes(rows.shape[1]))
+            return self.cuts(rows, BLOCK_BYTES, _INVERTING_BYTES, _INVERTING_BYTES)
+        return self.cuts(rows, BLOCK_BYTES, prepared_bytes(rows.shape[1]))
 
 
 def made_sparse(rows: np.ndarray, metric: Metric) -> np.ndarray:
     """Rows of any kind as `SparseRows`, with all that the metric reads of them."""
     if starts_of(rows) is not None:
         return rows
-    cuts = Form(metric, sparse=True).cuts(rows, tuning.batch_bytes)
+    cuts = Form(metric, sparse=True).cuts(rows, BATCH_BYTES)
     pieces = [SparseRows.of(to_host(rows[cut]), negative_zeros=overlap_of(metric) is None) for cut in cuts]
     return SparseRows.concatenate(pieces).as_matrix()
 
@@ -73,4 +75,4 @@ def is_wide(rows: np.ndarray) -> bool:
     if starts is None:
         return False
     count, width = rows.shape
-    return width > MAX_COLUMNS or width * count > tuning.columns_per_value_of_wide_rows * int(starts[-1] + count)
+    return width > MAX_COLUMNS or width * count > COLUMNS_PER_VALUE_OF_WIDE_ROWS * int(starts[-1] + count)

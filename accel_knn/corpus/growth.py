@@ -4,8 +4,7 @@ import numpy as np
 
 from ..metrics import Metric
 from ..metrics.sparse_rows import SparseRows, made_dense, starts_of
-from ..runtime.memory import MB, spans
-from ..runtime.tuning import tuning
+from ..runtime.memory import COPIED_BYTES, MB, spans
 from . import places
 from .sparse_growth import sparse_buffer, value_count, write_rows
 from .streaming import cuts_of
@@ -75,5 +74,5 @@ def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
 
 def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
     with np.errstate(under="ignore", invalid="ignore"):
-        for span in cuts_of(rows, tuning.copied_bytes // (buffer.shape[1] * buffer.itemsize)):
+        for span in cuts_of(rows, COPIED_BYTES // (buffer.shape[1] * buffer.itemsize)):
             places.assign(buffer[span], made_dense(rows[span]))

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..backends.protocol import RowLists
 from ..runtime.gpu_arrays import to_host
-from ..runtime.tuning import tuning
 from .ids import Ids, as_ids
+
+LISTED_IDS_AT_ONCE = 2**18  # of `exclude` and `candidates`; each takes about 100 bytes of scratch memory
 
 
 def as_row_lists(given: Any, name: str, ids: Ids, queries: int, one_query: bool) -> RowLists:
@@ -50,10 +51,10 @@ def list_batches(lengths: np.ndarray, most_queries: int) -> Iterator[slice]:
     """Spans of queries whose lists are few enough to work on at once, even if all are padded to the longest."""
     start = 0
     while start < len(lengths):
-        most = min(most_queries, tuning.listed_ids_at_once // max(1, lengths[start]))
+        most = min(most_queries, LISTED_IDS_AT_ONCE // max(1, lengths[start]))
         longest = np.maximum.accumulate(lengths[start : start + most])
         padded_sizes = longest * np.arange(1, len(longest) + 1)
-        stop = start + max(1, int(padded_sizes.searchsorted(tuning.listed_ids_at_once, "right")))
+        stop = start + max(1, int(padded_sizes.searchsorted(LISTED_IDS_AT_ONCE, "right")))
         yield slice(start, stop)
         start = stop
 

@@ -10,12 +10,13 @@ from ..neighbors import Neighbors
 from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.job import Job
-from ..runtime.memory import allocate_result, spans
+from ..runtime.memory import COPIED_BYTES, MB, allocate_result, spans
 from ..runtime.threads import run_all, threads_for
-from ..runtime.tuning import tuning
 from .streaming import CheckedWhenRead, StoredRows
 
-_WORK_PER_CHECKED_BYTE = 10  # in the tuning's unit
+CHECKED_BYTES_PER_TASK = 4 * MB
+
+_WORK_PER_CHECKED_BYTE = 10  # in units of work
 
 
 def reachable(array: np.ndarray, backend: str) -> np.ndarray:
@@ -28,7 +29,7 @@ def check(rows: np.ndarray, name: str, metric: Metric, job: Job | None = None) -
     """`metric.check`, on the job's threads if given. Rows leave their GPU only if one of them may be at fault."""
     if isinstance(rows, StoredRows):
         checked = CheckedWhenRead(rows, lambda block: check_rows(block, name, metric))
-        for _ in checked.read(checked.cuts(max(1, tuning.copied_bytes // max(1, rows[:1].nbytes)))):
+        for _ in checked.read(checked.cuts(max(1, COPIED_BYTES // max(1, rows[:1].nbytes)))):
             pass
         return
     if lies_on_gpu(rows):
@@ -45,7 +46,7 @@ def _passes_in_pieces(rows: np.ndarray, metric: Metric, job: Job) -> bool:
     work = rows.nbytes * _WORK_PER_CHECKED_BYTE
     if threads_for(work, job) == 1:
         return False
-    pieces = spans(len(rows), tuning.checked_bytes_per_task * len(rows) // rows.nbytes)
+    pieces = spans(len(rows), CHECKED_BYTES_PER_TASK * len(rows) // rows.nbytes)
     try:
         run_all(lambda span: check_rows(rows[span], "", metric), pieces, job, work)
     except (TypeError, ValueError):

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from ..metrics.sparse_rows import is_sparse
 from ..metrics.validation import as_mask
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
-from ..runtime.memory import spans
-from ..runtime.tuning import tuning
+from ..runtime.memory import BATCH_BYTES, spans
 from . import Corpus, places
 from .borrowed import array_in_place, rows_in_place
 from .columns import ColumnNames, column_names, in_column_order
 from .ids import IdKind, Ids
+
+MOST_REMOVED_SHARE = 0.2  # removed rows are only masked until they are more than this share of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ class Snapshot:
         if lies_on_gpu(positions):
             return places.moved_beside(positions, self.ids.at(to_host(positions)), "Search fewer queries at a time.")
         flat = positions.reshape(-1)
-        for span in spans(len(flat), tuning.batch_bytes // 8):
+        for span in spans(len(flat), BATCH_BYTES // 8):
             flat[span] = self.ids.at(flat[span])
         return flat.reshape(positions.shape)
 
@@ -70,7 +71,7 @@ class Snapshot:
     def with_removed(self, given_ids: Any) -> "Snapshot":
         """Removed rows are only masked at first. Once they are many, dropping them repays copying the others."""
         marked = replace(self, ids=self.ids.without(given_ids))
-        many = len(marked.ids.removed) > tuning.most_removed_share * marked.ids.count
+        many = len(marked.ids.removed) > MOST_REMOVED_SHARE * marked.ids.count
         return marked.compacted() if many else marked
 
     def compacted(self) -> "Snapshot":

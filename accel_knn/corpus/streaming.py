@@ -10,7 +10,8 @@ import numpy as np
 from ..metrics.bad_rows import BadRowError, counting_from
 from ..metrics.sparse_rows import SparseRows, starts_from, starts_of
 from ..runtime.memory import MB, spans
-from ..runtime.tuning import tuning
+
+LONGEST_GAP_READ_THROUGH = 2**16  # bytes between listed rows of a file; a longer gap repays another read
 
 
 class StoredRows(ABC):
@@ -41,7 +42,7 @@ class StoredRows(ABC):
         ascending = positions[order]
         row_bytes = max(1, self.shape[1] * self.itemsize)
         # A read ends at a long gap, and at each multiple of its greatest length.
-        is_far = np.diff(ascending) > 1 + tuning.longest_gap_read_through // row_bytes
+        is_far = np.diff(ascending) > 1 + LONGEST_GAP_READ_THROUGH // row_bytes
         ends = np.flatnonzero(is_far | (np.diff(ascending // max(1, MB // row_bytes)) > 0)) + 1
         groups = [slice(*pair) for pair in pairwise([0, *ends.tolist(), len(order)] if len(order) else [])]
         cuts = [slice(ascending.item(group.start), ascending.item(group.stop - 1) + 1) for group in groups]

@@ -10,7 +10,7 @@ from ..corpus.id_lists import list_batches
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
+from ..runtime.memory import BATCH_BYTES
 
 
 def fill_nearest_candidates(corpus: Corpus, queries: np.ndarray, lists: RowLists, best: Neighbors, job: Job) -> None:
@@ -22,7 +22,7 @@ def fill_nearest_candidates(corpus: Corpus, queries: np.ndarray, lists: RowLists
     k = best.indices.shape[1]
     batches = (
         slice(cut.start + part.start, cut.start + part.stop)
-        for cut in corpus.form.cuts(queries, tuning.batch_bytes)
+        for cut in corpus.form.cuts(queries, BATCH_BYTES)
         for part in list_batches(np.maximum(lengths[cut], k), len(queries))
     )
     for batch in batches:

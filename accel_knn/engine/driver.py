@@ -1,6 +1,6 @@
 """Runs a search on any back end, in pieces that keep it within 256 MB of scratch memory.
 
-The sizes are in runtime/tuning.py: one block of rows, one batch of queries, the pairs found within a radius, and the
+The sizes are in runtime/memory.py: one block of rows, one batch of queries, the pairs found within a radius, and the
 back end's own scratch memory. Rows are known by their position in the corpus here, never by id.
 """
 
@@ -21,8 +21,7 @@ from ..metrics.validation import as_mask, check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.memory import MB, check_fits, spans
-from ..runtime.tuning import tuning
+from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, MB, check_fits, spans
 from .candidates import fill_nearest_candidates
 from .pairs import close_pairs
 from .radius import gather_sorted
@@ -195,7 +194,7 @@ class Search:
         offsets = np.zeros(len(self.queries) + 1, np.int64)
         distances = [np.empty(0, self.corpus.metric.distance_dtype)]
         indices = [np.empty(0, np.int64)]
-        for batch in spans(len(self.queries), tuning.batch_bytes // (_BYTES_PER_NEIGHBOUR * k)):
+        for batch in spans(len(self.queries), BATCH_BYTES // (_BYTES_PER_NEIGHBOUR * k)):
             shape = (batch.stop - batch.start, k)
             best = Neighbors(np.empty(shape), np.empty(shape, np.int64))
             self._part_on_host(batch)._fill_below(bound, best, job)
@@ -219,7 +218,7 @@ class Search:
             self._part_on_host(slice(query, query + 1))._fill_nearest(result, job)
 
         corpus = self.corpus
-        spare = tuning.block_bytes if corpus.resident else 0  # Rows that are kept ready need no scratch block.
+        spare = BLOCK_BYTES if corpus.resident else 0  # Rows that are kept ready need no scratch block.
         dtype = corpus.metric.distance_dtype
         return gather_sorted(
             find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, "distance", spare, most_pairs
@@ -237,7 +236,7 @@ class Search:
         If one block holds all the rows, `scan_at_once` is tried first, and returns whether it has done the search.
         """
         form = self.corpus.form
-        batches = form.cuts(self.queries, tuning.batch_bytes, _QUERY_OVERHEAD_BYTES)
+        batches = form.cuts(self.queries, BATCH_BYTES, _QUERY_OVERHEAD_BYTES)
 
         def scan_block(rows: slice, block: Block) -> None:
             scope = Scope(rows.start, self.own_row, None if self.mask is None else self.mask[rows], self.excluded)
@@ -277,7 +276,7 @@ class Search:
 def _pieces_of(result: Neighbors) -> list[tuple[slice, slice]]:
     """Parts of a result that are small enough to convert at once."""
     queries, k = result.indices.shape
-    return list(product(spans(queries, tuning.batch_bytes // (8 * k)), spans(k, tuning.batch_bytes // 8)))
+    return list(product(spans(queries, BATCH_BYTES // (8 * k)), spans(k, BATCH_BYTES // 8)))
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

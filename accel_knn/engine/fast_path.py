@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.protocol import Scope
-from ..corpus import Corpus
+from ..backends.protocol import TINY_OVERHEAD_COLUMNS, Scope
+from ..corpus import FAST_PATH_VALUES, Corpus
 from ..metrics.sparse_rows import made_dense
 from ..neighbors import Neighbors
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
+
+# A tiny search reads the rows added last as they are, until their values exceed this.
+# Each row counts `tiny_overhead_columns` more than it has.
+MOST_UNPREPARED_VALUES = 2**16
 
 
 def nearest_at_once(
@@ -23,12 +26,12 @@ def nearest_at_once(
         return None
     rows = queries[None] if queries.ndim == 1 else queries
     count, columns = corpus.rows.shape
-    is_tiny = rows.shape[1:] == (columns,) and 0 < len(rows) * max(k, columns) <= tuning.fast_path_values
+    is_tiny = rows.shape[1:] == (columns,) and 0 < len(rows) * max(k, columns) <= FAST_PATH_VALUES
     blocks = corpus.blocks_at_hand() if is_tiny and 0 < k <= count else None
     if not blocks or corpus.form.sparse:
         return None
     covered = blocks[-1][0].stop
-    if (count - covered) * (columns + tuning.tiny_overhead_columns) > tuning.most_unprepared_values:
+    if (count - covered) * (columns + TINY_OVERHEAD_COLUMNS) > MOST_UNPREPARED_VALUES:
         return None  # The driver makes a block of the added rows.
 
     metric = corpus.metric

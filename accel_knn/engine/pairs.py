@@ -6,9 +6,11 @@ from ..backends.protocol import Block, Collect, Scope, SelfJoining
 from ..corpus import Corpus
 from ..neighbors import ClosePairs
 from ..runtime.job import Job
-from ..runtime.memory import check_fits, spans
-from ..runtime.tuning import tuning
+from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
 from .radius import gather_sorted
+
+PAIR_BATCHES = 16  # `pairs` searches a block's own rows in this many batches, each against the later rows
+FEWEST_QUERIES_IN_A_PAIR_BATCH = 1024
 
 _QUERY_OVERHEAD_BYTES = 32
 
@@ -23,7 +25,7 @@ def close_pairs(corpus: Corpus, bound: float, job: Job) -> ClosePairs:
         )
 
     dtype = corpus.metric.distance_dtype
-    spare = tuning.block_bytes if corpus.resident else 0  # Rows that are kept ready need no scratch block.
+    spare = BLOCK_BYTES if corpus.resident else 0  # Rows that are kept ready need no scratch block.
     offsets, distances, second = gather_sorted(find_pairs, None, count, dtype, corpus.backend, job, "row", spare)
     check_fits(second.nbytes, f"A result of {len(second):,} pairs", "Lower the radius.")
     return ClosePairs(np.repeat(np.arange(count), np.diff(offsets)), second, distances)
@@ -44,12 +46,12 @@ def _pairs_ending_in(corpus: Corpus, span: slice, block: Block, bound: float, co
         queries = corpus.form.operand(corpus.rows[batch])
         block.within(queries, Scope(span.start, batch.start, mask), bound, collect_later, job)
 
-    batches = corpus.form.cuts(corpus.rows, tuning.batch_bytes, _QUERY_OVERHEAD_BYTES)
+    batches = corpus.form.cuts(corpus.rows, BATCH_BYTES, _QUERY_OVERHEAD_BYTES)
     for batch in _clipped(batches, 0, span.start):
         search(batch, None)
     if not (isinstance(block, SelfJoining) and block.join(bound, collect_joined, job)):
         # The block's own rows go in several batches. Each masks the rows before it, which nearly halves the work.
-        step = max(tuning.fewest_queries_in_a_pair_batch, length // tuning.pair_batches)
+        step = max(FEWEST_QUERIES_IN_A_PAIR_BATCH, length // PAIR_BATCHES)
         for part in spans(length, step):
             mask = np.arange(length) > part.start if part.start else None
             for batch in _clipped(batches, span.start + part.start, span.start + part.stop):

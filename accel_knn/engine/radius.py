@@ -17,14 +17,17 @@ from ..backends.pair_sorters import PairSorter
 from ..backends.protocol import Collect
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.job import Job
-from ..runtime.memory import allocate_result, check_fits
+from ..runtime.memory import MB, SCRATCH_BYTES, allocate_result, check_fits
 from ..runtime.threads import run_all
-from ..runtime.tuning import tuning
+
+HELD_PAIR_BYTES = 32 * MB  # a radius search whose pairs need more counts them first, and then searches again
+PAIRS_SORTED_AT_ONCE = 2**17  # by one task, in a radius search's result
+LONGEST_SORTED_LIST = 2**21  # a query with more neighbours in its radius gets a k-nearest search instead
 
 _WAY_OUT = "Lower the radius, or search fewer queries at a time."
 _RESULT_BYTES_PER_PAIR = 16
 _SORTING_BYTES_PER_PAIR = 40
-_SORTING_WORK_PER_PAIR = 1500  # in the tuning's unit
+_SORTING_WORK_PER_PAIR = 1500  # in units of work
 
 
 class TooManyPairsError(Exception):
@@ -58,7 +61,7 @@ def gather_sorted(
     most_pairs
         With more than these the search stops, and raises `TooManyPairsError`.
     """
-    count = _PairCount(queries, tuning.held_pair_bytes + spare_bytes, most_pairs)
+    count = _PairCount(queries, HELD_PAIR_BYTES + spare_bytes, most_pairs)
     find_pairs(count.add)
     offsets = np.cumsum(count.by_query, out=count.by_query)
     result = RadiusNeighbors(offsets, *allocate_result((count.total,), dtype, np.int64, way_out=_WAY_OUT))
@@ -137,14 +140,14 @@ def _sort_lists(
     tasks = []
     first = largest = 0
     while first < len(offsets) - 1:
-        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + tuning.pairs_sorted_at_once, "right")) - 1)
+        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + PAIRS_SORTED_AT_ONCE, "right")) - 1)
         start, stop = offsets[first], offsets[last]
-        if find_nearest and stop - start > tuning.longest_sorted_list:
+        if find_nearest and stop - start > LONGEST_SORTED_LIST:
             find_nearest(first, Neighbors(keys[None, start:stop], others[None, start:stop]))
         else:
             tasks.append(offsets[first : last + 1])
             largest = max(largest, int(stop - start))
         first = last
-    max_threads = max(1, tuning.scratch_bytes // (_SORTING_BYTES_PER_PAIR * max(1, largest)))
+    max_threads = max(1, SCRATCH_BYTES // (_SORTING_BYTES_PER_PAIR * max(1, largest)))
     work = _SORTING_WORK_PER_PAIR * len(keys)
     run_all(lambda task: sorter.sort(task, keys, others), tasks, job, work, max_threads=max_threads)

@@ -15,7 +15,10 @@ from ..engine.driver import Search
 from ..metrics.gaps import NOTHING_IN_COMMON
 from ..neighbors import Neighbors
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
+from ..runtime.memory import COPIED_BYTES
+from .fitted.base import DISTANCES_AT_ONCE, NEIGHBOURS_PER_VOTE
+
+SPARE_DONORS = 6  # The imputer's first search asks for 2k neighbours, plus this many.
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Donors:
     @property
     def batch_length(self) -> int:
         """The most queries to pass at once."""
-        return min(tuning.neighbours_per_vote // self._first_k, tuning.copied_bytes // (16 * self.rows.shape[1]))
+        return min(NEIGHBOURS_PER_VOTE // self._first_k, COPIED_BYTES // (16 * self.rows.shape[1]))
 
     def for_each_gap(self, queries: np.ndarray, gaps: np.ndarray) -> Iterator[tuple[int, np.ndarray, Neighbors]]:
         """A column, the numbers of some queries with a gap in it, and their donors: k, or all if there are fewer."""
@@ -52,7 +55,7 @@ class Donors:
 
     @property
     def _first_k(self) -> int:
-        return min(len(self.corpus.rows), 2 * self.k + tuning.spare_donors)
+        return min(len(self.corpus.rows), 2 * self.k + SPARE_DONORS)
 
     def _nearest(self, queries: np.ndarray, k: int, mask: np.ndarray | None) -> Neighbors:
         return Search(self.corpus, queries, mask=mask).nearest(k, self.job)
@@ -67,7 +70,7 @@ class DonorsByFunction(Donors):
 
     @property
     def batch_length(self) -> int:
-        return tuning.distances_at_once // len(self.corpus.rows)
+        return DISTANCES_AT_ONCE // len(self.corpus.rows)
 
     @property
     def _first_k(self) -> int:

@@ -11,9 +11,8 @@ from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import spans
-from ..runtime.tuning import tuning
 from .base import NeighborsBase, UseNeighbors
-from .fitted.base import Lookup
+from .fitted.base import NEIGHBOURS_PER_VOTE, Lookup
 from .sparse_graphs import check_mode, sparse_graph
 
 
@@ -101,7 +100,7 @@ class KNeighborsBase(NeighborsBase):
         k = self._k(lookup, k)
         job = Job(self.n_jobs, progress)
         with job.running("Predicting", lookup.pairs):
-            for batch in spans(len(lookup), tuning.neighbours_per_vote // (k * outputs)):
+            for batch in spans(len(lookup), NEIGHBOURS_PER_VOTE // (k * outputs)):
                 use(batch, Neighbors(*map(to_host, lookup.part(batch).nearest(k, job))))
 
     def _k(self, lookup: Lookup, k: int | None = None) -> int:

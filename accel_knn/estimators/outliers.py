@@ -18,8 +18,7 @@ from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import allocate_result, spans
-from ..runtime.tuning import tuning
-from .fitted.base import Lookup
+from .fitted.base import NEIGHBOURS_PER_VOTE, Lookup
 from .nearest import KNeighborsBase
 
 _AUTOMATIC_OFFSET = -1.5  # The threshold of the method's paper.
@@ -123,7 +122,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
         self._keep_rows(X, fitted)
         self.n_neighbors_ = k
 
-        batches = spans(count, tuning.neighbours_per_vote // k)
+        batches = spans(count, NEIGHBOURS_PER_VOTE // k)
         self._kth_distances = found.distances[:, -1].astype(np.float64)
         self._densities = np.concatenate([self._density(found.of(batch)) for batch in batches])
         scores = [self._score(found.indices[batch], self._densities[batch]) for batch in batches]

@@ -15,10 +15,11 @@ from ..metrics.validation import check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.job import Job
-from ..runtime.tuning import tuning
 from .base import NeighborsBase, UseNeighbors
-from .fitted.base import Lookup, joined
+from .fitted.base import NEIGHBOURS_PER_VOTE, Lookup, joined
 from .sparse_graphs import check_mode, sparse_graph
+
+FIRST_RADIUS_BATCH = 256  # queries; later batches are sized by the number of neighbours that these had
 
 
 @default_float_flags
@@ -124,7 +125,7 @@ class RadiusNeighborsBase(NeighborsBase):
         """Queries with equally many neighbours go together, so they vote as those of a k-nearest estimator do."""
         job = Job(self.n_jobs, progress)
         with job.running("Predicting", lookup.pairs):
-            for first, lists in self._lists_in_batches(lookup, tuning.neighbours_per_vote // outputs, job):
+            for first, lists in self._lists_in_batches(lookup, NEIGHBOURS_PER_VOTE // outputs, job):
                 counts = np.diff(lists.offsets)
                 order = np.argsort(counts, kind="stable")
                 for group in np.split(order, np.flatnonzero(np.diff(counts[order])) + 1):
@@ -135,7 +136,7 @@ class RadiusNeighborsBase(NeighborsBase):
         """Each batch's first query and its lists. A batch that proves to have too many pairs is cut and tried again."""
         radius = self._checked_radius(self.radius)
         first = 0
-        length = tuning.first_radius_batch
+        length = FIRST_RADIUS_BATCH
         while first < len(lookup):
             length = min(length, len(lookup) - first)
             try:

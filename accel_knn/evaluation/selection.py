@@ -16,11 +16,14 @@ from ..estimators.answers import Answers, answers_at
 from ..features.cleaning import Scale
 from ..features.dataset import Dataset
 from ..model import Machine, Model, Settings
-from ..runtime.tuning import tuning
 from .importance import importances
 from .plan import FEWEST_ROWS_TO_CHOOSE, ColumnWeights, Plan, Scoring
 from .scoring import baseline_of, beats, score
 from .splits import Split, folds, sample
+
+ROWS_TO_CHOOSE_A_SPACE = 4000  # the sample that gives the columns' weights and the scaling
+ROWS_TO_SCORE_A_SPACE = 1600  # rows of that sample that are held out and predicted
+ROWS_TO_SCORE_VOTES = 6000  # rows that are held out and predicted to choose k
 
 ALMOST_NEVER = 0.1  # A class of which a smaller share is found is almost never predicted.
 _USUAL_METRICS = ("euclidean", "manhattan")
@@ -78,7 +81,7 @@ def fit(data: Dataset, settings: Settings, plan: Plan) -> Model:
 
 def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
     """The best for each of the plan's metrics, or the best of all if it names none. A large table is sampled."""
-    data = data.take(sample(data, tuning.rows_to_choose_a_space, plan.seed))
+    data = data.take(sample(data, ROWS_TO_CHOOSE_A_SPACE, plan.seed))
     importance = importances(data, plan.seed) if any(each.power for each in plan.column_weights) else None
 
     def space(metric: str, scale: Scale, strength: ColumnWeights) -> _Space:
@@ -87,7 +90,7 @@ def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
 
     if plan.metrics and len(plan.scales) == len(plan.column_weights) == 1:
         return [space(metric, plan.scales[0], plan.column_weights[0]) for metric in plan.metrics]
-    splits = _inner_folds(data, plan, tuning.rows_to_score_a_space)
+    splits = _inner_folds(data, plan, ROWS_TO_SCORE_A_SPACE)
 
     @cache
     def loss(metric: str, scale: Scale, strength: ColumnWeights) -> float:
@@ -134,7 +137,7 @@ def _choose_votes(
         only = Candidate(settings, spaces[0].column_weights, np.empty(0))
         return Selection({settings.metric: only}, only, [], scoring), (np.empty(0), np.empty(0))
 
-    splits = _inner_folds(data, plan, tuning.rows_to_score_votes)
+    splits = _inner_folds(data, plan, ROWS_TO_SCORE_VOTES)
     truth = np.concatenate([data.labels[split.test] for split in splits])
     fewest = min(len(split.train) for split in splits)
     ks = [k for k in plan.ks if k <= fewest] or [*plan.ks]

@@ -9,6 +9,13 @@ from numpy.typing import DTypeLike
 from . import cgroups
 
 MB = 2**20
+
+# A block, a batch, the pairs of a radius search and the scratch memory together keep within the contract's 256 MB.
+BLOCK_BYTES = 96 * MB  # rows that are converted and encoded at once, when no index keeps them
+BATCH_BYTES = 32 * MB  # queries that are converted at once
+MATRIX_PIECE_BYTES = 32 * MB  # input that `pairwise_distances` and `top_k` convert at once
+COPIED_BYTES = 32 * MB  # of rows that are copied, converted from a table or read from a mapped file at once
+SCRATCH_BYTES = 80 * MB  # for all threads together
 _ALWAYS_FITS = 64 * MB  # For less than this we do not ask the system how much is free.
 
 

@@ -13,7 +13,10 @@ import numpy as np
 from .background import in_same_attempt
 from .floats import default_float_flags
 from .job import Job
-from .tuning import tuning
+
+# A unit of work is one column of one (query, row) pair in the int8 screen. A core does about 10¹¹ a second.
+WORK_PER_THREAD = 5e7  # less work does not repay waking a thread
+BRIEF_WORK = 4e9  # the calling thread stays out of longer jobs, since Ctrl-C cannot reach into a kernel
 
 Task = TypeVar("Task")
 WorkQueue = SimpleQueue[Callable[[], None]]
@@ -27,8 +30,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def threads_for(work: float, job: Job) -> int:
-    """As many of the job's threads as that much work repays. tuning.py defines the unit."""
-    worthwhile = int(work // tuning.work_per_thread)
+    """As many of the job's threads as that much work repays."""
+    worthwhile = int(work // WORK_PER_THREAD)
     return min(worthwhile, job.threads) if worthwhile > 1 else 1
 
 
@@ -47,7 +50,7 @@ def run_all(
     """
     count = min(threads_for(work, job), len(tasks), max_threads or len(tasks))
     # Ctrl-C cannot reach into a kernel, so the calling thread only takes tasks of a job that is soon over.
-    caller_works = work <= tuning.brief_work
+    caller_works = work <= BRIEF_WORK
     helpers = count - caller_works
     if helpers <= 0:
         for task in tasks:

@@ -18,7 +18,7 @@ from accel_knn.files.neighbor_files import Answer, NeighborWriter
 from accel_knn.files.notes import Notes
 from accel_knn.files.table import ReadOptions
 from accel_knn.metrics import metric_named
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ..helpers import assert_same, by_full_sort, normal
 from ..sample_files import printed, refusal

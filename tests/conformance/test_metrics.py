@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ..helpers import (
     EXACT_METRICS,

@@ -61,7 +61,7 @@ def test_a_file_that_shrinks_during_a_call_raises_and_kills_nothing(tmp_path):
         f"""
         import os, numpy as np, accel_knn as ak
         from accel_knn.backends import reference
-        from accel_knn.runtime.tuning import tuning
+        from tests.thresholds import tuning
         os.chdir({str(tmp_path)!r})
         tuning.copied_bytes = tuning.batch_bytes = tuning.matrix_piece_bytes = 20_000
         tuning.mapped_bytes_copied_at_once, tuning.reference_terms = 1000, 10_000

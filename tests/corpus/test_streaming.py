@@ -16,7 +16,7 @@ from accel_knn.backends.protocol import Scope
 from accel_knn.corpus import storage
 from accel_knn.runtime.job import Job
 from accel_knn.runtime.mapped import WatchedFile
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ..helpers import EXACT_METRICS, assert_same, by_full_sort, normal, run_python
 

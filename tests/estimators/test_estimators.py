@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import accel_knn as ak
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ..helpers import normal
 

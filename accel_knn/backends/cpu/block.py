@@ -7,7 +7,6 @@ import numpy as np
 
 from ...neighbors import Neighbors
 from ...runtime.job import Job
-from ...runtime.tuning import tuning
 from ..protocol import Collect, Scope
 from .kernels.space import Space
 from .planner import Planner
@@ -16,6 +15,8 @@ from .sources.listed import measure_listed
 from .sources.mutual_scan import groups_for, scan_mutually
 from .sources.scan import Scan
 from .sources.tree_join import join
+
+MOST_COLUMNS_FOR_A_JOIN = 6  # on wider rows, the boxes of most leaves are near each other
 
 # Searches a span of the queries with a source, and returns the spans within it that the source gave up on.
 SearchWith = Callable[[Source, np.ndarray, Scope, slice], list[slice]]
@@ -49,7 +50,7 @@ class CpuBlock:
 
     def join(self, bound: float, collect: Collect, job: Job) -> bool:
         tree = self.planner.tree
-        if tree is None or tree.columns > tuning.most_columns_for_a_join:
+        if tree is None or tree.columns > MOST_COLUMNS_FOR_A_JOIN:
             return False
         join(tree.walker, tree.rows, self.space.metric, self.space.isa, bound, collect, job)
         return True

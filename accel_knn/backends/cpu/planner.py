@@ -1,4 +1,4 @@
-"""Chooses the candidate sources for a block, from the metric's bounds and the costs in the tuning.
+"""Chooses the candidate sources for a block, from the metric's bounds and their costs.
 
 No choice can change an answer. Cells and the PCA prefilter cost more to build than a few queries save. So the planner
 counts the queries that it has served, and considers building each once they would have repaid it. A search of only a
@@ -14,26 +14,48 @@ import numpy as np
 from ...metrics import Bound
 from ...neighbors import Neighbors
 from ...runtime.job import Job
-from ...runtime.tuning import tuning
-from ..protocol import WIDEST_REORDERED, Scope
+from ..protocol import QUERIES_THAT_REPAY_A_TREE, WIDEST_REORDERED, Scope
 from .kernels.lengths import LongestFirst
 from .kernels.space import Space
 from .screens import pca
-from .screens.choice import screens_for
+from .screens.choice import FEWEST_COLUMNS_FOR_CODES, QUERIES_THAT_REPAY_CODES, screens_for
 from .screens.components import best_projection
 from .screens.int8 import Int8Screen
 from .sources import tree_build
 from .sources.base import Source
 from .sources.cells import layout
 from .sources.cells.estimate import share_read
-from .sources.cells.groups import work_of_building, work_per_row
-from .sources.cells.source import CellSource
+from .sources.cells.groups import WORK_PER_CELL_QUERY, work_of_building, work_per_row
+from .sources.cells.source import CELLS_SURELY_PAY_BELOW, CellSource
 from .sources.duplicates import Duplicates
 from .sources.few_rows import FewRows
 from .sources.scan import Scan
 from .sources.tiny_scan import TinyScan
 from .sources.tree import Tree
 from .sources.wide_rows import WideRows
+
+MOST_ROWS_TO_STREAM_PAST = 1024  # with up to this many rows, the queries stream past the rows
+MOST_VALUES_TO_STREAM_PAST = 2**20  # the rows are then kept a second time, as float32
+QUERIES_THAT_REPAY_PACKED_ROWS = 256
+FEWEST_WIDE_COLUMNS = 4096  # from this width on, all pairs are estimated before any is measured
+MOST_WIDE_ROWS = 2048  # with more, a scan measures too small a share of them for that to pay
+FEWEST_QUERIES_FOR_WIDE_ROWS = 8
+FEWEST_QUERIES_THAT_WAIT = 64  # a smaller search never waits for cells or a prefilter to be built
+FEWEST_COLUMNS_FOR_PCA = 96
+FEWEST_ROWS_FOR_PCA = 4096
+QUERIES_THAT_REPAY_PCA = 250  # times the CPU's `float32_work`, since rows are projected in float32
+WORK_THAT_REPAYS_PCA = 3e10  # the cost of finding the components, which hardly depends on the rows
+FEWEST_COLUMNS_FOR_CELLS = 8
+FEWEST_ROWS_FOR_CELLS = 4096
+QUERIES_THAT_REPAY_AN_ESTIMATE = 600  # Estimating what cells would save costs a scan for a few queries.
+WORK_THAT_REPAYS_AN_ESTIMATE = 4e9
+PROBE_ROWS = 16  # rows that stand in for queries in that estimate
+NEIGHBOURS_PER_PROBE = 10
+CELLS_OVERHEAD = 1.5  # a query's whole work, as a multiple of the work of scoring its rows
+CELLS_MAY_PAY_BELOW = 0.7
+MOST_COLUMNS_FOR_A_TREE = 12
+FEWEST_ROWS_FOR_A_TREE = 256
+QUERIES_THAT_REPAY_A_WIDE_TREE = 8000  # from 5 columns walks are longer, and the int8 screen competes
 
 
 class _Estimate(NamedTuple):
@@ -53,7 +75,7 @@ class Planner:
         self._few_rows = FewRows(space)
         self._encoded = space  # what the int8 screens are made from
         by_length = duplicates = None
-        if expected_queries >= tuning.queries_that_repay_codes:
+        if expected_queries >= QUERIES_THAT_REPAY_CODES:
             duplicates = Duplicates.among(space.rows, job)
             if Bound.PRODUCT in space.metric.bounds:
                 by_length = LongestFirst(space, job)
@@ -75,7 +97,7 @@ class Planner:
     def sources(self, queries: float, job: Job) -> list[Source]:
         """The sources to try in turn for that many queries. The scan comes last, since it never gives up."""
         self._queries_seen += queries
-        if queries >= tuning.fewest_queries_that_wait:
+        if queries >= FEWEST_QUERIES_THAT_WAIT:
             self._build_what_pays(max(self._queries_seen, self._queries_announced), job)
         return [*self._for_few_rows(queries), *filter(None, [self.cells, self.tree]), self._scan]
 
@@ -87,26 +109,26 @@ class Planner:
         rows = self._space.rows
         if Bound.L2 not in self._space.metric.bounds:
             return []
-        if rows.columns >= tuning.fewest_wide_columns:
-            pays = len(rows) <= tuning.most_wide_rows and queries >= tuning.fewest_queries_for_wide_rows
+        if rows.columns >= FEWEST_WIDE_COLUMNS:
+            pays = len(rows) <= MOST_WIDE_ROWS and queries >= FEWEST_QUERIES_FOR_WIDE_ROWS
             return [WideRows(self._space)] if pays else []
-        fits = len(rows) <= tuning.most_rows_to_stream_past and rows.values.size <= tuning.most_values_to_stream_past
-        return [self._few_rows] if fits and queries >= tuning.queries_that_repay_packed_rows else []
+        fits = len(rows) <= MOST_ROWS_TO_STREAM_PAST and rows.values.size <= MOST_VALUES_TO_STREAM_PAST
+        return [self._few_rows] if fits and queries >= QUERIES_THAT_REPAY_PACKED_ROWS else []
 
     def _build_what_pays(self, queries: float, job: Job) -> None:
         work = queries * self._space.rows.values.size * self._space.metric.column_work
-        if self._may_build_cells and work >= tuning.work_that_repays_an_estimate:
-            self._consider_cells(queries, tuning.cells_surely_pay_below, job)
+        if self._may_build_cells and work >= WORK_THAT_REPAYS_AN_ESTIMATE:
+            self._consider_cells(queries, CELLS_SURELY_PAY_BELOW, job)
         if self._may_build_prefilter and not self.cells:
             self._consider_prefilter(queries, job)
         # Cells that save less are built only where no prefilter does better.
         has_prefilter = self._scan.screens[0].is_prefilter
         if self._may_build_cells and self._estimate and not (self._may_build_prefilter or has_prefilter):
-            self._consider_cells(queries, tuning.cells_may_pay_below, job)
+            self._consider_cells(queries, CELLS_MAY_PAY_BELOW, job)
 
     def _consider_cells(self, queries: float, highest_share: float, job: Job) -> None:
         """Build them if they would take at most that share of the scan's time, and so many queries repay them."""
-        if queries * self._space.metric.column_work < tuning.queries_that_repay_an_estimate:
+        if queries * self._space.metric.column_work < QUERIES_THAT_REPAY_AN_ESTIMATE:
             return
         if self._estimate is None:
             self._estimate = self._estimated(job)
@@ -118,8 +140,8 @@ class Planner:
             self._may_build_cells = False
 
     def _consider_prefilter(self, queries: float, job: Job) -> None:
-        to_project = tuning.queries_that_repay_pca * self._space.isa.float32_work
-        if queries < max(to_project, tuning.work_that_repays_pca / self._space.rows.values.size):
+        to_project = QUERIES_THAT_REPAY_PCA * self._space.isa.float32_work
+        if queries < max(to_project, WORK_THAT_REPAYS_PCA / self._space.rows.values.size):
             return
         if projection := best_projection(self._encoded, job):
             plain = [screen for screen in self._scan.screens if not screen.is_prefilter]
@@ -130,12 +152,12 @@ class Planner:
         """Scan with a few rows as queries. That shows what a scan costs, and how far away neighbours usually are."""
         rows = self._space.rows
         trial = job.uncounted()
-        probes = np.ascontiguousarray(rows.spaced_sample(tuning.probe_rows))
-        shape = len(probes), min(1 + tuning.neighbours_per_probe, len(rows))
+        probes = np.ascontiguousarray(rows.spaced_sample(PROBE_ROWS))
+        shape = len(probes), min(1 + NEIGHBOURS_PER_PROBE, len(rows))
         found = Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64))
         self._scan.nearest(probes, Scope(), found, trial)
         rows_read = len(rows) * share_read(self._space, probes, found.distances[:, -1])
-        with_cells = rows_read * work_per_row(self._space) * tuning.cells_overhead + tuning.work_per_cell_query
+        with_cells = rows_read * work_per_row(self._space) * CELLS_OVERHEAD + WORK_PER_CELL_QUERY
         return _Estimate(self._scan.work_done(trial) / len(probes), with_cells)
 
 
@@ -143,26 +165,25 @@ def _cells_fit(space: Space, is_index: bool) -> bool:
     widest = layout.MAX_COLUMNS if is_index else WIDEST_REORDERED
     return (
         layout.norm_order(space.metric) is not None
-        and max(layout.MIN_COLUMNS, tuning.fewest_columns_for_cells) <= space.rows.columns <= widest
-        and tuning.fewest_rows_for_cells <= len(space.rows) <= layout.MAX_ROWS
+        and max(layout.MIN_COLUMNS, FEWEST_COLUMNS_FOR_CELLS) <= space.rows.columns <= widest
+        and FEWEST_ROWS_FOR_CELLS <= len(space.rows) <= layout.MAX_ROWS
     )
 
 
 def _prefilter_fits(space: Space) -> bool:
     return (
         Bound.L2 in space.metric.bounds
-        and tuning.fewest_columns_for_pca <= space.rows.columns <= pca.MAX_COLUMNS
-        and len(space.rows) >= tuning.fewest_rows_for_pca
+        and FEWEST_COLUMNS_FOR_PCA <= space.rows.columns <= pca.MAX_COLUMNS
+        and len(space.rows) >= FEWEST_ROWS_FOR_PCA
     )
 
 
 def _tree_pays(space: Space, expected_queries: float) -> bool:
     rows, columns = len(space.rows), space.rows.columns
-    int8_competes = columns >= tuning.fewest_columns_for_codes
+    int8_competes = columns >= FEWEST_COLUMNS_FOR_CODES
     return (
         Bound.BOX in space.metric.bounds
-        and columns <= tuning.most_columns_for_a_tree
-        and tuning.fewest_rows_for_a_tree <= rows <= tree_build.MAX_ROWS
-        and expected_queries
-        >= (tuning.queries_that_repay_a_wide_tree if int8_competes else tuning.queries_that_repay_a_tree)
+        and columns <= MOST_COLUMNS_FOR_A_TREE
+        and FEWEST_ROWS_FOR_A_TREE <= rows <= tree_build.MAX_ROWS
+        and expected_queries >= (QUERIES_THAT_REPAY_A_WIDE_TREE if int8_competes else QUERIES_THAT_REPAY_A_TREE)
     )

@@ -10,17 +10,19 @@ from ...metrics import Metric
 from ...neighbors import Neighbors
 from ...runtime.gpu_arrays import card_of, lies_on_gpu
 from ...runtime.job import Job
-from ...runtime.tuning import tuning
 from ..protocol import Collect, Scope
 from . import operands, screens
 from .arrays import fill_result
-from .device import CardFullError, Device, groups
+from .device import GPU_PASSING_SHARE, CardFullError, Device, groups
 from .operands import CardOperand
 from .pieces import Extent, cover
 from .rounds import MOST_ROWS, Rounds
 from .scan import CardScan
 from .source import TEAM
 from .structs import CardBest, CardMatrix, CardScope
+
+GPU_KEPT_SHARE = 0.8  # of the card's memory, the most that one block of rows may keep
+GPU_NEIGHBOURS_EXPECTED_IN_A_RADIUS = 256
 
 
 class _Piece(NamedTuple):
@@ -41,7 +43,7 @@ class CudaBlock:
         self._bound = operands.screen_bound(rows, metric, device.can_screen)
         self._row_bytes = operands.bytes_per_row(rows, metric)
         self._kept: CardOperand | None = None
-        if len(rows) <= self._most_rows(tuning.gpu_kept_share):
+        if len(rows) <= self._most_rows(GPU_KEPT_SHARE):
             with device.active(), contextlib.suppress(CardFullError):
                 self._kept = operands.prepare_rows(rows, metric, device, self._bound)
                 device.wait()  # Other threads may search on other streams.
@@ -70,7 +72,7 @@ class CudaBlock:
             result = CardBest(fixed.distances, fixed.indices, 1, piece.scope.first_row)
             CardScan(self._device, piece.plan, piece.scope, result, job).within(renumber, piece.exact, piece.screen)
 
-        self._cover(queries, scope, tuning.gpu_neighbours_expected_in_a_radius, scan_piece)
+        self._cover(queries, scope, GPU_NEIGHBOURS_EXPECTED_IN_A_RADIUS, scan_piece)
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         device = self._device
@@ -141,7 +143,7 @@ class CudaBlock:
             return passing[span.start, span.stop]
 
         is_kept = self._kept is not None
-        rows = Extent(count, count if is_kept else self._most_rows(tuning.gpu_passing_share), self._row_bytes, is_kept)
+        rows = Extent(count, count if is_kept else self._most_rows(GPU_PASSING_SHARE), self._row_bytes, is_kept)
         with self._device.active():
             cover(rows, others, lambda row_span, other_span: work(row_span, rows_on_card(row_span), other_span))
 

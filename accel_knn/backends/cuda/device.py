@@ -12,9 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
+from ...runtime.memory import MB
 from ..protocol import BackendUnavailableError
 from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, CudaModule
 from .structs import by_value
+
+GPU_PASSING_SHARE = 0.5  # the most for one piece of rows that are only passing through the card
+GPU_BUFFER_BYTES = 256 * MB  # for one batch of queries: their codes, candidates and results
 
 INSTALL = "In a checkout, run: pip install '.[cuda12]' (or '.[cuda13]', whichever nvidia-smi names)."
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from ...metrics import Metric
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
-from ...runtime.tuning import tuning
 from . import operands
-from .device import CardFullError, Device
+from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device
 from .rounds import MOST_ROWS
 
 
@@ -44,12 +43,12 @@ def _allocate(block: np.ndarray, wanted: int, metric: Metric, device: Device) ->
     if lies_on_gpu(block):
         return None
     row_bytes = operands.bytes_per_row(block, metric)
-    length = min(wanted, MOST_ROWS, int(tuning.gpu_passing_share * device.memory_bytes) // row_bytes)
+    length = min(wanted, MOST_ROWS, int(GPU_PASSING_SHARE * device.memory_bytes) // row_bytes)
     with device.active():
         while length > len(block):
             try:
                 joined = device.empty((length, block.shape[1]), block.dtype)
-                device.empty(length * row_bytes - joined.nbytes + tuning.gpu_buffer_bytes, np.int8)  # only a trial
+                device.empty(length * row_bytes - joined.nbytes + GPU_BUFFER_BYTES, np.int8)  # only a trial
                 return joined
             except CardFullError:
                 joined = None

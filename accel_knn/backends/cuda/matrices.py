@@ -8,7 +8,7 @@ from ...metrics import Bound, Metric
 from ...neighbors import Neighbors
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.job import Job
-from ...runtime.tuning import tuning
+from ...runtime.memory import MATRIX_PIECE_BYTES
 from ..protocol import FoundNaNError
 from . import operands, screens
 from .arrays import fill_result
@@ -19,6 +19,8 @@ from .rounds import Rounds
 from .scan import CardScan
 from .source import PANEL, SECTION, TEAM, TILE, CudaModule
 from .structs import CardBest, CardMatrix, CardPanels, CardRows, CardScope
+
+GPU_FLOAT32_TERMS_PER_LAUNCH = 2**37
 
 # The structs of kernels/matrix.cu. The first whose flag a metric declares is its own.
 _FLOAT32_TERMS = {
@@ -64,9 +66,9 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, devi
     if module is None:
         pairs = screens.exact_pairs_per_launch(columns, metric)
     else:
-        pairs = tuning.gpu_float32_terms_per_launch // max(columns, TILE)
+        pairs = GPU_FLOAT32_TERMS_PER_LAUNCH // max(columns, TILE)
     if not lies_on_gpu(out):
-        pairs = min(pairs, tuning.matrix_piece_bytes // out.itemsize)
+        pairs = min(pairs, MATRIX_PIECE_BYTES // out.itemsize)
     x_step = min(len(x), max(1, math.isqrt(pairs), pairs // len(y)))
     entry_bytes = out.itemsize * math.isqrt(pairs)
     x_bytes, y_bytes = (operands.bytes_per_row(rows, metric) + 4 * columns + entry_bytes for rows in (x, y))

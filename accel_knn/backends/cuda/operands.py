@@ -8,12 +8,14 @@ import numpy as np
 from ...metrics import Bound, Metric
 from ...runtime.dtypes import is_float
 from ...runtime.gpu_arrays import lies_on_gpu
-from ...runtime.tuning import tuning
 from .. import quantisation
 from .device import Device, groups
 from .formula import translate
 from .source import ENCODE, STAGE_BYTES, TEAM
 from .structs import SUMMARY_BYTES, CardCodes, CardFrame, CardMatrix, CardQueryExtras, CardRows
+
+GPU_FEWEST_SCREENED_COLUMNS = 8  # Codes are padded to 64 bytes, so narrower rows would grow too much.
+GPU_FEWEST_SCREENED_WORDS = 4
 
 
 class ScreenBound(Enum):
@@ -47,9 +49,9 @@ class CardOperand:
 def screen_bound(rows: np.ndarray, metric: Metric, can_screen: bool) -> ScreenBound | None:
     """The bound with which such rows are screened, or None if every pair gets its exact distance."""
     if metric.compares_bits:
-        suits = words_in(rows) >= tuning.gpu_fewest_screened_words
+        suits = words_in(rows) >= GPU_FEWEST_SCREENED_WORDS
     else:
-        has_width = tuning.gpu_fewest_screened_columns <= rows.shape[1] <= quantisation.MAX_COLUMNS
+        has_width = GPU_FEWEST_SCREENED_COLUMNS <= rows.shape[1] <= quantisation.MAX_COLUMNS
         suits = has_width and translate(metric).folds == 1
     declared = (bound for flag, bound in _SCREEN_BOUNDS.items() if flag in metric.bounds)
     return next(declared, None) if can_screen and suits else None

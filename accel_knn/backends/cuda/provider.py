@@ -11,9 +11,8 @@ from ...metrics import Metric
 from ...metrics.sparse_rows import starts_of
 from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
-from ...runtime.tuning import tuning
 from ..protocol import BackendUnavailableError
-from ..request import BackendDefectError, Provider, Request
+from ..request import GPU_COPIED_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, BackendDefectError, Provider, Request
 from . import matrices, operands
 from .backend import CudaBackend
 from .device import FASTEST_CARD, CardSpeed, Device, current_card
@@ -21,6 +20,8 @@ from .formula import UntranslatableError, translate
 from .joining import join_on_card
 from .rounds import MOST_ROWS
 from .selftest import self_test
+
+SECONDS_TO_LOAD_CUPY = 3  # importing it, starting CUDA, and the self-test
 
 
 class CudaProvider(Provider):
@@ -55,10 +56,10 @@ class CudaProvider(Provider):
             copied += request.result_bytes
         loaded = self._loaded(card)
         computing = _seconds_to_compute(request, loaded.device.speed if loaded else FASTEST_CARD)
-        return tuning.gpu_seconds_per_call + copied / tuning.gpu_copied_bytes_per_second + computing
+        return GPU_SECONDS_PER_CALL + copied / GPU_COPIED_BYTES_PER_SECOND + computing
 
     def seconds_to_load(self, card: int | None) -> float:
-        return 0 if self._loaded(card) else tuning.seconds_to_load_cupy
+        return 0 if self._loaded(card) else SECONDS_TO_LOAD_CUPY
 
     def load(self, card: int | None = None) -> CudaBackend:
         """A card's first load runs the self-test on it."""

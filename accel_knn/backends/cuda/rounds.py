@@ -8,10 +8,15 @@ import math
 from dataclasses import dataclass
 from itertools import count, pairwise
 
-from ...runtime.tuning import tuning
-from .device import groups
+from .device import GPU_BUFFER_BYTES, groups
 from .source import STRIPE
 from .structs import ENTRY_BYTES, PROGRESS_BYTES, CardStripes
+
+GPU_MOST_QUERIES = 2**15  # in a batch
+GPU_SMALLEST_CAPACITY = 2**12  # of a query's buffer of candidates
+GPU_LARGEST_CAPACITY = 2**18
+GPU_SLOTS_FOR_FEW_QUERIES = 2**17  # A batch's buffers have at least this many slots in all.
+GPU_GROWTH_PER_ROUND = 4  # Buffers have room for a round that multiplies the rows seen by this.
 
 MOST_ROWS = 2**30  # of one scan, whose row numbers have 32 bits
 
@@ -39,9 +44,9 @@ class Rounds:
 
         A few queries get large buffers, which saves rounds, since their time goes into launching kernels.
         """
-        for_growth = self.survivors * tuning.gpu_growth_per_round / _PLANNED_FILL
-        wanted = max(tuning.gpu_smallest_capacity, for_growth, tuning.gpu_slots_for_few_queries / queries)
-        return groups(math.ceil(min(wanted, tuning.gpu_largest_capacity, self.rows)), STRIPE) * STRIPE
+        for_growth = self.survivors * GPU_GROWTH_PER_ROUND / _PLANNED_FILL
+        wanted = max(GPU_SMALLEST_CAPACITY, for_growth, GPU_SLOTS_FOR_FEW_QUERIES / queries)
+        return groups(math.ceil(min(wanted, GPU_LARGEST_CAPACITY, self.rows)), STRIPE) * STRIPE
 
     @property
     def bytes_per_query(self) -> int:
@@ -49,7 +54,7 @@ class Rounds:
 
     def batch_size(self, other_bytes_per_query: int = 0) -> int:
         """How many queries one scan takes. The screens work on whole stripes of them."""
-        size = min(tuning.gpu_most_queries, tuning.gpu_buffer_bytes // (self.bytes_per_query + other_bytes_per_query))
+        size = min(GPU_MOST_QUERIES, GPU_BUFFER_BYTES // (self.bytes_per_query + other_bytes_per_query))
         return size if size < STRIPE else size - size % STRIPE
 
     def fewest(self, capacity: int, longest: int) -> list[CardStripes] | None:
@@ -57,7 +62,7 @@ class Rounds:
 
         None if k is too large for that.
         """
-        if self.rows <= min(capacity, 2 * tuning.gpu_growth_per_round * self.survivors):
+        if self.rows <= min(capacity, 2 * GPU_GROWTH_PER_ROUND * self.survivors):
             return self._ending_at([], longest)
         most_growth = _PLANNED_FILL * capacity / self.survivors
         if most_growth < 2:

@@ -11,13 +11,14 @@ import numpy as np
 
 from ...runtime.job import Job
 from ...runtime.memory import spans
-from ...runtime.tuning import tuning
 from ..protocol import Collect
 from .device import Device
 from .rounds import Rounds
 from .screens import CardScreen
 from .source import SELECT, STRIPE
 from .structs import ENTRY_BYTES, CardBest, CardChosen, CardCollector, CardScope, CardStripes
+
+GPU_PAIRS_PER_LOT = 2**19  # that a radius search hands to the host at once
 
 _PAIR = np.dtype([("distance", np.float64), ("query", np.int32), ("row", np.int32)])  # select.cu
 
@@ -65,7 +66,7 @@ class CardScan:
     def within(self, collect: Collect, exact: CardScreen, screen: CardScreen | None) -> None:
         """Hand `collect` the pairs that beat their query's bound, numbered within this scan."""
         offsets_on_card = self._device.empty(len(self._everyone) + 1, np.int64)
-        lot = self._device.empty((min(tuning.gpu_pairs_per_lot, self._collector.keys.size), 2), np.int64)
+        lot = self._device.empty((min(GPU_PAIRS_PER_LOT, self._collector.keys.size), 2), np.int64)
 
         def attempt(screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray) -> np.ndarray:
             chosen = self._find(screen, rounds, queries, quick=False)

@@ -7,12 +7,17 @@ import numpy as np
 
 from ...metrics import Metric
 from ...runtime.gpu_arrays import GpuArray
-from ...runtime.tuning import tuning
 from .device import Device, groups
 from .formula import translate
 from .operands import CardOperand, ScreenBound
 from .source import CAPABILITY_WITHOUT_BIT_PRODUCT, SELECT, STRIPE, TILE, CudaModule
 from .structs import PROGRESS_BYTES, CardChosen, CardCollector, CardMatrix, CardStripes
+
+GPU_EXACT_TERMS_PER_LAUNCH = 2**34
+GPU_SCREENED_TERMS_PER_LAUNCH = 2**40
+GPU_GUESS_MARGIN = 3  # added to a guessed bound, in typical errors of both codes; a low guess costs a rescan
+GPU_MOST_STRIPES_PER_BLOCK = 16
+GPU_BLOCKS_PER_MULTIPROCESSOR = 8  # A launch is cut into at least this many, if its stripes allow.
 
 
 class CardScreen(ABC):
@@ -60,7 +65,7 @@ class EntryCardScreen(CardScreen):
 
     def __init__(self, matrix: GpuArray, found_nan: GpuArray, device: Device) -> None:
         self.device = device
-        self.pairs_per_launch = tuning.gpu_exact_terms_per_launch // TILE
+        self.pairs_per_launch = GPU_EXACT_TERMS_PER_LAUNCH // TILE
         self._operands = CardMatrix.of(matrix), found_nan
 
     def run(self, stripes: CardStripes, chosen: CardChosen, collector: CardCollector) -> None:
@@ -77,7 +82,7 @@ class TensorCardScreen(CardScreen):
     def __init__(self, queries: CardOperand, rows: CardOperand, metric: Metric, bound: ScreenBound, device: Device):
         assert rows.codes
         self.device = device
-        self.pairs_per_launch = tuning.gpu_screened_terms_per_launch // rows.codes.width
+        self.pairs_per_launch = GPU_SCREENED_TERMS_PER_LAUNCH // rows.codes.width
         self._screen_module = screen_module("screen", metric, bound, device.capability)
         self._survivors_module = screen_module(self.survivors_file, metric, bound, device.capability)
         self._screen = queries.codes, rows.codes, device.empty((len(queries), PROGRESS_BYTES), np.int8)
@@ -86,8 +91,8 @@ class TensorCardScreen(CardScreen):
         query_tiles = groups(chosen.length, STRIPE)
         # A block takes more stripes for as long as there are still enough blocks to keep the whole card busy. Even in
         # the smallest job it takes two, so that the self-test runs the same code as a large job does.
-        enough_blocks = max(1, tuning.gpu_blocks_per_multiprocessor * self.device.multiprocessors)
-        each = max(2, min(tuning.gpu_most_stripes_per_block, stripes.length * query_tiles // enough_blocks))
+        enough_blocks = max(1, GPU_BLOCKS_PER_MULTIPROCESSOR * self.device.multiprocessors)
+        each = max(2, min(GPU_MOST_STRIPES_PER_BLOCK, stripes.length * query_tiles // enough_blocks))
         blocks = groups(stripes.length, each) * query_tiles
         self.device.launch(self._screen_module, "screen", blocks, self._screen, stripes, each, chosen, collector)
 
@@ -117,7 +122,7 @@ class Int8CardScreen(TensorCardScreen):
         super().__init__(queries, rows, metric, bound, device)
         assert rows.frame
         # The columns' rounding errors mostly cancel, so a code is typically off by its worst case over √columns.
-        margin = tuning.gpu_guess_margin / math.sqrt(rows.rows.values.columns)
+        margin = GPU_GUESS_MARGIN / math.sqrt(rows.rows.values.columns)
         self._guessing = rows.frame.scale, margin, queries.extras
         self._rows = rows.rows
 
@@ -148,7 +153,7 @@ def survivors_per_neighbour(columns: int, metric: Metric, bound: ScreenBound | N
 
 
 def exact_pairs_per_launch(columns: int, metric: Metric) -> int:
-    return tuning.gpu_exact_terms_per_launch // max(columns, TILE) // groups(metric.column_work, 8)
+    return GPU_EXACT_TERMS_PER_LAUNCH // max(columns, TILE) // groups(metric.column_work, 8)
 
 
 def exact_module(metric: Metric) -> CudaModule:

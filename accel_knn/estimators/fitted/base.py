@@ -14,6 +14,9 @@ from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
 from ...runtime.memory import allocate_result, check_fits, spans
 
+DISTANCES_AT_ONCE = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
+NEIGHBOURS_PER_VOTE = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
+
 _WAY_OUT = "Search fewer queries at a time."
 
 

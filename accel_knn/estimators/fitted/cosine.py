@@ -19,9 +19,8 @@ from ...metrics.sparse_rows import SparseRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import lies_on_gpu, to_host
 from ...runtime.job import Job
-from ...runtime.memory import check_fits
-from ...runtime.tuning import tuning
-from .base import Lookup, first_of_each, sorted_lists
+from ...runtime.memory import COPIED_BYTES, check_fits
+from .base import NEIGHBOURS_PER_VOTE, Lookup, first_of_each, sorted_lists
 from .indexed import IndexedRows
 
 _SORTING_BYTES_PER_PAIR = 80
@@ -59,7 +58,7 @@ class CosineRows(IndexedRows):
             return len(lookup)
         queries = lookup.queries_from(self.corpus.rows)
         row_bytes = max(1, queries.nbytes // max(1, len(queries)))
-        return min(tuning.neighbours_per_vote // k, tuning.copied_bytes // row_bytes)
+        return min(NEIGHBOURS_PER_VOTE // k, COPIED_BYTES // row_bytes)
 
     def nearest(self, lookup: Lookup, k: int, job: Job) -> Neighbors:
         is_zero = self._zero_queries(lookup)
@@ -133,5 +132,5 @@ def _checked_but_for_zeros(rows: np.ndarray) -> np.ndarray:
 def _is_zero(rows: np.ndarray) -> np.ndarray:
     if isinstance(rows, SparseRows):
         return rows.lengths == 0
-    cuts = cuts_within(rows, tuning.copied_bytes, 8 * rows.shape[1])
+    cuts = cuts_within(rows, COPIED_BYTES, 8 * rows.shape[1])
     return np.concatenate([np.empty(0, bool), *(~rows[cut].any(axis=1) for cut in cuts)])

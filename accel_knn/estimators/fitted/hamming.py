@@ -24,9 +24,10 @@ from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.dtypes import is_float
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
-from ...runtime.memory import allocate_result, spans
-from ...runtime.tuning import tuning
-from .base import FittedRows, Lookup
+from ...runtime.memory import COPIED_BYTES, allocate_result, spans
+from .base import NEIGHBOURS_PER_VOTE, FittedRows, Lookup
+
+ONE_HOT_BITS_PER_COLUMN = 128  # under "hamming", comparing codes is quicker than counting more bits
 
 Encoding = Literal["bit", "one-hot", "code"]
 
@@ -106,7 +107,7 @@ class CodeRows(FittedRows):
         return queries
 
     def batch_length(self, lookup: Lookup, k: int) -> int:
-        return min(tuning.neighbours_per_vote // k, tuning.copied_bytes // (8 * self.shape[1]))
+        return min(NEIGHBOURS_PER_VOTE // k, COPIED_BYTES // (8 * self.shape[1]))
 
     def nearest(self, lookup: Lookup, k: int, job: Job) -> Neighbors:
         search, farthest = self._search(lookup, job)
@@ -148,7 +149,7 @@ class CodeRows(FittedRows):
         counts = self._level_counts
         if counts.max() <= 2 and query_codes.max(initial=0) <= 1:
             return "bit"
-        return "one-hot" if (counts + 1).mean() <= tuning.one_hot_bits_per_column else "code"
+        return "one-hot" if (counts + 1).mean() <= ONE_HOT_BITS_PER_COLUMN else "code"
 
     def _encoded(self, codes: np.ndarray, encoding: Encoding) -> np.ndarray:
         if encoding == "code":
@@ -158,7 +159,7 @@ class CodeRows(FittedRows):
         ends = np.cumsum(self._level_counts + 1)
         starts = np.concatenate([[0], ends[:-1]])
         (packed,) = allocate_result((len(codes), -(-ends[-1] // 8)), np.uint8, way_out="Pass fewer rows.")
-        for span in spans(len(codes), tuning.copied_bytes // (8 * ends[-1])):
+        for span in spans(len(codes), COPIED_BYTES // (8 * ends[-1])):
             bits = np.zeros((len(codes[span]), ends[-1]), bool)
             np.put_along_axis(bits, starts + codes[span], True, axis=1)
             packed[span] = np.packbits(bits, axis=1)
@@ -193,5 +194,5 @@ def _check_values(rows: np.ndarray) -> None:
 
 def _pieces(rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     rows = safe_to_read(rows)
-    for span in spans(len(rows), tuning.copied_bytes // (8 * rows.shape[1])):
+    for span in spans(len(rows), COPIED_BYTES // (8 * rows.shape[1])):
         yield span, to_host(rows[span])

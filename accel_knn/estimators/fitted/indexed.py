@@ -13,8 +13,7 @@ from ...metrics.sparse_rows import SparseRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
-from ...runtime.memory import allocate_result, spans
-from ...runtime.tuning import tuning
+from ...runtime.memory import COPIED_BYTES, allocate_result, spans
 from .base import FittedRows, Lookup
 
 
@@ -76,6 +75,6 @@ def _members(rows: np.ndarray) -> np.ndarray:
     if isinstance(rows, SparseRows):
         return rows.with_values(np.ones(rows.nnz, bool)).as_matrix()
     (members,) = allocate_result(rows.shape, bool, way_out="Pass fewer rows at a time.")
-    for span in spans(len(rows), tuning.copied_bytes // (8 * rows.shape[1])):
+    for span in spans(len(rows), COPIED_BYTES // (8 * rows.shape[1])):
         members[span] = rows[span] != 0
     return members

@@ -17,8 +17,7 @@ from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
 from ...runtime.memory import check_fits
-from ...runtime.tuning import tuning
-from .base import FittedRows, Lookup, first_of_each, sorted_lists
+from .base import DISTANCES_AT_ONCE, FittedRows, Lookup, first_of_each, sorted_lists
 
 _NOT_A_DISTANCE = "NaN or infinity, or is negative. Negative values in data cannot be precomputed distances"
 
@@ -60,7 +59,7 @@ class MatrixRows(FittedRows):
         return queries  # `convert` has checked the values.
 
     def batch_length(self, lookup: Lookup, k: int) -> int:
-        return tuning.distances_at_once // self.shape[0]
+        return DISTANCES_AT_ONCE // self.shape[0]
 
     def nearest(self, lookup: Lookup, k: int, job: Job) -> Neighbors:
         matrix = self._measure(lookup, job)
@@ -112,7 +111,7 @@ class PrecomputedRows(MatrixRows):
     def batch_length(self, lookup: Lookup, k: int) -> int:
         queries = self.rows if isinstance(lookup.queries, range) else lookup.queries
         if isinstance(queries, Csr):
-            return tuning.distances_at_once // np.diff(queries.matrix.indptr).max(initial=1)
+            return DISTANCES_AT_ONCE // np.diff(queries.matrix.indptr).max(initial=1)
         return super().batch_length(lookup, k)
 
     def distances(self, queries: Any) -> Any:

@@ -9,7 +9,7 @@ from accel_knn.backends.cuda.rounds import Rounds
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ...helpers import (
     HARD_DATA,

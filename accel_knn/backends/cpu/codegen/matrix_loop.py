@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from ....runtime.tuning import tuning
 from .rows import Row
-from .tiles import PanelShape, Tile, Totals
+from .tiles import CHUNK_BYTES, PanelShape, Tile, Totals
 from .vectors import Function, Pointer, Value, minimum
 
 PARAMETERS = [np.int64] * 8  # the first ones of a function that has a `MatrixLoop`
@@ -16,7 +15,7 @@ PARAMETERS = [np.int64] * 8  # the first ones of a function that has a `MatrixLo
 
 def chunk_width(columns: int, dtype: np.dtype, shape: PanelShape) -> int:
     """How many packed rows stay in the cache while all rows of the other side pass them. Whole panels only."""
-    return max(1, tuning.chunk_bytes // (columns * dtype.itemsize * shape.queries)) * shape.queries
+    return max(1, CHUNK_BYTES // (columns * dtype.itemsize * shape.queries)) * shape.queries
 
 
 def loop_arguments(x: np.ndarray, panels: np.ndarray, out: np.ndarray, shape: PanelShape) -> tuple[int, ...]:

@@ -20,6 +20,8 @@ from .isa import InstructionSet
 from .rows import Row
 from .vectors import Pointer, Value, minimum
 
+CHUNK_BYTES = 2**18  # of rows that are reused while they are in the L2 cache
+
 FLOAT32_SECTION_COLUMNS = (512, 32)  # short sums keep the float32 matrix within its error bound
 WIDEST_PANEL = 64  # queries; a row's survivors are the bits of one integer
 _PREFETCH_ITEMS_AHEAD = 1024

@@ -12,14 +12,17 @@ from numba.extending import overload
 
 from ....neighbors import Neighbors
 from ....runtime.memory import spans
-from ....runtime.tuning import tuning
 from ..codegen.compiler import OPTIONS, helper, inlined, kernel
 from .filters import Filter, allows
 from .sorting import after, insert, merge, sort_into
 
+RADIUS_ROOM_PER_QUERY = 2**8  # pairs that a radius search's task holds before it hands them over
+LONGEST_UNBUFFERED_LIST = 32  # above this k, new neighbours are buffered and sorted in together
+LARGEST_BUFFER = 2**16
+
 
 def buffer_size(k: int) -> int:
-    return 0 if k <= tuning.longest_unbuffered_list else min(k, tuning.largest_buffer)
+    return 0 if k <= LONGEST_UNBUFFERED_LIST else min(k, LARGEST_BUFFER)
 
 
 class KNearest(NamedTuple):
@@ -78,7 +81,7 @@ def forget_rows(best: Neighbors, first_row: int, count: int) -> None:
     """
     for distances, indices in zip(*best, strict=True):
         kept = 0
-        for span in spans(len(indices), tuning.largest_buffer):
+        for span in spans(len(indices), LARGEST_BUFFER):
             others = (indices[span] < first_row) | (indices[span] >= first_row + count)
             place = slice(kept, kept := kept + int(np.count_nonzero(others)))
             distances[place], indices[place] = distances[span][others], indices[span][others]

@@ -9,12 +9,14 @@ from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout, Rows, RowTable
 from ..codegen.vectors import Function, Value, minimum, where
+
+VALUES_PER_TASK = 2**19  # of a task that encodes or measures rows
+EXACT_OVERHEAD_COLUMNS = 128  # the fixed cost of an exact distance, as a number of columns
 
 # The order of one pair's additions is fixed, so each must wait for the one before. Working on a second pair
 # meanwhile keeps the CPU busy.
@@ -105,5 +107,5 @@ def lengths_of(values: np.ndarray, isa: InstructionSet, job: Job | None) -> np.n
     if job is None:
         measure_span(slice(0, len(rows)))
     else:
-        run_all(measure_span, spans(len(rows), tuning.values_per_task // max(rows.columns, 128)), job, 16 * values.size)
+        run_all(measure_span, spans(len(rows), VALUES_PER_TASK // max(rows.columns, 128)), job, 16 * values.size)
     return lengths

@@ -14,13 +14,14 @@ import numpy as np
 from ....metrics import COSINE
 from ....runtime.job import Job
 from ....runtime.memory import spans
-from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, inlined
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
 from .collectors import Collector, bound_of
 from .exact import lengths_of
 from .space import Space
+
+MASK_ROWS_AT_ONCE = 2**16
 
 SHORTEST = 2.0**-480  # A shorter row's squares may underflow. It counts as length 0, and has no direction.
 _ABOVE_SHORTEST = 2.0**-440  # far above any such row's true length
@@ -57,7 +58,7 @@ class LongestFirst:
     def listed(self, part: slice, mask: np.ndarray) -> Iterator[np.ndarray]:
         """The numbers of the rows of `part` that `mask` allows, a lot at a time. An empty mask allows every row."""
         assert self.order is not None
-        for span in spans(len(self.order), tuning.mask_rows_at_once):
+        for span in spans(len(self.order), MASK_ROWS_AT_ONCE):
             numbers = self.order[span]
             if part.stop - part.start < len(self.order):
                 numbers = numbers[(numbers >= part.start) & (numbers < part.stop)]

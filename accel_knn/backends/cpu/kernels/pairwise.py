@@ -11,7 +11,6 @@ from ....metrics import Bound, Metric, Numbers, Pairs
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen import matrix_loop
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
@@ -20,6 +19,8 @@ from ..codegen.tiles import WIDEST_PANEL, PanelShape
 from ..codegen.vectors import Function
 from .exact import unit_rows
 from .product_matrix import ProductMatrix
+
+MATRIX_WORK_PER_TASK = 2**30
 
 # Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
 FLOAT32_MAX_COLUMNS = 2**13
@@ -56,7 +57,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
 
     # A task takes whole chunks of `y`, and about TASK_ROWS rows of `x`, or more if `y` is short.
     work_per_pair = (x.shape[1] + 64) * max(4, metric.column_work)
-    pairs = tuning.matrix_work_per_task // work_per_pair
+    pairs = MATRIX_WORK_PER_TASK // work_per_pair
     y_step = max(1, pairs // (TASK_ROWS * matrix.chunk)) * matrix.chunk
     x_step = max(1, pairs // (min(y_step, len(y)) * _TASK_ROW_MULTIPLE)) * _TASK_ROW_MULTIPLE
     tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))

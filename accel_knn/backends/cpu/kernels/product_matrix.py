@@ -11,7 +11,6 @@ import numpy as np
 
 from ....metrics import Bound, Metric
 from ....runtime.job import Job
-from ....runtime.tuning import tuning
 from ..codegen.compiler import Native, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
@@ -23,6 +22,10 @@ from . import products
 from .exact import ListedPairs
 from .products import Centring, Panels
 from .space import Space
+
+FEWEST_COLUMNS_FOR_A_PRODUCT = 16  # in a narrower matrix, roots and stores take most of the time anyway
+FEWEST_ROWS_FOR_A_PRODUCT = 128  # on each side of a matrix, to repay centring the other side
+LARGEST_SHARE_OF_EXACT_ENTRIES = 0.04  # if more need their exact distance, direct differences are quicker
 
 # The contract's 1e-5, and a fifth of its 1e-12: a metric that transforms its rows first needs the rest.
 _TOLERANCES = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 2e-13}
@@ -69,7 +72,7 @@ class ProductMatrix:
     ) -> "ProductMatrix | None":
         """Swapping `x` and `y` changes neither this choice nor the centre, so mirrored pieces get the same bits."""
         columns = x.shape[1]
-        if columns < tuning.fewest_columns_for_a_product or min(len(x), len(y)) < tuning.fewest_rows_for_a_product:
+        if columns < FEWEST_COLUMNS_FOR_A_PRODUCT or min(len(x), len(y)) < FEWEST_ROWS_FOR_A_PRODUCT:
             return None
         if not (acceptance := Acceptance.proved(metric, columns, dtype)):
             return None
@@ -77,7 +80,7 @@ class ProductMatrix:
         samples = x_rows.spaced_sample(_SAMPLED_ROWS), y_rows.spaced_sample(_SAMPLED_ROWS)
         centre = np.zeros(columns) if metric.unit_length else products.central_values(np.concatenate(samples))
         centring = Centring(centre.astype(np.result_type(centre, dtype)), dtype, isa)
-        if _share_refused(*samples, centring, acceptance) > tuning.largest_share_of_exact_entries:
+        if _share_refused(*samples, centring, acceptance) > LARGEST_SHARE_OF_EXACT_ENTRIES:
             return None
         panels = centring.packed(y_rows, job)
         function = _fill_function(metric, x_rows.layout, y_rows.layout, dtype, panels.shape, isa)

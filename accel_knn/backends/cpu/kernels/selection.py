@@ -11,13 +11,14 @@ from numba.extending import intrinsic
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ...protocol import FoundNaNError
 from ..codegen.compiler import kernel, read_only
 from .sorting import sink
 
+ENTRIES_PER_TASK = 2**20  # of `top_k`
+
 _RUN = 64  # entries that one vector comparison tests
-_WORK_PER_ENTRY = 32  # in the tuning's unit
+_WORK_PER_ENTRY = 32  # in units of work
 _WORK_PER_SELECTED_ENTRY = 4096
 
 
@@ -91,6 +92,6 @@ def top_k(matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
             raise FoundNaNError
         job.advance(matrix[span].size)
 
-    tasks = spans(len(matrix), tuning.entries_per_task // matrix.shape[1])
+    tasks = spans(len(matrix), ENTRIES_PER_TASK // matrix.shape[1])
     work = _WORK_PER_ENTRY * matrix.size + _WORK_PER_SELECTED_ENTRY * columns.size
     run_all(select, tasks, job, work, cancelled=cancelled)

@@ -14,12 +14,13 @@ from ....metrics.sparse_rows import SparseRows, pair_runs
 from ....runtime.cached import cached_property
 from ....runtime.job import Job
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen.compiler import Native, native
 from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout
 from ..codegen.vectors import Function, Pointer, Value, minimum, where
+
+MERGED_VALUES_PER_TASK = 2**20  # of a task that computes exact distances
 
 WORK_PER_MERGED_VALUE = 400
 
@@ -44,7 +45,7 @@ class SparseSpace:
         def measure(span: slice) -> None:
             lengths[span] = unscaled.distances(origin, np.zeros(1, np.int64), np.arange(span.start, span.stop))
 
-        run_all(measure, rows.cuts(tuning.merged_values_per_task, 8), job, WORK_PER_MERGED_VALUE * rows.nnz)
+        run_all(measure, rows.cuts(MERGED_VALUES_PER_TASK, 8), job, WORK_PER_MERGED_VALUE * rows.nnz)
         return cls(rows, metric, isa, np.divide(1, lengths, out=lengths))
 
     @property
@@ -194,7 +195,7 @@ def sparse_measure(queries: SparseSpace, rows: SparseSpace, query: np.ndarray, r
         distances[span] = rows.distances(queries, query[span], row[span])
         job.advance(span.stop - span.start)
 
-    runs = pair_runs(queries.rows, rows.rows, query, row, tuning.merged_values_per_task)
-    run_all(measure, runs, job, WORK_PER_MERGED_VALUE * tuning.merged_values_per_task * len(runs))
+    runs = pair_runs(queries.rows, rows.rows, query, row, MERGED_VALUES_PER_TASK)
+    run_all(measure, runs, job, WORK_PER_MERGED_VALUE * MERGED_VALUES_PER_TASK * len(runs))
     job.tally("listed", len(row), len(row))
     return distances

@@ -2,7 +2,6 @@
 
 from ....metrics import Bound
 from ....runtime.job import Job
-from ....runtime.tuning import tuning
 from ... import quantisation
 from ..kernels.space import Space
 from .base import Screen
@@ -13,6 +12,9 @@ from .overlap import CountedOverlapScreen, ListedOverlapScreen, NibbleOverlapScr
 from .partial import PartialScreen
 from .popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
 from .uint8 import Uint8Screen
+
+FEWEST_COLUMNS_FOR_CODES = 5  # below this, unpacking a dot product costs more than float32 differences do
+QUERIES_THAT_REPAY_CODES = 48
 
 
 def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]:
@@ -31,7 +33,7 @@ def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]
     if space.metric.compares_bits:
         return [WordScreen(space)]
     screens: list[Screen] = []
-    codes_pay = columns >= tuning.fewest_columns_for_codes and expected_queries >= tuning.queries_that_repay_codes
+    codes_pay = columns >= FEWEST_COLUMNS_FOR_CODES and expected_queries >= QUERIES_THAT_REPAY_CODES
     if Bound.L2 in bounds and isa.int8_dot and codes_pay:
         screens.append(Int8Screen(space, job))
     if Bound.L1 in bounds and isa.byte_differences and codes_pay:
@@ -46,7 +48,7 @@ def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]
 
 
 def _overlap_screen(space: Space, expected_queries: float, job: Job) -> Screen:
-    if expected_queries >= tuning.queries_that_repay_codes and (room := ListedOverlapScreen.room_for(space.rows)):
+    if expected_queries >= QUERIES_THAT_REPAY_CODES and (room := ListedOverlapScreen.room_for(space.rows)):
         return ListedOverlapScreen(space, room, job)
     by_lookup = space.isa.byte_lookup and space.rows.columns <= NibbleScreen.MAX_WORDS
     return NibbleOverlapScreen(space, job) if by_lookup else CountedOverlapScreen(space, job)

@@ -7,11 +7,11 @@ import numpy as np
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ...quantisation import ALLOWANCE, LARGEST_VALUE, SMALLEST_STEP, Frame, sample_size
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
 from ..codegen.isa import ByteDot
 from ..codegen.rows import Rows
+from ..kernels.exact import VALUES_PER_TASK
 
 # A code is a header of four 32-bit words, then one signed byte for each column, padded with zeros.
 OFFSET, BASE, STEP, RESIDUAL = range(4)
@@ -54,7 +54,7 @@ def encode(
 
 def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> Rows:
     codes = empty_codes(len(rows), rows.columns, dot, for_rows=True)
-    tasks = spans(len(rows), tuning.values_per_task // (4 * rows.columns))
+    tasks = spans(len(rows), VALUES_PER_TASK // (4 * rows.columns))
     run_all(lambda span: encode(rows.points(span), frame, dot, codes, span), tasks, job, 64 * rows.values.size)
     return codes
 

@@ -4,12 +4,14 @@ import numpy as np
 
 from ....runtime.job import Job
 from ....runtime.memory import MB
-from ....runtime.tuning import tuning
 from ..codegen.isa import InstructionSet
 from ..kernels.pairwise import Product
 from ..kernels.space import Space
 from .codes import frame_around
 from .pca import LARGEST_ERROR, Projection, centred
+
+RECHECK_SLOWNESS = 8  # how many times slower the int8 screen is on a lone pair than in a tile
+PCA_WORTHWHILE_BELOW = 0.8  # its estimated time as a share of the plain int8 screen's
 
 WIDTHS = (15, 31, 47, 63, 95, 127, 159, 191, 255)  # One more value holds the length of the rest, and makes whole words.
 _ATTEMPTS = ((127, 1024), (255, 4096))  # the most components, and the rows of the sample that they are found from
@@ -51,7 +53,7 @@ def _best_projection(space: Space, job: Job) -> Projection | None:
         costs = _costs(trial, axes, widths, isa, job)
         if min(costs) < costs[-1] < 1 or widths[-1] < most:
             break
-    if min(costs) > tuning.pca_worthwhile_below:
+    if min(costs) > PCA_WORTHWHILE_BELOW:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
     projection = Projection.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
@@ -94,7 +96,7 @@ def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: Instruct
 
     def cost(width: int, bounds: np.ndarray) -> float:
         screening = (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD)
-        return screening + tuning.recheck_slowness * (bounds <= reach).mean()
+        return screening + RECHECK_SLOWNESS * (bounds <= reach).mean()
 
     def shortened(width: int) -> np.ndarray:
         leading = components[:, :width]

@@ -18,12 +18,12 @@ from ....metrics.bits import SetMetric
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen.compiler import kernel, read_only
 from ..codegen.formulas import emit
 from ..codegen.rows import Row, Rows
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, maximum, minimum, multiply_add, where
+from ..kernels.exact import VALUES_PER_TASK
 from ..kernels.space import Space
 from .base import Header, Limit, Screen, float32_threshold
 from .popcount import NibbleScreen, PopcountScreen
@@ -105,7 +105,7 @@ class CountedOverlapScreen(OverlapScreen):
         def count(span: slice) -> None:
             counts[span] = _bit_counts(words[span])
 
-        run_all(count, spans(len(words), tuning.values_per_task // words.shape[1]), job, 64 * words.size)
+        run_all(count, spans(len(words), VALUES_PER_TASK // words.shape[1]), job, 64 * words.size)
         self.rows = Rows(words, counts)  # The counts take the place of factors, so that the rows need no copy.
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
@@ -153,7 +153,7 @@ class ListedOverlapScreen(OverlapScreen):
         self._bits = np.flatnonzero(in_use)
         columns = np.cumsum(in_use, dtype=np.uint16)  # Column 0 is empty, and pads the lists.
         lists = np.zeros((len(words), _HEADER + room), np.uint16)
-        tasks = spans(len(words), tuning.values_per_task // words.shape[1])
+        tasks = spans(len(words), VALUES_PER_TASK // words.shape[1])
         run_all(lambda span: _list_bits(read_only(words[span]), columns, lists[span]), tasks, job, 256 * words.size)
         self.rows = Rows(lists, header=_HEADER)
 

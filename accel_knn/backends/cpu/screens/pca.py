@@ -11,10 +11,10 @@ import numpy as np
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ... import quantisation
 from ..codegen.compiler import kernel, read_only, summing_helper
 from ..codegen.isa import InstructionSet
+from ..kernels.exact import VALUES_PER_TASK
 from ..kernels.pairwise import Product
 from ..kernels.space import Space
 from . import codes
@@ -91,7 +91,7 @@ class PcaScreen(Int8Screen):
             codes.encode(short, self._frame, self._dot, self.rows, span, moved)
 
         # The number of threads is capped, since each holds its span in three forms.
-        tasks = spans(len(rows), tuning.values_per_task // (4 * rows.columns))
+        tasks = spans(len(rows), VALUES_PER_TASK // (4 * rows.columns))
         run_all(encode_span, tasks, job, 4 * rows.values.size * width, max_threads=32)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:

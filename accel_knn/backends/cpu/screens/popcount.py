@@ -5,11 +5,13 @@ from operator import add
 import numpy as np
 
 from ....metrics import Metric
-from ....runtime.tuning import tuning
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, intrinsic, maximum, minimum
 from ..kernels.space import Space
 from .base import Header, Limit, Screen
+
+EXACT_OVERHEAD_WORDS = 48  # the same for packed bits
+LOOKUP_SLOWNESS = 10  # how many times slower a panel's table lookups are than one exact distance, per word
 
 # For a row's byte, its low or high nibble, and a query's nibble: the number of bits that differ.
 _BYTES = np.arange(256, dtype=np.uint8)
@@ -50,7 +52,7 @@ class NibbleScreen(Screen):
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         words = space.rows.columns
-        self.fewest_queries = tuning.lookup_slowness * words / (words + tuning.exact_overhead_words)
+        self.fewest_queries = LOOKUP_SLOWNESS * words / (words + EXACT_OVERHEAD_WORDS)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         octets = queries.view(np.uint8)

@@ -8,11 +8,11 @@ from ....metrics import Metric
 from ....runtime.job import Job
 from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
 from ..codegen.rows import Rows
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, add_byte_differences, minimum, where
+from ..kernels.exact import VALUES_PER_TASK
 from ..kernels.space import Space
 from .base import Header, Limit, Screen, true_reach
 
@@ -48,7 +48,7 @@ class Uint8Screen(Screen):
         def encode_span(span: slice) -> None:
             _encode(read_only(rows.points(span)), self._origin, self.scale, codes[span], codes[span].view(np.uint8))
 
-        run_all(encode_span, spans(len(rows), tuning.values_per_task // rows.columns), job, 64 * rows.values.size)
+        run_all(encode_span, spans(len(rows), VALUES_PER_TASK // rows.columns), job, 64 * rows.values.size)
         return codes
 
     @staticmethod

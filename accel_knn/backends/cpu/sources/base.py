@@ -9,6 +9,11 @@ from ....neighbors import Neighbors
 from ....runtime.job import Job
 from ...protocol import Collect, Scope
 
+QUERIES_PER_TASK = 256  # enough to share the cost of fetching each row
+TRIAL_QUERIES = 8  # walked first, to learn whether the tree pays
+WORK_PER_NEIGHBOUR = 12_000  # of keeping a query's list in order
+WORK_TO_SET_UP_A_SCAN = 1.2e8
+
 
 class Source(Protocol):
     """Decides which (query, row) pairs of a block are looked at, and offers the near ones to a collector.

@@ -7,10 +7,13 @@ import numpy as np
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ...protocol import Scope
 from ..codegen.compiler import kernel, read_only
 from ..codegen.rows import Rows
+from ..kernels.exact import VALUES_PER_TASK
+
+FEWEST_ROWS_FOR_DUPLICATES = 4096
+MANY_COPIES = 32  # rows with more equal copies than this slow a search, unless the later ones are left out
 
 _MAX_ROWS = 2**31 - 1
 _SAMPLE_ROWS = 1024
@@ -32,16 +35,14 @@ class Duplicates:
         """None if a sample shows that rows have too few copies to slow a search."""
         count = len(rows)
         octets = read_only(rows.values.view(np.uint8))
-        if not tuning.fewest_rows_for_duplicates <= count <= _MAX_ROWS:
+        if not FEWEST_ROWS_FOR_DUPLICATES <= count <= _MAX_ROWS:
             return None
         size = min(count, _SAMPLE_ROWS, max(16, _SAMPLE_BYTES // rows.row_bytes))
         sample = read_only(octets[np.random.default_rng(0).choice(count, size, replace=False)])
         copies = np.bincount(_originals(sample, job))
         equal_pairs = (copies * (copies - 1)).sum() // 2
         copies_of_a_typical_row = count * 2 * equal_pairs / size**2
-        return (
-            cls(_originals(octets, job)) if equal_pairs > 2 and copies_of_a_typical_row > tuning.many_copies else None
-        )
+        return cls(_originals(octets, job)) if equal_pairs > 2 and copies_of_a_typical_row > MANY_COPIES else None
 
     def first_copies(self, copies: int, mask: np.ndarray | None = None) -> np.ndarray:
         """A mask that keeps, of the rows that `mask` allows, only the first `copies` of each distinct row."""
@@ -64,7 +65,7 @@ def _originals(octets: np.ndarray, job: Job) -> np.ndarray:
     hashes = np.empty(count, np.uint32)
     originals = np.empty(count, np.int32)
     table = np.full(2 ** (count + count // 4).bit_length(), -1, np.int32)
-    tasks = spans(count, 16 * tuning.values_per_task // width)
+    tasks = spans(count, 16 * VALUES_PER_TASK // width)
     run_all(lambda span: _hash(octets[span], weights, hashes[span]), tasks, job, 16 * octets.size)
     for span in tasks:  # in order, and in pieces to let Ctrl-C through
         _look_up(octets, hashes, table, span.start, span.stop, originals)

@@ -14,9 +14,8 @@ import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all, threads_for
-from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
 from ...shortlists import shortlist_limit
 from ..codegen.compiler import call, kernel, native
@@ -32,11 +31,17 @@ from ..kernels.products import Centred, Centring, Panels
 from ..kernels.space import Space
 from .base import joined
 
+MOST_NARROW_COLUMNS = 32  # up to this width, k = 1 has a kernel that stores no estimates
+MOST_NEIGHBOURS_AMONG_FEW_ROWS = 32
+WASTED_PAIRS_AMONG_FEW_ROWS = 24  # If queries measure this many pairs beyond 2k, another source takes over.
+PRODUCT_WORK_PER_TASK = 2**28
+FEW_ROWS_GROUP_BYTES = 2**17
+
 _FLOAT32 = np.dtype(np.float32)
 _SAMPLED_ROWS = 31
 _GROUP_MULTIPLE = 12  # a whole number of tiles on every instruction set
 _LARGEST_GROUP = 48
-_WORK_PER_QUERY = 3000  # in the tuning's unit, like the next two
+_WORK_PER_QUERY = 3000  # in units of work, like the next two
 _WORK_PER_ESTIMATED_COLUMN = 2
 _WORK_PER_EXACT_COLUMN = 20
 _MOST_QUERIES_PER_TASK = 2**14
@@ -68,7 +73,7 @@ class FewRows:
         count, rows = len(queries), self._space.rows
         # The shortlist knows only of the mask, so it must be long enough to lose the other rows that are left out.
         rank = best.indices.shape[1] + scope.most_left_out(count)
-        if count == 0 or rank > tuning.most_neighbours_among_few_rows:
+        if count == 0 or rank > MOST_NEIGHBOURS_AMONG_FEW_ROWS:
             return [slice(0, count)]
         centring, panels = self._pack(queries.dtype, job)
         if np.isnan(panels.lengths).any():  # a row too far from the others for float32
@@ -90,11 +95,11 @@ class FewRows:
         work = _WORK_PER_QUERY + (rows.columns + 8) * (
             _WORK_PER_ESTIMATED_COLUMN * panels.width + _WORK_PER_EXACT_COLUMN * (rank + 1)
         )
-        step = min(_MOST_QUERIES_PER_TASK, tuning.product_work_per_task // work)
+        step = min(_MOST_QUERIES_PER_TASK, PRODUCT_WORK_PER_TASK // work)
         # Equal tasks, and as many for each thread, so that all finish together.
         threads = threads_for(count * work, job)
         step = math.ceil(count / (threads * math.ceil(count / (threads * max(1, step)))))
-        run_all(search, spans(count, step), job, count * work, max_threads=tuning.scratch_bytes // _BYTES_PER_TASK)
+        run_all(search, spans(count, step), job, count * work, max_threads=SCRATCH_BYTES // _BYTES_PER_TASK)
         return joined(left)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
@@ -116,14 +121,14 @@ class FewRows:
         """Make one task's scratch arrays, and run the kernel."""
         rows, isa = self._space.rows, self._space.isa
         # A group's centred queries and estimates stay in the cache from one step to the next.
-        group = tuning.few_rows_group_bytes // (4 * (rows.columns + panels.width))
+        group = FEW_ROWS_GROUP_BYTES // (4 * (rows.columns + panels.width))
         group = min(_LARGEST_GROUP, max(1, group // _GROUP_MULTIPLE) * _GROUP_MULTIPLE)
         centred = Centred(np.empty((group, rows.columns), _FLOAT32), np.empty(group, _FLOAT32))
         estimates = np.empty((group, panels.width), _FLOAT32)
         pairs = np.empty((group * len(rows), 2), np.int64)
         addresses = estimates.ctypes.data, centred.lengths.ctypes.data, pairs.ctypes.data
         packed = panels.values.ctypes.data, panels.lengths.ctypes.data
-        is_narrow = rank == 1 and rows.columns <= tuning.most_narrow_columns
+        is_narrow = rank == 1 and rows.columns <= MOST_NARROW_COLUMNS
         steps = Steps(
             centre=products.centring_function(queries.layout, centring.centre.dtype, _FLOAT32, isa).address,
             centre_arguments=centring.arguments(queries, centred),
@@ -137,7 +142,7 @@ class FewRows:
             measure=self._space.exact(queries.values).address,
             measure_arguments=(queries.values.ctypes.data, rows.address),
         )
-        most_pairs = group * (2 * rank + tuning.wasted_pairs_among_few_rows)
+        most_pairs = group * (2 * rank + WASTED_PAIRS_AMONG_FEW_ROWS)
         return _assign(steps, group, most_pairs, pairs, np.empty(len(pairs)), scope, lists)
 
 

@@ -10,16 +10,24 @@ from ....metrics.sparse import Overlap, overlap_of
 from ....metrics.sparse_rows import SparseRows
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.memory import spans
+from ....runtime.memory import SCRATCH_BYTES, spans
 from ....runtime.threads import run_all, threads_for
-from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
 from ..codegen.isa import InstructionSet
 from ..kernels.collectors import Collector, InRadius, KNearest, buffer_size
 from ..kernels.filters import Filter
 from ..kernels.sparse_exact import SparseSpace, sparse_measure
+from .base import QUERIES_PER_TASK
 from .inverted_build import InvertedIndex, invert, terms_of
 from .inverted_kernel import ListSearch, search_lists
+
+ROWS_PER_INVERTED_INDEX = 2**17  # at most 2¹⁸, since a radius search hands over twice as many pairs
+VALUES_PER_INVERTED_INDEX = 2**23  # Ctrl-C gets through between building one and the next.
+INVERTED_TASKS_PER_THREAD = 8  # Queries differ widely in cost, so threads need many tasks to end together.
+INVERTED_WORK_PER_VALUE = 20  # of a pair, for each value that its two rows have
+LIST_ENTRIES_PER_MERGED_VALUE = 4  # reading these takes as long as one value of an exact distance
+MOST_ENTRIES_FOR_SEEDING = 1 / 8  # Seeding stops once entries read are this share of the unread ones.
+ROWS_SAMPLED_BEFORE_SKIPPING = 2048  # to count the exact distances that skipping would cost
 
 METHOD = "inverted index"
 _BYTES_PER_QUERY_VALUE = 96  # its `QueryTerms`, and the arrays that sort them
@@ -40,8 +48,8 @@ class SparseBlock:
         kind = overlap_of(metric) or Overlap.UNBOUNDED
         cuts = [
             slice(run.start + cut.start, run.start + cut.stop)
-            for run in spans(len(rows), tuning.rows_per_inverted_index)
-            for cut in rows[run].cuts(tuning.values_per_inverted_index)
+            for run in spans(len(rows), ROWS_PER_INVERTED_INDEX)
+            for cut in rows[run].cuts(VALUES_PER_INVERTED_INDEX)
         ]
         return cls(space, [invert(space.points(cut), kind, cut.start) for cut in cuts])
 
@@ -102,15 +110,15 @@ class SparseBlock:
     ) -> None:
         """Share the queries out among threads. The collector needs that much memory for each query and each group."""
         pairs = len(queries) * len(self.space.rows)
-        work = pairs * (self._values_in_a_pair(queries) + 1) * tuning.inverted_work_per_value
+        work = pairs * (self._values_in_a_pair(queries) + 1) * INVERTED_WORK_PER_VALUE
         threads = threads_for(work, job)
-        tasks = threads * tuning.inverted_tasks_per_thread if threads > 1 else 1
-        most_queries = min(tuning.queries_per_task, -(-len(queries) // tasks))
-        budget = max(most_queries, tuning.scratch_bytes // _GROUPS_IN_SCRATCH)
+        tasks = threads * INVERTED_TASKS_PER_THREAD if threads > 1 else 1
+        most_queries = min(QUERIES_PER_TASK, -(-len(queries) // tasks))
+        budget = max(most_queries, SCRATCH_BYTES // _GROUPS_IN_SCRATCH)
         groups = queries.cuts(budget, max(budget // most_queries, query_bytes), _BYTES_PER_QUERY_VALUE)
         longest_query = query_bytes + _BYTES_PER_QUERY_VALUE * int(queries.lengths.max())
         task_bytes = max(budget, longest_query) + group_bytes + _OVERLAP_BYTES * self._longest_run
-        max_threads = max(1, tuning.scratch_bytes // task_bytes)
+        max_threads = max(1, SCRATCH_BYTES // task_bytes)
         run_all(search_group, groups, job, work, max_threads=max_threads, cancelled=cancelled)
 
     def _search(
@@ -128,7 +136,7 @@ class SparseBlock:
         points = asked.points(slice(None))
         overlaps = np.zeros(self._longest_run)
         measured = np.zeros(1, np.int64)
-        distance_cost = tuning.list_entries_per_merged_value * (self._values_in_a_pair(queries) + _VALUES_PER_CALL)
+        distance_cost = LIST_ENTRIES_PER_MERGED_VALUE * (self._values_in_a_pair(queries) + _VALUES_PER_CALL)
 
         def search(index: InvertedIndex, unlisted: bool, settled: np.ndarray) -> None:
             arguments = ListSearch(
@@ -138,8 +146,8 @@ class SparseBlock:
                 measure=(space.exact(asked).address, asked.address, space.address),
                 overlaps=overlaps[: len(index.every_row)],
                 entries_per_distance=distance_cost,
-                seeding_share=float(tuning.most_entries_for_seeding),
-                sample_stride=max(1, len(index.every_row) // tuning.rows_sampled_before_skipping),
+                seeding_share=float(MOST_ENTRIES_FOR_SEEDING),
+                sample_stride=max(1, len(index.every_row) // ROWS_SAMPLED_BEFORE_SKIPPING),
                 measured=measured,
                 cancelled=cancelled,
             )

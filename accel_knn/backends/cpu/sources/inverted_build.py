@@ -6,9 +6,10 @@ import numpy as np
 
 from ....metrics.sparse import Overlap
 from ....metrics.sparse_rows import SparseRows, starts_from
-from ....runtime.tuning import tuning
 from ..codegen.compiler import kernel, read_only
 from .inverted_bounds import overlap_term, reach_of, sizes_of
+
+LONG_LIST_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows: the cut-offs for skipping
 
 
 class InvertedIndex(NamedTuple):
@@ -53,7 +54,7 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
     values = np.empty(points.nnz)
     peaks = np.zeros(len(columns))
     _fill_lists(read_only(points.starts), list_of_value, read_only(points.values), starts.copy(), rows, values, peaks)
-    cutoffs = (np.array(tuning.long_list_shares) * len(points)).astype(np.int64)
+    cutoffs = (np.array(LONG_LIST_SHARES) * len(points)).astype(np.int64)
     # A list is long in as many tiers as its grade says. A row's size is added up grade by grade, from the highest.
     grades = np.searchsorted(cutoffs, np.diff(starts))
     graded_sizes = np.zeros((len(cutoffs) + 1, len(points)))

@@ -13,13 +13,15 @@ from ....metrics.sparse_rows import SparseRows, pair_runs, pair_tiles
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen.compiler import inlined, kernel
 from ..codegen.isa import InstructionSet
-from ..kernels.sparse_exact import WORK_PER_MERGED_VALUE, SparseSpace
+from ..kernels.sparse_exact import MERGED_VALUES_PER_TASK, WORK_PER_MERGED_VALUE, SparseSpace
 from .inverted_bounds import sizes_of
 from .inverted_build import InvertedIndex, QueryTerms, invert, terms_of
 from .inverted_kernel import read_list
+
+FEWEST_ROWS_FOR_OVERLAPS = 128  # on each side of a matrix; a smaller one gets exact distances
+ROWS_PER_SPARSE_TILE = 4096
 
 _TOLERANCES = {4: 1e-6, 8: 3e-13}  # the relative error allowed in a total, by the bytes of the matrix's type
 _SMALLEST_TOTAL = 2.0**-900  # Above this, underflow cannot matter.
@@ -36,7 +38,7 @@ def sparse_pairwise(
     kind = overlap_of(metric) or Overlap.UNBOUNDED
     # The dense kernels give these two the reference's bits in float64, so sparse rows get them too.
     must_be_exact = kind in (Overlap.MANHATTAN, Overlap.INNER_PRODUCT) and out.dtype == np.float64
-    if kind == Overlap.UNBOUNDED or must_be_exact or min(out.shape) < tuning.fewest_rows_for_overlaps:
+    if kind == Overlap.UNBOUNDED or must_be_exact or min(out.shape) < FEWEST_ROWS_FOR_OVERLAPS:
         _fill_exactly(queries, rows, out, job)
     else:
         _fill_from_overlaps(queries, rows, kind, out, job)
@@ -49,13 +51,13 @@ def _fill_exactly(queries: SparseSpace, rows: SparseSpace, out: np.ndarray, job:
 
     x, y = queries.rows, rows.rows
     work = WORK_PER_MERGED_VALUE * (x.nnz * len(y) + y.nnz * len(x) + out.size)
-    run_all(fill, list(pair_tiles(x, y, tuning.merged_values_per_task)), job, work)
+    run_all(fill, list(pair_tiles(x, y, MERGED_VALUES_PER_TASK)), job, work)
 
 
 def _fill_from_overlaps(queries: SparseSpace, rows: SparseSpace, kind: Overlap, out: np.ndarray, job: Job) -> None:
     """Swapping the two sides changes no operation and no order of operations, so a matrix of `X` is symmetric."""
     asked = queries.points(slice(None))
-    runs = spans(len(rows.rows), tuning.rows_per_sparse_tile)
+    runs = spans(len(rows.rows), ROWS_PER_SPARSE_TILE)
     indexes = [invert(rows.points(run), kind, run.start) for run in runs]
     # An index adds its sizes up in an order of its own, so they are computed again as the queries' are.
     sizes = np.concatenate([sizes_of(kind, rows.points(run)) for run in runs])
@@ -72,7 +74,7 @@ def _fill_from_overlaps(queries: SparseSpace, rows: SparseSpace, kind: Overlap, 
         with np.errstate(under="ignore"):
             distances = rows.metric.distance(totals)
         pairs = span.start + query, run.start + row
-        for part in pair_runs(queries.rows, rows.rows, *pairs, tuning.merged_values_per_task):
+        for part in pair_runs(queries.rows, rows.rows, *pairs, MERGED_VALUES_PER_TASK):
             distances[query[part], row[part]] = rows.distances(queries, pairs[0][part], pairs[1][part])
         _store(distances, out[span, run], job)
 

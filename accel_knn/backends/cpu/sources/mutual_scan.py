@@ -13,15 +13,20 @@ import numpy as np
 from ....metrics import Bound
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.memory import spans
+from ....runtime.memory import SCRATCH_BYTES, spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ...protocol import Scope
 from ..kernels.collectors import KNearest, buffer_size
 from ..kernels.filters import Filter
+from .base import QUERIES_PER_TASK
 from .guess import scan_from_guess
 from .scan import Scan
 from .scan_group import GroupScan
+
+LEAST_WORK_OF_A_MUTUAL_PAIR = 48  # for cheaper pairs, keeping two lists costs more than it saves
+MUTUAL_GROUP_ROWS = 8192
+FEWEST_MUTUAL_GROUP_ROWS = 1024
+MUTUAL_ROWS_PER_NEIGHBOUR = 16  # smaller groups would start from bounds that are too loose
 
 _BYTES_PER_COLUMN = 32  # of a query in a task: its values, its codes and its panels
 
@@ -32,13 +37,13 @@ def groups_for(scan: Scan, k: int, job: Job) -> list[slice]:
     metric = scan.space.metric
     is_symmetric = metric.bounds & (Bound.NORM | Bound.POWER_NORM | Bound.BIT_COUNT)
     work_of_a_pair = rows.columns * max(64 * scan.screens[0].cost, metric.column_work)
-    spare_bytes = tuning.scratch_bytes // job.threads - _BYTES_PER_COLUMN * rows.columns * tuning.queries_per_task
-    largest = min(tuning.mutual_group_rows, spare_bytes // (64 + 32 * buffer_size(k)))
-    if not is_symmetric or scan.duplicates or work_of_a_pair < tuning.least_work_of_a_mutual_pair or largest < 1:
+    spare_bytes = SCRATCH_BYTES // job.threads - _BYTES_PER_COLUMN * rows.columns * QUERIES_PER_TASK
+    largest = min(MUTUAL_GROUP_ROWS, spare_bytes // (64 + 32 * buffer_size(k)))
+    if not is_symmetric or scan.duplicates or work_of_a_pair < LEAST_WORK_OF_A_MUTUAL_PAIR or largest < 1:
         return []
     # With this number of groups, each round has the same number of meetings for every thread.
     count = 1 + 2 * job.threads * max(2, math.ceil(len(rows) / (largest * 2 * job.threads)))
-    if len(rows) // count < max(tuning.fewest_mutual_group_rows, tuning.mutual_rows_per_neighbour * k):
+    if len(rows) // count < max(FEWEST_MUTUAL_GROUP_ROWS, MUTUAL_ROWS_PER_NEIGHBOUR * k):
         return []
     return [slice(*ends) for ends in pairwise(len(rows) * number // count for number in range(count + 1))]
 
@@ -73,7 +78,7 @@ def scan_mutually(scan: Scan, groups: list[slice], scope: Scope, best: Neighbors
 
 
 def _pieces(group: slice) -> list[slice]:
-    return [_within(group, span) for span in spans(_size(group), tuning.queries_per_task)]
+    return [_within(group, span) for span in spans(_size(group), QUERIES_PER_TASK)]
 
 
 def _within(outer: slice, inner: slice) -> slice:

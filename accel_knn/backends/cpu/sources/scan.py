@@ -10,20 +10,24 @@ import numpy as np
 
 from ....neighbors import Neighbors, merge_into
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all, threads_for
-from ....runtime.tuning import tuning
 from ... import quantisation
 from ...protocol import Collect, Scope
 from ..codegen.tiles import WIDEST_PANEL
-from ..kernels.collectors import InRadius, KNearest, buffer_size
+from ..kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, KNearest, buffer_size
+from ..kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ..kernels.filters import Filter
 from ..kernels.lengths import LongestFirst
 from ..kernels.space import Space
 from ..screens.base import Screen
+from .base import QUERIES_PER_TASK
 from .duplicates import Duplicates
 from .guess import scan_from_guess
 from .scan_group import FIRST_CHUNK_TILES, GroupScan
+
+ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # rows are split among threads only if each part has this many times k
+SCREEN_OVERHEAD_COLUMNS = 24  # the fixed cost of screening a pair, as a number of columns
 
 _PANEL_BYTES_PER_COLUMN = 24  # for one query: its panels for all screens, and the copies made while packing them
 _RADIUS_BYTES_PER_QUERY = 2**14  # its share of a radius search's list of pairs, and of the copies made of that
@@ -61,7 +65,7 @@ class Scan:
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
         tasks = self._tasks(len(queries), 1, job)
-        room_per_query = max(tuning.radius_room_per_query, FIRST_CHUNK_TILES * self.space.isa.tile_rows)
+        room_per_query = max(RADIUS_ROOM_PER_QUERY, FIRST_CHUNK_TILES * self.space.isa.tile_rows)
 
         def task(group: slice, part: int, scan_of: ScanOf) -> None:
             count = group.stop - group.start
@@ -81,8 +85,8 @@ class Scan:
         columns = self.space.rows.columns
         column_work = self.space.metric.column_work
         per_screen = (job.screened[screen.name] * max(64 * screen.cost, column_work) for screen in self.screens)
-        screening = sum(per_screen) * (columns + tuning.screen_overhead_columns)
-        return screening + job.measured * 64 * (columns + tuning.exact_overhead_columns)
+        screening = sum(per_screen) * (columns + SCREEN_OVERHEAD_COLUMNS)
+        return screening + job.measured * 64 * (columns + EXACT_OVERHEAD_COLUMNS)
 
     def _run(
         self, tasks: _Tasks, task: Callable[[slice, int, ScanOf], None], queries: np.ndarray, scope: Scope, job: Job
@@ -108,10 +112,10 @@ class Scan:
         screening = (
             max(queries, self.space.isa.lanes)
             * rows
-            * (columns + tuning.screen_overhead_columns)
+            * (columns + SCREEN_OVERHEAD_COLUMNS)
             * self.space.metric.column_work
         )
-        measuring = queries * min(8 * k, rows) * 64 * (columns + tuning.exact_overhead_columns)
+        measuring = queries * min(8 * k, rows) * 64 * (columns + EXACT_OVERHEAD_COLUMNS)
         threads = threads_for(screening + measuring, job)
         groups, max_threads = self._query_groups(queries, k, threads)
         return _Tasks(groups, _row_parts(rows, queries, len(groups), k, threads), max_threads, screening + measuring)
@@ -119,9 +123,9 @@ class Scan:
     def _query_groups(self, queries: int, k: int, threads: int) -> tuple[list[slice], int]:
         """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
         panel_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, quantisation.MAX_COLUMNS)
-        affordable = tuning.scratch_bytes // (panel_bytes + max(_RADIUS_BYTES_PER_QUERY, 20 * buffer_size(k)))
+        affordable = SCRATCH_BYTES // (panel_bytes + max(_RADIUS_BYTES_PER_QUERY, 20 * buffer_size(k)))
         unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else self.space.isa.lanes
-        largest = max(unit, min(tuning.queries_per_task, affordable // threads) // unit * unit)
+        largest = max(unit, min(QUERIES_PER_TASK, affordable // threads) // unit * unit)
         groups = []
         start = 0
         while left := queries - start:
@@ -137,7 +141,7 @@ def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> li
     """Spans of rows to scan apart and merge afterwards, for when the query groups alone would leave threads idle."""
     wanted = threads // math.gcd(groups, threads) if groups < 2 * threads else 1
     affordable = 8 * MB // (16 * queries * k)
-    parts = max(1, min(wanted, affordable, rows // (tuning.rows_per_neighbour_in_a_part * k)))
+    parts = max(1, min(wanted, affordable, rows // (ROWS_PER_NEIGHBOUR_IN_A_PART * k)))
     return spans(rows, -(-rows // parts))
 
 

@@ -10,19 +10,24 @@ from ....neighbors import Neighbors
 from ....runtime.cached import cached_property
 from ....runtime.job import Job
 from ....runtime.memory import spans
-from ....runtime.tuning import tuning
 from ...protocol import Scope
 from ..codegen.rows import Rows
-from ..codegen.tiles import WIDEST_PANEL, PanelShape
+from ..codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
 from ..kernels.collectors import Collector, KNearest
+from ..kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ..kernels.filters import Filter
-from ..kernels.lengths import Lengths, LongestFirst, Polar
+from ..kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
 from ..kernels.space import Space
 from ..screens.base import Screen
+from ..screens.components import RECHECK_SLOWNESS
 from ..screens.floats import NoScreen
 from ..screens.int8 import Int8Screen, padded_for_recheck, recheck_function
 from ..screens.loop import most_hits, screen_function
 from .scan_kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Mirror, Pace, Recheck, Screening, scan
+
+FIRST_BUDGET_PER_QUERY = 96  # wasted exact distances allowed at the start, while bounds are still loose
+SHORTEST_DETOUR = 1024  # rows that a finer screen takes over before the coarser one is tried again
+MUTUAL_CHUNK_TILES = 48  # rows that share one bound
 
 FIRST_CHUNK_TILES = 8
 _NOT_LISTED = np.zeros(0, np.int64)
@@ -89,7 +94,7 @@ class GroupScan:
             return
         # The screens read only the listed rows, so a mask saves time in proportion to what it leaves out.
         mask = self._scope.mask[part]
-        for span in spans(len(mask), tuning.mask_rows_at_once):
+        for span in spans(len(mask), MASK_ROWS_AT_ONCE):
             listed = np.flatnonzero(mask[span]).astype(np.int64, copy=False)
             listed += part.start + span.start
             self._scan(state, 0, listed, 0, len(listed))
@@ -130,7 +135,7 @@ class GroupScan:
             place = reached
             if pace.budget[0] < 0:
                 # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
-                place = min(stop, reached + max(tuning.shortest_detour, 2 * state.rows_seen))
+                place = min(stop, reached + max(SHORTEST_DETOUR, 2 * state.rows_seen))
                 self._scan(state, stage + 1, listed, reached, place)
                 pace = self._pace(stage, state)
 
@@ -166,7 +171,7 @@ class GroupScan:
         metric, queries, _ = self._as_seen_by(screen)
         self._query_codes = Rows(padded_for_recheck(self._encoded(screen, queries), isa))
         function = recheck_function(metric, screen.rows.layout, isa).address
-        cost = self._in_exact_distances(screen.cost * tuning.recheck_slowness)
+        cost = self._in_exact_distances(screen.cost * RECHECK_SLOWNESS)
         return Recheck(function, self._query_codes.address, screen.rows.address, screen.scale, cost)
 
     def _encoded(self, screen: Screen, queries: np.ndarray) -> np.ndarray:
@@ -195,19 +200,19 @@ class GroupScan:
         tile_rows = self._space.isa.tile_rows
         queries = len(self._queries)
         row_bytes = screen.rows.row_bytes + (self._screens[stage + 1].rows.row_bytes if screen.is_prefilter else 0)
-        longest = max(1, tuning.chunk_bytes // (row_bytes * tile_rows)) * tile_rows
+        longest = max(1, CHUNK_BYTES // (row_bytes * tile_rows)) * tile_rows
         if state.mirror is not _NO_MIRROR:
-            longest = min(longest, tuning.mutual_chunk_tiles * tile_rows)
+            longest = min(longest, MUTUAL_CHUNK_TILES * tile_rows)
         first = min(longest, FIRST_CHUNK_TILES * tile_rows)
         if screen is self._screens[-1]:
             return Pace(first, longest, 0.0, np.array([np.inf]), self._cancelled)
         # Once this share of the pairs is measured in vain, the next screen would be the cheaper way.
         break_even = self._in_exact_distances(self._screens[stage + 1].cost - screen.cost)
         # Among wide rows distances differ less, so even a good screen passes more while the bounds are loose.
-        wideness = max(1, self._space.rows.columns / tuning.exact_overhead_columns)
-        budget = np.array([tuning.first_budget_per_query * wideness * queries], float)
+        wideness = max(1, self._space.rows.columns / EXACT_OVERHEAD_COLUMNS)
+        budget = np.array([FIRST_BUDGET_PER_QUERY * wideness * queries], float)
         return Pace(first, longest, break_even * queries, budget, self._cancelled)
 
     def _in_exact_distances(self, cost_per_column: float) -> float:
         columns = self._space.rows.columns
-        return cost_per_column * columns / (columns + tuning.exact_overhead_columns)
+        return cost_per_column * columns / (columns + EXACT_OVERHEAD_COLUMNS)

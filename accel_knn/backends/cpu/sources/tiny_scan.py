@@ -7,8 +7,7 @@ import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.tuning import tuning
-from ...protocol import Scope
+from ...protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ..codegen.compiler import call, kernel, read_only, scratch
 from ..kernels.collectors import KNearest
 from ..kernels.direct import measure_all
@@ -18,6 +17,16 @@ from ..kernels.space import Space
 from ..screens.base import Screen
 from ..screens.one_query import MOST_SURVIVORS, one_query_function
 
+FAST_PATH_WORK = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
+FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN = 64
+LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `fast_path_work`
+LONGEST_TINY_LIST = 256  # above this k, a tiny search measures every row and buffers its neighbours
+FEWEST_VALUES_TO_ENCODE_ONE_QUERY = 2**18  # on a smaller block, a tiny search screens in float32
+TINY_WORK_PER_EXACT_COLUMN = 32
+TINY_WORK_PER_SCREENED_ROW = 256
+TINY_WORK_PER_SCREENED_COLUMN = 96  # times the screen's `cost`
+TINY_MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
+
 _NUMBERS = 2 * MOST_SURVIVORS
 _NO_MASK = read_only(np.zeros(0, bool))
 
@@ -26,16 +35,16 @@ class TinyScan:
     def __init__(self, space: Space, screens: list[Screen]) -> None:
         """`screens` are the block's, cheapest first."""
         self._space = space
-        work_per_column = max(tuning.tiny_work_per_exact_column, space.metric.column_work)
-        self._exact_work = (space.rows.columns + tuning.tiny_overhead_columns) * work_per_column
+        work_per_column = max(TINY_WORK_PER_EXACT_COLUMN, space.metric.column_work)
+        self._exact_work = (space.rows.columns + TINY_OVERHEAD_COLUMNS) * work_per_column
         usable = [screen for screen in screens if screen.serves_one_query and not screen.is_prefilter]
         self._plain_screen = next((screen for screen in usable if screen.rows is space.rows), None)  # needs no codes
         # On a small block, encoding the query for the codes would take longer than screening without them.
-        is_small = space.rows.values.size < tuning.fewest_values_to_encode_one_query
+        is_small = space.rows.values.size < FEWEST_VALUES_TO_ENCODE_ONE_QUERY
         self._screen = (is_small and self._plain_screen) or next(iter(usable), None)
         # The full scan pads one query to a panel. On wide rows that wastes more than its threads make up for.
-        is_wide = space.rows.columns >= tuning.fewest_columns_for_a_long_tiny_scan
-        self.single_query_allowance = tuning.long_tiny_scan_factor if is_wide else 1
+        is_wide = space.rows.columns >= FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN
+        self.single_query_allowance = LONG_TINY_SCAN_FACTOR if is_wide else 1
         self._functions: dict[tuple[Screen, np.dtype], tuple[int, int]] = {}
 
     def nearest_at_once(
@@ -75,8 +84,8 @@ class TinyScan:
     ) -> bool:
         """Search the first `count` rows that lie at the address of `space.rows`."""
         k = best.indices.shape[1]
-        budget = tuning.fast_path_work / self._exact_work  # in exact distances
-        if screen is None or k > tuning.longest_tiny_list:
+        budget = FAST_PATH_WORK / self._exact_work  # in exact distances
+        if screen is None or k > LONGEST_TINY_LIST:
             if len(queries) * count > budget:
                 return False
             everyone = Filter.of(scope, slice(0, len(queries)))
@@ -84,10 +93,10 @@ class TinyScan:
             measure_all(exact, queries.ctypes.data, space.rows.address, count, everyone, KNearest.over(best))
             method, measured = "none", len(queries) * count
         else:
-            column_work = tuning.tiny_work_per_screened_column * screen.cost
-            screening = count * (tuning.tiny_work_per_screened_row + column_work * space.rows.columns)
-            work = len(queries) * (screening + min(count, tuning.tiny_measured_per_neighbour * k) * self._exact_work)
-            if work > tuning.fast_path_work * (self.single_query_allowance if len(queries) == 1 else 1):
+            column_work = TINY_WORK_PER_SCREENED_COLUMN * screen.cost
+            screening = count * (TINY_WORK_PER_SCREENED_ROW + column_work * space.rows.columns)
+            work = len(queries) * (screening + min(count, TINY_MEASURED_PER_NEIGHBOUR * k) * self._exact_work)
+            if work > FAST_PATH_WORK * (self.single_query_allowance if len(queries) == 1 else 1):
                 return False
             screen_function, exact = self._functions_for(screen, queries)
             screened = space.rows if screen is self._plain_screen else screen.rows

@@ -8,16 +8,19 @@ import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all, threads_for
-from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
-from ..kernels.collectors import Collector, InRadius, KNearest, buffer_size, forget_rows
+from ..kernels.collectors import RADIUS_ROOM_PER_QUERY, Collector, InRadius, KNearest, buffer_size, forget_rows
 from ..kernels.filters import Filter
 from ..kernels.space import Space
-from .base import joined
+from .base import QUERIES_PER_TASK, TRIAL_QUERIES, WORK_PER_NEIGHBOUR, WORK_TO_SET_UP_A_SCAN, joined
 from .tree_build import LEAF_ROWS, grow
 from .tree_walk import Budget, Walker, walk
+
+MOST_TINY_WALKS = 64  # queries that walk down the tree without being shared among threads
+MOST_NEIGHBOURS_OF_TINY_WALKS = 4096  # of all those queries together
+WORK_PER_TREE_TASK = 2e8
 
 _NEVER_CANCELLED = np.zeros(1, bool)
 
@@ -43,7 +46,7 @@ class Tree:
         walks = _Walks(self, queries, scope, 1, job)
 
         def serve(group: slice) -> int:
-            pairs = InRadius.empty(tuning.queries_per_task * tuning.radius_room_per_query + LEAF_ROWS, bound)
+            pairs = InRadius.empty(QUERIES_PER_TASK * RADIUS_ROOM_PER_QUERY + LEAF_ROWS, bound)
             start = group.start
             while True:
                 finished = walks.walk(slice(start, group.stop), pairs)
@@ -59,7 +62,7 @@ class Tree:
 
     def nearest_at_once(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None) -> bool:
         """Walk on this thread with no preparation. Returns False if more threads, or a scan, would be quicker."""
-        if len(queries) > tuning.most_tiny_walks or best.indices.size > tuning.most_neighbours_of_tiny_walks:
+        if len(queries) > MOST_TINY_WALKS or best.indices.size > MOST_NEIGHBOURS_OF_TINY_WALKS:
             return False
         allowed = self.leaves_worth_a_scan(len(queries), self.rows, best.indices.shape[1])
         everyone = Filter.of(scope, slice(0, len(queries)))
@@ -77,12 +80,12 @@ class Tree:
     def work(self, leaves: float, k: int) -> float:
         """The work of one query that reads so many leaves."""
         per_leaf = self.columns * (2000 + 64 * self._column_work) + 16_000
-        return leaves * per_leaf + k * tuning.work_per_neighbour
+        return leaves * per_leaf + k * WORK_PER_NEIGHBOUR
 
     def leaves_worth_a_scan(self, queries: int, rows: int, k: int) -> float:
         """How many leaves a query can read in the time that its share of a scan would take."""
         screening = rows * (self.columns * self._column_work + 20) * max(1, 16 / queries)
-        return (screening + k * tuning.work_per_neighbour + tuning.work_to_set_up_a_scan / queries) / self.work(1, 0)
+        return (screening + k * WORK_PER_NEIGHBOUR + WORK_TO_SET_UP_A_SCAN / queries) / self.work(1, 0)
 
 
 @dataclass
@@ -110,7 +113,7 @@ class _Walks:
                 left.append(slice(stop, group.stop))
 
         # The first few queries show whether the tree pays, and how much work it is.
-        trial = min(count, tuning.trial_queries)
+        trial = min(count, TRIAL_QUERIES)
         at_worst = self.tree.work(self.tree.rows / LEAF_ROWS, self.k)
         run_all(task, [slice(0, trial)], self.job, at_worst, cancelled=self._cancelled)
         if left:
@@ -118,11 +121,11 @@ class _Walks:
 
         work = (count - trial) * self.tree.work(self._leaves_read / trial, self.k)
         threads = threads_for(work, self.job)
-        tasks = threads * math.ceil(work / (threads * tuning.work_per_tree_task) + 1e-9)
+        tasks = threads * math.ceil(work / (threads * WORK_PER_TREE_TASK) + 1e-9)
         query_bytes = 256 + 16 * buffer_size(self.k)
         size = max(1, min(4 * MB // query_bytes, -(-(count - trial) // tasks)))
         groups = [slice(trial + span.start, trial + span.stop) for span in spans(count - trial, size)]
-        max_threads = tuning.scratch_bytes // max(6 * MB, (size + 2) * query_bytes)
+        max_threads = SCRATCH_BYTES // max(6 * MB, (size + 2) * query_bytes)
         run_all(task, groups, self.job, work, max_threads=max_threads, cancelled=self._cancelled)
         return joined(left)
 

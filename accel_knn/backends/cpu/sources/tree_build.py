@@ -7,8 +7,9 @@ import numpy as np
 
 from ....runtime.job import Job
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ..codegen.compiler import helper, kernel, read_only
+
+TREE_ROWS_PER_TASK = 2**15
 
 LEAF_ROWS = 32
 CHILDREN = 8
@@ -40,7 +41,7 @@ def grow(rows: np.ndarray, job: Job) -> Nodes:
 
     # The left half of a node is always full, so a layer's nodes start at the multiples of a power of two.
     size = LEAF_ROWS << (leaf_count - 1).bit_length()
-    while size > max(LEAF_ROWS, tuning.tree_rows_per_task):
+    while size > max(LEAF_ROWS, TREE_ROWS_PER_TASK):
         parts = [keys[start : start + size] for start in range(0, count, size)]
         size //= 2
         run_all(partial(_halve, rows, half=size), parts, job, count * _WORK_PER_ROW_AND_HALVING)

@@ -12,20 +12,22 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ....metrics import Metric
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ...protocol import Collect
 from ..codegen.compiler import call, helper, inlined, kernel, native, scratch
 from ..codegen.isa import InstructionSet
 from ..codegen.vectors import Function, Value, maximum, minimum
-from ..kernels.collectors import InRadius, room
+from ..kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, room
+from .base import QUERIES_PER_TASK
 from .tree_build import CHILDREN, LEAF_ROWS, Nodes
 from .tree_walk import LANES, MAX_DEPTH, Columns, Walker
 
+LEAVES_PER_JOIN_TASK = 256
+
 _PAIRS_OF_TWO_LEAVES = LEAF_ROWS * LEAF_ROWS
 _STACKED_FAMILIES = MAX_DEPTH * CHILDREN
-_WORK_PER_ROW = 2e4  # in the tuning's unit, where a row has few neighbours
+_WORK_PER_ROW = 2e4  # in units of work, where a row has few neighbours
 _BYTES_PER_TASK = 8 * MB
 
 
@@ -50,7 +52,7 @@ def join(
     def join_leaves(span: slice) -> None:
         corners = (np.empty((2, columns)), np.empty((2, columns)), np.empty(columns))
         joiner = Joiner(walker, functions[0].address, functions[1].address, rows, *corners)
-        pairs = InRadius.empty(tuning.queries_per_task * tuning.radius_room_per_query + _PAIRS_OF_TWO_LEAVES, bound)
+        pairs = InRadius.empty(QUERIES_PER_TASK * RADIUS_ROOM_PER_QUERY + _PAIRS_OF_TWO_LEAVES, bound)
         leaf = span.start
         done = 0
         while leaf < span.stop and not cancelled[0]:
@@ -58,8 +60,8 @@ def join(
             collect(*pairs.take())
         job.advance((min(rows, span.stop * LEAF_ROWS) - span.start * LEAF_ROWS) * rows)
 
-    tasks = spans(leaves, tuning.leaves_per_join_task)
-    max_threads = tuning.scratch_bytes // _BYTES_PER_TASK
+    tasks = spans(leaves, LEAVES_PER_JOIN_TASK)
+    max_threads = SCRATCH_BYTES // _BYTES_PER_TASK
     run_all(join_leaves, tasks, job, rows * _WORK_PER_ROW, max_threads=max_threads, cancelled=cancelled)
 
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.job import Job
-from ....runtime.memory import MB, spans
+from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all
-from ....runtime.tuning import tuning
 from ...protocol import Collect, Scope
 from ...reference import leave_out
 from ...shortlists import Estimates, merge_pairs
@@ -23,12 +22,16 @@ from ..codegen.compiler import call, kernel
 from ..codegen.rows import Rows
 from ..kernels import products
 from ..kernels.space import Space
+from .base import QUERIES_PER_TASK
+from .few_rows import PRODUCT_WORK_PER_TASK
 from .listed import measure_listed
+
+WIDE_SECTION_COLUMNS = 512
 
 _FLOAT32 = np.dtype(np.float32)
 _SAMPLED_ROWS = 4
 _ROWS_AT_ONCE = 12  # This many are centred, and then multiplied while they are still in the cache.
-_WORK_PER_ESTIMATED_COLUMN = 2  # in the tuning's unit
+_WORK_PER_ESTIMATED_COLUMN = 2  # in units of work
 _QUERIES_WORTH_A_READ = 16  # reading and centring a row takes as long as multiplying it with this many
 _FEWEST_SECTIONS_PER_TASK = 2
 
@@ -39,7 +42,7 @@ class WideRows:
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
         k = best.indices.shape[1]
-        for span in spans(len(queries), tuning.queries_per_task):
+        for span in spans(len(queries), QUERIES_PER_TASK):
             estimates = self._estimates(Rows(queries[span]), job)
             leave_out(estimates.squares, scope, span, slice(0, len(self.space.rows)))
             query, row = estimates.shortlist(estimates.kth_smallest(k))
@@ -61,7 +64,7 @@ class WideRows:
         with np.errstate(under="ignore"):
             centre = (sample / len(sample)).sum(axis=0).astype(np.result_type(sample, queries.values))
         shape = products.panel_shape(len(queries), _FLOAT32, isa)
-        section = min(rows.columns, tuning.wide_section_columns)
+        section = min(rows.columns, WIDE_SECTION_COLUMNS)
         sides = [
             Side(products.centring_function(side.layout, centre.dtype, _FLOAT32, isa).address, side.address, len(side))
             for side in (queries, rows)
@@ -86,10 +89,8 @@ class WideRows:
                 np.add(total, part, out=total)
 
         work_per_section = _WORK_PER_ESTIMATED_COLUMN * section * len(rows) * (len(queries) + _QUERIES_WORTH_A_READ)
-        tasks = spans(
-            rows.columns, section * max(_FEWEST_SECTIONS_PER_TASK, tuning.product_work_per_task // work_per_section)
-        )
-        max_threads = max(1, tuning.scratch_bytes // (total.nbytes + 2 * MB))
+        tasks = spans(rows.columns, section * max(_FEWEST_SECTIONS_PER_TASK, PRODUCT_WORK_PER_TASK // work_per_section))
+        max_threads = max(1, SCRATCH_BYTES // (total.nbytes + 2 * MB))
         run_all(add_columns, tasks, job, work_per_section * rows.columns / section, max_threads=max_threads)
         return Estimates(total[:-1].T, total[-1], products.error_factor(section, _FLOAT32))
 

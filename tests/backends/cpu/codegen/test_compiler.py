@@ -127,7 +127,7 @@ def test_every_kernel_lies_where_the_cache_s_key_looks():
 def test_a_numba_without_a_private_name_that_we_use_costs_one_warning():
     printed = run_python("""
         import warnings, numba.core.compiler, accel_knn as ak
-        from accel_knn.runtime.tuning import tuning
+        from tests.thresholds import tuning
         del numba.core.compiler.CompileResult._rebuild
         tuning.seconds_to_load_numba, tuning.reference_seconds_per_call = 0, 1
         with warnings.catch_warnings(record=True) as caught:

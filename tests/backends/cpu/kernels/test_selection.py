@@ -13,7 +13,7 @@ from accel_knn.backends.cpu.sources import guess
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import MANHATTAN
 from accel_knn.runtime.job import Job
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ....helpers import assert_same, by_full_sort, hard_data, normal, run_python, search_with_tally
 from ..calling import from_python

@@ -6,7 +6,7 @@ import pytest
 import accel_knn as ak
 from accel_knn.backends import quantisation
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ....helpers import assert_same, hard_data, normal, search_with_tally
 

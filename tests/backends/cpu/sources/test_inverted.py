@@ -17,7 +17,7 @@ from accel_knn.metrics import metric_named
 from accel_knn.metrics.sparse import overlap_of, sparse_operand
 from accel_knn.metrics.sparse_rows import SparseRows
 from accel_knn.runtime.job import Job
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ....helpers import assert_same
 from ....sparse_data import BOUNDED_METRICS, SET_METRICS, TINY_SPARSE_PIECES, data_and_queries, documents

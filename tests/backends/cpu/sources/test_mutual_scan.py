@@ -5,7 +5,7 @@ import pytest
 
 import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ....helpers import HARD_DATA, METRICS, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
 

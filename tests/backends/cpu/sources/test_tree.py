@@ -13,7 +13,7 @@ from accel_knn.backends.cpu.sources.tree import Tree
 from accel_knn.backends.cpu.sources.tree_walk import distance_function
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from ....helpers import (
     HARD_DATA,

@@ -8,11 +8,12 @@ import numpy as np
 from .....runtime.job import Job
 from .....runtime.memory import spans
 from .....runtime.threads import run_all
-from .....runtime.tuning import tuning
 from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
 from ...codegen.rows import Rows
 from ...codegen.tiles import aligned_zeros
+from ...kernels.exact import VALUES_PER_TASK
 from .layout import (
+    CELL_ROWS,
     CHILDREN,
     FANOUT,
     FIRST_CHILD,
@@ -24,6 +25,10 @@ from .layout import (
     CellTree,
 )
 from .vector_code import Geometry
+
+MOST_CELL_ROWS = 384  # a larger group is split again
+K_MEANS_ROWS_PER_CENTRE = 16  # the size of the sample from which a node's centres are found
+K_MEANS_ROUNDS = 3
 
 _DEEPEST_K_MEANS = 16  # deeper nodes are cut into equal parts, so that no data can make the build endless
 _NO_CENTRE = 2.0**100  # the squared length in a lane that holds none, which no row can then be nearest to
@@ -59,7 +64,7 @@ class _Scratch(NamedTuple):
 
     @classmethod
     def empty(cls, stride: int) -> "_Scratch":
-        rows = max(_ROWS_AT_ONCE, min(FANOUT * tuning.k_means_rows_per_centre, _SAMPLE_VALUES // stride))
+        rows = max(_ROWS_AT_ONCE, min(FANOUT * K_MEANS_ROWS_PER_CENTRE, _SAMPLE_VALUES // stride))
         return cls(
             points=np.zeros((rows, stride)),
             numbers=np.empty(rows, np.int32),
@@ -82,9 +87,9 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
     centres = [np.zeros((0, FANOUT // STRIP_ROWS, 1 + columns, STRIP_ROWS), np.float32)]
     extents = [np.zeros(0)]
 
-    while len(large := np.flatnonzero(_sizes(nodes[-1]) > tuning.most_cell_rows)):
+    while len(large := np.flatnonzero(_sizes(nodes[-1]) > MOST_CELL_ROWS)):
         parents = nodes[-1][large]
-        parents[:, CHILDREN] = fanouts = _fanouts(_sizes(parents) / tuning.cell_rows)
+        parents[:, CHILDREN] = fanouts = _fanouts(_sizes(parents) / CELL_ROWS)
         parents[:, FIRST_CHILD] = np.cumsum(fanouts) - fanouts
         parents[:, PARENT_NUMBER] = sum(map(len, centres)) + np.arange(len(parents))
         children = int(fanouts.sum())
@@ -99,10 +104,10 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
             order,
             *scratch,
         )
-        rounds = tuning.k_means_rounds if len(nodes) <= _DEEPEST_K_MEANS else -1
+        rounds = K_MEANS_ROUNDS if len(nodes) <= _DEEPEST_K_MEANS else -1
 
         def split(span: slice, layer: _Layer = layer, rounds: int = rounds) -> None:
-            sampling = tuning.k_means_rows_per_centre, rounds
+            sampling = K_MEANS_ROWS_PER_CENTRE, rounds
             own = _Scratch.empty(stride)
             _split(geometry, rows.address, layer, span.start, span.stop, sampling, dual_order, own, cancelled)
 
@@ -136,7 +141,7 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
             geometry, rows.address, tree, cells[span], np.zeros((_ROWS_AT_ONCE, stride)), np.empty(stride, np.float32)
         )
 
-    tasks = spans(len(cells), 4 * tuning.values_per_task // (tuning.cell_rows * columns))
+    tasks = spans(len(cells), 4 * VALUES_PER_TASK // (CELL_ROWS * columns))
     run_all(fill, tasks, job, len(order) * (columns + 32) * 128, max_threads=16)
     return tree
 

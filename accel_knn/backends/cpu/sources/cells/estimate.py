@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from .....runtime.tuning import tuning
 from ...kernels.space import Space
-from .layout import dual_order, norm_order
+from .layout import CELL_ROWS, dual_order, norm_order
 
 _CENTRES = 256
 
@@ -29,5 +28,5 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
             home = squares.argmin()
             rates = 2 * np.linalg.norm(centres - centres[home], dual_order(order), axis=1)
             near += int(np.count_nonzero(squares - squares[home] <= reach * rates))
-    layers = math.log(max(2, len(space.rows) / tuning.cell_rows)) / math.log(_CENTRES)
+    layers = math.log(max(2, len(space.rows) / CELL_ROWS)) / math.log(_CENTRES)
     return (near / (len(probes) * _CENTRES)) ** layers

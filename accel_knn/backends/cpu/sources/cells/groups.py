@@ -7,19 +7,26 @@ import numpy as np
 
 from .....neighbors import Neighbors
 from .....runtime.job import Job
-from .....runtime.memory import MB, spans
+from .....runtime.memory import MB, SCRATCH_BYTES, spans
 from .....runtime.threads import run_all, threads_for
-from .....runtime.tuning import tuning
 from ....protocol import Collect, Scope
 from ...codegen.rows import Rows
-from ...kernels.collectors import Collector, InRadius, KNearest, buffer_size
+from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, Collector, InRadius, KNearest, buffer_size
+from ...kernels.exact import VALUES_PER_TASK
 from ...kernels.filters import Filter
 from ...kernels.space import Space
 from ...screens.codes import frame_around
+from ..base import QUERIES_PER_TASK, WORK_PER_NEIGHBOUR
 from . import search, vector_code
 from .build import build
-from .layout import CHILDREN, FANOUT, START, STOP, STRIP_ROWS, Box, dual_order, norm_order
+from .layout import CELL_ROWS, CHILDREN, FANOUT, START, STOP, STRIP_ROWS, Box, dual_order, norm_order
 from .search import Group
+
+CELLS_READ_AT_ONCE = 6  # Each query reads this many nearest cells alone. It reads the others in a group.
+QUERIES_PER_CELL_TASK = 2048
+WORK_PER_CELL = 2000  # the fixed cost of a query's visit to a cell
+WORK_PER_CELL_QUERY = 6e5  # the fixed cost of a query, however few cells it visits
+WORK_TO_BUILD_CELLS = 400  # in float32 multiply-adds for each value of the rows
 
 _BYTES_PER_GROUP = 4 * MB  # for its queries, their lists and their marks
 
@@ -32,7 +39,7 @@ def work_per_row(space: Space) -> float:
 
 
 def work_of_building(space: Space) -> float:
-    return len(space.rows) * (space.rows.columns + 16) * space.isa.float32_work * tuning.work_to_build_cells
+    return len(space.rows) * (space.rows.columns + 16) * space.isa.float32_work * WORK_TO_BUILD_CELLS
 
 
 class Cells:
@@ -83,7 +90,7 @@ class Cells:
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job, work: float) -> None:
         def serve(members: np.ndarray, cancelled: np.ndarray) -> Group:
-            pairs = InRadius.empty(tuning.queries_per_task * tuning.radius_room_per_query + self._most_survivors, bound)
+            pairs = InRadius.empty(QUERIES_PER_TASK * RADIUS_ROOM_PER_QUERY + self._most_survivors, bound)
 
             def hand_over() -> None:
                 query, rows, distances = pairs.take()
@@ -100,11 +107,11 @@ class Cells:
         search.read_nearest_cells(*arguments, k, self._cells_read_at_once(k))
         search.visit_marked_nodes(*arguments, True)
         rows, cells, nodes = group.counters[[search.ROWS_READ, search.CELLS_READ, search.NODES_OPENED]] / len(queries)
-        scoring = (rows + STRIP_ROWS * cells) * work_per_row(self._space) + cells * tuning.work_per_cell
-        return scoring + nodes * self._work_per_node + tuning.work_per_cell_query
+        scoring = (rows + STRIP_ROWS * cells) * work_per_row(self._space) + cells * WORK_PER_CELL
+        return scoring + nodes * self._work_per_node + WORK_PER_CELL_QUERY
 
     def _cells_read_at_once(self, k: int) -> int:
-        return tuning.cells_read_at_once + 4 * k // tuning.cell_rows
+        return CELLS_READ_AT_ONCE + 4 * k // CELL_ROWS
 
     def _in_groups(
         self,
@@ -116,10 +123,10 @@ class Cells:
     ) -> None:
         count = len(queries)
         cancelled = np.zeros(1, bool)
-        work = count * (work_per_query + k * tuning.work_per_neighbour)
+        work = count * (work_per_query + k * WORK_PER_NEIGHBOUR)
         query_bytes = 16 * self._geometry.columns + 16 * (k + buffer_size(k)) + len(self.tree.nodes) // 8
         even_share = math.ceil(count / (2 * threads_for(work, job)))
-        size = max(1, min(tuning.queries_per_cell_task, _BYTES_PER_GROUP // query_bytes, max(16, even_share)))
+        size = max(1, min(QUERIES_PER_CELL_TASK, _BYTES_PER_GROUP // query_bytes, max(16, even_share)))
         order = self._nearby_queries_together(queries, job) if count > size else np.arange(count)
 
         def task(span: slice) -> None:
@@ -130,7 +137,7 @@ class Cells:
             job.advance(queries_served * len(self._space.rows))
 
         task_bytes = 2 * MB + max(_BYTES_PER_GROUP, query_bytes) + 8 * len(self.tree.nodes)
-        max_threads = max(1, tuning.scratch_bytes // task_bytes)
+        max_threads = max(1, SCRATCH_BYTES // task_bytes)
         run_all(task, spans(count, size), job, work, max_threads=max_threads, cancelled=cancelled)
 
     def _nearby_queries_together(self, queries: np.ndarray, job: Job) -> np.ndarray:
@@ -141,7 +148,7 @@ class Cells:
             search.find_homes(self._geometry, self.tree, points, np.empty(points.shape[1], np.float32), homes[span])
 
         work = len(queries) * 3 * self._work_per_node
-        run_all(find, spans(len(queries), tuning.values_per_task // (4 * queries.shape[1])), job, work)
+        run_all(find, spans(len(queries), VALUES_PER_TASK // (4 * queries.shape[1])), job, work)
         return np.argsort(homes)
 
     def _search(

@@ -16,6 +16,8 @@ import numpy as np
 
 from .....metrics import Bound, Metric
 
+CELL_ROWS = 128  # on average; smaller cells prune more rows, but each visit to one has a fixed cost
+
 FANOUT = 32  # the most children of a node
 STRIP_ROWS = 16
 UNIT = 32_000  # the length of a packed direction. The dot product of two such fits an int32

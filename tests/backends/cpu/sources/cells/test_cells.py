@@ -13,7 +13,7 @@ from accel_knn.backends.cpu.sources.cells.source import CellSource
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
-from accel_knn.runtime.tuning import tuning
+from tests.thresholds import tuning
 
 from .....helpers import HARD_DATA, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
 from .....metrics.cases import sample
