@@ -19,9 +19,9 @@ from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .engine.preparation import prepare
+from .inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
+from .inputs.validation import MAX_COLUMNS, check_k
 from .metrics import MetricParams, metric_named
-from .metrics.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
-from .metrics.validation import MAX_COLUMNS, check_k
 from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
 from .runtime.floats import default_float_flags

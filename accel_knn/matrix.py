@@ -10,9 +10,9 @@ from .corpus import places
 from .corpus.borrowed import array_in_place, rows_in_place, safe_to_read
 from .corpus.columns import column_names, in_column_order
 from .corpus.forms import Form
+from .inputs.bad_rows import refuse_rounding, refuse_rows
+from .inputs.validation import check_k, check_out
 from .metrics import Metric, MetricParams, metric_named
-from .metrics.bad_rows import refuse_rounding, refuse_rows
-from .metrics.validation import check_k, check_out
 from .neighbors import Neighbors
 from .runtime.dtypes import is_float
 from .runtime.floats import default_float_flags

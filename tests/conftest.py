@@ -19,6 +19,7 @@ QUICK = (
     "tests/conformance/test_matrix.py",
     "tests/conformance/test_metrics.py",
     "tests/conformance/test_search.py",
+    "tests/inputs/",
     "tests/metrics/",
     "tests/test_index.py",
     "tests/test_layout.py",

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..inputs.sparse_rows import SparseRows
 from ..metrics import Metric
 from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
-from ..metrics.sparse_rows import SparseRows
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import spans

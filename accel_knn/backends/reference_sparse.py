@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..inputs.sparse_rows import SparseRows, pair_runs, pair_tiles
 from ..metrics import Metric
 from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
-from ..metrics.sparse_rows import SparseRows, pair_runs, pair_tiles
 from ..runtime.job import Job
 from .reference import REFERENCE_TERMS
 

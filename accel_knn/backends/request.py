@@ -7,8 +7,8 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from ..inputs.sparse_rows import starts_of
 from ..metrics import Metric
-from ..metrics.sparse_rows import starts_of
 from ..runtime.gpu_arrays import card_of
 from ..runtime.job import Job
 from .protocol import Backend, BackendUnavailableError

@@ -9,9 +9,9 @@ from ..corpus.streaming import read_in_order
 from ..engine.driver import Search
 from ..files.neighbor_files import Answer
 from ..files.shards import Shards
+from ..inputs.bad_rows import counting_from
+from ..inputs.validation import check_k, check_radius
 from ..metrics import Metric
-from ..metrics.bad_rows import counting_from
-from ..metrics.validation import check_k, check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans

@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 from rich.markup import escape
 
+from ..inputs.validation import check_k
 from ..metrics import metric_named
-from ..metrics.validation import check_k
 from . import options
 from .terminal import say, say_grid
 

@@ -22,8 +22,8 @@ import numpy as np
 from ..backends import PROVIDERS, choose_backend, leaves_card, resolve
 from ..backends.protocol import Backend, Block
 from ..backends.request import Operation, Request
+from ..inputs.sparse_rows import SparseRows, starts_of
 from ..metrics import Metric, MetricParams, metric_named
-from ..metrics.sparse_rows import SparseRows, starts_of
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..metrics.frames import FrameReader, is_frame, plain_view
-from ..metrics.sparse_rows import is_sparse
-from ..metrics.validation import as_array, as_rows
+from ..inputs.frames import FrameReader, is_frame, plain_view
+from ..inputs.sparse_rows import is_sparse
+from ..inputs.validation import as_array, as_rows
 from ..runtime.mapped import WatchedFile, check_not_truncated, memory_map
 from ..runtime.memory import COPIED_BYTES, MB, spans
 from .streaming import StoredRows

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends.protocol import prepared_bytes
+from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense, starts_of
+from ..inputs.validation import MAX_COLUMNS
 from ..metrics import Metric
 from ..metrics.sparse import overlap_of, sparse_operand
-from ..metrics.sparse_rows import SparseRows, cuts_by_cost, made_dense, starts_of
-from ..metrics.validation import MAX_COLUMNS
 from ..runtime.gpu_arrays import to_host
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES
 from . import places

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..inputs.sparse_rows import SparseRows, made_dense, starts_of
 from ..metrics import Metric
-from ..metrics.sparse_rows import SparseRows, made_dense, starts_of
 from ..runtime.memory import COPIED_BYTES, MB, spans
 from . import places
 from .sparse_growth import sparse_buffer, value_count, write_rows

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..inputs.sparse_rows import starts_of
 from ..metrics import Metric, metric_named
-from ..metrics.sparse_rows import starts_of
 from ..runtime.atomic import PathLike
 from ..runtime.job import Job
 from ..runtime.mapped import WatchedFile

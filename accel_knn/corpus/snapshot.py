@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..metrics.sparse_rows import is_sparse
-from ..metrics.validation import as_mask
+from ..inputs.sparse_rows import is_sparse
+from ..inputs.validation import as_mask
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.memory import BATCH_BYTES, spans
 from . import Corpus, places

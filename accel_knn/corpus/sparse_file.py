@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..metrics.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows, locate, starts_of
+from ..inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows, locate, starts_of
 from . import storage
 from .streaming import StoredRows
 

@@ -5,7 +5,7 @@ A buffer is a `SparseRows` whose arrays are longer than needed. Only a slice of 
 
 import numpy as np
 
-from ..metrics.sparse_rows import SparseRows, cuts_by_cost, starts_of
+from ..inputs.sparse_rows import SparseRows, cuts_by_cost, starts_of
 from ..runtime.memory import MB, allocate_result
 
 _WAY_OUT = "copy=False indexes sparse rows where they lie."

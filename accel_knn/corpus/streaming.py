@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..metrics.bad_rows import BadRowError, counting_from
-from ..metrics.sparse_rows import SparseRows, starts_from, starts_of
+from ..inputs.bad_rows import BadRowError, counting_from
+from ..inputs.sparse_rows import SparseRows, starts_from, starts_of
 from ..runtime.memory import MB, spans
 
 LONGEST_GAP_READ_THROUGH = 2**16  # bytes between listed rows of a file; a longer gap repays another read

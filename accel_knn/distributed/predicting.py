@@ -8,7 +8,7 @@ import dask
 import numpy as np
 from dask.base import tokenize
 
-from ..metrics.bad_rows import BadRowError, counting_from
+from ..inputs.bad_rows import BadRowError, counting_from
 from ..runtime.loading import load
 from .searching import as_row_chunks
 

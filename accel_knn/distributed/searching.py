@@ -17,9 +17,9 @@ from distributed import default_client
 from ..backends.protocol import prepared_bytes
 from ..corpus import Corpus, places
 from ..engine.driver import Search
+from ..inputs.bad_rows import counting_from
+from ..inputs.validation import as_array, as_rows, check_k
 from ..metrics import Metric, MetricParams, metric_named
-from ..metrics.bad_rows import counting_from
-from ..metrics.validation import as_array, as_rows, check_k
 from ..neighbors import Neighbors, merge_into
 from ..runtime.cores import usable_cores
 from ..runtime.floats import default_float_flags

@@ -17,7 +17,7 @@ from ..backends.protocol import Block, Collect, RowLists, Scope, SelfSearching
 from ..corpus import Corpus, places
 from ..corpus.borrowed import safe_to_read
 from ..corpus.id_lists import filtered
-from ..metrics.validation import as_mask, check_k, check_radius
+from ..inputs.validation import as_mask, check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..backends.protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ..corpus import FAST_PATH_VALUES, Corpus
-from ..metrics.sparse_rows import made_dense
+from ..inputs.sparse_rows import made_dense
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 

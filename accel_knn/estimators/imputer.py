@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..corpus import Corpus, places
 from ..corpus.borrowed import rows_in_place, safe_to_read
+from ..inputs.bad_rows import refuse_rows
+from ..inputs.validation import check_k
 from ..metrics import METRICS
-from ..metrics.bad_rows import refuse_rows
 from ..metrics.gaps import NOTHING_IN_COMMON
-from ..metrics.validation import check_k
 from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..metrics.validation import check_k
+from ..inputs.validation import check_k
 from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host

@@ -11,8 +11,8 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from ..inputs.validation import check_k
 from ..metrics.gaps import NOTHING_IN_COMMON
-from ..metrics.validation import check_k
 from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host

@@ -10,8 +10,8 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from ..engine.radius import TooManyPairsError
+from ..inputs.validation import check_radius
 from ..metrics import METRICS
-from ..metrics.validation import check_radius
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.job import Job

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 from sklearn.utils.metaestimators import _safe_split
 
-from ..metrics.validation import check_k
+from ..inputs.validation import check_k
 from ..runtime.floats import default_float_flags
 from .answers import Answers, answers_at
 from .classifier import KNeighborsClassifier

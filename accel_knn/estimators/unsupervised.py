@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..metrics.validation import check_k
+from ..inputs.validation import check_k
 from ..runtime.floats import default_float_flags
 from .nearest import KNeighborsBase
 from .radius import RadiusNeighborsBase

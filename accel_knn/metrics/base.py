@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from ..inputs.bad_rows import BadRowError, refuse_rounding
+from ..inputs.validation import MAX_COLUMNS
 from ..runtime.dtypes import is_float, is_narrow, largest_magnitudes
 from ..runtime.memory import MB, spans
-from .bad_rows import BadRowError, refuse_rounding
-from .validation import MAX_COLUMNS
 
 MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
 _FLOAT32 = np.dtype(np.float32)

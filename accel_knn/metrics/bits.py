@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
+from ..inputs.bad_rows import refuse_rows
 from ..runtime.dtypes import is_float
-from .bad_rows import refuse_rows
 from .base import Bound, Metric, Numbers, Pairs
 
 

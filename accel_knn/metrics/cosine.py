@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..inputs.bad_rows import refuse_rows
 from ..runtime.dtypes import is_bfloat16, is_float, largest_magnitudes
 from ..runtime.memory import MB, spans
-from .bad_rows import refuse_rows
 from .base import Numbers
 from .norms import Euclidean
 

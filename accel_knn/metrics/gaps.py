@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..inputs.bad_rows import counting_from
 from ..runtime.memory import MB, spans
-from .bad_rows import counting_from
 from .base import Bound, Metric, Numbers, Pairs
 
 # The distance between rows with no column in common. It is above every real distance, so such rows come last.

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.validation import as_array
 from ..runtime.gpu_arrays import to_host
-from .validation import as_array
 
 MAX_PARAMETER = 1e300
 _EXHAUSTED = 2.0**-46  # Once elimination leaves only this share of a diagonal entry, the rest is rounding error.

@@ -4,15 +4,15 @@ from enum import IntEnum
 
 import numpy as np
 
+from ..inputs.bad_rows import BadRowError, counting_from, refuse_rows
+from ..inputs.sparse_rows import SparseRows
+from ..inputs.validation import MAX_COLUMNS
 from ..runtime.memory import MB
-from .bad_rows import BadRowError, counting_from, refuse_rows
 from .base import Metric
 from .bits import Dice, Jaccard
 from .cosine import MOST_EXPONENT, Cosine
 from .inner_product import InnerProduct
 from .norms import Chebyshev, Euclidean, Manhattan, Minkowski, SquaredEuclidean
-from .sparse_rows import SparseRows
-from .validation import MAX_COLUMNS
 
 
 class Overlap(IntEnum):

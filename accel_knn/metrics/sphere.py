@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..inputs.bad_rows import refuse_rows
 from ..runtime.memory import spans
-from .bad_rows import refuse_rows
 from .base import Numbers
 from .norms import Euclidean
 

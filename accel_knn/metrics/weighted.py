@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.bad_rows import refuse_rows
 from ..runtime.cached import cached_property
-from .bad_rows import refuse_rows
 from .base import MAX_MAGNITUDE, Bound, Metric, Numbers, Pairs
 from .norms import EUCLIDEAN, minkowski, squared_difference
 from .parameters import factor_of, inverse_factor_of

@@ -17,7 +17,7 @@ from accel_knn.corpus import storage
 from accel_knn.runtime.dtypes import bfloat16
 
 from ..helpers import METRICS, assert_same, normal, options, run_python
-from ..metrics.test_validation import FORMS
+from ..inputs.test_validation import FORMS
 
 FORMATS = Path(__file__).parents[1] / "formats"
 DATA = normal(40, 5, np.float16).astype(np.float32)

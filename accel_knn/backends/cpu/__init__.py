@@ -13,8 +13,8 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
+from ...inputs.sparse_rows import SparseRows
 from ...metrics import Metric
-from ...metrics.sparse_rows import SparseRows
 from ...runtime.job import Job
 from .block import CpuBlock
 from .codegen import isa
@@ -22,8 +22,8 @@ from .kernels import pairwise, selection
 from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
 from .planner import Planner
-from .sources.inverted import SparseBlock
-from .sources.inverted_matrix import sparse_pairwise
+from .sources.inverted.matrix import sparse_pairwise
+from .sources.inverted.source import SparseBlock
 
 
 class NumbaBackend:

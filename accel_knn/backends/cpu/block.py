@@ -13,8 +13,8 @@ from .planner import Planner
 from .sources.base import Source
 from .sources.listed import measure_listed
 from .sources.mutual_scan import groups_for, scan_mutually
-from .sources.scan import Scan
-from .sources.tree_join import join
+from .sources.scan.source import Scan
+from .sources.tree.join import join
 
 MOST_COLUMNS_FOR_A_JOIN = 6  # on wider rows, the boxes of most leaves are near each other
 

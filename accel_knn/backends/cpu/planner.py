@@ -21,7 +21,6 @@ from .screens import pca
 from .screens.choice import FEWEST_COLUMNS_FOR_CODES, QUERIES_THAT_REPAY_CODES, screens_for
 from .screens.components import best_projection
 from .screens.int8 import Int8Screen
-from .sources import tree_build
 from .sources.base import Source
 from .sources.cells import layout
 from .sources.cells.estimate import share_read
@@ -29,9 +28,10 @@ from .sources.cells.groups import WORK_PER_CELL_QUERY, work_of_building, work_pe
 from .sources.cells.source import CELLS_SURELY_PAY_BELOW, CellSource
 from .sources.duplicates import Duplicates
 from .sources.few_rows import FewRows
-from .sources.scan import Scan
-from .sources.tiny_scan import TinyScan
-from .sources.tree import Tree
+from .sources.scan.source import Scan
+from .sources.scan.tiny import TinyScan
+from .sources.tree import build as tree_build
+from .sources.tree.source import Tree
 from .sources.wide_rows import WideRows
 
 MOST_ROWS_TO_STREAM_PAST = 1024  # with up to this many rows, the queries stream past the rows

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...inputs.sparse_rows import starts_of
 from ...metrics import Metric
-from ...metrics.sparse_rows import starts_of
 from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
 from ..protocol import BackendUnavailableError

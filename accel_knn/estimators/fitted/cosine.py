@@ -13,9 +13,9 @@ from ...corpus.borrowed import safe_to_read
 from ...corpus.streaming import cuts_within
 from ...engine.driver import Search
 from ...engine.radius import TooManyPairsError
+from ...inputs.bad_rows import BadRowError
+from ...inputs.sparse_rows import SparseRows
 from ...metrics import EUCLIDEAN, Metric
-from ...metrics.bad_rows import BadRowError
-from ...metrics.sparse_rows import SparseRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import lies_on_gpu, to_host
 from ...runtime.job import Job

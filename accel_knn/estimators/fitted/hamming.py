@@ -16,10 +16,10 @@ import numpy as np
 from ...corpus import Corpus
 from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
+from ...inputs.bad_rows import counting_from, refuse_rows
+from ...inputs.sparse_rows import SparseRows
+from ...inputs.validation import MAX_COLUMNS
 from ...metrics import HAMMING, METRICS
-from ...metrics.bad_rows import counting_from, refuse_rows
-from ...metrics.sparse_rows import SparseRows
-from ...metrics.validation import MAX_COLUMNS
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.dtypes import is_float
 from ...runtime.gpu_arrays import to_host

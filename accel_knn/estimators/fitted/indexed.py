@@ -8,8 +8,8 @@ import numpy as np
 from ...corpus import Corpus, places
 from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
+from ...inputs.sparse_rows import SparseRows
 from ...metrics import EUCLIDEAN, Metric
-from ...metrics.sparse_rows import SparseRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job

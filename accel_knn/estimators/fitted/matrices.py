@@ -10,9 +10,9 @@ from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.utils import check_array
 
 from ...corpus.borrowed import rows_in_place, safe_to_read
+from ...inputs.bad_rows import BadRowError, refuse_rows
+from ...inputs.validation import as_rows
 from ...matrix import top_k
-from ...metrics.bad_rows import BadRowError, refuse_rows
-from ...metrics.validation import as_rows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job

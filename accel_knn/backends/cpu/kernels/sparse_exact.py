@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....inputs.sparse_rows import SparseRows, pair_runs
 from ....metrics import EUCLIDEAN, Metric
 from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
-from ....metrics.sparse_rows import SparseRows, pair_runs
 from ....runtime.cached import cached_property
 from ....runtime.job import Job
 from ....runtime.threads import run_all

@@ -19,9 +19,9 @@ from ...protocol import Scope
 from ..kernels.collectors import KNearest, buffer_size
 from ..kernels.filters import Filter
 from .base import QUERIES_PER_TASK
-from .guess import scan_from_guess
-from .scan import Scan
-from .scan_group import GroupScan
+from .scan.group import GroupScan
+from .scan.guess import scan_from_guess
+from .scan.source import Scan
 
 LEAST_WORK_OF_A_MUTUAL_PAIR = 48  # for cheaper pairs, keeping two lists costs more than it saves
 MUTUAL_GROUP_ROWS = 8192

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 import accel_knn as ak
 from accel_knn.backends import load_backend
 from accel_knn.backends.cpu.kernels import sorting
-from accel_knn.backends.cpu.sources import guess
+from accel_knn.backends.cpu.sources.scan import guess
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import MANHATTAN
 from accel_knn.runtime.job import Job

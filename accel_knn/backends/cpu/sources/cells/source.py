@@ -12,7 +12,7 @@ from ...kernels.collectors import LARGEST_BUFFER, Collector, InRadius, KNearest
 from ...kernels.filters import Filter
 from ..base import TRIAL_QUERIES, WORK_TO_SET_UP_A_SCAN
 from ..duplicates import MANY_COPIES, copies_needed
-from ..scan import Scan
+from ..scan.source import Scan
 from .groups import Cells
 from .layout import CELL_ROWS
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import accel_knn as ak
-from accel_knn.metrics.sparse_rows import SparseRows, cuts_by_cost, starts_from
+from accel_knn.inputs.sparse_rows import SparseRows, cuts_by_cost, starts_from
 
 from ..helpers import assert_same, run_python
 from ..sparse_data import documents

@@ -10,18 +10,18 @@ import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.codegen.compiler import inlined
 from accel_knn.backends.cpu.kernels.sparse_exact import SparseSpace
-from accel_knn.backends.cpu.sources import inverted_bounds as bounds
-from accel_knn.backends.cpu.sources.inverted_build import invert, terms_of
-from accel_knn.backends.cpu.sources.inverted_kernel import Stage, could_enter
+from accel_knn.backends.cpu.sources.inverted import bounds
+from accel_knn.backends.cpu.sources.inverted.build import invert, terms_of
+from accel_knn.backends.cpu.sources.inverted.kernel import Stage, could_enter
+from accel_knn.inputs.sparse_rows import SparseRows
 from accel_knn.metrics import metric_named
 from accel_knn.metrics.sparse import overlap_of, sparse_operand
-from accel_knn.metrics.sparse_rows import SparseRows
 from accel_knn.runtime.job import Job
 from tests.thresholds import tuning
 
-from ....helpers import assert_same
-from ....sparse_data import BOUNDED_METRICS, SET_METRICS, TINY_SPARSE_PIECES, data_and_queries, documents
-from ..calling import from_python
+from .....helpers import assert_same
+from .....sparse_data import BOUNDED_METRICS, SET_METRICS, TINY_SPARSE_PIECES, data_and_queries, documents
+from ...calling import from_python
 
 # Each makes 24 rows of 40 columns hard for the bounds in its own way.
 HARDENINGS = {

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import accel_knn as ak
-from accel_knn.metrics import arrays, frames
-from accel_knn.metrics.validation import as_array, as_rows
+from accel_knn.inputs import arrays, frames
+from accel_knn.inputs.validation import as_array, as_rows
 
 from ..helpers import normal
 

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....metrics import Metric
-from ....neighbors import Neighbors
-from ....runtime.cached import cached_property
-from ....runtime.job import Job
-from ....runtime.memory import spans
-from ...protocol import Scope
-from ..codegen.rows import Rows
-from ..codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
-from ..kernels.collectors import Collector, KNearest
-from ..kernels.exact import EXACT_OVERHEAD_COLUMNS
-from ..kernels.filters import Filter
-from ..kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
-from ..kernels.space import Space
-from ..screens.base import Screen
-from ..screens.components import RECHECK_SLOWNESS
-from ..screens.floats import NoScreen
-from ..screens.int8 import Int8Screen, padded_for_recheck, recheck_function
-from ..screens.loop import most_hits, screen_function
-from .scan_kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Mirror, Pace, Recheck, Screening, scan
+from .....metrics import Metric
+from .....neighbors import Neighbors
+from .....runtime.cached import cached_property
+from .....runtime.job import Job
+from .....runtime.memory import spans
+from ....protocol import Scope
+from ...codegen.rows import Rows
+from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
+from ...kernels.collectors import Collector, KNearest
+from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
+from ...kernels.filters import Filter
+from ...kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
+from ...kernels.space import Space
+from ...screens.base import Screen
+from ...screens.components import RECHECK_SLOWNESS
+from ...screens.floats import NoScreen
+from ...screens.int8 import Int8Screen, padded_for_recheck, recheck_function
+from ...screens.loop import most_hits, screen_function
+from .kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Mirror, Pace, Recheck, Screening, scan
 
 FIRST_BUDGET_PER_QUERY = 96  # wasted exact distances allowed at the start, while bounds are still loose
 SHORTEST_DETOUR = 1024  # rows that a finer screen takes over before the coarser one is tried again

@@ -7,18 +7,18 @@ from itertools import product
 
 import numpy as np
 
-from ....metrics import Metric
-from ....metrics.sparse import Overlap, overlap_of
-from ....metrics.sparse_rows import SparseRows, pair_runs, pair_tiles
-from ....runtime.job import Job
-from ....runtime.memory import spans
-from ....runtime.threads import run_all
-from ..codegen.compiler import inlined, kernel
-from ..codegen.isa import InstructionSet
-from ..kernels.sparse_exact import MERGED_VALUES_PER_TASK, WORK_PER_MERGED_VALUE, SparseSpace
-from .inverted_bounds import sizes_of
-from .inverted_build import InvertedIndex, QueryTerms, invert, terms_of
-from .inverted_kernel import read_list
+from .....inputs.sparse_rows import SparseRows, pair_runs, pair_tiles
+from .....metrics import Metric
+from .....metrics.sparse import Overlap, overlap_of
+from .....runtime.job import Job
+from .....runtime.memory import spans
+from .....runtime.threads import run_all
+from ...codegen.compiler import inlined, kernel
+from ...codegen.isa import InstructionSet
+from ...kernels.sparse_exact import MERGED_VALUES_PER_TASK, WORK_PER_MERGED_VALUE, SparseSpace
+from .bounds import sizes_of
+from .build import InvertedIndex, QueryTerms, invert, terms_of
+from .kernel import read_list
 
 FEWEST_ROWS_FOR_OVERLAPS = 128  # on each side of a matrix; a smaller one gets exact distances
 ROWS_PER_SPARSE_TILE = 4096

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ....metrics import Metric
-from ....metrics.base import PARTIAL_SUMS
-from ..codegen.compiler import call, helper, inlined, kernel, native, scratch
-from ..codegen.formulas import Merge, Step, VectorPairs
-from ..codegen.isa import InstructionSet
-from ..codegen.vectors import Function, Value, maximum, minimum
-from ..kernels.collectors import Collector, admits, bound_of, finish, offer, room
-from ..kernels.filters import Filter
-from .tree_build import CHILDREN, LEAF_ROWS, Nodes
+from .....metrics import Metric
+from .....metrics.base import PARTIAL_SUMS
+from ...codegen.compiler import call, helper, inlined, kernel, native, scratch
+from ...codegen.formulas import Merge, Step, VectorPairs
+from ...codegen.isa import InstructionSet
+from ...codegen.vectors import Function, Value, maximum, minimum
+from ...kernels.collectors import Collector, admits, bound_of, finish, offer, room
+from ...kernels.filters import Filter
+from .build import CHILDREN, LEAF_ROWS, Nodes
 
 MAX_DEPTH = 10  # more than the largest tree has
 _BOXES = MAX_DEPTH * CHILDREN

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....metrics import Metric
-from ....metrics.sparse import Overlap, overlap_of
-from ....metrics.sparse_rows import SparseRows
-from ....neighbors import Neighbors
-from ....runtime.job import Job
-from ....runtime.memory import SCRATCH_BYTES, spans
-from ....runtime.threads import run_all, threads_for
-from ...protocol import Collect, Scope
-from ..codegen.isa import InstructionSet
-from ..kernels.collectors import Collector, InRadius, KNearest, buffer_size
-from ..kernels.filters import Filter
-from ..kernels.sparse_exact import SparseSpace, sparse_measure
-from .base import QUERIES_PER_TASK
-from .inverted_build import InvertedIndex, invert, terms_of
-from .inverted_kernel import ListSearch, search_lists
+from .....inputs.sparse_rows import SparseRows
+from .....metrics import Metric
+from .....metrics.sparse import Overlap, overlap_of
+from .....neighbors import Neighbors
+from .....runtime.job import Job
+from .....runtime.memory import SCRATCH_BYTES, spans
+from .....runtime.threads import run_all, threads_for
+from ....protocol import Collect, Scope
+from ...codegen.isa import InstructionSet
+from ...kernels.collectors import Collector, InRadius, KNearest, buffer_size
+from ...kernels.filters import Filter
+from ...kernels.sparse_exact import SparseSpace, sparse_measure
+from ..base import QUERIES_PER_TASK
+from .build import InvertedIndex, invert, terms_of
+from .kernel import ListSearch, search_lists
 
 ROWS_PER_INVERTED_INDEX = 2**17  # at most 2¹⁸, since a radius search hands over twice as many pairs
 VALUES_PER_INVERTED_INDEX = 2**23  # Ctrl-C gets through between building one and the next.

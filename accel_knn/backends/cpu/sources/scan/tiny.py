@@ -5,17 +5,17 @@ Such a search takes tens of microseconds, so the Python code here avoids what it
 
 import numpy as np
 
-from ....neighbors import Neighbors
-from ....runtime.job import Job
-from ...protocol import TINY_OVERHEAD_COLUMNS, Scope
-from ..codegen.compiler import call, kernel, read_only, scratch
-from ..kernels.collectors import KNearest
-from ..kernels.direct import measure_all
-from ..kernels.filters import Filter
-from ..kernels.sorting import insert
-from ..kernels.space import Space
-from ..screens.base import Screen
-from ..screens.one_query import MOST_SURVIVORS, one_query_function
+from .....neighbors import Neighbors
+from .....runtime.job import Job
+from ....protocol import TINY_OVERHEAD_COLUMNS, Scope
+from ...codegen.compiler import call, kernel, read_only, scratch
+from ...kernels.collectors import KNearest
+from ...kernels.direct import measure_all
+from ...kernels.filters import Filter
+from ...kernels.sorting import insert
+from ...kernels.space import Space
+from ...screens.base import Screen
+from ...screens.one_query import MOST_SURVIVORS, one_query_function
 
 FAST_PATH_WORK = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
 FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN = 64

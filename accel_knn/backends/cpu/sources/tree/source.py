@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....neighbors import Neighbors
-from ....runtime.job import Job
-from ....runtime.memory import MB, SCRATCH_BYTES, spans
-from ....runtime.threads import run_all, threads_for
-from ...protocol import Collect, Scope
-from ..kernels.collectors import RADIUS_ROOM_PER_QUERY, Collector, InRadius, KNearest, buffer_size, forget_rows
-from ..kernels.filters import Filter
-from ..kernels.space import Space
-from .base import QUERIES_PER_TASK, TRIAL_QUERIES, WORK_PER_NEIGHBOUR, WORK_TO_SET_UP_A_SCAN, joined
-from .tree_build import LEAF_ROWS, grow
-from .tree_walk import Budget, Walker, walk
+from .....neighbors import Neighbors
+from .....runtime.job import Job
+from .....runtime.memory import MB, SCRATCH_BYTES, spans
+from .....runtime.threads import run_all, threads_for
+from ....protocol import Collect, Scope
+from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, Collector, InRadius, KNearest, buffer_size, forget_rows
+from ...kernels.filters import Filter
+from ...kernels.space import Space
+from ..base import QUERIES_PER_TASK, TRIAL_QUERIES, WORK_PER_NEIGHBOUR, WORK_TO_SET_UP_A_SCAN, joined
+from .build import LEAF_ROWS, grow
+from .walk import Budget, Walker, walk
 
 MOST_TINY_WALKS = 64  # queries that walk down the tree without being shared among threads
 MOST_NEIGHBOURS_OF_TINY_WALKS = 4096  # of all those queries together

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....neighbors import Neighbors
-from ..kernels.collectors import KNearest
-from .scan_group import GroupScan
+from .....neighbors import Neighbors
+from ...kernels.collectors import KNearest
+from .group import GroupScan
 
 FEWEST_ROWS_FOR_A_GUESS = 4096
 FEWEST_NEIGHBOURS_FOR_A_GUESS = 48  # queries × k; with fewer, we guess only if the rows look sorted

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....runtime.job import Job
-from ....runtime.threads import run_all
-from ..codegen.compiler import helper, kernel, read_only
+from .....runtime.job import Job
+from .....runtime.threads import run_all
+from ...codegen.compiler import helper, kernel, read_only
 
 TREE_ROWS_PER_TASK = 2**15
 

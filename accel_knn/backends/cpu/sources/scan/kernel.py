@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ..codegen.compiler import call, helper, inlined, kernel, prefetch_bytes
-from ..kernels.collectors import Collector, KNearest, bound_of, offer, room
-from ..kernels.filters import Filter
-from ..kernels.lengths import Lengths, screen_bound, start_chunk
+from ...codegen.compiler import call, helper, inlined, kernel, prefetch_bytes
+from ...kernels.collectors import Collector, KNearest, bound_of, offer, room
+from ...kernels.filters import Filter
+from ...kernels.lengths import Lengths, screen_bound, start_chunk
 
 # Survivors wait until there are this many, which gives their rows time to arrive from memory.
 PAIRS_MEASURED_AT_ONCE = 24

@@ -4,7 +4,7 @@ import pytest
 import accel_knn as ak
 from accel_knn.backends.cpu import block
 
-from ....helpers import HARD_DATA, assert_same, full_matrix, hard_data, normal, usable
+from .....helpers import HARD_DATA, assert_same, full_matrix, hard_data, normal, usable
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codegen.compiler import call, helper, inlined, kernel, scratch
-from ..kernels.collectors import Collector, bound_of, finish, offer, room
-from ..kernels.filters import Filter, allows
-from .inverted_bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie
-from .inverted_build import InvertedIndex, QueryTerms
+from ...codegen.compiler import call, helper, inlined, kernel, scratch
+from ...kernels.collectors import Collector, bound_of, finish, offer, room
+from ...kernels.filters import Filter, allows
+from .bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie
+from .build import InvertedIndex, QueryTerms
 
 _SETTLED = np.nan  # the overlap of a row that must not be measured again, since NaN reaches no threshold
 _CHUNK_ROWS = 64  # This many rows are tested together, with vector instructions.

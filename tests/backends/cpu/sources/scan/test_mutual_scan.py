@@ -7,7 +7,17 @@ import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
 from tests.thresholds import tuning
 
-from ....helpers import HARD_DATA, METRICS, assert_agrees, assert_same, by_full_sort, hard_data, normal, options, usable
+from .....helpers import (
+    HARD_DATA,
+    METRICS,
+    assert_agrees,
+    assert_same,
+    by_full_sort,
+    hard_data,
+    normal,
+    options,
+    usable,
+)
 
 
 @pytest.fixture

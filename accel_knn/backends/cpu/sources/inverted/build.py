@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....metrics.sparse import Overlap
-from ....metrics.sparse_rows import SparseRows, starts_from
-from ..codegen.compiler import kernel, read_only
-from .inverted_bounds import overlap_term, reach_of, sizes_of
+from .....inputs.sparse_rows import SparseRows, starts_from
+from .....metrics.sparse import Overlap
+from ...codegen.compiler import kernel, read_only
+from .bounds import overlap_term, reach_of, sizes_of
 
 LONG_LIST_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows: the cut-offs for skipping
 

@@ -8,23 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....neighbors import Neighbors, merge_into
-from ....runtime.job import Job
-from ....runtime.memory import MB, SCRATCH_BYTES, spans
-from ....runtime.threads import run_all, threads_for
-from ... import quantisation
-from ...protocol import Collect, Scope
-from ..codegen.tiles import WIDEST_PANEL
-from ..kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, KNearest, buffer_size
-from ..kernels.exact import EXACT_OVERHEAD_COLUMNS
-from ..kernels.filters import Filter
-from ..kernels.lengths import LongestFirst
-from ..kernels.space import Space
-from ..screens.base import Screen
-from .base import QUERIES_PER_TASK
-from .duplicates import Duplicates
+from .....neighbors import Neighbors, merge_into
+from .....runtime.job import Job
+from .....runtime.memory import MB, SCRATCH_BYTES, spans
+from .....runtime.threads import run_all, threads_for
+from .... import quantisation
+from ....protocol import Collect, Scope
+from ...codegen.tiles import WIDEST_PANEL
+from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, KNearest, buffer_size
+from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
+from ...kernels.filters import Filter
+from ...kernels.lengths import LongestFirst
+from ...kernels.space import Space
+from ...screens.base import Screen
+from ..base import QUERIES_PER_TASK
+from ..duplicates import Duplicates
+from .group import FIRST_CHUNK_TILES, GroupScan
 from .guess import scan_from_guess
-from .scan_group import FIRST_CHUNK_TILES, GroupScan
 
 ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # rows are split among threads only if each part has this many times k
 SCREEN_OVERHEAD_COLUMNS = 24  # the fixed cost of screening a pair, as a number of columns

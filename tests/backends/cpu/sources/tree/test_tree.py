@@ -8,14 +8,14 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends import reference
-from accel_knn.backends.cpu.sources import tree_build
-from accel_knn.backends.cpu.sources.tree import Tree
-from accel_knn.backends.cpu.sources.tree_walk import distance_function
+from accel_knn.backends.cpu.sources.tree import build as tree_build
+from accel_knn.backends.cpu.sources.tree.source import Tree
+from accel_knn.backends.cpu.sources.tree.walk import distance_function
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 from tests.thresholds import tuning
 
-from ....helpers import (
+from .....helpers import (
     HARD_DATA,
     METRICS,
     assert_agrees,

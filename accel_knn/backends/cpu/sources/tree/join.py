@@ -10,18 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ....metrics import Metric
-from ....runtime.job import Job
-from ....runtime.memory import MB, SCRATCH_BYTES, spans
-from ....runtime.threads import run_all
-from ...protocol import Collect
-from ..codegen.compiler import call, helper, inlined, kernel, native, scratch
-from ..codegen.isa import InstructionSet
-from ..codegen.vectors import Function, Value, maximum, minimum
-from ..kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, room
-from .base import QUERIES_PER_TASK
-from .tree_build import CHILDREN, LEAF_ROWS, Nodes
-from .tree_walk import LANES, MAX_DEPTH, Columns, Walker
+from .....metrics import Metric
+from .....runtime.job import Job
+from .....runtime.memory import MB, SCRATCH_BYTES, spans
+from .....runtime.threads import run_all
+from ....protocol import Collect
+from ...codegen.compiler import call, helper, inlined, kernel, native, scratch
+from ...codegen.isa import InstructionSet
+from ...codegen.vectors import Function, Value, maximum, minimum
+from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, room
+from ..base import QUERIES_PER_TASK
+from .build import CHILDREN, LEAF_ROWS, Nodes
+from .walk import LANES, MAX_DEPTH, Columns, Walker
 
 LEAVES_PER_JOIN_TASK = 256
 

@@ -1,0 +1,1 @@
+"""An inverted index, for wide sparse rows."""

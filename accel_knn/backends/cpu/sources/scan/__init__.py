@@ -1,0 +1,1 @@
+"""The scan, which screens every pair."""

@@ -1,0 +1,1 @@
+"""A tree of nested boxes, for rows of few columns."""

@@ -1,0 +1,1 @@
+"""Turns whatever the user holds into rows."""
