@@ -12,9 +12,7 @@ from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import spans
 from .protocol import Collect, FoundNaNError, Scope
-from .reference_sparse import sparse_measure, sparse_pieces
-
-REFERENCE_TERMS = 2**19  # (query, row, column) terms held at once
+from .reference_sparse import REFERENCE_TERMS, sparse_measure, sparse_pieces
 
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 

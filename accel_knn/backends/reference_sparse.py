@@ -9,7 +9,8 @@ from ..inputs.sparse_rows import SparseRows, pair_runs, pair_tiles
 from ..metrics import Metric
 from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from ..runtime.job import Job
-from .reference import REFERENCE_TERMS
+
+REFERENCE_TERMS = 2**19  # (query, row, column) terms held at once
 
 
 def ordered_row_sums(terms: np.ndarray, row: np.ndarray, column: np.ndarray, count: int) -> np.ndarray:
