@@ -32,6 +32,8 @@ def _home_of(constant):
 
 
 class _Thresholds:
+    __slots__ = ()  # With no dictionary of its own, monkeypatch restores a value instead of deleting it.
+
     def __getattr__(self, name):
         return getattr(_home_of(name.upper()), name.upper())
 
