@@ -71,6 +71,7 @@ class Metric(ABC):
     p: float | None = None  # the exponent of Minkowski distance
 
     bounds: ClassVar[Bound] = Bound.NONE
+    total_exponent: ClassVar[float | None] = None  # if the distance is a constant times that power of the total
     unit_length: ClassVar[bool] = False  # whether each row is divided by its Euclidean length before the formula
     transforms_rows: ClassVar[bool] = False  # if true, the rows as given mean nothing to a kernel without `operand`
     can_be_negative: ClassVar[bool] = False

@@ -17,6 +17,7 @@ class Cosine(Euclidean):
     That form is never negative, stays accurate for nearly parallel rows, and shares Euclidean distance's bounds.
     """
 
+    total_exponent = 1
     unit_length = True
 
     def distance(self, total: Numbers) -> Numbers:

@@ -1,6 +1,7 @@
 """The norms of the difference between two rows."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ def squared_difference(q: Numbers, x: Numbers) -> Numbers:
 
 class Euclidean(Metric):
     bounds = Bound.L2 | Bound.NORM | Bound.BOX
+    total_exponent: ClassVar[float | None] = 0.5
     column_work = 1
 
     def total(self, pairs: Pairs) -> Numbers:
@@ -28,6 +30,8 @@ class Euclidean(Metric):
 
 
 class SquaredEuclidean(Euclidean):
+    total_exponent = 1
+
     def distance(self, total: Numbers) -> Numbers:
         return total
 

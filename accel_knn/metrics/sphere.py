@@ -33,6 +33,7 @@ class Haversine(Euclidean):
     the chord, which is never longer.
     """
 
+    total_exponent = None
     transforms_rows = True
 
     def distance(self, total: Numbers) -> Numbers:

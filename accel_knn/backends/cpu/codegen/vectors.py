@@ -96,12 +96,14 @@ class Value:
         vector = self.code.constant(0, self.dtype, lanes)
         return vector.like(self.code.builder.insert_element(vector.raw, self.raw, _I32(0))).take([0] * lanes)
 
-    def take(self, lanes: Sequence[int]) -> Value:
+    def take(self, lanes: Sequence[int], following: Value | None = None) -> Value:
+        """Those lanes. The lanes of `following` are numbered on from this vector's."""
         builder = self.code.builder
         if len(lanes) == 1:
             return Value(self.code, builder.extract_element(self.raw, _I32(lanes[0])), self.dtype)
         order = self.code.constant(lanes, np.int32, len(lanes))
-        return Value(self.code, builder.shuffle_vector(self.raw, self.raw, order.raw), self.dtype, len(lanes))
+        second = self if following is None else following
+        return Value(self.code, builder.shuffle_vector(self.raw, second.raw, order.raw), self.dtype, len(lanes))
 
     def astype(self, dtype: DTypeLike) -> Value:
         old = self.dtype
@@ -319,8 +321,10 @@ class Function:
         return Pointer(self, table, values.dtype).view(values.dtype)
 
     def stack(self, count: int, dtype: DTypeLike) -> Pointer:
-        """Scratch memory. Ask for it before any loop."""
-        return Pointer(self, self.builder.alloca(_llvm_type(dtype), count), np.dtype(dtype))
+        """Scratch memory that starts on a cache line's edge. Ask for it before any loop."""
+        memory = self.builder.alloca(_llvm_type(dtype), count)
+        memory.align = 64
+        return Pointer(self, memory, np.dtype(dtype))
 
     def when(self, condition: Value, body: Callable[[], list[Value]], otherwise: list[Value]) -> list[Value]:
         """`body() if condition else otherwise`."""

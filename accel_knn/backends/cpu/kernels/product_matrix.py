@@ -45,15 +45,15 @@ class Acceptance:
     @classmethod
     def proved(cls, metric: Metric, columns: int, dtype: np.dtype) -> "Acceptance | None":
         """None if there is no proof for this metric and width."""
-        if Bound.L2 not in metric.bounds:
+        if Bound.L2 not in metric.bounds or metric.total_exponent is None:
             return None
         error = products.error_factor(columns, dtype)
         floor = products.error_floor(dtype)
         tolerance = _TOLERANCES[dtype]
-        if metric.name in ("cosine", "correlation"):
+        if metric.unit_length:
             # The error is absolute, so every entry is near enough. Only those that might be 0 need more.
             return cls(2 * error, floor) if error <= 0.8 * tolerance else None
-        allowed = {"euclidean": 1.9, "sqeuclidean": 0.95}.get(metric.name, 0) * tolerance  # a root halves the error
+        allowed = 0.95 * tolerance / metric.total_exponent  # a root halves the error
         return cls(error / allowed, floor / allowed) if error < allowed else None
 
 
