@@ -26,6 +26,7 @@ from numba.extending import intrinsic
 from ....runtime import background
 from ....runtime.loading import hold_over_fork
 from ....runtime.version import __version__
+from .fingerprint import UnknownSourceError, fingerprint
 from .isa import InstructionSet
 from .vectors import Function, emit_prefetch
 
@@ -144,8 +145,7 @@ def target_machine(isa: InstructionSet, triple: str) -> Any:
 def kernel(function: Callable[..., Any]) -> Any:
     """A Numba function that Python calls. It drops the GIL and uses no threads, since Numba's die in a fork."""
     dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
-    if _source_digest():  # Without it, two versions of a kernel could not be told apart.
-        dispatcher._cache = DiskCache(function.__qualname__)
+    dispatcher._cache = DiskCache(function)
     compile_now = dispatcher.compile
 
     def compile_unless_deferred(signature: Any) -> Any:
@@ -158,6 +158,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """A Numba function that kernels call. Python must not: the wrapper that would allow it is slow to compile."""
+    function.options = options  # type: ignore[attr-defined]
     return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options, **OPTIONS)
 
 
@@ -194,20 +195,15 @@ def cache_folder() -> Path:
 
 
 @cache
-def _source_digest() -> bytes | None:
-    """A hash of every file of the CPU back end. None where there is no source to read, as in a zip or a frozen app."""
-    this_file = Path(__file__)
-    if this_file.suffix != ".py" or not this_file.is_file():
-        return None
-    # Kernels also have the constants of quantisation.py compiled in.
-    sources = [*sorted(this_file.parents[1].rglob("*.py")), this_file.parents[2] / "quantisation.py"]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
-@cache
 def _announce_compiling() -> None:
     if sys.stderr is not None and sys.stderr.isatty():
         print("accel_knn: compiling kernels for this CPU; later runs will reuse them.", file=sys.stderr)
+
+
+def _classes_in(kind: Any) -> list[Any]:
+    """The named tuples within a Numba type, whose own text leaves out the names of their fields."""
+    inner = [_classes_in(each) for each in kind] if isinstance(kind, types.BaseTuple) else []
+    return [getattr(kind, "instance_class", None), *inner]
 
 
 class DiskCache(caching.NullCache):
@@ -216,14 +212,14 @@ class DiskCache(caching.NullCache):
     Numba's own cache raises when it is read-only or damaged, and misses a change to a helper in another file.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         try:
             content = self._path(signature).read_bytes()
-        except OSError:
+        except (OSError, UnknownSourceError):
             content = b""
         checksum, payload = content[:32], content[32:]
         if hashlib.sha256(payload).digest() != checksum:
@@ -232,7 +228,10 @@ class DiskCache(caching.NullCache):
         return CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        path = self._path(signature)
+        try:
+            path = self._path(signature)
+        except UnknownSourceError:
+            return
         payload = serialize.dumps(compiled._reduce())
         draft = path.with_suffix(f".{uuid.uuid4().hex}")
         with contextlib.suppress(OSError):
@@ -247,7 +246,9 @@ class DiskCache(caching.NullCache):
         cpu = cpu_target.target_context.codegen().magic_tuple()
         key = (
             __version__,
-            _source_digest(),
+            self._function.__module__,
+            fingerprint((self._function, OPTIONS, [_classes_in(each) for each in signature])),
+            numba.config.BOUNDSCHECK,
             signature,
             cpu,
             sys.version,
@@ -255,4 +256,4 @@ class DiskCache(caching.NullCache):
             numba.__version__,
             llvm.llvm_version_info,
         )
-        return cache_folder() / f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.bin"
+        return cache_folder() / f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.bin"

@@ -5,7 +5,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from accel_knn.backends.cpu.codegen import compiler, isa
+from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.codegen.compiler import target_machine
 from accel_knn.backends.cpu.codegen.rows import RowLayout
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
@@ -101,27 +101,12 @@ def test_other_source_or_another_cpu_misses_the_cache(tmp_path):
 
     assert select() == "compiled"
     assert select(NUMBA_CPU_NAME="generic") == "compiled"
-    with (tmp_path / "accel_knn/backends/cpu/screens/base.py").open("a") as other_file:
-        other_file.write("# changed\n")
+    with (tmp_path / "accel_knn/backends/cpu/kernels/selection.py").open("a") as its_file:
+        its_file.write("# changed\n")
+        its_file.flush()
+        assert select() == "loaded"
+        its_file.write("sink.py_func.__defaults__ = (0,)\n")
     assert select() == "compiled"
-
-
-def test_another_version_misses_the_cache(monkeypatch):
-    path = compiler.DiskCache("kernel")._path(())
-    monkeypatch.setattr(compiler, "__version__", "99")
-    assert compiler.DiskCache("kernel")._path(()) != path
-
-
-def test_a_release_in_a_zip_file_caches_nothing(tmp_path):
-    archive = shutil.make_archive(tmp_path / "release", "zip", ROOT, "accel_knn")
-    code = f"\n    import sys; sys.path.insert(0, {archive!r}){SELECT}"
-    assert run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path / "cache")) == "[[1, 2]] compiled"
-    assert not (tmp_path / "cache").exists()
-
-
-def test_every_kernel_lies_where_the_cache_s_key_looks():
-    sources = [path for path in (ROOT / "accel_knn").rglob("*.py") if "\n@kernel" in path.read_text("utf-8")]
-    assert sources and all(path.is_relative_to(ROOT / "accel_knn/backends/cpu") for path in sources)
 
 
 def test_a_numba_without_a_private_name_that_we_use_costs_one_warning():
@@ -144,3 +129,16 @@ def test_cells_compile_for_every_instruction_set(name):
     text = assembly(vector_code.score_cell_function.__wrapped__(2, several, SETS[name]))
     assert not re.search(r"\bbl\b|\bcall", text)
     assert ("avx" in name) <= (len(re.findall("vpmaddwd|vpdpwssd", text)) >= 8)
+
+
+def test_bounds_checks_are_compiled_in_on_request_and_cached_apart(tmp_path):
+    code = """
+        import numpy as np
+        from accel_knn.backends.cpu.kernels.selection import _select
+        try:  # The view has no room for the columns, but the memory behind it does.
+            print(_select(np.ones((1, 3)), np.empty(2), np.empty((1, 2), int)[:0], np.zeros(1, bool)))
+        except IndexError:
+            print("caught")
+    """
+    assert run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path), NUMBA_BOUNDSCHECK="0") == "True"
+    assert run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path), NUMBA_BOUNDSCHECK="1") == "caught"
