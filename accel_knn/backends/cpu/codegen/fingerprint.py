@@ -60,7 +60,7 @@ def _describe(value: Any, seen: dict[FunctionType, int]) -> object:
     if home.startswith("llvmlite.ir"):
         return str(value)
     if _is_ours(home) and isinstance(value, type):
-        return home, value.__qualname__, source_digest()
+        return home, value.__qualname__
     if home.partition(".")[0] in ("builtins", "math", "numba", "numpy", "typing") and hasattr(value, "__name__"):
         return home, value.__name__
     raise UnknownSourceError
