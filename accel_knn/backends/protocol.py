@@ -112,17 +112,6 @@ class Block(Protocol):
 
 
 @runtime_checkable
-class SelfSearching(Protocol):
-    """A block that can find its own rows' neighbours with one look at each pair. Not every block is one."""
-
-    def nearest_own_rows(self, scope: Scope, best: Neighbors, job: Job) -> bool:
-        """`nearest`, where the queries are the block's rows, and the scope has no mask and excludes no listed rows.
-
-        Returns False, with `best` unchanged, if it has no faster way for these rows after all.
-        """
-
-
-@runtime_checkable
 class SelfJoining(Protocol):
     """A block may also offer this, if it can find the close pairs among its own rows faster than `within` would."""
 

@@ -16,7 +16,7 @@ from ..runtime.background import Attempt, NotReadyError
 from ..runtime.cached import cached_property
 from ..runtime.job import Job
 from ..runtime.memory import MB
-from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining, SelfSearching
+from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining
 from .reference import ReferenceBackend
 from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
@@ -108,12 +108,6 @@ class StandInBlock:
             block.within(queries[span], scope.from_query(span.start), bound, hand_over, job)
 
         self._share_out(search, queries, job)
-
-    def nearest_own_rows(self, scope: Scope, best: Neighbors, job: Job) -> bool:
-        if self._seconds_in_reference(self._rows, job) <= LONGEST_STAND_IN_SECONDS:
-            return False  # `nearest` can do such a search without waiting for the compiler.
-        block = self.compiled(job)
-        return isinstance(block, SelfSearching) and block.nearest_own_rows(scope, best, job)
 
     def join(self, bound: float, collect: Collect, job: Job) -> bool:
         attempt = Attempt()

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backends import leaves_card
-from ..backends.protocol import Block, Collect, RowLists, Scope, SelfSearching
+from ..backends.protocol import Block, Collect, RowLists, Scope
 from ..corpus import Corpus, places
 from ..corpus.borrowed import safe_to_read
 from ..corpus.id_lists import filtered
@@ -21,7 +21,7 @@ from ..inputs.validation import as_mask, check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, MB, check_fits, spans
+from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
 from .candidates import fill_nearest_candidates
 from .pairs import close_pairs
 from .radius import gather_sorted
@@ -170,24 +170,7 @@ class Search:
         def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
             block.nearest(queries, scope, best.of(batch), job)
 
-        def scan_own_rows(block: Block, scope: Scope) -> bool:
-            return (
-                isinstance(block, SelfSearching)
-                and self._queries_are_rows()
-                and block.nearest_own_rows(scope, best, job)
-            )
-
-        self._scan(scan, job, best.indices.shape[1], scan_own_rows)
-
-    def _queries_are_rows(self) -> bool:
-        """Whether each row is a query, in order, with no filter that would treat the two rows of a pair differently."""
-        queries, rows = self.queries, self.corpus.rows
-        if self.mask is not None or self.excluded is not None or not isinstance(rows, np.ndarray):
-            return False
-        if not isinstance(queries, np.ndarray) or (queries.shape, queries.dtype) != (rows.shape, rows.dtype):
-            return False
-        pieces = spans(len(rows), MB // rows[0].nbytes)
-        return queries is rows or all(queries[piece].tobytes() == rows[piece].tobytes() for piece in pieces)
+        self._scan(scan, job, best.indices.shape[1])
 
     def _nearest_below(self, bound: float, k: int, job: Job) -> RadiusNeighbors:
         """A search for k neighbours that starts from the bound, so that it prunes by whichever is tighter."""
@@ -224,24 +207,13 @@ class Search:
             find_pairs, find_nearest, len(self.queries), dtype, corpus.backend, job, "distance", spare, most_pairs
         )
 
-    def _scan(
-        self,
-        scan: Callable[[Block, np.ndarray, Scope, slice], None],
-        job: Job,
-        k: int | None = None,
-        scan_at_once: Callable[[Block, Scope], bool] | None = None,
-    ) -> None:
-        """Call `scan` for every block of rows, in order, with every batch of queries.
-
-        If one block holds all the rows, `scan_at_once` is tried first, and returns whether it has done the search.
-        """
+    def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:
+        """Call `scan` for every block of rows, in order, with every batch of queries."""
         form = self.corpus.form
         batches = form.cuts(self.queries, BATCH_BYTES, _QUERY_OVERHEAD_BYTES)
 
         def scan_block(rows: slice, block: Block) -> None:
             scope = Scope(rows.start, self.own_row, None if self.mask is None else self.mask[rows], self.excluded)
-            if scan_at_once and rows == slice(0, len(self.corpus.rows)) and scan_at_once(block, scope):
-                return
             for batch in batches:
                 scan(block, form.operand(self.queries[batch]), scope.from_query(batch.start), batch)
 

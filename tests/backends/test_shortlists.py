@@ -7,12 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
-from accel_knn.backends.cpu.codegen.rows import Rows
-from accel_knn.backends.cpu.kernels.narrow_nearest import narrow_nearest_function
-from accel_knn.backends.cpu.kernels.products import Centring, error_factor
 from accel_knn.backends.screened_reference import ScreenedReferenceBlock
 from accel_knn.backends.shortlists import shortlist_limit
-from accel_knn.runtime.job import Job
 
 from ..helpers import HARD_DATA, assert_same, by_full_sort, hard_data, normal, usable
 
@@ -110,19 +106,6 @@ def test_few_rows_around_the_edges_of_tiles(instruction_set, columns):
         data = normal(rows, columns, seed=1)
         for k in {1, min(rows, 2)}:
             assert_same(ak.search(data, queries, k, backend="numba"), by_full_sort(data, queries, k))
-
-
-@pytest.mark.parametrize(("gap", "listed"), [(1e-3, 5), (1e-7, 0), (0, 0)])
-def test_the_narrow_kernel_lists_a_row_only_if_no_other_is_as_near(instruction_set, gap, listed):
-    rows = np.array([[1, 0], [0, 1 + gap], [5, 5]])
-    queries = np.array([[1, 0], [0, 1], [4, 4], [0, 0], [9, 9]], float)
-    centring = Centring(np.zeros(2), np.dtype("f4"), instruction_set)
-    centred, panels = centring.of(Rows(queries), slice(0, 5)), centring.packed(Rows(rows), Job(1))
-    pairs = np.zeros((5, 2), np.int64)
-    addresses = [array.ctypes.data for array in (centred.values, centred.lengths, pairs, panels.values, panels.lengths)]
-    function = narrow_nearest_function(2, panels.shape.queries, instruction_set)
-    assert function.call(10, 5, *addresses, 3, error_factor(2, np.dtype("f4"))) == listed
-    assert not listed or pairs.tolist() == [[10, 0], [11, 1], [12, 2], [13, 0], [14, 2]]
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,6 @@ from .kernels.space import Space
 from .planner import Planner
 from .sources.base import Source
 from .sources.listed import measure_listed
-from .sources.mutual_scan import groups_for, scan_mutually
-from .sources.scan.source import Scan
 from .sources.tree.join import join
 
 MOST_COLUMNS_FOR_A_JOIN = 6  # on wider rows, the boxes of most leaves are near each other
@@ -40,13 +38,6 @@ class CpuBlock:
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         return measure_listed(self.space, self.space.comparable(queries, job), query, rows, job)
-
-    def nearest_own_rows(self, scope: Scope, best: Neighbors, job: Job) -> bool:
-        source = self.planner.sources(len(self.space.rows), job)[0]
-        if not isinstance(source, Scan) or not (groups := groups_for(source, best.indices.shape[1], job)):
-            return False
-        scan_mutually(source, groups, scope, best, job)
-        return True
 
     def join(self, bound: float, collect: Collect, job: Job) -> bool:
         tree = self.planner.tree

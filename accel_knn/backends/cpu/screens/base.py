@@ -39,10 +39,6 @@ class Screen:
         """Each query's header and columns."""
         return queries
 
-    def encode_own_rows(self, span: slice, points: np.ndarray) -> np.ndarray:
-        """`encode`, for the `points` of a span of the block's own rows. A screen may have their codes already."""
-        return self.encode(points)
-
     def encode_for_one_query(self, queries: np.ndarray) -> np.ndarray:
         """`encode`, with any padding that one_query.py needs."""
         return self.encode(queries)

@@ -62,17 +62,8 @@ def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> Rows:
 def encode_queries(queries: np.ndarray, frame: Frame, dot: ByteDot, moved: np.ndarray = _NOT_MOVED) -> np.ndarray:
     codes = empty_codes(len(queries), queries.shape[1], dot, for_rows=False)
     encode(queries, frame, dot, codes, slice(None), moved)
-    return _biased(codes.values, dot)
-
-
-def rows_as_queries(codes: Rows, span: slice, dot: ByteDot) -> np.ndarray:
-    """What `encode_queries` would give for rows that have these codes."""
-    return _biased(codes.values[span, codes.header - HEADER_WORDS :].copy(), dot)
-
-
-def _biased(codes: np.ndarray, dot: ByteDot) -> np.ndarray:
-    codes[:, HEADER_WORDS:].view(np.uint8)[:] += dot.query_bias
-    return codes
+    codes.values[:, HEADER_WORDS:].view(np.uint8)[:] += dot.query_bias
+    return codes.values
 
 
 @kernel

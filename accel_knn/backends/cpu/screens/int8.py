@@ -37,9 +37,6 @@ class Int8Screen(Screen):
     def encode(self, queries: np.ndarray) -> np.ndarray:
         return codes.encode_queries(queries, self._frame, self._dot)
 
-    def encode_own_rows(self, span: slice, points: np.ndarray) -> np.ndarray:
-        return codes.rows_as_queries(self.rows, span, self._dot)
-
     def encode_for_one_query(self, queries: np.ndarray) -> np.ndarray:
         return padded_for_recheck(self.encode(queries), self._isa)
 

@@ -2,7 +2,6 @@
 
 scan.py         every pair, through the screens. It cuts the work into tasks; scan_group.py runs one task, and
                 scan_kernel.py is its inner loop. guess.py gives it a first bound
-mutual_scan.py  the scan for rows that are their own queries, which looks at each pair once
 tiny_scan.py    the scan for a few queries, on the calling thread
 duplicates.py   leaves out the later copies of a row
 cells/          the rows in the k-means cells near a query

@@ -26,12 +26,10 @@ from ..codegen.vectors import Function, Value, minimum, where
 from ..kernels import products
 from ..kernels.collectors import KNearest, finish, offer
 from ..kernels.filters import Filter
-from ..kernels.narrow_nearest import narrow_nearest_function
 from ..kernels.products import Centred, Centring, Panels
 from ..kernels.space import Space
 from .base import joined
 
-MOST_NARROW_COLUMNS = 32  # up to this width, k = 1 has a kernel that stores no estimates
 MOST_NEIGHBOURS_AMONG_FEW_ROWS = 32
 WASTED_PAIRS_AMONG_FEW_ROWS = 24  # If queries measure this many pairs beyond 2k, another source takes over.
 PRODUCT_WORK_PER_TASK = 2**28
@@ -53,8 +51,6 @@ class Steps(NamedTuple):
 
     centre: int
     centre_arguments: tuple[int, ...]
-    shortcut: int  # 0, or a `narrow_nearest_function`, which takes the place of the next two where it succeeds
-    shortcut_arguments: tuple[int, ...]
     multiply: int
     multiply_arguments: tuple[int, ...]
     shortlist: int
@@ -127,13 +123,9 @@ class FewRows:
         estimates = np.empty((group, panels.width), _FLOAT32)
         pairs = np.empty((group * len(rows), 2), np.int64)
         addresses = estimates.ctypes.data, centred.lengths.ctypes.data, pairs.ctypes.data
-        packed = panels.values.ctypes.data, panels.lengths.ctypes.data
-        is_narrow = rank == 1 and rows.columns <= MOST_NARROW_COLUMNS
         steps = Steps(
             centre=products.centring_function(queries.layout, centring.centre.dtype, _FLOAT32, isa).address,
             centre_arguments=centring.arguments(queries, centred),
-            shortcut=narrow_nearest_function(rows.columns, panels.shape.queries, isa).address if is_narrow else 0,
-            shortcut_arguments=(centred.values.ctypes.data, *addresses[1:], *packed, len(rows)),
             multiply=products.product_function(_FLOAT32, panels.shape, isa).address,
             multiply_arguments=panels.arguments(centred, estimates),
             shortlist=_shortlist_function(panels.shape.queries, isa).address,
@@ -158,11 +150,9 @@ def _assign(
     for first in range(0, queries, group):
         count = min(group, queries - first)
         call(steps.centre, (first, count, *steps.centre_arguments))
-        listed = call(steps.shortcut, (first, count, *steps.shortcut_arguments, steps.error)) if steps.shortcut else 0
-        if listed == 0:
-            # Argument 3 is the number of queries, which is smaller in the last group.
-            call(steps.multiply, (*steps.multiply_arguments[:3], count, *steps.multiply_arguments[4:]))
-            listed = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
+        # Argument 3 is the number of queries, which is smaller in the last group.
+        call(steps.multiply, (*steps.multiply_arguments[:3], count, *steps.multiply_arguments[4:]))
+        listed = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
         if listed > most_pairs:
             return first, measured
         measured += call(steps.measure, (*steps.measure_arguments, pairs.ctypes.data, listed, distances.ctypes.data))

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from .....metrics import Metric
-from .....neighbors import Neighbors
 from .....runtime.cached import cached_property
 from .....runtime.job import Job
 from .....runtime.memory import spans
-from ....protocol import Scope
 from ...codegen.rows import Rows
 from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
-from ...kernels.collectors import Collector, KNearest
+from ...kernels.collectors import Collector
 from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ...kernels.filters import Filter
 from ...kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
@@ -23,17 +21,13 @@ from ...screens.components import RECHECK_SLOWNESS
 from ...screens.floats import NoScreen
 from ...screens.int8 import Int8Screen, padded_for_recheck, recheck_function
 from ...screens.loop import most_hits, screen_function
-from .kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Mirror, Pace, Recheck, Screening, scan
+from .kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Pace, Recheck, Screening, scan
 
 FIRST_BUDGET_PER_QUERY = 96  # wasted exact distances allowed at the start, while bounds are still loose
 SHORTEST_DETOUR = 1024  # rows that a finer screen takes over before the coarser one is tried again
-MUTUAL_CHUNK_TILES = 48  # rows that share one bound
 
 FIRST_CHUNK_TILES = 8
 _NOT_LISTED = np.zeros(0, np.int64)
-_NO_MIRROR = Mirror(
-    KNearest.over(Neighbors(np.empty((0, 1)), np.empty((0, 1), np.int64))), 0, Filter.of(Scope(), slice(0, 0))
-)
 
 
 @dataclass
@@ -44,7 +38,6 @@ class _Pass:
     flush: Callable[[], None]
     tallied: bool  # a pair is tallied only once, however many passes meet it
     rows_seen: int
-    mirror: Mirror = _NO_MIRROR
 
 
 class GroupScan:
@@ -52,15 +45,12 @@ class GroupScan:
         self,
         space: Space,
         screens: list[Screen],
-        queries: np.ndarray | slice,
+        queries: np.ndarray,
         scope: Filter,
         cancelled: np.ndarray,
         job: Job,
         by_length: LongestFirst | None = None,
     ) -> None:
-        """`queries` are comparable ones, or a span of the block's own rows."""
-        self._own_rows = queries if isinstance(queries, slice) else None
-        queries = space.rows.points(queries) if isinstance(queries, slice) else queries
         self.measured = 0
         self._space = space
         self._screens = screens if len(queries) >= screens[0].fewest_queries else [NoScreen(space)]
@@ -99,18 +89,6 @@ class GroupScan:
             listed += part.start + span.start
             self._scan(state, 0, listed, 0, len(listed))
 
-    def run_mutually(self, part: slice, lists: KNearest, their_lists: KNearest) -> None:
-        """For queries that are rows too: offer `lists` the rows of `part`, and offer those rows the queries."""
-
-        def flush() -> None:
-            lists.flush()
-            their_lists.flush()
-
-        # A chunk is screened with the highest bound among its rows, so rows with like bounds go together.
-        listed = part.start + np.argsort(-their_lists.distances[:, -1])
-        mirror = Mirror(their_lists, part.start, Filter.of(Scope(), slice(0, len(listed))))
-        self._scan(_Pass(lists, flush, True, 0, mirror), 0, listed, 0, len(listed))
-
     def run_sample(self, numbers: np.ndarray, collector: Collector, flush: Callable[[], None]) -> None:
         """Offer it the rows with these numbers. If they are not ascending, only the distances found are reliable."""
         mask = self._scope.mask
@@ -121,11 +99,11 @@ class GroupScan:
 
     def _scan(self, state: _Pass, stage: int, listed: np.ndarray, place: int, stop: int) -> None:
         """Scan with the screen numbered `stage`, and with finer ones over the stretches where it fails."""
-        pace = self._pace(stage, state)
+        pace = self._pace(stage)
         while place < stop and not self._cancelled[0]:
             screen, recheck = self._prepare(stage, len(listed) > 0)
             reached, measured = scan(
-                screen, recheck, self._exact, state.collector, self._scope, state.mirror, pace, listed, place, stop
+                screen, recheck, self._exact, state.collector, self._scope, pace, listed, place, stop
             )
             pairs = (reached - place) * len(self._queries) if state.tallied else 0
             self._job.tally(self._screens[stage].name, pairs, measured)
@@ -137,7 +115,7 @@ class GroupScan:
                 # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
                 place = min(stop, reached + max(SHORTEST_DETOUR, 2 * state.rows_seen))
                 self._scan(state, stage + 1, listed, reached, place)
-                pace = self._pace(stage, state)
+                pace = self._pace(stage)
 
     def _prepare(self, stage: int, listed: bool) -> tuple[Screening, Recheck]:
         screen = self._screens[stage]
@@ -146,7 +124,7 @@ class GroupScan:
         shape = PanelShape.fitting(len(self._queries), screen.lane_dtype, metric, isa)
         function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, isa).address
         if stage not in self._prepared:
-            encoded = self._encoded(screen, queries)
+            encoded = screen.encode(queries)
             panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))
             next_rows = self._screens[stage + 1].rows if screen.is_prefilter else self._space.rows
             screening = Screening(
@@ -169,13 +147,10 @@ class GroupScan:
         screen = self._screens[stage]
         isa = self._space.isa
         metric, queries, _ = self._as_seen_by(screen)
-        self._query_codes = Rows(padded_for_recheck(self._encoded(screen, queries), isa))
+        self._query_codes = Rows(padded_for_recheck(screen.encode(queries), isa))
         function = recheck_function(metric, screen.rows.layout, isa).address
         cost = self._in_exact_distances(screen.cost * RECHECK_SLOWNESS)
         return Recheck(function, self._query_codes.address, screen.rows.address, screen.scale, cost)
-
-    def _encoded(self, screen: Screen, queries: np.ndarray) -> np.ndarray:
-        return screen.encode(queries) if self._own_rows is None else screen.encode_own_rows(self._own_rows, queries)
 
     def _as_seen_by(self, screen: Screen) -> tuple[Metric, np.ndarray, Lengths]:
         """The metric and the queries that a screen works with. Under inner product, the int8 screens get cosine's."""
@@ -195,14 +170,12 @@ class GroupScan:
     def _unit_queries(self) -> np.ndarray:
         return self._polar_queries.directions.rows.points(slice(None))
 
-    def _pace(self, stage: int, state: _Pass) -> Pace:
+    def _pace(self, stage: int) -> Pace:
         screen = self._screens[stage]
         tile_rows = self._space.isa.tile_rows
         queries = len(self._queries)
         row_bytes = screen.rows.row_bytes + (self._screens[stage + 1].rows.row_bytes if screen.is_prefilter else 0)
         longest = max(1, CHUNK_BYTES // (row_bytes * tile_rows)) * tile_rows
-        if state.mirror is not _NO_MIRROR:
-            longest = min(longest, MUTUAL_CHUNK_TILES * tile_rows)
         first = min(longest, FIRST_CHUNK_TILES * tile_rows)
         if screen is self._screens[-1]:
             return Pace(first, longest, 0.0, np.array([np.inf]), self._cancelled)

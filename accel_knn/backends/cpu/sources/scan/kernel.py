@@ -6,7 +6,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...codegen.compiler import call, helper, inlined, kernel, prefetch_bytes
-from ...kernels.collectors import Collector, KNearest, bound_of, offer, room
+from ...kernels.collectors import Collector, offer, room
 from ...kernels.filters import Filter
 from ...kernels.lengths import Lengths, screen_bound, start_chunk
 
@@ -49,14 +49,6 @@ class Measuring(NamedTuple):
     distances: np.ndarray  # and for their distances
 
 
-class Mirror(NamedTuple):
-    """The lists of the rows that are scanned, where those are queries too. Otherwise it has no lists."""
-
-    lists: KNearest
-    start: int  # the row that has the first of them
-    scope: Filter  # allows every row
-
-
 class Pace(NamedTuple):
     """How many rows to take at a time, and when to give a screen up."""
 
@@ -74,7 +66,6 @@ def scan(
     exact: Measuring,
     collector: Collector,
     scope: Filter,
-    mirror: Mirror,
     pace: Pace,
     listed: np.ndarray,
     start: int,
@@ -93,31 +84,31 @@ def scan(
         waiting = 0
         if len(screen.lengths.rows):
             start_chunk(screen.lengths, listed, start, end)
-        # Where the rows are queries too, a pair must be measured if either side could use it, and rows are in no order.
-        rows_bound = _highest_bound(mirror, listed[start:end])
-        first_row = -1 if len(mirror.lists.indices) else scope.first_row + (listed[start] if len(listed) else start)
+        first_row = scope.first_row + (listed[start] if len(listed) else start)
         for panel in range(len(screen.panels)):
             place = end
             first_query = panel * lanes
             for query in range(first_query, min(first_query + lanes, queries)):
-                screen.bounds[query] = max(rows_bound, screen_bound(screen.lengths, collector, query, first_row))
+                screen.bounds[query] = screen_bound(screen.lengths, collector, query, first_row)
                 if screen.bounds[query] > -np.inf:  # Otherwise the chunk has nothing for this query.
                     place = start
             while place < end:
                 if pace.cancelled[0]:
                     return stop, measured
                 place = _run_screen(screen, panel, listed, place, end)
-                count = _list_survivors(screen.hits, first_query, exact.pairs[waiting:])
+                count = _list_survivors(
+                    screen.hits, first_query, min(lanes, queries - first_query), exact.pairs[waiting:]
+                )
                 if recheck.function:
                     pace.budget[0] -= count * recheck.cost
                     count = _run_recheck(recheck, exact, waiting, count, screen.bounds)
                 waiting += count
                 measured += count
                 if waiting >= PAIRS_MEASURED_AT_ONCE:
-                    pace.budget[0] -= _measure(screen, exact, waiting, collector, scope, mirror, rows_bound)
+                    pace.budget[0] -= _measure(screen, exact, waiting, collector, scope)
                     waiting = 0
         if waiting:
-            pace.budget[0] -= _measure(screen, exact, waiting, collector, scope, mirror, rows_bound)
+            pace.budget[0] -= _measure(screen, exact, waiting, collector, scope)
         pace.budget[0] += pace.budget_per_row * (end - start)
         start = end
         chunk = min(2 * chunk, pace.longest_chunk)
@@ -133,10 +124,12 @@ def _run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, s
 
 
 @inlined
-def _list_survivors(hits: np.ndarray, first_query: int, pairs: np.ndarray) -> int:
+def _list_survivors(hits: np.ndarray, first_query: int, queries: int, pairs: np.ndarray) -> int:
+    """The lanes beyond so many `queries` are padding, and are never listed, whatever the screen made of them."""
     count = hit = 0
+    in_use = (2 << (queries - 1)) - 1
     while hits[hit, 1]:
-        row, bits = hits[hit, 0], hits[hit, 1]
+        row, bits = hits[hit, 0], hits[hit, 1] & in_use
         while bits:
             pairs[count, 0], pairs[count, 1] = first_query + trailing_zeros(bits), row
             bits &= bits - 1
@@ -159,14 +152,6 @@ def _run_recheck(recheck: Recheck, exact: Measuring, first: int, count: int, bou
     return passed
 
 
-@inlined
-def _highest_bound(mirror: Mirror, rows: np.ndarray) -> float:
-    highest = -np.inf
-    for row in rows[: len(mirror.lists.indices)]:
-        highest = max(highest, bound_of(mirror.lists, row - mirror.start, -1))
-    return highest
-
-
 @helper
 def _measure(
     screen: Screening,
@@ -174,21 +159,14 @@ def _measure(
     count: int,
     collector: Collector,
     scope: Filter,
-    mirror: Mirror,
-    rows_bound: float,
 ) -> int:
     """Measure the pairs that wait, offer them, and tighten the bounds. Returns how many were measured in vain."""
     call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
-    is_mutual = len(mirror.lists.indices) > 0
     in_vain = count
     for i in range(count):
         query, row, distance = exact.pairs[i, 0], exact.pairs[i, 1], exact.distances[i]
         if offer(collector, scope, query, scope.first_row + row, distance):
             # If the later rows have higher numbers, the screen need not pass those that only tie with this one.
-            next_row = -1 if is_mutual else scope.first_row + row + 1
-            screen.bounds[query] = max(rows_bound, screen_bound(screen.lengths, collector, query, next_row))
+            screen.bounds[query] = screen_bound(screen.lengths, collector, query, scope.first_row + row + 1)
             in_vain -= 1
-    for i in range(count if is_mutual else 0):
-        query_row = scope.first_row + scope.numbers[exact.pairs[i, 0]]
-        in_vain -= offer(mirror.lists, mirror.scope, exact.pairs[i, 1] - mirror.start, query_row, exact.distances[i])
     return in_vain

@@ -8,7 +8,7 @@ from accel_knn.backends import quantisation
 from accel_knn.backends.cpu.codegen import isa
 from tests.thresholds import tuning
 
-from ....helpers import assert_same, hard_data, normal, search_with_tally
+from .....helpers import assert_same, hard_data, normal, search_with_tally
 
 ROWS, QUERIES = 60_000, 64
 
