@@ -17,7 +17,7 @@ from ..runtime.job import Job
 from ..runtime.memory import MB, spans
 
 BATCH_QUERIES = 32_768  # enough that reading and encoding the data take a small share of the time
-BATCH_BYTES = 128 * MB  # for a batch's queries and their neighbours
+FILE_BATCH_BYTES = 128 * MB  # for a batch's queries and their neighbours
 
 Find = Callable[[np.ndarray], Neighbors | RadiusNeighbors]
 
@@ -47,7 +47,7 @@ class FileSearch:
             check_k(k, len(data) - self._leaves_itself_out, "other rows" if self._leaves_itself_out else "rows")
         # Where a query's own row will be removed from its list, one more neighbour is needed.
         self._searched_k = None if k is None else min(len(data), k + self._leaves_itself_out)
-        affordable = max(1, BATCH_BYTES // (8 * self._queries.shape[1] + 16 * (k or 1)))
+        affordable = max(1, FILE_BATCH_BYTES // (8 * self._queries.shape[1] + 16 * (k or 1)))
         self._check_queries(spans(len(self._queries), affordable))
         self.batch_size = batch_size or min(BATCH_QUERIES, affordable)
         self.batches = spans(len(self._queries), self.batch_size) or [slice(0, 0)]

@@ -27,7 +27,7 @@ from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import spans
 
-MERGED_AT_ONCE = 4
+RESULTS_PER_MERGE = 4
 SCANS_PER_THREAD = 4  # With several each, the threads finish at about the same time.
 
 
@@ -175,7 +175,7 @@ class _Graph:
     def merged(self, partial: list[TaskRef], k: int) -> TaskRef:
         """Add a tree of tasks that merges the shards' results for one batch, and return its root."""
         while len(partial) > 1:
-            partial = [self.add("merge", _merge, k, *partial[span]) for span in spans(len(partial), MERGED_AT_ONCE)]
+            partial = [self.add("merge", _merge, k, *partial[span]) for span in spans(len(partial), RESULTS_PER_MERGE)]
         return partial[0]
 
     def as_array(self, results: list[TaskRef], chunks: tuple[tuple[int, ...], ...], sources: list[Any]) -> da.Array:

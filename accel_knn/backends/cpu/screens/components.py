@@ -16,7 +16,7 @@ PCA_WORTHWHILE_BELOW = 0.8  # its estimated time as a share of the plain int8 sc
 WIDTHS = (15, 31, 47, 63, 95, 127, 159, 191, 255)  # One more value holds the length of the rest, and makes whole words.
 _ATTEMPTS = ((127, 1024), (255, 4096))  # the most components, and the rows of the sample that they are found from
 SAMPLE_BYTES = 12 * MB
-TRIAL_QUERIES = 64
+_TRIAL_QUERIES = 64
 
 _TILE_OVERHEAD = 16  # in columns
 _ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
@@ -43,7 +43,7 @@ def _best_projection(space: Space, job: Job) -> Projection | None:
     overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
     if np.square(overlaps).mean() * columns < 1.5:  # 1 for rows that spread alike in every direction
         return None
-    trial = sample(max(count // 32, 8 * TRIAL_QUERIES))
+    trial = sample(max(count // 32, 8 * _TRIAL_QUERIES))
     # A few components are much quicker to find. More are looked for only if the cost is still falling at the last.
     for most, size in _ATTEMPTS:
         widths = [width for width in WIDTHS if width <= min(most, columns // 2)]
@@ -83,7 +83,7 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
 def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: InstructionSet, job: Job) -> list[float]:
     """For each width, the prefilter's time as a share of a plain scan's. Some trial rows serve as queries."""
     columns = trial.shape[1]
-    count = min(TRIAL_QUERIES, len(trial) // 2)
+    count = min(_TRIAL_QUERIES, len(trial) // 2)
     components = Product(axes.astype(np.float32), isa).of(trial, job)
     squares = np.square(trial).sum(axis=1)
 
