@@ -24,7 +24,10 @@ int __popc(unsigned bits) { return __builtin_popcount(bits); }
 int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 int __ffs(int bits) { return __builtin_ffs(bits); }
 template <class T> T min(T a, T b) { return a < b ? a : b; }
-unsigned atomicAdd(unsigned* address, unsigned value) { return (*address += value) - value; }
+template <class T> T max(T a, T b) { return a > b ? a : b; }
+template <class T> T atomicAdd(T* address, T value) { return (*address += value) - value; }
+float __fdividef(float a, float b) { return nextafterf(a / b, a / b * (emulator::chance() % 3)); }  // an approximation
+int __float2int_rd(float x) { return x != x ? 0 : fmax(-0x1p31, fmin(floor(x), 0x1p31 - 1)); }
 void __syncthreads() { emulator::wait_as(emulator::AT_BARRIER); }
 
 int __syncthreads_or(int vote) {
@@ -37,15 +40,38 @@ int __syncthreads_or(int vote) {
 int __dp2a_lo(int a, int b, int sum) { return sum + (short)a * (int8_t)b + (short)(a >> 16) * (int8_t)(b >> 8); }
 int __dp2a_hi(int a, int b, int sum) { return __dp2a_lo(a, b >> 16, sum); }
 
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
-    struct Operands { T given, received; int flip; } own = {value, value, flip};
-    if (mask != 0xffffffff) emulator::fault = "shuffles within part of a warp are not emulated";
-    emulator::with_whole_warp([](void* const* all) {
+void with_all_lanes(unsigned mask, emulator::WarpOperation operation, void* own_operands) {
+    if (mask != 0xffffffff) emulator::fault = "instructions for part of a warp are not emulated";
+    emulator::with_whole_warp(operation, own_operands);
+}
+
+void __syncwarp() { emulator::with_whole_warp([](void* const*) {}, nullptr); }
+
+template <class T> T __shfl_sync(unsigned mask, T value, int source) {
+    struct Operands { T given, received; int source; } own = {value, value, source & 31};
+    with_all_lanes(mask, [](void* const* all) {
         auto lanes = (Operands* const*)all;
-        for (int lane = 0; lane < 32; lane++) lanes[lane]->received = lanes[lane ^ lanes[lane]->flip]->given;
+        for (int lane = 0; lane < 32; lane++) lanes[lane]->received = lanes[lanes[lane]->source]->given;
     }, &own);
     return own.received;
 }
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
+    return __shfl_sync(mask, value, threadIdx.x ^ flip);
+}
+
+unsigned __ballot_sync(unsigned mask, int vote) {
+    unsigned votes = vote != 0;
+    with_all_lanes(mask, [](void* const* all) {
+        auto lanes = (unsigned* const*)all;
+        unsigned votes = 0;
+        for (int lane = 0; lane < 32; lane++) votes |= *lanes[lane] << lane;
+        for (int lane = 0; lane < 32; lane++) *lanes[lane] = votes;
+    }, &votes);
+    return votes;
+}
+
+int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
 
 double widen(float value) { return value; }
 

@@ -1,10 +1,13 @@
 """Arrays in an emulated card's memory. NumPy cannot read them, and they offer only what the package may use."""
 
+import ctypes
+import mmap
 from types import SimpleNamespace
 
 import numpy as np
 
-_GUARD = b"\x5a" * 256
+_GUARD = 0x5A
+_ALIGNMENT = 16  # the most that any instruction asks for
 _UNWRITTEN = 0xA5
 _MOST_RUBBISH = 2**24  # bytes; the pages of a larger allocation cost nothing until they are used
 
@@ -24,20 +27,26 @@ class CUDADriverError(CUDARuntimeError):
 
 
 class Allocation:
-    """Holds rubbish until it is written, and has guard bytes on both sides."""
+    """Holds rubbish until it is written. It ends at a page that no kernel may touch, and another lies before it.
+
+    The bytes between it and those pages show whether they were written.
+    """
 
     def __init__(self, size, card, cupy):
         self.size, self.card, self.cupy = size, card, cupy
-        whole = np.empty(size + 3 * len(_GUARD), np.uint8)
-        start = len(_GUARD) + -whole.ctypes.data % 256
+        page = mmap.PAGESIZE
+        whole = np.frombuffer(mmap.mmap(-1, size + -size % page + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        for closed in (whole[:page], whole[-page:]):
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(closed.ctypes.data), ctypes.c_size_t(page), 0) == 0
+        start = len(whole) - page - size - -size % _ALIGNMENT
         self.bytes, self.address = whole[start : start + size], whole.ctypes.data + start
-        self._guards = whole[start - len(_GUARD) : start], whole[start + size :][: len(_GUARD)]
+        self._guards = whole[max(page, start - 256) : start], whole[start + size : -page]
         for guard in self._guards:
-            guard[:] = _GUARD[0]
+            guard[:] = _GUARD
         self.bytes[:_MOST_RUBBISH] = _UNWRITTEN
 
     def guards_are_whole(self):
-        return self._guards[0].tobytes() == self._guards[1].tobytes() == _GUARD
+        return not b"".join(self._guards).strip(bytes([_GUARD]))
 
 
 class ndarray:

@@ -3,6 +3,8 @@
 // Blocks, warps and lanes take their turns in a shuffled order, and each warp runs as far ahead as the barriers
 // let it. So a missing barrier changes the answer. Blocks never overlap, so races between them go unseen.
 #include <setjmp.h>
+#include <signal.h>
+#include <string.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -12,7 +14,7 @@
 #include <tuple>
 #include <vector>
 
-static struct { unsigned x; } threadIdx, blockIdx;
+static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 
 namespace emulator {
 namespace {
@@ -20,7 +22,10 @@ namespace {
 constexpr int WARP = 32, MOST_THREADS = 1024;
 constexpr int STACK_BYTES = 64 * 1024 + 64;  // the odd size spreads stacks over the cache
 
-enum State { READY, AT_WARP_OPERATION, AT_BARRIER, FINISHED };
+constexpr int MOST_SHARED_BYTES = 227 * 1024;
+constexpr int MOST_IDLE_TURNS = 100;
+
+enum State { READY, AT_WARP_OPERATION, AT_BARRIER, POLLING, FINISHED };
 
 // Does one instruction for a whole warp, given each lane's operands.
 typedef void (*WarpOperation)(void* const* operands);
@@ -39,11 +44,16 @@ std::function<void()> kernel;
 std::minstd_rand chance;
 const char* fault;
 bool votes_cast, votes_counted;  // for __syncthreads_or: at the coming barrier, and at the last one
+bool made_progress;              // whether any thread did more than poll, in this turn of the block
+void (*between_turns)();         // what the hardware does by itself, such as finishing a copy
+alignas(1024) char dynamic_shared[MOST_SHARED_BYTES];
+unsigned dynamic_shared_bytes;
 
 // setjmp, unlike swapcontext, makes no system call.
 __attribute__((noinline)) void wait_as(State state) {
     Fibre& fibre = fibres[threadIdx.x];
     fibre.state = state;
+    made_progress |= state != POLLING;
     if (!_setjmp(fibre.resume)) _longjmp(scheduler, 1);
 }
 
@@ -85,29 +95,51 @@ std::vector<int> shuffled(int count) {
     return order;
 }
 
-// Until each lane has finished or reached a barrier.
+int count_in(State state, int first, int threads) {
+    return std::count_if(fibres + first, fibres + first + threads, [&](const Fibre& f) { return f.state == state; });
+}
+
+void release(int first, int threads) {
+    for (int thread = first; thread < first + threads; thread++) fibres[thread].state = READY;
+}
+
+// Until each lane has finished, reached a barrier, or must wait for another warp.
 void run_warp(int first, const std::vector<int>& lanes) {
     Fibre* warp = fibres + first;
     while (!fault) {
-        for (int lane : lanes) run_thread(first + lane);
-        auto waits = [](const Fibre& fibre) { return fibre.state == AT_WARP_OPERATION; };
-        auto agrees = [&](const Fibre& fibre) { return waits(fibre) && fibre.operation == warp->operation; };
-        if (std::none_of(warp, warp + WARP, waits)) return;
-        if (std::all_of(warp, warp + WARP, agrees)) warp->operation(operands + first);
+        for (int lane : lanes)
+            if (warp[lane].state == READY || warp[lane].state == POLLING) run_thread(first + lane);
+        auto agrees = [&](const Fibre& f) { return f.state == AT_WARP_OPERATION && f.operation == warp->operation; };
+        if (std::all_of(warp, warp + WARP, agrees)) {
+            warp->operation(operands + first);
+            release(first, WARP);
+        } else if (fault || count_in(POLLING, first, WARP) || !count_in(AT_WARP_OPERATION, first, WARP)) return;
         else fault = "only part of a warp reached a warp-wide instruction";
     }
 }
 
 void run_block(int threads) {
     std::vector<int> lanes = shuffled(WARP);
-    while (!fault) {
+    memset(dynamic_shared, 0xa5, dynamic_shared_bytes);
+    release(0, threads);
+    for (int idle_turns = 0; !fault; idle_turns = made_progress ? 0 : idle_turns + 1) {
+        made_progress = false;
         for (int warp : shuffled(threads / WARP)) run_warp(warp * WARP, lanes);
-        int waiting = std::count_if(fibres, fibres + threads, [](const Fibre& f) { return f.state == AT_BARRIER; });
-        votes_counted = votes_cast;
-        votes_cast = false;
-        if (waiting == 0) return;
-        if (waiting < threads && !fault) fault = "only part of a block reached a barrier";
+        if (between_turns) between_turns();
+        if (fault || count_in(FINISHED, 0, threads) == threads) return;
+        if (count_in(AT_BARRIER, 0, threads) == threads) {
+            votes_counted = votes_cast;
+            votes_cast = false;
+            release(0, threads);
+        } else if (!count_in(POLLING, 0, threads)) fault = "only part of a block reached a barrier";
+        else if (idle_turns > MOST_IDLE_TURNS) fault = "the block waits for ever";
     }
+}
+
+// Each allocation lies between pages that cannot be read or written. Touching one ends the launch.
+void on_illegal_access(int) {
+    fault = "an access outside an allocation";
+    _longjmp(scheduler, 1);
 }
 
 // Returns what went wrong, or null.
@@ -125,15 +157,23 @@ const char* launch(void (*function)(Parameters...), int blocks, int threads, uns
     char** next = arguments;
     std::tuple<Parameters...> values{*(Parameters*)*next++...};  // braces evaluate in order
     kernel = [&] { std::apply(function, values); };
+    gridDim.x = blocks;
+    struct sigaction ours = {}, theirs;
+    ours.sa_handler = on_illegal_access;
+    ours.sa_flags = SA_NODEFER;
+    sigaction(SIGSEGV, &ours, &theirs);
     for (int block : shuffled(blocks)) {
         blockIdx.x = block;
-        run_block(threads);
+        if (!fault) run_block(threads);
     }
+    sigaction(SIGSEGV, &theirs, nullptr);
     return fault;
 }
 
 }  // namespace
 }  // namespace emulator
+
+extern "C" void set_dynamic_shared_bytes(unsigned bytes) { emulator::dynamic_shared_bytes = bytes; }
 
 #define EXPORT_KERNEL(name)                                                                                      \
     extern "C" const char* launch_##name(int blocks, int threads, unsigned seed, int count, char** arguments,   \

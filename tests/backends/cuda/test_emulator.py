@@ -44,6 +44,13 @@ def test_a_planted_fault_is_caught(emulator, fault):
         search(metric)
 
 
+def test_a_read_past_the_end_is_caught(emulator):
+    device, source, target = load_backend("cupy").device, emulator.asarray(DATA[:5]), emulator.asarray(DATA[:6])
+    with pytest.raises(KernelFaultError, match="outside an allocation"):
+        device.launch(ARRAYS, "copy_items", 5, CardMatrix.of(source), CardMatrix.of(target))
+    device.launch(ARRAYS, "copy_items", 5, CardMatrix.of(target), CardMatrix.of(source))
+
+
 def test_host_and_card_memory_do_not_mix(emulator):
     device, on_card = load_backend("cupy").device, emulator.asarray(DATA)
     with pytest.raises(TypeError, match="Implicit conversion"):
