@@ -10,7 +10,7 @@ from accel_knn.backends import PROVIDERS
 from accel_knn.backends.cuda import device, provider
 
 from .emulator import EmulatedCupy
-from .emulator.build import COMPILER
+from .emulator.build import CACHE, COMPILER
 
 
 def _has_card():
@@ -35,17 +35,22 @@ TINY_GPU_PIECES = {
 }
 
 
+def trust_untested(family, device):
+    device.verdicts[family] = True
+
+
 def use_gpu(name, test, monkeypatch):
     """Make backend="cupy" mean that GPU, and return its CuPy. Each test has its own repeatable thread schedules."""
     # The self-test has tests of its own. Here it would slow every test, and let one faulty kernel fail them all.
-    monkeypatch.setattr(provider, "self_test", lambda backend: None)
-    monkeypatch.setattr(PROVIDERS["cupy"], "_tested", _ON_HARDWARE if name == "hardware" else {})
+    monkeypatch.setattr(provider, "self_test", trust_untested)
+    monkeypatch.setattr(PROVIDERS["cupy"], "_backends", _ON_HARDWARE if name == "hardware" else {})
     if name == "hardware":
         return pytest.importorskip("cupy")
     if not COMPILER:
         pytest.skip("The GPU emulator needs a C++ compiler.")
     cupy = EmulatedCupy(seed=zlib.crc32(test.encode()))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(CACHE))
     # Real CuPy leaves this to load lazily. Hypothesis looks into every module, and would load it onto the stand-in.
     monkeypatch.delitem(sys.modules, "cupyx", raising=False)
     monkeypatch.setattr(device, "_process_with_cuda", None)

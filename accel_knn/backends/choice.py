@@ -71,7 +71,8 @@ class Chooser:
     def prefers_host(self, request: Request) -> bool:
         """For arrays on a GPU: whether the job cannot be done there, or is quicker on the host with the copies."""
         able = [provider for provider in self.providers if not provider.refusal(request)]
-        on_card = min((each.seconds(request) for each in able if each.reads_gpu_arrays), default=math.inf)
+        sound = [it for it in able if it.reads_gpu_arrays and self.unless_unavailable(partial(it.for_auto, request))]
+        on_card = min((each.seconds(request) for each in sound), default=math.inf)
         if request.operation == "keep":
             return on_card == math.inf  # Each search decides for itself.
         arrays = [array for array in (request.rows, request.queries) if lies_on_gpu(array)]

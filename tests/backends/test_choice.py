@@ -10,8 +10,7 @@ from accel_knn.backends.choice import Chooser
 from accel_knn.backends.cuda import provider
 from accel_knn.backends.cuda.selftest import self_test
 
-from ..emulator.memory import CUDADriverError, CUDARuntimeError
-from ..helpers import METRICS, assert_same, by_full_sort, normal, run_python
+from ..helpers import METRICS, assert_same, normal, run_python
 from .requests import HUGE, TINY, request
 
 
@@ -98,7 +97,7 @@ def test_auto_takes_the_gpu_once_it_would_have_repaid_loading_it(fresh_process):
     assert chosen(job) == "numba" and not fresh_process.launches
     assert [chosen(job) for _ in range(4)][-1] == "cupy"
     tested = fresh_process.launches.copy()
-    assert {"fill_matrix", "scan_entries", "scan_exactly", "screen", "pack_bits"} <= set(tested)
+    assert "scan_exactly" in tested
     assert [chosen(each) for each in (TINY, HUGE)] == ["numba", "cupy"]
     assert fresh_process.launches == tested
 
@@ -149,41 +148,6 @@ def test_a_card_older_than_the_kernels_is_refused(emulator):
     emulator.capability = 70
     with pytest.raises(ak.BackendUnavailableError, match="sm_70, and the kernels need sm_75"):
         load_backend("cupy")
-
-
-@pytest.mark.parametrize(
-    ("sound", "broken", "message"),
-    [
-        ("return row.ones - 2 * dot;", "return row.ones - dot;", r"Hamming scan gave a wrong .* differ, such as \d"),
-        ("fill_matrix(", "fill_matrix(mistyped ", "float64 matrix cannot run"),
-    ],
-)
-def test_after_a_failed_self_test_auto_warns_once_and_the_name_raises(fresh_process, sound, broken, message):
-    fresh_process.edit_source = lambda code: code.replace(sound, broken)
-    data = normal(50, 9)
-    with pytest.warns(RuntimeWarning, match=f"Using another back end.*{message}"):
-        assert chosen(HUGE) == "numba"
-    assert_same(ak.search(fresh_process.asarray(data), None, 3), by_full_sort(data, None, 3))  # a warning would fail
-    with pytest.raises(ak.BackendUnavailableError, match=message):
-        ak.search(data, None, 3, backend="cupy")
-    assert "cupy" not in ak.available_backends()
-
-
-def fail_to_launch(name):
-    raise CUDADriverError(2)
-
-
-@pytest.mark.parametrize("where", ["allocation", "launch"])
-def test_a_card_that_is_full_is_tested_again_later(fresh_process, where):
-    if where == "launch":
-        fresh_process.before_launch = fail_to_launch
-    else:
-        fresh_process.refuses = lambda size: True
-        fresh_process.shortage = lambda size: CUDARuntimeError(2)
-    with pytest.raises(ak.BackendUnavailableError, match="out of memory"):
-        load_backend("cupy")
-    fresh_process.refuses = fresh_process.before_launch = lambda _: False
-    assert load_backend("cupy").describe() == "CuPy (emulated), Emulated GPU (sm_90, 9 GB)"
 
 
 def test_without_cupy_auto_works_and_the_name_says_what_to_install():

@@ -10,11 +10,13 @@ It does not model races between blocks, streams, flush-to-zero, or time.
 
 import ctypes
 import math
+import pickle
 import random
 import threading
 import weakref
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,6 +27,17 @@ from .memory import Allocation, CUDADriverError, CUDARuntimeError, OutOfMemoryEr
 
 class KernelFaultError(RuntimeError):
     pass
+
+
+# Its machine code is the source and the options, which are compiled for the CPU when they are loaded.
+_NVRTC = SimpleNamespace(
+    getVersion=lambda: "emulated",
+    createProgram=lambda code, name, headers, include_names: [code],
+    compileProgram=lambda program, options: program.append(tuple(each for each in options if each[1] in "-D")),
+    getCUBIN=pickle.dumps,
+    getProgramLog=lambda program: "",
+    destroyProgram=list.clear,
+)
 
 
 class EmulatedCupy:
@@ -57,6 +70,7 @@ class EmulatedCupy:
         )
         self.cuda = SimpleNamespace(
             runtime=runtime,
+            nvrtc=_NVRTC,
             Device=self._using_card,
             set_allocator=lambda allocator: None,  # There is no pool anyway.
             driver=SimpleNamespace(CUDADriverError=CUDADriverError),
@@ -97,14 +111,23 @@ class EmulatedCupy:
     def from_dlpack(self, tensor):
         return tensor.__dlpack__(stream=1)
 
-    def RawModule(self, *, code, options):
+    def RawModule(self, *, code=None, options=(), path=None):
+        if path:
+            try:
+                code, options = pickle.loads(Path(path).read_bytes())
+            except (OSError, EOFError, pickle.UnpicklingError):
+                raise CUDADriverError(200) from None
         compiled = library(self.edit_source(code), options)
-        return SimpleNamespace(get_function=lambda name: self._kernel(name, getattr(compiled, f"launch_{name}")))
+        return SimpleNamespace(
+            compile=lambda: None, get_function=lambda name: self._kernel(name, getattr(compiled, f"launch_{name}"))
+        )
 
     def _kernel(self, name, launch):
         launch.restype = ctypes.c_char_p
 
-        def call(grid, block, arguments):
+        def call(grid, block, arguments, *, shared_mem=0):
+            assert shared_mem <= call.max_dynamic_shared_size_bytes
+            arguments = [np.array([each]) if isinstance(each, np.number) else each for each in arguments]
             assert all(type(each) is np.ndarray and each.size == 1 for each in arguments), (
                 "CuPy passes no others by value"
             )
@@ -120,6 +143,7 @@ class EmulatedCupy:
                 raise KernelFaultError(f"{name}: {fault.decode()}")
             self._check_guards()
 
+        call.max_dynamic_shared_size_bytes = 48 * 1024
         return call
 
     def _check_addresses(self, name, arguments):

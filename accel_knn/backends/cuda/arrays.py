@@ -19,7 +19,6 @@ _IMITATED_CHECKS = {kind._check_values for kind in (Metric, type(COSINE), type(H
 
 
 def fill_result(result: Neighbors, distance: float, row: int, device: Device) -> None:
-    """An integer `distance` stands for its bits."""
     device.launch(ARRAYS, "fill_result", groups(result.indices.size), *map(CardMatrix.of, result), distance, row)
 
 

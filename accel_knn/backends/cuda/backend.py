@@ -11,6 +11,8 @@ from .device import Device
 
 
 class CudaBackend:
+    """Each method first makes sure of its plainest kernels. If those are faulty, `trusts` raises."""
+
     name = "cupy"
 
     def __init__(self, device: Device) -> None:
@@ -21,10 +23,13 @@ class CudaBackend:
         return self.device.describe()
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CudaBlock:
+        self.device.trusts("exact scan")
         return CudaBlock(rows, metric, self.device)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
+        self.device.trusts("float64 matrix")
         matrices.pairwise(x, y, metric, out, self.device, job)
 
     def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
+        self.device.trusts("selection")
         matrices.top_k(matrix, columns, self.device, job)

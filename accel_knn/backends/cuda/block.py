@@ -41,6 +41,8 @@ class CudaBlock:
         self._metric = metric
         self._device = device
         self._bound = operands.screen_bound(rows, metric, device.can_screen)
+        if self._bound and not device.trusts("bit screen" if metric.compares_bits else "int8 screen"):
+            self._bound = None
         self._row_bytes = operands.bytes_per_row(rows, metric)
         self._kept: CardOperand | None = None
         if len(rows) <= self._most_rows(GPU_KEPT_SHARE):

@@ -1,9 +1,11 @@
-"""One GPU, through CuPy. Beyond this file the package only slices, views, gets and sets CuPy's arrays."""
+"""One GPU, through CuPy. Above this file the package only slices, views, gets and sets CuPy's arrays."""
 
+import copy
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -14,6 +16,8 @@ from numpy.typing import DTypeLike
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.memory import MB
 from ..protocol import BackendUnavailableError
+from ..request import BackendDefectError
+from .compiler import compile_module
 from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, CudaModule
 from .structs import by_value
 
@@ -88,13 +92,17 @@ def _import_failure() -> str | None:
 class Device:
     """Allocations and launches belong inside `active`. All work goes to CuPy's current stream."""
 
-    def __init__(self, card: int) -> None:
+    def __init__(self, card: int, self_test: Callable[[str, "Device"], None]) -> None:
         import cupy
 
         self.card = card
+        self.verdicts: dict[str, bool | str] = {}  # what `trusts` returns for each tested family, or why it raises
+        self._self_test = self_test
+        self._testing = threading.Lock()
+        self._compiling = threading.Lock()
         self._cupy = cupy
         self._modules: dict[CudaModule, Any] = {}
-        self._kernels: dict[tuple[CudaModule, str], Callable[..., None]] = {}
+        self._kernels: dict[tuple[CudaModule, str], tuple[Any, int]] = {}  # each with its limit of shared memory
         properties = cupy.cuda.runtime.getDeviceProperties(card)
         self.name = properties["name"].decode()
         self.capability = 10 * properties["major"] + properties["minor"]
@@ -143,9 +151,9 @@ class Device:
         """`array` on this GPU. It is copied only if it lies on the host."""
         if lies_on_gpu(array):
             return array
-        copy = self.empty(array.shape, array.dtype)
-        copy.set(array)
-        return copy
+        on_card = self.empty(array.shape, array.dtype)
+        on_card.set(array)
+        return on_card
 
     def get_into(self, target: np.ndarray, source: GpuArray) -> None:
         if target.flags.c_contiguous:
@@ -153,23 +161,50 @@ class Device:
         else:
             target[...] = source.get()
 
-    def launch(self, module: CudaModule, kernel: str, blocks: int, *arguments: Any) -> None:
-        shape_and_arguments = (blocks,), (THREADS,), tuple(map(by_value, arguments))
+    def launch(
+        self, module: CudaModule, name: str, blocks: int, *arguments: Any, threads: int = THREADS, shared_bytes: int = 0
+    ) -> None:
+        """`shared_bytes` is each block's dynamic shared memory."""
+        shape_and_arguments = (blocks,), (threads,), tuple(map(by_value, arguments))
         try:
-            self._kernel(module, kernel)(*shape_and_arguments)
+            self._kernel(module, name, shared_bytes)(*shape_and_arguments, shared_mem=shared_bytes)
         except RuntimeError as error:
             if not self._is_shortage(error):
                 raise
             # Loading a kernel takes memory too, and the driver cannot use what CuPy's pool holds free.
             self._cupy.get_default_memory_pool().free_all_blocks()
-            self._kernel(module, kernel)(*shape_and_arguments)
+            self._kernel(module, name, shared_bytes)(*shape_and_arguments, shared_mem=shared_bytes)
 
-    def _kernel(self, module: CudaModule, name: str) -> Callable[..., None]:
-        if (module, name) not in self._kernels:
-            if module not in self._modules:
-                self._modules[module] = self._cupy.RawModule(code=module.text(), options=module.options)
-            self._kernels[module, name] = self._modules[module].get_function(name)
-        return self._kernels[module, name]
+    def trusts(self, family: str) -> bool:
+        """Whether a family of kernels in selftest.py may be used. The first call compares it with the reference.
+
+        Raises BackendDefectError for a faulty family that has no plainer kernel to give way to.
+        """
+        if family not in self.verdicts:
+            with self._testing:
+                if family not in self.verdicts:
+                    self._self_test(family, self)
+        if isinstance(verdict := self.verdicts[family], str):
+            raise BackendDefectError(verdict)
+        return verdict
+
+    def trusting_only(self, families: Container[str]) -> "Device":
+        """The same card for a self-test, which must reach the kernels that it is about."""
+        trial = copy.copy(self)
+        trial.trusts = families.__contains__  # type: ignore[assignment, method-assign]
+        return trial
+
+    def _kernel(self, module: CudaModule, name: str, shared_bytes: int) -> Callable[..., None]:
+        kernel, allowed_bytes = self._kernels.get((module, name), (None, -1))
+        if shared_bytes > allowed_bytes:
+            with self._compiling:
+                if module not in self._modules:
+                    self._modules[module] = compile_module(module, self._cupy)
+                kernel = self._modules[module].get_function(name)
+                if shared_bytes > kernel.max_dynamic_shared_size_bytes:  # More than 48 KB must be asked for.
+                    kernel.max_dynamic_shared_size_bytes = shared_bytes
+                self._kernels[module, name] = kernel, shared_bytes
+        return kernel
 
     def _is_shortage(self, error: Exception) -> bool:
         """CuPy's pool and RMM raise a MemoryError. With no pool, and outside allocations, CUDA's own error comes."""

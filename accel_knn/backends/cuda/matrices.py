@@ -50,6 +50,8 @@ def float32_module(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, device: Device, job: Job) -> None:
     module = float32_module(x, y, metric, out)
+    if module and not device.trusts("float32 matrix"):
+        module = None
 
     def work(x_span: slice, y_span: slice) -> None:
         left = operands.prepare_rows(x[x_span], metric, device).rows
@@ -114,7 +116,7 @@ def top_k(matrix: np.ndarray, columns: np.ndarray, device: Device, job: Job) -> 
         target = columns[span]
         places = target if lies_on_gpu(columns) else device.empty(target.shape, np.int64)
         keys = device.empty(target.shape, np.int64)
-        fill_result(Neighbors(keys, places), _LAST, _LAST, device)
+        fill_result(Neighbors(keys, places), np.int64(_LAST).view(np.float64), _LAST, device)
         CardScan(device, plan, CardScope(), CardBest(keys, places, plan.k, 0), job).nearest(screen)
         if found_nan.get()[0]:
             raise FoundNaNError

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +11,7 @@ from ...metrics import Metric
 from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
 from ..protocol import BackendUnavailableError
-from ..request import GPU_COPIED_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, BackendDefectError, Provider, Request
+from ..request import GPU_COPIED_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, Provider, Request
 from . import matrices, operands
 from .backend import CudaBackend
 from .device import FASTEST_CARD, CardSpeed, Device, current_card
@@ -29,8 +28,7 @@ class CudaProvider(Provider):
     reads_gpu_arrays = True
 
     def __init__(self) -> None:
-        self._tested: dict[int, CudaBackend | str] = {}  # for each card, its back end or why it failed the self-test
-        self._testing = threading.Lock()
+        self._backends: dict[int, CudaBackend] = {}  # by the number of their card
 
     def refusal(self, request: Request) -> str | None:
         if any(starts_of(rows) is not None for rows in (request.rows, request.queries)):
@@ -62,22 +60,16 @@ class CudaProvider(Provider):
         return 0 if self._loaded(card) else SECONDS_TO_LOAD_CUPY
 
     def load(self, card: int | None = None) -> CudaBackend:
-        """A card's first load runs the self-test on it."""
-        current = current_card()  # first, since it turns a forked child away before it can wait for the lock
+        current = current_card()  # first, since it turns a forked child away before it can wait for a lock
         card = current if card is None else card
-        with self._testing:
-            if card not in self._tested:
-                backend = CudaBackend(Device(card))
-                try:
-                    self_test(backend)
-                    self._tested[card] = backend
-                except BackendDefectError as error:
-                    self._tested[card] = str(error)
-                except MemoryError as error:  # A shortage passes, so the next job tries again.
-                    raise BackendUnavailableError(f"{error} Free some of its memory.") from None
-        if isinstance(outcome := self._tested[card], str):
-            raise BackendDefectError(outcome)
-        return outcome
+        if card not in self._backends:
+            self._backends.setdefault(card, CudaBackend(Device(card, self_test)))
+        return _tested(self._backends[card], "arrays")
+
+    def for_auto(self, request: Request) -> CudaBackend:
+        """The job's plainest kernels are tested now, while another back end can still take it."""
+        plainest = {"matrix": "float64 matrix", "top_k": "selection"}.get(request.operation, "exact scan")
+        return _tested(self.load(request.card), plainest)
 
     def join(self, blocks: Iterator[np.ndarray], request: Request) -> Iterator[np.ndarray]:
         assert request.metric
@@ -86,13 +78,20 @@ class CudaProvider(Provider):
         return join_on_card(blocks, len(request.rows), request.metric, self.load(request.card).device)
 
     def _loaded(self, card: int | None) -> CudaBackend | None:
-        if not self._tested or not sys.modules.get("cupy"):
+        if not self._backends or not sys.modules.get("cupy"):
             return None
         try:
-            outcome = self._tested.get(current_card() if card is None else card)
+            return self._backends.get(current_card() if card is None else card)
         except BackendUnavailableError:
             return None
-        return outcome if isinstance(outcome, CudaBackend) else None
+
+
+def _tested(backend: CudaBackend, family: str) -> CudaBackend:
+    try:
+        backend.device.trusts(family)
+    except MemoryError as error:  # A shortage passes, so the next job tries again.
+        raise BackendUnavailableError(f"{error} Free some of its memory.") from None
+    return backend
 
 
 def _computed(metric: Metric) -> Metric:

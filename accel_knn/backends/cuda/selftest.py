@@ -1,46 +1,64 @@
-"""A quick comparison of each family of kernels with the reference, made before a GPU is first trusted."""
+"""Compares each family of kernels with the reference, when a job first asks `Device.trusts` about it.
 
+A compiler, driver or card that we have not seen may break a kernel. A faulty family then gives way to a plainer one.
+"""
+
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ...metrics import metric_named
+from ...metrics import EUCLIDEAN, metric_named
 from ...neighbors import Neighbors
 from ...runtime.dtypes import bfloat16
 from ...runtime.job import Job
 from ..protocol import Backend, Scope
 from ..reference import ReferenceBackend
-from ..request import BackendDefectError
-from .device import INSTALL
+from .backend import CudaBackend
+from .device import INSTALL, Device
 
 _K = 5
 _DIFFERENCES_SHOWN = 5
 
-
-def self_test(backend: Backend) -> None:
-    for name, family in FAMILIES.items():
-        if family.on_first_use:
-            check_family(name, backend)
+Case = Callable[[Backend], np.ndarray]
 
 
-def check_family(name: str, backend: Backend) -> None:
-    """Raise BackendDefectError, with the values that differ, unless those kernels give the reference's answer."""
+class KernelFamily(NamedTuple):
+    case: Case  # the answer to a small job that reaches all of the family's kernels
+    instead: str | None = None  # the plainer kernel that takes over, in words
+    needs: tuple[str, ...] = ()  # the other families that its cases use
+    tolerance: float = 0
+    variants: tuple[Case, ...] = ()  # Each needs more compiling, so only scripts/check-gpu and the tests run these.
+
+
+def self_test(name: str, device: Device) -> None:
+    """Record the device's verdict on a family."""
+    family = FAMILIES[name]
+    fault = find_fault(name, family.case, device)
+    if fault is None:
+        device.verdicts[name] = True
+    elif family.instead is None:
+        device.verdicts[name] = f'{fault}\nPlease report this, and use backend="numba" meanwhile.'
+    else:
+        device.verdicts[name] = False
+        message = f"{fault}\nUsing {family.instead} instead, which is slower. Please report this."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def find_fault(name: str, case: Case, device: Device) -> str | None:
+    """What is wrong with a family's answer to one case, with the values that differ from the reference's."""
     family = FAMILIES[name]
     try:
-        found = family.answer(backend)
+        found = case(CudaBackend(device.trusting_only({name, *family.needs})))
     except MemoryError:
         raise  # A shortage passes, and says nothing of the kernels.
     except Exception as error:  # whatever the compiler, the driver or a wrong kernel leads to
-        raise BackendDefectError(
-            f"The GPU's {name} cannot run on {backend.describe()}: {error}\nIf a CUDA library is missing: {INSTALL}"
-        ) from error
-    if differences := _differences(found, family.answer(ReferenceBackend()), family.tolerance):
-        raise BackendDefectError(
-            f"The GPU's {name} gave a wrong answer in its self-test on {backend.describe()}: {differences}. "
-            'Please report this, and use backend="numba" meanwhile.'
-        )
+        return f"The GPU's {name} cannot run on {device.describe()}: {error}\nIf a CUDA library is missing: {INSTALL}"
+    if differences := _differences(found, case(ReferenceBackend()), family.tolerance):
+        return f"The GPU's {name} gave a wrong answer in its self-test on {device.describe()}: {differences}."
+    return None
 
 
 def _differences(found: np.ndarray, expected: np.ndarray, tolerance: float) -> str:
@@ -66,7 +84,7 @@ _subnormal_rows = partial(_rows, 9, scale=1e-41)  # A card flushes these to zero
 def _matrix(make_rows: Callable[[], np.ndarray], backend: Backend) -> np.ndarray:
     rows = make_rows()[:140]
     out = np.empty((40, len(rows)), rows.dtype)
-    backend.pairwise(rows[:40], rows, metric_named("euclidean"), out, Job())
+    backend.pairwise(rows[:40], rows, EUCLIDEAN, out, Job())
     return out
 
 
@@ -91,7 +109,7 @@ def _within(backend: Backend) -> np.ndarray:
     """A line of query, row and distance for each pair."""
     rows = _rows(12)
     lots: list[np.ndarray] = [np.empty((0, 3))]
-    block = backend.prepare(rows, metric_named("euclidean"), 9, Job())
+    block = backend.prepare(rows, EUCLIDEAN, 9, Job())
     block.within(rows[:9], Scope(), 3.0, lambda *lot: lots.append(np.stack(lot, axis=1)), Job())
     pairs = np.concatenate(lots)
     return pairs[np.lexsort((pairs[:, 1], pairs[:, 0]))]
@@ -99,33 +117,61 @@ def _within(backend: Backend) -> np.ndarray:
 
 def _listed(backend: Backend) -> np.ndarray:
     rows = _rows()
-    block = backend.prepare(rows, metric_named("euclidean"), 9, Job())
+    block = backend.prepare(rows, EUCLIDEAN, 9, Job())
     return block.measure(rows[:9], np.arange(90) // 10, np.arange(90) * 7, Job())
 
 
-class KernelFamily(NamedTuple):
-    answer: Callable[[Backend], np.ndarray]
-    tolerance: float = 0
-    on_first_use: bool = True  # The others vary these. scripts/check-gpu runs them all.
+def _on_arrays(backend: Backend) -> np.ndarray:
+    """What arrays.py does to the caller's arrays, beside the same in NumPy."""
+    rows = _subnormal_rows()[:50]
+    order, columns = np.arange(50)[::-1], np.arange(100).reshape(50, 2) % 9
+    if not isinstance(backend, CudaBackend):
+        return np.r_[np.take_along_axis(-rows[order], columns, axis=1).ravel(), 2.5, -1, False, True]
+    arrays, device = backend.arrays, backend.device
+    with device.active():
+        taken, widened = device.empty(columns.shape, np.float32), device.empty(columns.shape, np.float64)
+        reversed_rows = arrays.reversed_order(arrays.take_rows(device.put(rows), order))
+        arrays.take_columns(taken, reversed_rows, device.put(columns))
+        arrays.assign(widened, taken)
+        distance, row = device.empty((1, 1), np.float64), device.empty((1, 1), np.int64)
+        arrays.start_result(Neighbors(distance, row), 2.5)
+        refused = [arrays.may_be_refused(device.put(each), EUCLIDEAN) for each in (rows, rows + np.inf)]
+        return np.r_[widened.get().ravel(), distance.get()[0], row.get()[0], refused]
+
+
+def _joined(*cases: Case) -> Case:
+    return lambda backend: np.concatenate([case(backend).ravel() for case in cases])
 
 
 FAMILIES = {
-    "float64 matrix": KernelFamily(partial(_matrix, partial(_rows, dtype=np.float64))),
-    "float32 matrix": KernelFamily(partial(_matrix, _rows), tolerance=1e-5),
-    "matrix of subnormals": KernelFamily(partial(_matrix, _subnormal_rows)),
+    "arrays": KernelFamily(_on_arrays),
     "selection": KernelFamily(_smallest),
-    "exact scan": KernelFamily(partial(_nearest, partial(_rows, 3, scale=1e-41), "euclidean")),
-    "Euclidean scan": KernelFamily(partial(_nearest, partial(_rows, 132), "euclidean")),
-    "Hamming scan": KernelFamily(partial(_nearest, partial(_rows, 20), "hamming")),
-    "radius search": KernelFamily(_within),
-    "listed pairs": KernelFamily(_listed),
-    "cosine scan": KernelFamily(partial(_nearest, partial(_rows, dtype=np.float64), "cosine"), on_first_use=False),
-    "inner product scan": KernelFamily(partial(_nearest, _rows, "inner_product"), on_first_use=False),
-    "Jaccard scan": KernelFamily(partial(_nearest, lambda: _rows(700) > 1, "jaccard"), on_first_use=False),
-    "float16 scan": KernelFamily(partial(_nearest, partial(_rows, 72, np.float16), "euclidean"), on_first_use=False),
-    "bfloat16 scan": KernelFamily(
-        partial(_nearest, lambda: _rows(72).astype(bfloat16()), "euclidean"), on_first_use=False
+    "float64 matrix": KernelFamily(
+        _joined(partial(_matrix, partial(_rows, dtype=np.float64)), partial(_matrix, _subnormal_rows))
     ),
-    "large k": KernelFamily(partial(_nearest, partial(_rows, 12), "euclidean", k=600), on_first_use=False),
-    "Manhattan scan": KernelFamily(partial(_nearest, _subnormal_rows, "manhattan"), on_first_use=False),
+    "float32 matrix": KernelFamily(partial(_matrix, _rows), "the float64 matrix", tolerance=1e-5),
+    "exact scan": KernelFamily(
+        _joined(partial(_nearest, partial(_rows, 3, scale=1e-41), "euclidean"), _within, _listed),
+        variants=(
+            partial(_nearest, _subnormal_rows, "manhattan"),
+            partial(_nearest, partial(_rows, 9), "cosine"),
+            partial(_nearest, partial(_rows, 3), "hamming"),
+        ),
+    ),
+    "int8 screen": KernelFamily(
+        _joined(partial(_nearest, partial(_rows, 132), "euclidean"), _within),
+        "the exact scan",
+        variants=(
+            partial(_nearest, partial(_rows, dtype=np.float64), "cosine"),
+            partial(_nearest, _rows, "inner_product"),
+            partial(_nearest, partial(_rows, 72, np.float16), "euclidean"),
+            partial(_nearest, lambda: _rows(72).astype(bfloat16()), "euclidean"),
+            partial(_nearest, partial(_rows, 12), "euclidean", k=600),
+        ),
+    ),
+    "bit screen": KernelFamily(
+        partial(_nearest, partial(_rows, 20), "hamming"),
+        "the exact scan",
+        variants=(partial(_nearest, lambda: _rows(700) > 1, "jaccard"),),
+    ),
 }

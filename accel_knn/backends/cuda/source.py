@@ -34,6 +34,7 @@ class CudaModule(NamedTuple):
     file: str
     formula: str = ""  # the header that formula.py made of a metric
     macros: tuple[str, ...] = ()  # each as NAME=VALUE
+    architecture: str = ""  # such as "sm_90a", for instructions that one kind of card alone has
 
     @property
     def options(self) -> tuple[str, ...]:

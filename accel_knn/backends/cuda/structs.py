@@ -1,9 +1,12 @@
 """The kernels' structs, field for field. `CardRows` here is `Rows` there, and so on; the fields are explained there.
 
-Every field takes eight bytes, so neither side has any padding. None stands for a null pointer.
+Every field takes eight bytes, so neither side has any padding. None stands for a null pointer. The tests compare
+each field's name, offset and kind with what the compiler made of it.
 """
 
 import struct
+from array import array
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +15,7 @@ from ...runtime.gpu_arrays import GpuArray
 
 # In the order of the enum in arrays.cuh.
 _TYPES = "float32 float64 float16 bfloat16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
+_OTHER_INTEGERS = (bool, np.integer)
 
 # The sizes of structs that only the kernels read.
 SUMMARY_BYTES = 16
@@ -29,10 +33,8 @@ class CardMatrix(NamedTuple):
     item_bytes: int
 
     @classmethod
-    def of(cls, array: GpuArray) -> "CardMatrix":
-        rows, columns = array.shape
-        row_stride, column_stride = array.strides
-        return cls(array, rows, columns, row_stride, column_stride, _TYPES.index(array.dtype.name), array.itemsize)
+    def of(cls, matrix: GpuArray) -> "CardMatrix":
+        return cls._make((matrix, *matrix.shape, *matrix.strides, _type_number(matrix.dtype), matrix.itemsize))
 
 
 class CardRows(NamedTuple):
@@ -101,17 +103,38 @@ class CardChosen(NamedTuple):
     length: int
 
 
-def by_value(argument: Any) -> np.ndarray:
-    """A struct, number or address as a NumPy array of one item, whose bytes CuPy hands to the kernel."""
-    words = np.frombuffer(_pack(argument), np.uint64).copy()
-    return words.view([("words", np.uint64, words.shape)])
+def by_value(argument: Any) -> np.ndarray | np.int64:
+    """A struct, number or array as the eight-byte words that CuPy hands to the kernel. An array gives its address."""
+    words: list[int] = []
+    _flatten((argument,), words)
+    if len(words) == 1:
+        return np.int64(words[0])
+    return np.frombuffer(array("q", words), _struct_dtype(len(words)))
 
 
-def _pack(field: Any) -> bytes:
-    if isinstance(field, tuple):
-        return b"".join(map(_pack, field))
-    if isinstance(field, float):
-        return struct.pack("d", field)
-    if field is None or isinstance(field, int | np.integer):
-        return struct.pack("q", field or 0)
-    return struct.pack("Q", field.data.ptr)
+def _flatten(fields: tuple[Any, ...], words: list[int]) -> None:
+    """A small search spends much of its time here, so the commonest kinds come first."""
+    for field in fields:
+        if type(field) is int:
+            words.append(field)
+        elif field is None:
+            words.append(0)
+        elif isinstance(field, tuple):
+            _flatten(field, words)
+        elif isinstance(field, float):
+            words += struct.unpack("q", struct.pack("d", field))
+        elif isinstance(field, _OTHER_INTEGERS):
+            words.append(int(field))
+        else:
+            words.append(field.data.ptr)
+
+
+@cache
+def _struct_dtype(words: int) -> np.dtype:
+    """CuPy passes an array of one item by value, and takes less than half the time if its type has no fields."""
+    return np.dtype((np.void, 8 * words))
+
+
+@cache  # A type's name takes microseconds to look up.
+def _type_number(dtype: np.dtype) -> int:
+    return _TYPES.index(dtype.name)

@@ -57,7 +57,7 @@ def test_the_dry_run_needs_no_other_package(bare_python, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads((tmp_path / "report.json").read_text())
     outcomes = Counter(name.partition(":")[0] for name, outcome in report["checks"].items() if outcome == "passed")
-    assert outcomes["kernels"] == len(FAMILIES) + 1 and outcomes["tests"] >= 8 and outcomes["benchmark"] == 7
+    assert outcomes["kernels"] == len(FAMILIES) and outcomes["tests"] >= 8 and outcomes["benchmark"] == 7
     assert "Emulated GPU" in report["card"] and report["kernel_source"] == source_hash()
     assert [row["exact"] for row in report["rows"]] == [True] * 7
     assert report["rows"][0]["peers"] == ["cupy float32", "cupy TF32"]

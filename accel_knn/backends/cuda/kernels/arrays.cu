@@ -9,11 +9,11 @@ struct Place {
         : row(thread_number() / matrix.columns), column(thread_number() % matrix.columns) {}
 };
 
-// Sets every place of a result to one distance, given as its bits, and one row.
-KERNEL fill_result(Matrix distances, Matrix rows, uint64 distance, int64 row) {
+// Sets every place of a result to one distance and one row.
+KERNEL fill_result(Matrix distances, Matrix rows, double distance, int64 row) {
     Place at(rows);
     if (at.row >= rows.rows) return;
-    distances.item<uint64>(at.row, at.column) = distance;
+    distances.item<double>(at.row, at.column) = distance;
     rows.item<int64>(at.row, at.column) = row;
 }
 
