@@ -98,6 +98,10 @@ class Metric(ABC):
         """For `Bound.NORM`: the largest norm that the difference between two rows this far apart can have."""
         return distance
 
+    def column_order(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The order in which it reads the columns of a table that has these names."""
+        return names
+
     def check(self, rows: np.ndarray, name: str) -> None:
         """Raise unless this metric is defined on `rows`."""
         if rows.shape[1] > MAX_COLUMNS:

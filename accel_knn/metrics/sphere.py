@@ -5,6 +5,7 @@ arithmetic and roots, which every machine rounds alike.
 """
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,8 @@ _SINE_SERIES = [(-1) ** i / math.factorial(2 * i + 1) for i in range(9)]  # for 
 _COSINE_SERIES = [(-1) ** i / math.factorial(2 * i) for i in range(9)]
 _ARCSINE_SERIES = [math.comb(2 * i, i) / (4**i * (2 * i + 1)) for i in range(17)]  # for angles up to π/8
 _PLACES_AT_ONCE = 2**12
+_LATITUDE_WORDS = {"lat", "latitude"}
+_LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
 
 
 class Haversine(Euclidean):
@@ -41,7 +44,10 @@ class Haversine(Euclidean):
         sine_squared = np.minimum(total * 0.25, 1)  # of half the angle
         for _ in range(2):
             sine_squared = sine_squared / (2 + 2 * np.sqrt(1 - sine_squared))  # halves the angle again
-        return 8 * np.sqrt(sine_squared) * _polynomial(sine_squared, _ARCSINE_SERIES)
+        return np.minimum(8 * np.sqrt(sine_squared) * _polynomial(sine_squared, _ARCSINE_SERIES), math.pi)
+
+    def column_order(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return names[::-1] if is_longitude_first(names) else names
 
     def check(self, rows: np.ndarray, name: str) -> None:
         if rows.shape[1] != 2:
@@ -70,6 +76,20 @@ class Haversine(Euclidean):
             "that order, in radians: convert degrees with np.radians"
         )
         refuse_rows(rows, name, fault, lambda x: np.abs(x, dtype=np.float64) > (MAX_LATITUDE, MAX_LONGITUDE))
+
+
+def is_longitude_first(names: Sequence[str]) -> bool:
+    """Whether the names of two columns, such as "pickup_lng" and "LatDD", say that the longitude comes first."""
+    if len(names) != 2:
+        return False
+    first, second = map(_axis_named, names)
+    return first > second
+
+
+def _axis_named(name: str) -> int:
+    """-1 for a latitude, 1 for a longitude, and 0 for a name that says neither or both."""
+    words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    return bool(words & _LONGITUDE_WORDS) - bool(words & _LATITUDE_WORDS)
 
 
 def _sine_and_cosine(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

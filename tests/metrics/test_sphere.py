@@ -7,6 +7,7 @@ import pytest
 
 import accel_knn as ak
 from accel_knn.metrics import METRICS
+from accel_knn.metrics.sphere import is_longitude_first
 
 from ..helpers import assert_same
 
@@ -82,3 +83,30 @@ def test_a_pole_in_float32_is_accepted_and_a_third_column_is_not():
     assert angle(np.radians(np.float32([90, 0])), (np.pi / 2, 1)) < METRE
     with pytest.raises(ValueError, match="needs 2 columns"):
         ak.Index(np.zeros((3, 3)), metric="haversine")
+
+
+def test_no_angle_exceeds_pi_so_that_radius_holds_every_pair(backend):
+    places = np.random.default_rng(0).uniform(-1, 1, (60, 2)) * [np.pi / 2, np.pi]
+    antipodes = places * [-1, 1] + [0, np.pi]
+    found = ak.Index(places, metric="haversine", backend=backend).radius_search(antipodes, np.pi)
+    assert len(found.indices) == 60 * 60 and found.distances.max() == np.pi
+    assert_same(found, ak.Index(places, metric="haversine", backend="numpy").radius_search(antipodes, np.inf))
+    assert ak.pairwise_distances(places, antipodes, metric="haversine", backend=backend).max() == np.pi
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (("lng", "lat"), True),
+        (("Longitude (rad)", "y"), True),
+        (("x", "pickup_lat"), True),
+        (("LonDD", "LatDD"), True),
+        (("GPSLongitude", "GPSLatitude"), True),
+        (("LAT", "LONG"), False),
+        (("long_axis_lat", "long_axis_lon"), False),
+        (("london", "plate"), False),
+        (("lon", "lat", "height"), False),
+    ],
+)
+def test_names_tell_the_longitude_from_the_latitude(names, expected):
+    assert is_longitude_first(names) is expected
