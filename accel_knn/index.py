@@ -424,7 +424,8 @@ class Index:
         Parameters
         ----------
         path : str or path
-            Any file that is there stays whole until the new one is complete.
+            Any file that is there stays whole until the new one is complete. It may be the one that holds this
+            index's mapped rows.
 
         Examples
         --------
@@ -433,7 +434,13 @@ class Index:
         >>> ak.Index.load("rows.safetensors").ids.tolist()
         ['a', 'b']
         """
-        save_index(path, self._snapshot)
+        file = self._snapshot.corpus.file
+        if not (file and file.is_at(path)):
+            save_index(path, self._snapshot)
+            return
+        with self._lock():  # The rows lie in the file that is replaced, so the index moves to the new one.
+            save_index(path, self._snapshot)
+            self._snapshot = load_index(path, True, self._snapshot.corpus.backend, Job(self._n_jobs))
 
     @classmethod
     def load(cls, path: PathLike, *, mmap: bool = False, backend: str = "auto", n_jobs: int | None = None) -> "Index":

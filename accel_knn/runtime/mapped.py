@@ -77,6 +77,9 @@ class WatchedFile:
         whole = memory_map(array)
         return cls(Path(str(whole.filename))) if whole is not None and whole.mode == "r" else None
 
+    def is_at(self, path: str | os.PathLike[str]) -> bool:
+        return Path(path).exists() and self.path.exists() and self.path.samefile(path)
+
     def check_unchanged(self) -> None:
         if self._read_stamp() != self._stamp:
             raise self._changed()

@@ -159,3 +159,17 @@ def test_a_block_numbers_its_rows_past_32_bits(backend, first_row):
     block.nearest(QUERIES, Scope(first_row), best, job)
     distances, indices = by_full_sort(DATA, QUERIES, 5)
     assert_same(best, (distances, indices + first_row))
+
+
+@pytest.mark.parametrize("removed", [[], [0, 5], range(200)])
+def test_a_mapped_index_saved_over_its_own_file_goes_on_answering(saved_index, removed):
+    index, expected = ak.Index.load(saved_index, mmap=True, backend="numpy"), ak.Index(DATA, backend="numpy")
+    for each in (index, expected):
+        each.remove(removed)
+    index.save(str(saved_index))
+    assert not index._snapshot.corpus.resident
+    for each in (index, ak.Index.load(saved_index, backend="numpy")):
+        assert_same(each.search(QUERIES, 4), expected.search(QUERIES, 4))
+    expected.save(saved_index)
+    with pytest.raises(RuntimeError, match="has changed"):
+        index.search(QUERIES, 4)
