@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ...corpus import Corpus
+from ...corpus import Corpus, places
 from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
 from ...inputs.bad_rows import counting_from, refuse_rows
@@ -31,7 +31,7 @@ ONE_HOT_BITS_PER_COLUMN = 128  # under "hamming", comparing codes is quicker tha
 
 Encoding = Literal["bit", "one-hot", "code"]
 
-_MOST_CATEGORIES = 256  # A column with more values than this is taken for a measurement.
+_SAMPLED_ROWS = 8192
 
 
 def holds_codes(rows: np.ndarray) -> bool:
@@ -42,27 +42,25 @@ def holds_codes(rows: np.ndarray) -> bool:
     with np.errstate(invalid="ignore"):
         if not any((np.abs(piece - np.rint(piece)) > 0).any() for _, piece in _pieces(rows)):
             return True
-    if (column := _column_of_few_values(rows)) is not None:
+    if (column := _column_that_repeats(rows)) is not None:
         raise ValueError(
-            f"metric='hamming' is ambiguous here: X has fractions, yet column {column} repeats a few values, as scaled "
+            f"metric='hamming' is ambiguous here: X has fractions, yet column {column} repeats its values, as scaled "
             "category codes do. For scikit-learn's meaning, the share of unequal elements, pass whole numbers: leave "
             "out the scaler, or use OrdinalEncoder. To count differing bits, pass metric='bit_hamming'."
         )
     return False
 
 
-def _column_of_few_values(rows: np.ndarray) -> int | None:
-    """A column, not constant, whose values occur twice each on average. In a tiny table, any repeat counts."""
-    few = max(min(len(rows) // 2, _MOST_CATEGORIES), min(len(rows) - 1, 8))
-    seen = {column: np.empty(0) for column in range(rows.shape[1])}
-    for _, piece in _pieces(rows):
-        for column in list(seen):
-            seen[column] = np.union1d(seen[column], piece[:, column].astype(np.float64))
-            if len(seen[column]) > few:
-                del seen[column]
-        if not seen:
-            break
-    return next((column for column, values in seen.items() if len(values) > 1), None)
+def _column_that_repeats(rows: np.ndarray) -> int | None:
+    """A column, not constant, in which more than one value in a hundred is a repeat.
+
+    It is judged on a sample, since among millions of rows even float32 measurements repeat by chance.
+    """
+    count = min(len(rows), _SAMPLED_ROWS, max(256, COPIED_BYTES // (8 * rows.shape[1])))
+    chosen = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
+    sample = np.sort(to_host(places.take_rows(safe_to_read(rows), chosen)).astype(np.float64), axis=0)
+    repeats = np.count_nonzero(sample[1:] == sample[:-1], axis=0)
+    return next(iter(np.flatnonzero((repeats > count / 100) & (repeats < count - 1)).tolist()), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,11 +68,13 @@ def test_predictions_on_category_codes_equal_scikit_learns():
         minmax_scale(codes(5000, 2, 200)),
         np.column_stack([normal(300, 3), codes(300, 1, 2)]),
         [[0.0], [0.5], [1.0], [0.5]],
+        codes(5000, 4, 400) / 100,
+        codes(200, 2, 3000) / 100,
+        np.sort(codes(200_000, 1, 20_000), axis=0) / 100,
     ],
 )
-def test_scaled_codes_raise_and_name_both_meanings(rows, tune):
-    tune(copied_bytes=2000)
-    with pytest.raises(ValueError, match=r"repeats a few values.*unequal elements.*bit_hamming"):
+def test_scaled_codes_raise_and_name_both_meanings(rows):
+    with pytest.raises(ValueError, match=r"repeats its values.*unequal elements.*bit_hamming"):
         ak.NearestNeighbors(metric="hamming").fit(rows)
 
 
@@ -88,3 +90,10 @@ def test_scaled_codes_raise_and_name_both_meanings(rows, tune):
 def test_continuous_values_and_bit_hamming_count_bits(metric, rows):
     found = ak.NearestNeighbors(metric=metric).fit(rows).kneighbors(rows)
     np.testing.assert_array_equal(found, ak.search(rows, rows, 5, metric="hamming"), strict=True)
+
+
+def test_float32_values_that_repeat_only_by_chance_count_bits():
+    rows = np.random.default_rng(0).random((1_000_000, 1), np.float32)
+    assert len(np.unique(rows)) < 0.98 * len(rows)
+    model = ak.NearestNeighbors(n_neighbors=1, metric="hamming", backend="numpy").fit(rows)
+    assert model.kneighbors(-rows[:1]).distances == 1  # the sign bit
