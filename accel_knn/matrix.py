@@ -11,12 +11,12 @@ from .corpus.borrowed import array_in_place, rows_in_place, safe_to_read
 from .corpus.columns import column_names, in_column_order
 from .corpus.forms import Form
 from .inputs.bad_rows import refuse_rounding, refuse_rows
-from .inputs.validation import check_k, check_out
+from .inputs.validation import check_k, checked_out
 from .metrics import Metric, MetricParams, metric_named
 from .neighbors import Neighbors
 from .runtime.dtypes import is_float
 from .runtime.floats import default_float_flags
-from .runtime.gpu_arrays import adopt, lies_on_gpu, to_host
+from .runtime.gpu_arrays import lies_on_gpu, to_host
 from .runtime.job import Job
 from .runtime.mapped import maps_share_a_file
 from .runtime.memory import MATRIX_PIECE_BYTES, allocate_result, spans
@@ -74,8 +74,7 @@ def pairwise_distances(
     if out is None:
         (out,) = places.allocate_beside(x, shape, dtype, way_out=_WAY_OUT)
     else:
-        out = adopt(out, "out") if lies_on_gpu(out) else out
-        check_out(out, shape, dtype, x, y)
+        out = checked_out(out, shape, dtype, x, y)
     # Our own writes to `out` must not count as a change to an input's file.
     x, y = (rows if maps_share_a_file(rows, out) else safe_to_read(rows) for rows in (x, y))
     places.check(x, "X", chosen_metric)

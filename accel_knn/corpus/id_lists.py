@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backends.protocol import RowLists
 from ..runtime.gpu_arrays import to_host
+from ..runtime.memory import check_fits
 from .ids import Ids, as_ids
 
 LISTED_IDS_AT_ONCE = 2**18  # of `exclude` and `candidates`; each takes about 100 bytes of scratch memory
@@ -20,6 +21,7 @@ def as_row_lists(given: Any, name: str, ids: Ids, queries: int, one_query: bool)
         raise ValueError(f"{name} must have a list of ids for each of the {queries:,} queries, but has {len(lists):,}.")
     lengths = np.full(queries, lists.shape[1]) if isinstance(lists, np.ndarray) else np.fromiter(map(len, lists), int)
     offsets = np.zeros(queries + 1, np.int64)
+    check_fits(8 * int(lengths.sum()), f"{name}, with {lengths.sum():,} ids,", "Pass shorter lists, or a mask.")
     rows = np.empty(lengths.sum(), np.int64)
     for span in list_batches(lengths, queries):
         positions = _sorted_lists(ids.positions_of(_joined(lists[span], name), name), lengths[span], ids.count)

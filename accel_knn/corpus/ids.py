@@ -1,9 +1,9 @@
 """The ids by which users know rows. Searches work with positions in the corpus, and are translated at both ends."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import repeat
+from itertools import islice, repeat
 from numbers import Integral
 from typing import Any, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from ..runtime.cached import cached_property
 from ..runtime.gpu_arrays import to_host
+from ..runtime.memory import check_fits
 from .growth import capacity_for
 from .runs import extend_runs, rows_covered
 
@@ -39,6 +40,8 @@ def as_ids(given: Any, name: str) -> np.ndarray:
     if hasattr(type(given), "filled"):
         raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
     given = to_host(given)
+    if isinstance(given, range):
+        check_fits(48 * len(given), f"{name}, a range of {len(given):,} ids,", "Check its ends.")  # as Python integers
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | range) and not hasattr(given, "__array__"):
         given = list(given)
     # Left to itself, NumPy would turn a list of integers and strings into strings, and True into 1.
@@ -160,6 +163,12 @@ class Ids:
 
     def extended(self, count: int, given: Any = None) -> "Ids":
         """With `count` more rows. It may write to the spare room of `values`, so extend an instance only once."""
+        if isinstance(given, Iterator):  # It may have no end.
+            given = list(islice(given, count + 1))
+            if len(given) > count:
+                raise ValueError(f"There are more ids than the {count:,} rows.")
+        if isinstance(given, range) and len(given) != count:
+            raise ValueError(f"There are {len(given):,} ids for {count:,} rows.")
         if given is not None:
             return self._with_given(count, _as_list(as_ordered_ids(given, "ids"), "ids"))
         if not count:

@@ -76,7 +76,7 @@ def moved_beside(other: np.ndarray, array: np.ndarray, way_out: str) -> np.ndarr
     if not lies_on_gpu(other):
         return array
     (moved,) = allocate_beside(other, array.shape, array.dtype, way_out=way_out)
-    moved.set(array)  # type: ignore[attr-defined]
+    assign(moved, array)  # This waits for the copy, which CuPy's `set` only starts.
     return moved
 
 

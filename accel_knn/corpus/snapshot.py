@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..inputs.sparse_rows import is_sparse
 from ..inputs.validation import as_mask
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
-from ..runtime.memory import BATCH_BYTES, spans
+from ..runtime.memory import BATCH_BYTES, MB, spans
 from . import Corpus, places
 from .borrowed import array_in_place, rows_in_place
 from .columns import ColumnNames, column_names, in_column_order
@@ -26,7 +26,7 @@ class Snapshot:
 
     def rows_from(self, given: ArrayLike, name: str) -> tuple[np.ndarray, bool]:
         """What the user gave as a matrix with the corpus's order of columns, and whether it was one 1-D row."""
-        if type(given) is np.ndarray and given.dtype.kind in "biuf" and given.ndim in (1, 2) and given.size:
+        if type(given) is np.ndarray and given.dtype.kind in "biuf" and given.ndim in (1, 2) and 0 < given.size < MB:
             # The usual case needs no conversion, and finding that out would take as long as adding a row.
             return (given[None], True) if given.ndim == 1 else (given, False)
         if is_sparse(given):

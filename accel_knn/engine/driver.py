@@ -24,7 +24,7 @@ from ..runtime.job import Job
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
 from .candidates import fill_nearest_candidates
 from .pairs import close_pairs
-from .radius import gather_sorted
+from .radius import check_pair_count, gather_sorted
 
 _QUERY_OVERHEAD_BYTES = 32
 _BYTES_PER_NEIGHBOUR = 16
@@ -127,6 +127,9 @@ class Search:
             return search._nearest_below(bound, int(min(most, self._lengths(self.candidates).max(initial=1))), job)
         if most < len(self.corpus.rows):
             return search._nearest_below(bound, int(most), job)
+        if bound == math.inf and not self.excluded:
+            offered = len(self.corpus.rows) if self.mask is None else int(np.count_nonzero(self.mask))
+            check_pair_count(len(self.queries) * (offered - (self.own_row is not None)), most_pairs)
         return search._all_below(bound, job, most_pairs=most_pairs)
 
     def close_pairs(self, radius: float, job: Job) -> ClosePairs:

@@ -7,7 +7,7 @@ from ..corpus import Corpus
 from ..neighbors import ClosePairs
 from ..runtime.job import Job
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
-from .radius import gather_sorted
+from .radius import check_pair_count, gather_sorted
 
 PAIR_BATCHES = 16  # `pairs` searches a block's own rows in this many batches, each against the later rows
 FEWEST_QUERIES_IN_A_PAIR_BATCH = 1024
@@ -18,6 +18,8 @@ _QUERY_OVERHEAD_BYTES = 32
 def close_pairs(corpus: Corpus, bound: float, job: Job) -> ClosePairs:
     """The pairs whose distance is below `bound`, with the earlier row first, sorted by both rows."""
     count = len(corpus.rows)
+    if bound == np.inf:
+        check_pair_count(count * (count - 1) // 2)
 
     def find_pairs(collect: Collect) -> None:
         corpus.for_each_block(

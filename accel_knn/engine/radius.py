@@ -34,6 +34,13 @@ class TooManyPairsError(Exception):
     """A radius search has found more pairs than its caller has room for. It can try again with fewer queries."""
 
 
+def check_pair_count(count: int, most_pairs: float = math.inf) -> None:
+    """Raise unless a result of at least that many pairs is wanted, and fits in memory."""
+    if count > most_pairs:
+        raise TooManyPairsError
+    check_fits(_RESULT_BYTES_PER_PAIR * count, f"A result of at least {count:,} neighbours", _WAY_OUT)
+
+
 def gather_sorted(
     find_pairs: Callable[[Collect], None],
     find_nearest: Callable[[int, Neighbors], None] | None,
@@ -119,8 +126,7 @@ class _PairCount:
             else:
                 self.held.clear()
             if self.total > self._next_check:
-                what = f"A result of at least {self.total:,} neighbours"
-                check_fits(_RESULT_BYTES_PER_PAIR * self.total, what, _WAY_OUT)
+                check_pair_count(self.total)
                 self._next_check = self.total + self.total // 8
 
 

@@ -1,13 +1,12 @@
 """Turns arrays, tensors and nested lists into arrays of real numbers, with exactly the given values."""
 
-import sys
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from ..runtime.dtypes import bfloat16, is_bfloat16
-from ..runtime.gpu_arrays import adopt, lies_on_gpu, to_host
+from ..runtime.dtypes import is_bfloat16
+from ..runtime.gpu_arrays import adopt, from_tensor, is_tensor, lies_on_gpu, to_host
 from .bad_rows import ROUNDED_INTEGER, BadRowError
 
 EVERY_INTEGER_FITS = 2**53  # float64 holds every integer up to this one.
@@ -25,8 +24,8 @@ class NotANumberError(BadRowError, TypeError):
 
 def real_numbers(given: Any, name: str, gaps: bool = False) -> np.ndarray:
     """An array that is one already is not copied, and one on a GPU stays there. With `gaps`, None becomes NaN."""
-    if _is_tensor(given):
-        given = _from_tensor(given)
+    if is_tensor(given):
+        given = from_tensor(given)
     kinds = set(map(type, given)) if isinstance(given, list | tuple) else {type(given)}
     if any(base.__name__ == "MaskedArray" for kind in kinds for base in kind.__mro__):
         raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
@@ -62,21 +61,6 @@ def integer_dtype(lowest: int, highest: int) -> np.dtype | None:
 def too_wide(name: str) -> str:
     """As floats, such integers would be rounded, or under Hamming distance be taken for other bits."""
     return f"{name} holds integers that no 64-bit type holds together. Subtract an origin, or cast them to float."
-
-
-def _is_tensor(given: object) -> bool:
-    return isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def _from_tensor(tensor: Any) -> Any:
-    """A PyTorch tensor without its gradient, in a form that NumPy or CuPy takes."""
-    torch = sys.modules["torch"]
-    tensor = tensor.detach()
-    if tensor.dtype == torch.bfloat16 and not tensor.is_cuda:
-        return tensor.view(torch.int16).numpy(force=True).view(bfloat16())
-    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
-        tensor = tensor.float()  # Every narrower float fits exactly.
-    return tensor if tensor.is_cuda else tensor.numpy(force=True)
 
 
 def _may_have_lost_integers(given: Any, array: np.ndarray) -> bool:

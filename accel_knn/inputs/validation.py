@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..runtime.gpu_arrays import lies_on_gpu, may_overlap, to_host
+from ..runtime.gpu_arrays import adopt, is_read_only, lies_on_gpu, may_overlap, to_host
 from ..runtime.mapped import maps_overlap
+from ..runtime.memory import check_fits
 from .arrays import real_numbers
 from .frames import FrameReader, is_frame, plain_view
 from .sparse_rows import SparseRows, is_sparse
@@ -45,6 +46,9 @@ def as_rows(given: ArrayLike, name: str, *, may_be_empty: bool = False, gaps: bo
         )
     if array.shape[1] == 0:
         raise ValueError(f"{name} has no columns: 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
+    if isinstance(array, np.ndarray) and array.strides[0] == 0 and array.shape[1] <= MAX_COLUMNS:
+        # It takes no memory, so nothing else limits its length, and merely checking it could take hours.
+        check_fits(8 * array.size, f"{name} repeats one row {len(array):,} times, which as float64", "Check its shape.")
     return array
 
 
@@ -86,16 +90,18 @@ def as_mask(given: ArrayLike, rows: int) -> np.ndarray:
     return mask
 
 
-def check_out(out: np.ndarray, shape: tuple[int, int], dtype: np.dtype, *inputs: np.ndarray) -> None:
+def checked_out(out: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, *inputs: np.ndarray) -> np.ndarray:
     on_gpu = lies_on_gpu(out)
     if not (on_gpu or isinstance(out, np.ndarray)) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out must be a NumPy array or memory map, or lie on a GPU, not {type(out).__name__}.")
+    if is_read_only(out) if on_gpu else not out.flags.writeable:
+        raise ValueError("out is read-only.")
+    out = adopt(out, "out") if on_gpu else out
     if out.shape != shape:
         raise ValueError(f"out must have shape {shape}, not {out.shape}.")
     if out.dtype != dtype:
         raise TypeError(f"out must have type {dtype}, not {out.dtype}.")
-    if not on_gpu and not out.flags.writeable:
-        raise ValueError("out is read-only.")
     neighbours = [rows for rows in inputs if (lies_on_gpu(rows) if on_gpu else isinstance(rows, np.ndarray))]
     if any(may_overlap(out, x) if on_gpu else np.shares_memory(out, x) or maps_overlap(out, x) for x in neighbours):
         raise ValueError("out overlaps an input, which the result would overwrite.")
+    return out

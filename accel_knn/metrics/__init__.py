@@ -91,7 +91,7 @@ def _given_parameters(name: str, params: MetricParams) -> dict[str, Any]:
 
 
 def _minkowski(p: float | None, given: dict[str, Any]) -> Metric:
-    if p is not None and given.get("p", p) != p:
+    if p is not None and "p" in given and given["p"] != p:
         raise ValueError(f"p is {p!r}, but metric_params['p'] is {given['p']!r}. Give only one.")
     power = given.get("p", 2 if p is None else p)
     if isinstance(power, bool) or not isinstance(power, Real) or not float(power) >= 1:

@@ -1,17 +1,26 @@
 """Recognises arrays that lie on a GPU. Once validated, an array is either NumPy's or CuPy's."""
 
+import ctypes
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from .dtypes import bfloat16
+
 GpuArray = Any  # a cupy.ndarray
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
+_DLPACK_FLAGS_OFFSET = 24  # in the struct DLManagedTensorVersioned
+_DLPACK_READ_ONLY_OR_COPIED = 0b11
 
 
 def lies_on_gpu(given: object) -> bool:
-    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack_device__"):
+    """Whether it lies on a CUDA card. Tensors on other accelerators, such as AMD's, are copied to the host."""
+    if isinstance(given, np.ndarray):
         return False
+    if not hasattr(given, "__dlpack_device__"):
+        return hasattr(given, "__cuda_array_interface__")
     if isinstance(given, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return True  # Asking for its device would call CUDA, which a forked child cannot do.
     try:
@@ -21,7 +30,7 @@ def lies_on_gpu(given: object) -> bool:
 
 
 def adopt(given: object, name: str) -> GpuArray:
-    """The same memory as a CuPy array. DLPack makes CuPy's stream wait for work that is still writing to it."""
+    """The same memory as a CuPy array. Both protocols make CuPy wait for work that is still writing to it."""
     try:
         import cupy
     except ImportError as error:
@@ -29,7 +38,39 @@ def adopt(given: object, name: str) -> GpuArray:
             f"{name} lies on a GPU, and CuPy does not import ({error}). Install accel_knn's extra cuda12 or cuda13, "
             "or copy it to the host."
         ) from error
-    return given if isinstance(given, cupy.ndarray) else cupy.from_dlpack(given)
+    if isinstance(given, cupy.ndarray):
+        return given
+    return cupy.from_dlpack(given) if hasattr(given, "__dlpack__") else cupy.asarray(given)
+
+
+def is_read_only(given: Any) -> bool:
+    """Whether the owner of an array on a GPU forbids writing to it. CuPy ignores that flag in both protocols."""
+    if is_tensor(given) and (given.is_neg() or given.requires_grad):
+        return True
+    with suppress(AttributeError, KeyError, TypeError):
+        if given.__cuda_array_interface__["data"][1]:
+            return True
+    with suppress(AttributeError, TypeError, ValueError):  # Only DLPack 1.0 and later have flags.
+        capsule = given.__dlpack__(max_version=(1, 0))
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        return bool(ctypes.c_uint64.from_address(tensor + _DLPACK_FLAGS_OFFSET).value & _DLPACK_READ_ONLY_OR_COPIED)
+    return False
+
+
+def is_tensor(given: object) -> bool:
+    return isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def from_tensor(tensor: Any) -> Any:
+    """A PyTorch tensor's values: as a NumPy array, or on a CUDA card as a tensor that CuPy takes."""
+    torch = sys.modules["torch"]
+    tensor = tensor.detach().resolve_conj().resolve_neg()  # Until then a sign may be only a flag, which DLPack drops.
+    if tensor.dtype == torch.bfloat16 and not lies_on_gpu(tensor):
+        return tensor.view(torch.int16).numpy(force=True).view(bfloat16())
+    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
+        tensor = tensor.float()  # Every narrower float fits exactly.
+    return tensor if lies_on_gpu(tensor) else tensor.numpy(force=True)
 
 
 def card_of(*arrays: GpuArray) -> int | None:
@@ -41,7 +82,8 @@ def card_of(*arrays: GpuArray) -> int | None:
 
 
 def to_host(array: GpuArray) -> Any:
-    """A NumPy copy of what lies on a GPU. Anything else is returned as it is."""
+    """A NumPy copy of what lies on any GPU. Anything else but a tensor is returned as it is."""
+    array = from_tensor(array) if is_tensor(array) else array
     return adopt(array, "An array").get() if lies_on_gpu(array) else array
 
 

@@ -26,15 +26,21 @@ def spans(count: int, step: int) -> list[slice]:
 
 
 def free_bytes() -> int:
-    """What this process can still allocate, on the machine and within its control groups."""
+    """What this process can still allocate, on the machine, within its control groups and under `ulimit`."""
     try:
         import psutil
     except ImportError:  # As in a bare checkout. An allocation that fails is still reported.
         return sys.maxsize
 
-    in_use = psutil.Process().memory_info()
+    process = psutil.Process()
+    in_use = process.memory_info()
     own = in_use.rss - getattr(in_use, "shared", 0)  # Pages of mapped files can be evicted, so they do not count.
-    return min([psutil.virtual_memory().available, *cgroups.memory_left(own)])
+    left = [psutil.virtual_memory().available, *cgroups.memory_left(own)]
+    if hasattr(in_use, "data") and hasattr(process, "rlimit"):  # Linux and FreeBSD
+        for resource, used in [(psutil.RLIMIT_DATA, in_use.data), (psutil.RLIMIT_AS, in_use.vms)]:
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                left.append(limit - used)
+    return min(left)
 
 
 def check_fits(size: int, what: str, way_out: str) -> None:

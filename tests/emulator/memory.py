@@ -77,6 +77,9 @@ class ndarray:
     def T(self):
         return ndarray(self._items.T, self._allocation)
 
+    def reshape(self, *shape):
+        return ndarray(self._items.reshape(*shape), self._allocation)
+
     def view(self, dtype):
         return ndarray(self._items.view(dtype), self._allocation)
 
@@ -97,3 +100,4 @@ class ndarray:
             raise RuntimeError("Cannot set to non-contiguous array")
         self._allocation.cupy.bytes_uploaded += self.nbytes
         self._items[...] = array
+        self._allocation.cupy.is_busy = True  # CuPy only starts the copy.

@@ -1,3 +1,5 @@
+import itertools
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 import accel_knn as ak
 
-from ..helpers import assert_same, by_full_sort, normal
+from ..helpers import assert_same, by_full_sort, normal, run_python
 
 GOOD = np.arange(12.0).reshape(6, 2)
 
@@ -157,3 +159,43 @@ def test_a_bad_out_is_refused_untouched(tmp_path):
         with pytest.raises((ValueError, TypeError), match=message):
             ak.pairwise_distances(rows, out=out)
         assert (out == 1).all()
+
+
+ENDLESS = np.broadcast_to(GOOD[0], (10**12, 2))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "cause"),
+    [
+        (lambda: ak.Index(GOOD, metric="minkowski", p=np.nan), ValueError, "p must be a number of at least 1"),
+        (lambda: ak.Index(GOOD, ids=range(10**11)), ValueError, "100,000,000,000 ids for 6 rows"),
+        (lambda: ak.Index(GOOD, ids=itertools.count()), ValueError, "more ids than the 6 rows"),
+        (lambda: ak.Index(GOOD).remove(range(10**12)), MemoryError, "a range of 1,000,000,000,000 ids"),
+        (lambda: ak.search(GOOD, GOOD[:1], 1, exclude=[range(10**12)]), MemoryError, "exclude, with 1,000,000,0"),
+        (lambda: ak.search(ENDLESS, GOOD, 1), MemoryError, "data repeats one row"),
+        (lambda: ak.search(GOOD, ENDLESS, 1), MemoryError, "queries repeats one row"),
+        (lambda: ak.Index(ENDLESS, copy=False), MemoryError, "data repeats one row"),
+        (lambda: ak.Index(GOOD).add(ENDLESS), MemoryError, "rows repeats one row"),
+    ],
+)
+def test_absurd_input_is_refused_at_once(call, error, cause):
+    with pytest.raises(error, match=cause):
+        call()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux counts mapped memory against RLIMIT_DATA.")
+def test_an_infinite_radius_is_refused_before_any_pair_is_measured_under_ulimit():
+    printed = run_python("""
+        import resource, numpy as np, psutil, accel_knn as ak
+        from accel_knn.backends.reference import ReferenceBlock
+
+        del ReferenceBlock.within
+        index = ak.Index(np.arange(6000.0)[:, None], backend="numpy")
+        resource.setrlimit(resource.RLIMIT_DATA, [psutil.Process().memory_info().data + 2**27] * 2)
+        for call in (lambda: index.radius_search(None, np.inf), lambda: index.pairs(np.inf)):
+            try:
+                call()
+            except MemoryError as error:
+                print(error)
+    """)
+    assert "35,994,000 neighbours" in printed and "17,997,000 neighbours" in printed
