@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .corpus import Corpus, places
-from .corpus.borrowed import rows_in_place
-from .corpus.columns import column_names
 from .corpus.id_lists import as_row_lists
 from .corpus.ids import IdKind, Ids, as_ordered_ids
 from .corpus.index_file import load_index, save_index
@@ -19,6 +17,8 @@ from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .engine.preparation import prepare
+from .inputs.borrowed import rows_in_place
+from .inputs.columns import column_names
 from .inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
 from .inputs.validation import MAX_COLUMNS, check_k
 from .metrics import MetricParams, metric_named

@@ -7,10 +7,11 @@ from .backends import PROVIDERS, choose_backend, leaves_card
 from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
-from .corpus.borrowed import array_in_place, rows_in_place, safe_to_read
-from .corpus.columns import column_names, in_column_order
 from .corpus.forms import Form
 from .inputs.bad_rows import refuse_rounding, refuse_rows
+from .inputs.borrowed import array_in_place, rows_in_place, safe_to_read
+from .inputs.columns import column_names, in_column_order
+from .inputs.mapped import maps_share_a_file
 from .inputs.validation import check_k, checked_out
 from .metrics import Metric, MetricParams, metric_named
 from .neighbors import Neighbors
@@ -18,7 +19,6 @@ from .runtime.dtypes import is_float
 from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import lies_on_gpu, to_host
 from .runtime.job import Job
-from .runtime.mapped import maps_share_a_file
 from .runtime.memory import MATRIX_PIECE_BYTES, allocate_result, spans
 
 _WAY_OUT = "Use search() for the nearest rows only, or pass a memory map as out=."

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ..corpus import Corpus
-from ..corpus.streaming import read_in_order
 from ..engine.driver import Search
 from ..files.neighbor_files import Answer
 from ..files.shards import Shards
 from ..inputs.bad_rows import counting_from
+from ..inputs.rows import read_in_order
 from ..inputs.validation import check_k, check_radius
 from ..metrics import Metric
 from ..neighbors import Neighbors, RadiusNeighbors

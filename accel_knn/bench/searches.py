@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from ..backends import available_backends
-from ..corpus.streaming import StoredRows
 from ..index import Index
+from ..inputs.rows import StoredRows
 from ..metrics import Metric
 from ..runtime.memory import check_fits
 from .contenders import REFERENCE_SEARCH, our_contender, our_search, peers_for

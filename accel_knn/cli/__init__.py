@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from ..backends import BackendUnavailableError
+from ..inputs.mapped import FileChangedError
 from ..runtime.floats import default_float_flags
-from ..runtime.mapped import FileChangedError
 from ..runtime.version import __version__
 from .bench import bench
 from .demo import demo

@@ -22,16 +22,16 @@ import numpy as np
 from ..backends import PROVIDERS, choose_backend, leaves_card, resolve
 from ..backends.protocol import Backend, Block
 from ..backends.request import Operation, Request
+from ..inputs.borrowed import FrameRows, safe_to_read, through_file
+from ..inputs.mapped import WatchedFile
+from ..inputs.rows import CheckedWhenRead, SelectedRows, StoredRows, read_in_order
 from ..inputs.sparse_rows import SparseRows, starts_of
 from ..metrics import Metric, MetricParams, metric_named
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
-from ..runtime.mapped import WatchedFile
 from . import growth, places
-from .borrowed import FrameRows, safe_to_read, through_file
 from .forms import Form, is_wide, made_sparse
 from .runs import extend_runs, rows_covered
-from .streaming import CheckedWhenRead, SelectedRows, StoredRows, read_in_order
 
 FAST_PATH_VALUES = 2**14  # the most values in the queries, or in the result, of a tiny search
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backends.protocol import prepared_bytes
+from ..inputs.rows import cuts_within
 from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense, starts_of
 from ..inputs.validation import MAX_COLUMNS
 from ..metrics import Metric
@@ -12,7 +13,6 @@ from ..metrics.sparse import overlap_of, sparse_operand
 from ..runtime.gpu_arrays import to_host
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES
 from . import places
-from .streaming import cuts_within
 
 COLUMNS_PER_VALUE_OF_WIDE_ROWS = 16  # Rows with fewer columns for each stored value are made dense.
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from ..inputs.rows import cuts_of
 from ..inputs.sparse_rows import SparseRows, made_dense, starts_of
 from ..metrics import Metric
 from ..runtime.memory import COPIED_BYTES, MB, spans
 from . import places
 from .sparse_growth import sparse_buffer, value_count, write_rows
-from .streaming import cuts_of
 
 _ROWS_PER_FIRST_SPARE_ROW = 64
 

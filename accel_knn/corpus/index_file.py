@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ..inputs.mapped import WatchedFile
 from ..inputs.sparse_rows import starts_of
 from ..metrics import Metric, metric_named
 from ..runtime.atomic import PathLike
 from ..runtime.job import Job
-from ..runtime.mapped import WatchedFile
 from . import Corpus, storage
 from .ids import IdKind, Ids
 from .snapshot import Snapshot

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..backends import CardArrays, card_arrays, works_on_card
+from ..inputs.rows import CheckedWhenRead, StoredRows
 from ..metrics import Metric
 from ..metrics.sparse import check_rows
 from ..neighbors import Neighbors
@@ -12,7 +13,6 @@ from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.memory import COPIED_BYTES, MB, allocate_result, spans
 from ..runtime.threads import run_all, threads_for
-from .streaming import CheckedWhenRead, StoredRows
 
 CHECKED_BYTES_PER_TASK = 4 * MB
 

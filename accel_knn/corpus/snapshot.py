@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..inputs.borrowed import array_in_place, rows_in_place
+from ..inputs.columns import ColumnNames, column_names, in_column_order
 from ..inputs.sparse_rows import is_sparse
 from ..inputs.validation import as_mask
 from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.memory import BATCH_BYTES, MB, spans
 from . import Corpus, places
-from .borrowed import array_in_place, rows_in_place
-from .columns import ColumnNames, column_names, in_column_order
 from .ids import IdKind, Ids
 
 MOST_REMOVED_SHARE = 0.2  # removed rows are only masked until they are more than this share of all

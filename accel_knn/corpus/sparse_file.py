@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..inputs.rows import StoredRows
 from ..inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows, locate, starts_of
 from . import storage
-from .streaming import StoredRows
 
 _VALUE_TYPES = {
     "bool",

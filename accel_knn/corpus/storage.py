@@ -11,12 +11,12 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from ..inputs.borrowed import MappedRows
+from ..inputs.mapped import WatchedFile
+from ..inputs.rows import StoredRows, cuts_of, read_in_order
 from ..runtime.atomic import PathLike, replacing
 from ..runtime.dtypes import bfloat16
-from ..runtime.mapped import WatchedFile
 from ..runtime.memory import MB, check_fits, spans
-from .borrowed import MappedRows
-from .streaming import StoredRows, cuts_of, read_in_order
 
 CHECKED_BLOCK_BYTES = 4 * MB
 _BLOCKS_PER_SYNC = 16  # Ctrl-C cannot interrupt a sync to the disk, so each must be short.

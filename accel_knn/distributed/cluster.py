@@ -16,11 +16,11 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.deploy.utils import nprocesses_nthreads
 
 from ..backends import BackendUnavailableError
-from ..corpus.streaming import StoredRows, cuts_of
+from ..inputs.mapped import FileChangedError
+from ..inputs.rows import StoredRows, cuts_of
 from ..metrics import Metric
 from ..neighbors import Neighbors
 from ..runtime.job import Job
-from ..runtime.mapped import FileChangedError
 from .predicting import sent_once
 from .searching import cluster_threads, search
 

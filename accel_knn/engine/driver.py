@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from ..backends import leaves_card
 from ..backends.protocol import Block, Collect, RowLists, Scope
 from ..corpus import Corpus, places
-from ..corpus.borrowed import safe_to_read
 from ..corpus.id_lists import filtered
+from ..inputs.borrowed import safe_to_read
 from ..inputs.validation import as_mask, check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.gpu_arrays import to_host

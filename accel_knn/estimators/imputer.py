@@ -12,8 +12,8 @@ from sklearn.impute import MissingIndicator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..corpus import Corpus, places
-from ..corpus.borrowed import rows_in_place, safe_to_read
 from ..inputs.bad_rows import refuse_rows
+from ..inputs.borrowed import rows_in_place, safe_to_read
 from ..inputs.validation import check_k
 from ..metrics import METRICS
 from ..metrics.gaps import NOTHING_IN_COMMON

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..corpus.streaming import StoredRows
-from ..runtime.mapped import FileChangedError
+from ..inputs.mapped import FileChangedError
+from ..inputs.rows import StoredRows
 from ..runtime.memory import MB, spans
 from .notes import Notes, listing
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..runtime.gpu_arrays import adopt, is_read_only, lies_on_gpu, may_overlap, to_host
-from ..runtime.mapped import maps_overlap
 from ..runtime.memory import check_fits
 from .arrays import real_numbers
 from .frames import FrameReader, is_frame, plain_view
+from .mapped import maps_overlap
 from .sparse_rows import SparseRows, is_sparse
 
 MAX_COLUMNS = 2**22

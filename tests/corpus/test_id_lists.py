@@ -7,7 +7,7 @@ import pytest
 
 import accel_knn as ak
 from accel_knn.corpus import storage
-from accel_knn.corpus.streaming import StoredRows
+from accel_knn.inputs.rows import StoredRows
 
 from ..helpers import assert_same, normal
 

@@ -14,8 +14,8 @@ from accel_knn import metrics
 from accel_knn.backends import load_backend
 from accel_knn.backends.protocol import Scope
 from accel_knn.corpus import storage
+from accel_knn.inputs.mapped import WatchedFile
 from accel_knn.runtime.job import Job
-from accel_knn.runtime.mapped import WatchedFile
 from tests.thresholds import tuning
 
 from ..helpers import EXACT_METRICS, assert_same, by_full_sort, normal, run_python

@@ -15,7 +15,7 @@ from typing import Any
 from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import VALID_METRICS
 
-from ...corpus.borrowed import rows_in_place
+from ...inputs.borrowed import rows_in_place
 from ...metrics import COSINE, METRICS, PARAMETERS, metric_named
 from ...runtime.job import Job
 from .base import FittedRows

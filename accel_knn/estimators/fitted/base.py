@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...corpus.streaming import SelectedRows, StoredRows
 from ...engine.radius import TooManyPairsError
+from ...inputs.rows import SelectedRows, StoredRows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
 from ...runtime.memory import allocate_result, check_fits, spans

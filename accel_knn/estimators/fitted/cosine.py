@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 
 from ...corpus import Corpus, places
-from ...corpus.borrowed import safe_to_read
-from ...corpus.streaming import cuts_within
 from ...engine.driver import Search
 from ...engine.radius import TooManyPairsError
 from ...inputs.bad_rows import BadRowError
+from ...inputs.borrowed import safe_to_read
+from ...inputs.rows import cuts_within
 from ...inputs.sparse_rows import SparseRows
 from ...metrics import EUCLIDEAN, Metric
 from ...neighbors import Neighbors, RadiusNeighbors

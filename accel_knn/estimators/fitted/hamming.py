@@ -14,9 +14,9 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ...corpus import Corpus, places
-from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
 from ...inputs.bad_rows import counting_from, refuse_rows
+from ...inputs.borrowed import rows_in_place, safe_to_read
 from ...inputs.sparse_rows import SparseRows
 from ...inputs.validation import MAX_COLUMNS
 from ...metrics import HAMMING, METRICS

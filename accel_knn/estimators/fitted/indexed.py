@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from ...corpus import Corpus, places
-from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...engine.driver import Search
+from ...inputs.borrowed import rows_in_place, safe_to_read
 from ...inputs.sparse_rows import SparseRows
 from ...metrics import EUCLIDEAN, Metric
 from ...neighbors import Neighbors, RadiusNeighbors

@@ -9,8 +9,8 @@ import scipy.sparse
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.utils import check_array
 
-from ...corpus.borrowed import rows_in_place, safe_to_read
 from ...inputs.bad_rows import BadRowError, refuse_rows
+from ...inputs.borrowed import rows_in_place, safe_to_read
 from ...inputs.validation import as_rows
 from ...matrix import top_k
 from ...neighbors import Neighbors, RadiusNeighbors

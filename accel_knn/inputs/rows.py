@@ -7,9 +7,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..inputs.bad_rows import BadRowError, counting_from
-from ..inputs.sparse_rows import SparseRows, starts_from, starts_of
 from ..runtime.memory import MB, spans
+from .bad_rows import BadRowError, counting_from
+from .sparse_rows import SparseRows, starts_from, starts_of
 
 LONGEST_GAP_READ_THROUGH = 2**16  # bytes between listed rows of a file; a longer gap repays another read
 

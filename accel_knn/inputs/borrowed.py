@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..inputs.frames import FrameReader, is_frame, plain_view
-from ..inputs.sparse_rows import is_sparse
-from ..inputs.validation import as_array, as_rows
-from ..runtime.mapped import WatchedFile, check_not_truncated, memory_map
 from ..runtime.memory import COPIED_BYTES, MB, spans
-from .streaming import StoredRows
+from .frames import FrameReader, is_frame, plain_view
+from .mapped import WatchedFile, check_not_truncated, memory_map
+from .rows import StoredRows
+from .sparse_rows import is_sparse
+from .validation import as_array, as_rows
 
 MAPPED_BYTES_COPIED_AT_ONCE = MB  # fewer mapped queries are copied, which is quicker than watching their file
 

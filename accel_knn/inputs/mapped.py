@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .memory import MB
+from ..runtime.memory import MB
 
 _CLOCK_TICK_NS = 20_000_000
 _MOST_BYTES_AROUND_A_VIEW = MB  # A strided view is read with its gaps, in pieces no larger than this.
