@@ -1,10 +1,10 @@
 """The data and the queries of a search, from files in any format."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..files import array_files
+from ..files.columnar import PARQUET_SUFFIXES
 from ..files.coordinates import Coordinates, Meaning, is_whole
+from ..files.formats import check_room_for, read_file
 from ..files.notes import Notes, listing, quoted
 from ..files.opening import NPY_SIGNATURE, STANDARD_STREAM, head_of, open_bytes, source_name
 from ..files.parquet_shards import ParquetShard, range_index_names, read_column
-from ..files.reading import PARQUET_SUFFIXES, check_room_for, read_batches, without_totals
 from ..files.shards import Shard, Shards, shard_paths
 from ..files.table import ReadOptions, Table
 from ..files.vector_cells import vector_cells
@@ -99,7 +100,7 @@ class SearchReader:
     def _read_parquet(self, files: list[Path], data: SearchRows | None) -> SearchRows:
         """The start of the largest file decides which columns are used."""
         largest = max(files, key=lambda file: file.stat().st_size)
-        sample = next(read_batches(largest, self.options, self.notes))
+        sample = next(read_file(largest, self.options, self.notes))
         if not len(sample) and data is None:
             raise ValueError(f"{sample.source} has column names but no rows.")
         id_name = self._id_name(sample, data, range_index_names(largest))
@@ -112,8 +113,7 @@ class SearchReader:
         """The first batch decides which columns are used. Only the numbers of each batch are kept."""
         expected = data.coordinates.names if data and data.coordinates and data.has_header else ()
         check_room_for(path, with_text=False)
-        batches = read_batches(path, replace(self.options, expected_names=expected), self.notes)
-        tables = _without_last_totals(batches, self.notes)
+        tables = filter(len, read_file(path, replace(self.options, expected_names=expected), self.notes))
         first = next(tables, None)
         if first is None:
             raise ValueError(f"{source_name(path)} has column names but no rows.")
@@ -213,13 +213,6 @@ def _resolve_those_present(table: Table, wanted: Sequence[str]) -> list[str]:
         with suppress(ValueError):
             found.append(table.resolve(name))
     return found
-
-
-def _without_last_totals(batches: Iterator[Table], notes: Notes) -> Iterator[Table]:
-    """The batches that have rows, less a row of totals at the very end."""
-    for table, following in pairwise(chain((batch for batch in batches if len(batch)), [None])):
-        assert table is not None
-        yield table if following else without_totals(table, notes)
 
 
 def _padded(data: SearchRows, queries: SearchRows) -> SearchRows:

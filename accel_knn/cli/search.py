@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..files.opening import keep_pandas_unloaded
 from ..metrics import metric_named
 from ..runtime.job import Job
 from . import long_runs, options
@@ -68,6 +69,7 @@ def search(
     sheet: options.Sheet = None,
 ) -> None:
     """Find each query's nearest rows, with the numbers as they stand. Rows count from 0."""
+    keep_pandas_unloaded()
     from ..batch.file_search import FileSearch
     from ..batch.search_input import SearchReader, file_and_member
     from ..files.neighbor_files import NEIGHBOR_SUFFIXES, Answer, NeighborWriter

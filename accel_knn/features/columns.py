@@ -62,13 +62,13 @@ class Feature:
             fault = f"{name} should hold {self.role}, but holds text like {quoted(cells[0])}"
             raise ValueError(f"{table.place(words[0])}: {fault}.")
         what = self.role.removesuffix("s")
-        notes.count(f"Cells of {name} that are no {what}, read as missing", table.lines[words], table.unit)
+        table.report(notes, f"Cells of {name} that are no {what}, read as missing", words)
 
     def _codes(self, levels: Levels, table: Table, notes: Notes) -> np.ndarray:
         codes = levels.codes(table, self.name)
         unseen = np.flatnonzero(codes == UNSEEN)
         name = quoted(self.name)
-        notes.count(f"Cells of {name} with a category unseen in training", table.lines[unseen], table.unit)
+        table.report(notes, f"Cells of {name} with a category unseen in training", unseen)
         if levels.matching == Matching.TEXT:
             texts, _ = spellings(table[self.name].take(unseen))
             if any(map(levels.other_case_of, texts)):
@@ -201,6 +201,8 @@ def _note_mixed_column(table: Table, name: str, numbers: Numbers, is_feature: bo
     numeric = int(np.isfinite(numbers.values).sum())
     if numbers.is_word.any() and numeric > (0 if is_feature else numbers.is_word.sum()):
         row = int(numbers.is_word.argmax())
-        example = f"{quoted(table[name][row])} ({table.unit} {table.lines[row]})"
+        example = (
+            f"{quoted(table[name][row])} ({table.place(row) if table.files else f'{table.unit} {table.lines[row]}'})"
+        )
         outcome = "categories" if is_feature else "text"
         notes.say(f"{quoted(name)} mixes numbers with words, such as {example}, and is read as {outcome}.")

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from ..files.notes import Notes, quoted
-from ..files.reading import without_totals
 from ..files.table import Table
 from ..files.vector_cells import stores_vectors
 from .columns import without_marks
@@ -14,6 +13,7 @@ from .levels import Levels
 from .options import ColumnOptions
 from .schema import Schema
 from .target import Target
+from .totals import without_totals
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Dataset:
         if unlabelled.all():
             raise ValueError(f"{table.source} has no row with a value for the target {quoted(target.name)}.")
         if unlabelled.any():
-            notes.count("Rows without a label, left out", table.lines[unlabelled], table.unit)
+            table.report(notes, "Rows without a label, left out", unlabelled)
             table = table.take(np.flatnonzero(~unlabelled))
             labels = labels[~unlabelled]
         labels = labels.astype(np.int64) if target.levels else labels

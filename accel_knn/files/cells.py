@@ -20,6 +20,9 @@ MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", r"\n",
 NO_NUMBER = MISSING | {"-", "--", "."}  # These three can be categories, but among numbers they are gaps.
 
 PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
+_USUAL_NUMBER = re.compile(
+    r"-?[0-9]{1,30}(\.([0-9]{1,2}|[0-9]{4,30}))?"
+)  # Most cells are so, and need no more thought.
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)([.,])([0-9]+))?")
 _ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9.,' %]+)\)|([0-9.,' %]+)-")  # (12.5) or 12.5-
@@ -42,6 +45,8 @@ def tidy(text: str) -> str:
 
 def folded(text: str) -> str:
     """The text in one case and one typography, for comparing column names and marks such as N/A."""
+    if text.isascii() and "\0" not in text:
+        return " ".join(text.split()).lower()
     return tidy(unicodedata.normalize("NFKC", text)).translate(_TYPOGRAPHY).casefold()
 
 
@@ -57,6 +62,8 @@ def has_leading_zero(text: str) -> bool:
 
 def read_number(text: str, decimal: str | None = ".") -> float | None:
     """NaN for a missing cell and None for a word. `decimal` only settles what could be read either way."""
+    if _USUAL_NUMBER.fullmatch(text):
+        return float(text)
     key = folded(text)
     if key in NO_NUMBER:
         return np.nan
@@ -84,13 +91,31 @@ def _signed(key: str) -> str:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The commoner decimal mark among the cells that can be read in only one way. None if there are no such cells."""
-    marks = []
-    for cell in cells:
-        digits = _signed(folded(cell)).removesuffix("%").strip()
-        last = re.search(r"([.,])[0-9]+$", digits)
-        if last and digits.count(last[1]) == 1 and not _EITHER_WAY.fullmatch(digits) and read_number(cell) is not None:
-            marks.append(last[1])
-    return max(".,", key=marks.count) if marks else None
+    cells = list(cells)
+    marks = filter(None, map(_own_mark, cells))
+    if "," not in "".join(cells):  # One point will do, with nothing to outvote it.
+        return next(marks, None)
+    found = list(marks)
+    return max(".,", key=found.count) if found else None
+
+
+def _own_mark(cell: str) -> str | None:
+    if usual := _USUAL_NUMBER.fullmatch(cell):
+        return usual[1] and "."
+    digits = _signed(folded(cell)).removesuffix("%").strip()
+    last = re.search(r"([.,])[0-9]+$", digits)
+    if last and digits.count(last[1]) == 1 and not _EITHER_WAY.fullmatch(digits) and read_number(cell) is not None:
+        return last[1]
+    return None
+
+
+def with_decimal_points(column: pa.Array) -> pa.Array:
+    """A column with decimal commas, fit to join one with points. Only cells that can be read either way change."""
+    if not pa.types.is_string(column.type):
+        return column
+    for mark, instead in [(r"\.", ""), (",", ".")]:
+        column = pc.replace_substring_regex(column, rf"^(\W*[1-9]\d?\d?){mark}(\d\d\d\W*)$", rf"\1{instead}\2")
+    return column
 
 
 class Numbers(NamedTuple):

@@ -1,26 +1,86 @@
-"""Parquet files and data frames, whose columns already have types."""
+"""Parquet files, Arrow files and data frames, whose columns already have types."""
 
 import io
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
+from ..runtime.memory import MB, spans
 from .notes import Notes
 from .table import ReadOptions, Table, column_names, printed
 from .vector_cells import stores_vectors
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_SIGNATURE = re.compile(rb"PAR1\x15")
+ARROW_SIGNATURE = re.compile(rb"ARROW1\0|\xff\xff\xff\xff..\0\0\x10\0", re.DOTALL)  # a file, or a stream
 BATCH_CELLS = 2**20
+_FEW_ROWS = 1_000  # A small part of no more is read at once, since sizing its batches would take a fifth of the time.
 
 
 def read_parquet(stream: IO[bytes], source: str, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    return _tables(_parquet_batches(stream, source), source, options)
+
+
+def read_parquet_parts(paths: Iterable[Path], options: ReadOptions) -> Iterator[Table]:
+    """Small parts of one schema are joined before they are converted, which costs the same for few rows as for many."""
+    waiting: list[tuple[str, int, pa.RecordBatch]] = []  # each batch with its file and its first row
+    size = 0
+
+    def table() -> Table:
+        files, firsts, batches = zip(*waiting, strict=True)
+        counts = list(map(len, batches))
+        rows = np.concatenate([first + np.arange(count) for first, count in zip(firsts, counts, strict=True)])
+        places = np.repeat(np.arange(len(files)), counts)
+        return _stored_table(pa.Table.from_batches(batches), files[0], rows, options, files=files, file_of_row=places)
+
+    for path in paths:
+        row = 1
+        with pa.BufferReader(path.read_bytes()) if path.stat().st_size < MB else path.open("rb") as stream:
+            for batch in _parquet_batches(stream, str(path)):
+                if waiting and (size >= 8 * BATCH_CELLS or batch.schema != waiting[0][2].schema):
+                    yield table()
+                    waiting.clear()
+                    size = 0
+                waiting.append((str(path), row, batch))
+                row += len(batch)
+                size += batch.get_total_buffer_size() + 500 * batch.num_columns  # 500 for an array itself
+    yield table()
+
+
+def read_arrow(stream: Any, source: str, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    """Arrow's file format, which Feather shares, or its stream format, which Hugging Face's data sets use."""
+
+    def pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        return (batch[span] for span in spans(len(batch), 8 * BATCH_CELLS * len(batch) // (batch.nbytes + 1) + 1))
+
+    try:
+        if stream.peek(6).startswith(b"ARROW1"):
+            reader = pa.ipc.open_file(stream if stream.seekable() else stream.read())
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(stream)
+        filled = (piece for batch in batches for piece in pieces(batch))
+        yield from _tables(chain([next(filled, reader.schema.empty_table())], filled), source, options)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{source} is damaged or not an Arrow file ({error}).") from None
+
+
+def _parquet_batches(stream: IO[bytes], source: str) -> Iterator[pa.RecordBatch]:
+    """At least one."""
     with open_parquet(stream, source) as file:
-        schema = file.schema_arrow
-        batches = file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
-        yield from _tables(schema, batches if file.metadata.num_rows else [schema.empty_table()], source, options)
+        if 0 < file.metadata.num_rows <= _FEW_ROWS and isinstance(stream, pa.BufferReader):
+            yield from file.read(use_threads=False).to_batches()
+        elif file.metadata.num_rows:
+            yield from file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
+        else:
+            yield pa.RecordBatch.from_pylist([], file.schema_arrow)
 
 
 @contextmanager
@@ -37,23 +97,26 @@ def open_parquet(stream: IO[bytes], source: str) -> Iterator[Any]:
 
 def _values_in_a_row(metadata: Any) -> int:
     """On average in the first row group. Each entry of a list counts."""
-    if not metadata.num_row_groups:
-        return 1
     group = metadata.row_group(0)
     return max(1, sum(group.column(place).num_values for place in range(group.num_columns)) // max(1, group.num_rows))
 
 
-def _tables(schema: pa.Schema, batches: Any, source: str, options: ReadOptions) -> Iterator[Table]:
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    # pandas stores its index last, where it would be taken for the target.
-    order = sorted(range(len(schema)), key=lambda place: schema.field(place).name not in index)
-    names = column_names([schema.field(place).name for place in order], source)
-    index_names = frozenset(names[: sum(name in index for name in schema.names)])
-    next_row = 1
+def _tables(batches: Iterable[pa.RecordBatch], source: str, options: ReadOptions) -> Iterator[Table]:
+    row = 1
     for batch in batches:
-        table = _typed_table(source, names, [batch.column(place) for place in order], next_row + np.arange(len(batch)))
-        next_row += len(batch)
-        yield replace(table, decimal=options.decimal or ".", index_names=index_names)
+        yield _stored_table(batch, source, row + np.arange(len(batch)), options)
+        row += len(batch)
+
+
+def _stored_table(batch: Any, source: str, rows: np.ndarray, options: ReadOptions, **more: Any) -> Table:
+    stored = batch.schema.names
+    index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
+    # pandas stores its index last, where it would be taken for the target.
+    order = sorted(range(len(stored)), key=lambda place: stored[place] not in index)
+    names = column_names([stored[place] for place in order], source)
+    index_names = frozenset(names[: sum(name in index for name in stored)])
+    columns = [batch.column(place) for place in order]
+    return _typed_table(source, names, columns, rows, decimal=options.decimal or ".", index_names=index_names, **more)
 
 
 def frame_table(frame: Any) -> Table:
@@ -85,24 +148,25 @@ def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def _typed_table(source: str, names: list[str], stored: Sequence[Any], rows: np.ndarray) -> Table:
+def _typed_table(source: str, names: list[str], stored: Sequence[Any], rows: np.ndarray, **more: Any) -> Table:
     columns = []
     texts = set()
     numbers = set()
     levels = {}
     for name, column in zip(names, stored, strict=True):
-        if isinstance(column, pa.ChunkedArray):
-            column = column.combine_chunks()
+        pieces = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         if pa.types.is_dictionary(column.type):
-            levels[name] = _as_text(column.dictionary.drop_null()).to_pylist()
+            dictionaries = pa.chunked_array([piece.dictionary for piece in pieces], column.type.value_type)
+            levels[name] = _as_text(dictionaries.drop_null()).unique().to_pylist()
         elif column.type in (pa.string(), pa.large_string(), pa.string_view()):
             texts.add(name)
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         if is_number or pa.types.is_decimal(column.type):
             numbers.add(name)
-        columns.append(column if is_number or stores_vectors(column.type) else _as_text(column))
-    table = Table(source, names, columns, rows, "row")
-    return replace(table, declared_text=frozenset(texts), declared_numbers=frozenset(numbers), declared_levels=levels)
+        column = column if is_number or stores_vectors(column.type) else _as_text(column)
+        columns.append(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+    more |= {"declared_text": frozenset(texts), "declared_numbers": frozenset(numbers), "declared_levels": levels}
+    return Table(source, names, columns, rows, "row", **more)
 
 
 def _as_text(column: pa.Array) -> pa.Array:

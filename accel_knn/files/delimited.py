@@ -9,18 +9,20 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from .layout import Layout, Record, find_layout
+from .layout import Layout, Record, find_layout, first_records
 from .notes import Notes
-from .table import MAX_CELL_CHARACTERS, ReadOptions, Table
+from .table import MAX_CELL_CHARACTERS, ReadOptions, Table, joined
 from .text import Text
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _SNIFFED_CHARACTERS = 20_000
-_QUOTED_CELL = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]++|"")*+"(?![^\n,;\t| ])')
+# Each pattern starts with its opening mark and only then looks behind it, which makes the search many times faster.
+_QUOTED_CELL = re.compile(r'"(?<![^\n,;\t| ].)(?:[^"]++|"")*+"(?![^\n,;\t| ])')
 # A vector that was written with no quotes round it, though it may hold the separator.
-_BARE_VECTOR = re.compile(r"(?<![^\n,;\t| ])[\[({][-+.,; 0-9eE]++[\])}](?![^\n,;\t| ])")
+_BARE_VECTOR = re.compile(r"[\[({](?<![^\n,;\t| ].)[-+.,; 0-9eE]++[\])}](?![^\n,;\t| ])")
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,21 @@ def read_delimited(text: Text, options: ReadOptions, notes: Notes) -> Iterator[T
     block = text.read_block()
     dialect = Dialect(options.delimiter) if options.delimiter else _detect_dialect(block)
     delimited = DelimitedText(text, dialect)
-    records = list(delimited.records(block))
-    layout = find_layout(records, text.source, "line", options, notes)
+    records = delimited.records(block)
+    sample = first_records(records, text.source)
+    layout = find_layout(sample, text.source, "line", options, notes)
     may_have_decimal_commas = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in block)
     if layout.decimal is None and not may_have_decimal_commas:
         layout = replace(layout, decimal=".")
-    yield layout.gather(records, notes)
-    del records
+    start = layout.gather(sample, notes)
+    rest = "".join(block.split("\n", text.lines_read)[text.lines_read :])
+    yield joined([start, delimited.regular_rows(rest, layout) or layout.gather(records, notes)])
+    del block, rest, records
     yield from delimited.tables(layout, notes)
 
 
 def _detect_dialect(block: str) -> Dialect:
-    import clevercsv
-
+    block = "\n".join(block.split("\n", 2_000)[:2_000])
     block = _QUOTED_CELL.sub('"text"', block)  # separators and line breaks inside quotes must not count
     block = _BARE_VECTOR.sub("vector", block)
     # The sample is the end of the first 200 lines, since a title at their start would mislead.
@@ -63,6 +67,10 @@ def _detect_dialect(block: str) -> Dialect:
         return Dialect("\t")
     if likely == [","] and _has_decimal_commas_between_spaces(lines[1:]):
         return Dialect(" ")
+    if len(likely) == 1 and ('"' in sample or "'" not in sample):
+        return Dialect(likely[0])
+    import clevercsv  # It takes 0.1 s, so it is left for the files that are in doubt.
+
     found = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=likely)
     delimiter = found.delimiter if found and found.delimiter else likely[0]
     return Dialect(delimiter, "'" if found and found.quotechar == "'" and '"' not in sample else '"')
@@ -99,7 +107,7 @@ class DelimitedText:
 
     def tables(self, layout: Layout, notes: Notes) -> Iterator[Table]:
         while block := self._text.read_block():
-            yield self._regular_rows(block, layout) or layout.gather(self.records(block), notes)
+            yield self.regular_rows(block, layout) or layout.gather(self.records(block), notes)
 
     def records(self, block: str) -> Iterator[Record]:
         """The block's records. If the last has a line break inside quotes, more lines are read to finish it."""
@@ -146,24 +154,32 @@ class DelimitedText:
             if breaks and separators > 2 and cell.count(self._dialect.delimiter) == breaks * separators:
                 raise ValueError(f"{self._text.source}, line {record.line} has a quote that runs on over whole rows.")
 
-    def _regular_rows(self, block: str, layout: Layout) -> Table | None:
-        """Arrow parses several times faster, but cannot count lines or mend rows. None if the block needs that."""
-        dialect = self._dialect
-        marks = [mark for mark in (dialect.quote, dialect.escape, dialect.comment) if mark]
-        blank_row = re.compile(rf"\n[\s{re.escape(dialect.delimiter)}]*?\n")
-        lines = block.removesuffix("\n")
-        if dialect.delimiter == " " or any(mark in block for mark in marks) or blank_row.search(f"\n{lines}\n"):
+    def regular_rows(self, block: str, layout: Layout) -> Table | None:
+        """Arrow parses many times faster, but cannot count lines or mend rows. None if the block needs that."""
+        delimiter, quote = self._dialect.delimiter, self._dialect.quote
+        if delimiter == " " or any(mark and mark in block for mark in (self._dialect.escape, self._dialect.comment)):
+            return None
+        lines = "\n" + block.removesuffix("\n")
+        has_blank_row = re.search(rf"\n[\s{re.escape(delimiter + quote)}]*?(\n|\Z)", lines)
+        if has_blank_row or lines.count(quote, lines.rfind("\n")) % 2:
+            return None
+        unquoted = _QUOTED_CELL.sub("", lines) if " " in lines else ""
+        is_padded = f"{delimiter} " in unquoted or "\n " in unquoted
+        if is_padded and quote in block:  # Arrow does not see a quote that follows a space.
             return None
         data = block.encode()
         try:
             parsed = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(column_names=layout.names, block_size=len(data) + 1, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(layout.names, pa.string())),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(layout.names, pa.string())),
             )
         except pa.ArrowInvalid:
             return None
+        if len(parsed) != lines.count("\n"):  # A cell has a line break.
+            return None
         first = self._text.lines_read + 1
         self._text.lines_read += len(parsed)
-        return layout.table([column.combine_chunks() for column in parsed.columns], first + np.arange(len(parsed)))
+        columns = [(pc.ascii_ltrim(cells, " ") if is_padded else cells).combine_chunks() for cells in parsed.columns]
+        return layout.table(columns, first + np.arange(len(parsed)))

@@ -88,7 +88,7 @@ class Layout:
 
 
 def find_layout(records: Iterable[Record], source: str, unit: str, options: ReadOptions, notes: Notes) -> Layout:
-    sample = _sample(records, source)
+    sample = [record for record in first_records(records, source) if not record.is_blank]
     columns = _Columns(sample)
     start, has_header = columns.find_start(options)
     notes.count("Skipped above the table", [record.line for record in sample[:start]], unit)
@@ -111,17 +111,19 @@ def find_layout(records: Iterable[Record], source: str, unit: str, options: Read
     return Layout(source, names, fields, first.line + has_header, unit, has_header, decimal)
 
 
-def _sample(records: Iterable[Record], source: str) -> list[Record]:
+def first_records(records: Iterable[Record], source: str) -> list[Record]:
+    """Enough to find the layout."""
     sample = []
-    cells = 0
+    rows = cells = 0
     for record in records:
+        sample.append(record)
         if not record.is_blank:
             check_width(record.extent, source)
-            sample.append(record)
+            rows += 1
             cells += len(record.cells)
-        if cells > _SAMPLE_CELLS and len(sample) > 10:
+        if cells > _SAMPLE_CELLS and rows > 10:
             break
-    if not sample:
+    if not rows:
         raise ValueError(f"{source} is empty.")
     return sample
 
@@ -150,7 +152,8 @@ class _Columns:
             for place, cell in enumerate(record.cells):
                 balance[place] += -1 if read_number(cell) is None else _is_number(cell)
         self.numeric = {place for place, lead in balance.items() if lead > 0}
-        self.uses = Counter((place, folded(cell)) for record in sample for place, cell in enumerate(record.cells))
+        texts = ((place, cell) for row in sample for place, cell in enumerate(row.cells) if place not in self.numeric)
+        self.uses = Counter((place, folded(cell)) for place, cell in texts)
 
     def find_start(self, options: ReadOptions) -> tuple[int, bool]:
         """The place of the table's first record in the sample, and whether that is a header."""

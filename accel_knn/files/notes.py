@@ -1,7 +1,7 @@
 """What was mended, skipped or assumed while reading, so that none of it happens in silence."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,20 +13,39 @@ class Notes:
     """Each kind of event with its count and its first few places. It does not grow with the file."""
 
     def __init__(self) -> None:
-        self._events: dict[str, tuple[int, str, list[int]]] = {}
+        self._events: dict[str, tuple[int, str, list[tuple[str, int]]]] = {}
+        self._has_part = False
 
     def say(self, sentence: str) -> None:
         self._events.setdefault(sentence, (0, "", []))
 
-    def count(self, event: str, places: Sequence[int] | np.ndarray, unit: str = "line") -> None:
-        if len(places):
-            total, _, listed = self._events.get(event, (0, unit, []))
-            self._events[event] = total + len(places), unit, [*listed, *map(int, places[:_LISTED])][:_LISTED]
+    def count(
+        self, event: str, lines: Sequence[int] | np.ndarray, unit: str = "line", files: Iterator[str] | None = None
+    ) -> None:
+        """`files` gives the file of each line, where there are several."""
+        self._add(event, len(lines), unit, [(next(files) if files else "", int(line)) for line in lines[:_LISTED]])
+
+    def add_part(self, part: "Notes", locate: Callable[[int], tuple[str, int]]) -> None:
+        """Take over a part's counts. Only the first part's sentences are kept, since the others would repeat them."""
+        for event, (total, unit, places) in part._events.items():
+            self._add(event, total, unit, [locate(line) for _, line in places])
+            if not total and not self._has_part:
+                self.say(event)
+        self._has_part = True
 
     def __iter__(self) -> Iterator[str]:
-        for event, (total, unit, listed) in self._events.items():
-            places = ", ".join(map(str, listed)) + ", ..." * (total > len(listed))
-            yield f"{event}: {total:,} ({unit}{'s' * (total > 1)} {places})." if total else event
+        for event, (total, unit, places) in self._events.items():
+            if places and places[0][0]:
+                listed = "; ".join(f"{file}, {unit} {line}" for file, line in places[:3]) + "; ..." * (total > 3)
+            else:
+                lines = ", ".join(str(line) for _, line in places) + ", ..." * (total > len(places))
+                listed = f"{unit}{'s' * (total > 1)} {lines}"
+            yield f"{event}: {total:,} ({listed})." if total else event
+
+    def _add(self, event: str, count: int, unit: str, places: list[tuple[str, int]]) -> None:
+        if count:
+            total, _, listed = self._events.get(event, (0, unit, []))
+            self._events[event] = total + count, unit, [*listed, *places][:_LISTED]
 
 
 def plain(text: str) -> str:

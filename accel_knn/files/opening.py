@@ -1,21 +1,22 @@
 """Opens a file or standard input, and names the binary formats that are no table."""
 
+import io
 import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ..runtime.memory import MB
 
 STANDARD_STREAM = Path("-")  # standard input or standard output, as the case may be
 NPY_SIGNATURE = b"\x93NUMPY"
-PARQUET_SIGNATURE = b"PAR1\x15"
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # the modules, which some builds of Python lack
 _HEAD_BYTES = 4096
 _PROBED_BYTES = 16 * MB
 _CONVERT = "Save its rows as Parquet or CSV."
@@ -32,9 +33,8 @@ _BINARY_FORMATS = [
     (rb"\x1f\x8b", "compressed with gzip", _UNPACK.format(".gz")),
     (rb"BZh[1-9]1AY&SY", "compressed with bzip2", _UNPACK.format(".bz2")),
     (rb"\xfd7zXZ\0", "compressed with xz", _UNPACK.format(".xz")),
-    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", "Unpack it."),
+    (rb"\x28\xb5\x2f\xfd", "compressed with Zstandard", _UNPACK.format(".zst")),
     (rb".{257}ustar[\0 ]", "a tar archive", "Unpack it."),
-    (rb"ARROW1\0|FEA1\0|\xff\xff\xff\xff..\0\0\x10\0", "an Arrow or Feather file", _CONVERT),
     (rb"SQLite format 3\0", "an SQLite database", _CONVERT),
     (rb"\x80[\x02-\x05]", "a Python pickle", _CONVERT),
     (rb".{4}\0{4}\{\"", "a safetensors file, as a saved model or index is", "Check the order of the arguments."),
@@ -50,23 +50,41 @@ _WORD2VEC_HEADER = re.compile(rb"[0-9]+ [0-9]+\n")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
+def keep_pandas_unloaded() -> None:
+    """PyArrow looks for pandas once, when it makes its first array, and importing pandas takes 0.3 s.
+
+    This makes that one look fail. It is for the command alone: afterwards PyArrow takes a Series for a plain list.
+    """
+
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+    finder: Any = SimpleNamespace(find_spec=find_spec)
+    sys.meta_path.insert(0, finder)
+    try:
+        import_module("pyarrow").scalar("")
+    finally:
+        sys.meta_path.remove(finder)
+
+
 def source_name(path: Path) -> str:
     return "Standard input" if path == STANDARD_STREAM else str(path)
 
 
 def format_suffix(path: Path) -> str:
     """The suffix that names the format, in lower case: ".csv" for "rows.CSV.gz"."""
-    return (Path(path.stem) if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 @contextmanager
 def open_bytes(path: Path, *, unpack: bool = True) -> Iterator[Any]:
-    """A buffered stream of the file's bytes, unpacked if the name ends in .gz, .bz2 or .xz."""
+    """A buffered stream of the file's bytes, unpacked if the name ends in one of `COMPRESSIONS`."""
     if path == STANDARD_STREAM:
         yield sys.stdin.buffer
         return
     with path.open("rb") as file:
-        if not unpack or path.suffix.lower() not in _COMPRESSIONS:
+        if not unpack or path.suffix.lower() not in COMPRESSIONS:
             yield file
             return
         with _unpacking(file, path) as stream:
@@ -95,18 +113,36 @@ def refuse_binary(head: bytes, source: str, *, is_utf8: bool) -> None:
 
 def unpacked_start(path: Path) -> tuple[bytes, float] | None:
     """The start of a large compressed file, and the share of the file that it came from. None for any other file."""
-    if path.suffix.lower() not in _COMPRESSIONS or not path.is_file():
+    if path.suffix.lower() not in COMPRESSIONS or not path.is_file():
         return None
     with path.open("rb") as file, _unpacking(file, path) as stream:
         start = stream.read(_PROBED_BYTES)
         return (start, file.tell() / path.stat().st_size) if len(start) == _PROBED_BYTES else None
 
 
+def compressed(file: Any, path: Path, mode: str) -> AbstractContextManager[Any]:
+    """`file` behind the compression that `path` names, if any. Some builds of Python lack these modules."""
+    match path.suffix.lower():
+        case (
+            ".gz"
+        ):  # Level 1 is several times faster than the usual 9. With no name or time, equal rows give equal files.
+            return import_module("gzip").GzipFile("", mode, compresslevel=1, fileobj=file, mtime=0)
+        case ".bz2":
+            return import_module("bz2").open(file, mode)
+        case ".xz":
+            return import_module("lzma").open(file, mode)
+        case ".zst" if mode == "rb":
+            return io.BufferedReader(import_module("pyarrow").CompressedInputStream(file, "zstd"))
+        case ".zst":
+            return import_module("pyarrow").CompressedOutputStream(file, "zstd")
+    return nullcontext(file)
+
+
 @contextmanager
 def _unpacking(file: Any, path: Path) -> Iterator[Any]:
-    module = import_module(_COMPRESSIONS[path.suffix.lower()])
+    damage = import_module("lzma").LZMAError if path.suffix.lower() == ".xz" else zlib.error
     try:
-        with module.open(file) as stream:
+        with compressed(file, path, "rb") as stream:
             yield stream
-    except (EOFError, OSError, getattr(module, "LZMAError", zlib.error)) as error:
+    except (EOFError, OSError, damage) as error:
         raise ValueError(f"{path} is truncated, damaged or not {path.suffix} ({error}).") from None

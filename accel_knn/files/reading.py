@@ -1,130 +1,191 @@
-"""Any supported file as tables. The suffix tells the binary formats apart, and the first lines the text formats."""
+"""A file, a folder of parts, or several of either, as one stream of tables."""
 
-import codecs
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, groupby
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
-from ..runtime.memory import check_fits
-from .arff import is_arff, read_arff
-from .cells import folded
-from .columnar import read_parquet
+from ..runtime.memory import MB, check_fits
+from .columnar import PARQUET_SUFFIXES, read_parquet_parts
 from .delimited import read_delimited
-from .json_rows import is_json, read_json
-from .libsvm import is_libsvm, read_libsvm
-from .notes import Notes
-from .opening import (
-    PARQUET_SIGNATURE,
-    format_suffix,
-    head_of,
-    open_bytes,
-    refuse_binary,
-    source_name,
-    unpacked_start,
-)
-from .table import ReadOptions, Table
+from .folders import common_root, is_folder, part_paths, partition_keys
+from .formats import check_room_for, read_file
+from .notes import Notes, listing, quoted
+from .opening import format_suffix, open_bytes, source_name
+from .table import ReadOptions, Table, joined
 from .text import Text
-from .word_vectors import is_word_vectors, read_word_vectors
-from .workbook import read_workbook
 
-TextReader = Callable[[Text, ReadOptions, Notes], Iterator[Table]]
-
-PARQUET_SUFFIXES = (".parquet", ".pq")
-_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
-_BINARY_READERS = {
-    **dict.fromkeys(PARQUET_SUFFIXES, read_parquet),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_workbook),
-}
-# Each with the test that knows it by its first lines. Any other text is a table with separators.
-_TEXT_READERS = [
-    (is_arff, read_arff),
-    (is_json, read_json),
-    (is_libsvm, read_libsvm),
-    (is_word_vectors, read_word_vectors),
-]
+SMALL_PART_CHARACTERS = MB
+COALESCED_BYTES = 4 * MB
 
 
-def read_batches(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
-    """The file's rows in order, in at least one table. The path "-" is standard input."""
-    source = source_name(path)
-    reader = _BINARY_READERS.get(format_suffix(path))
-    with open_bytes(path, unpack=reader is None) as stream:
-        if reader or head_of(stream).startswith(PARQUET_SIGNATURE):
-            yield from (reader or read_parquet)(stream, source, options, notes)
-            return
-        refuse_binary(head_of(stream), source, is_utf8=codecs.lookup(options.encoding).name.startswith("utf-8"))
-        yield from _read_text(stream, path, options, notes)
+def read_batches(paths: Path | Sequence[Path], options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    """The rows in order, in at least one table, and all with the same columns. The path "-" is standard input."""
+    paths = [paths] if isinstance(paths, Path) else paths
+    root = common_root(paths)
+    if len(paths) == 1 and not is_folder(paths[0]):
+        tables = read_file(paths[0], options, notes)
+        return (_with_partition_keys(table, root, options.expected_names) for table in tables)
+    source = source_name(paths[0]) + f" (with {len(paths) - 1:,} more)" * (len(paths) > 1)
+    parts = part_paths(paths, notes)
+    # Spark leaves an empty file for a partition that has no rows.
+    parts = [part for part in parts if not part.is_file() or part.stat().st_size] or parts[:1]
+    tables = (_with_partition_keys(table, root, options.expected_names) for table in _read_parts(parts, options, notes))
+    return (replace(table, source=source) for table in _coalesced(_agreeing(tables)))
 
 
-def check_room_for(path: Path, *, with_text: bool) -> None:
-    """Refuses at once a compressed table whose numbers, or numbers and text, would fill the memory."""
-    if format_suffix(path) in _BINARY_READERS or not (sample := unpacked_start(path)):
-        return
-    start, share = sample
-    # A cell becomes a float64, and all that is kept is held twice while the batches are joined.
-    needed = 2 * (8 * sum(map(start.count, b",;\t\n")) + with_text * len(start)) / share
-    what = f"{path} unpacks to roughly {len(start) / share / 1e9:,.1f} GB. Reading it"
-    check_fits(int(needed), what, "Use a sample of its rows.")
-
-
-def _read_text(stream: IO[bytes], path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
-    decoded = io.TextIOWrapper(stream, options.encoding)
-    try:
-        text = Text(decoded, source_name(path))
-        yield from _text_reader(text, format_suffix(path), options)(text, options, notes)
-    except UnicodeError:
-        raise ValueError(
-            f"{source_name(path)} is not {options.encoding.removesuffix('-sig').upper()} text. "
-            "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-
-
-def _text_reader(text: Text, suffix: str, options: ReadOptions) -> TextReader:
-    if suffix == ".arff":
-        return read_arff
-    if options.delimiter or not text.first_lines:
-        return read_delimited
-    return next((reader for knows, reader in _TEXT_READERS if knows(text.first_lines)), read_delimited)
-
-
-def read_table(path: Path, options: ReadOptions, notes: Notes) -> Table:
-    source = source_name(path)
+def read_table(paths: Path | Sequence[Path], options: ReadOptions, notes: Notes) -> Table:
+    """All the rows at once."""
+    for path in part_paths([paths] if isinstance(paths, Path) else paths, Notes()):
+        check_room_for(path, with_text=True)
     batches = []
     size = 0
-    check_room_for(path, with_text=True)
-    for batch in read_batches(path, options, notes):
+    for batch in read_batches(paths, options, notes):
         batches.append(batch)
         size += sum(column.nbytes for column in batch.columns)
-        check_fits(size, f"Reading {source}", "Use a sample of its rows.")
-    try:
-        columns = [pa.concat_arrays(parts) for parts in zip(*(batch.columns for batch in batches), strict=True)]
-    except pa.ArrowInvalid:
-        raise ValueError(f"{source} has a column of over 2 GB, which is the limit. Use a sample of its rows.") from None
-    lines = np.concatenate([batch.lines for batch in batches])
-    levels = {  # each row group of a Parquet file has its own
-        name: list(dict.fromkeys(level for batch in batches for level in batch.declared_levels[name]))
-        for name in batches[0].declared_levels
-    }
-    table = replace(batches[0], columns=columns, lines=lines, declared_levels=levels)
+        check_fits(size, f"Reading {batch.source}", "Use a sample of its rows.")
+    table = joined(batches)
     if not len(table):
-        raise ValueError(f"{source} has column names but no rows.")
+        raise ValueError(f"{table.source} has column names but no rows.")
     return table
 
 
-def without_totals(table: Table, notes: Notes) -> Table:
-    first = table.columns[0]
-    last = first[-1].as_py()
-    if (
-        isinstance(last, str)
-        and folded(last).rstrip(":") in _TOTALS
-        and first.index(last).as_py() == len(table) - 1 > 0
-        and not any(map(table.take(np.array([len(table) - 1])).holds_vectors, table.names))  # the word's own vector
-    ):
-        notes.count("Row of totals, left out", table.lines[-1:], table.unit)
-        return table.take(np.arange(len(table) - 1))
-    return table
+def _read_parts(parts: Sequence[Path], options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    for suffix, run in groupby(parts, format_suffix):
+        if suffix in PARQUET_SUFFIXES:
+            yield from read_parquet_parts(run, options)
+        elif suffix in (".csv", ".tsv"):
+            yield from _read_delimited_parts(run, options, notes)
+        else:
+            yield from (table for part in run for table in _read_part(part, options, notes))
+
+
+def _read_part(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    own_notes = Notes()
+    for table in read_file(path, options, own_notes):
+        yield replace(table, files=[table.source], file_of_row=np.zeros(len(table), np.int64))
+    notes.add_part(own_notes, lambda line: (source_name(path), line))
+
+
+def _read_delimited_parts(parts: Iterable[Path], options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    """Finding a file's layout costs as much as parsing thousands of rows, so small files with one head share it."""
+    head = None  # the lines above the rows, in the last part that was read alone
+    bodies: dict[Path, str] = {}
+    size = 0
+    for part in parts:
+        text = _small_text(part, options.encoding)
+        joins = head is not None and text is not None and text.startswith(head)
+        if bodies and (not joins or size > 2 * COALESCED_BYTES or part in bodies):
+            yield from _read_together(head or "", bodies, options, notes)
+            bodies = {}
+            size = 0
+        if joins and text:
+            bodies[part] = text.removeprefix(head or "")
+            size += len(text)
+            continue
+        head = None
+        for table in _read_part(part, options, notes):
+            if head is None and text and len(table):
+                head = "".join(io.StringIO(text).readlines()[: table.lines[0] - 1])
+            yield table
+    if bodies:
+        yield from _read_together(head or "", bodies, options, notes)
+
+
+def _small_text(path: Path, encoding: str) -> str | None:
+    """None if the file must be read alone: it is large, is a pipe, is no such text, or may end inside quotes."""
+    if not path.is_file():
+        return None
+    try:
+        with open_bytes(path) as stream:
+            text = io.TextIOWrapper(stream, encoding).read(SMALL_PART_CHARACTERS)
+    except UnicodeError:
+        return None
+    return None if len(text) == SMALL_PART_CHARACTERS or text.count('"') % 2 else text.removesuffix("\n") + "\n"
+
+
+def _read_together(head: str, bodies: dict[Path, str], options: ReadOptions, notes: Notes) -> Iterator[Table]:
+    own_notes = Notes()
+    files = list(map(str, bodies))
+    try:
+        tables = list(read_delimited(Text(io.StringIO(head + "".join(bodies.values())), files[0]), options, own_notes))
+    except ValueError:  # Read alone, the part at fault names its own line.
+        yield from (table for part in bodies for table in _read_part(part, options, notes))
+        return
+    lines_before = np.array([0, *accumulate(body.count("\n") for body in bodies.values())])
+    first_lines = lines_before[1:] + head.count("\n") + 1  # of each file after the first
+
+    def locate(line: int) -> tuple[str, int]:
+        file = np.searchsorted(first_lines, line, "right")
+        return files[file], line - lines_before[file]
+
+    notes.add_part(own_notes, locate)
+    for table in tables:
+        file_of_row = np.searchsorted(first_lines, table.lines, "right")
+        yield replace(table, lines=table.lines - lines_before[file_of_row], files=files, file_of_row=file_of_row)
+
+
+def _with_partition_keys(table: Table, root: str, expected: Sequence[str]) -> Table:
+    """The keys come first, so that the file's last column is still the usual target."""
+    files = table.files or [table.source]
+    if not any("=" in path for path in (root, *files)):
+        return table
+    keys = [partition_keys(file, root, expected) for file in files]
+    for file, own in zip(files, keys, strict=True):
+        _refuse_other_columns([*own], file, [*keys[0]], files[0])
+    names = [name for name in keys[0] if name not in table]
+    rows = np.zeros(len(table), np.int64) if table.file_of_row is None else table.file_of_row
+    columns = [pa.array([own[name] for own in keys], pa.string()).take(rows) for name in names]
+    return replace(table, names=names + table.names, columns=columns + table.columns)
+
+
+def _agreeing(tables: Iterable[Table]) -> Iterator[Table]:
+    """The tables that have rows, with their columns in the order of the first. If none has any, the last table."""
+    names: list[str] = []
+    kinds: dict[str, tuple[str, str]] = {}  # what each column was first stored as, and where
+    for table in tables:
+        if not len(table):
+            continue
+        file = table.file(0)
+        if not names:
+            names, first_file = table.names, file
+        elif table.names != names:
+            _refuse_other_columns([table.resolve(n) if n in table else n for n in names], first_file, table.names, file)
+            table = replace(table, names=names, columns=list(map(table.stored, names)))
+        for name, column in zip(names, table.columns, strict=True):
+            kind = "numbers" if name in table.declared_numbers else "text" if name in table.declared_text else None
+            if kind and column.null_count < len(column):
+                known, where = kinds.setdefault(name, (kind, file))
+                if kind != known:
+                    raise ValueError(f"{file} stores {quoted(name)} as {kind}, and {where} as {known}.")
+        yield table
+    if not names:
+        yield table
+
+
+def _refuse_other_columns(names: list[str], file: str, others: list[str], other_file: str) -> None:
+    sides = [(file, names, others), (other_file, others, names)]
+    only = {where: [name for name in own if name not in rest] for where, own, rest in sides}
+    if faults := [f"only {where} has {listing(extra)}" for where, extra in only.items() if extra]:
+        raise ValueError(f"The columns of {file} and {other_file} disagree: {', and '.join(faults)}.")
+
+
+def _coalesced(tables: Iterable[Table]) -> Iterator[Table]:
+    """Small tables joined, since whoever takes them pays for each table as well as for each row."""
+    waiting: list[Table] = []
+    size = 0
+    for table in tables:
+        if waiting and not table.reads_like(waiting[0]):
+            yield joined(waiting)
+            waiting, size = [], 0
+        waiting.append(table)
+        size += sum(column.get_total_buffer_size() + 500 for column in table.columns)  # 500 for the array itself
+        if size >= COALESCED_BYTES:
+            yield joined(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield joined(waiting)

@@ -3,7 +3,6 @@
 A file is open only while it is read. So a folder may hold any number, and `Shards` can be sent to a worker.
 """
 
-import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from ..inputs.mapped import FileChangedError
 from ..inputs.rows import StoredRows
 from ..runtime.memory import MB, spans
+from .folders import entries_of
 from .notes import Notes, listing
 
 RUN_BYTES = 4 * MB  # read at once, where rows need decoding
@@ -140,14 +140,7 @@ def _one_ahead(read: Callable[[slice], np.ndarray], cuts: Sequence[slice]) -> It
 
 
 def shard_paths(folder: Path, suffixes: Collection[str], notes: Notes) -> list[Path]:
-    """In the order of their names, in which numbers count by value: part-2 comes before part-10."""
-
-    def by_name(path: Path) -> tuple[list[str | int], str]:
-        pieces = re.split("([0-9]+)", path.stem)
-        return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path.name
-
-    # Names that start with "." or "_" belong to Spark, Dask or the operating system.
-    entries = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "_"))), key=by_name)
+    entries = entries_of(folder)
     for inner in filter(Path.is_dir, entries):
         raise ValueError(f"{folder} holds the folder {inner.name}. Shards must lie side by side in one folder.")
     paths = [path for path in entries if path.suffix.lower() in suffixes]

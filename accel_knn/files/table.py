@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from ..runtime.cached import cached_property
 from ..runtime.memory import allocate_result
-from .cells import AmbiguousNumberError, Numbers, folded, read_numbers, tidy
-from .notes import listing, quoted
+from .cells import AmbiguousNumberError, Numbers, folded, read_numbers, tidy, with_decimal_points
+from .notes import Notes, listing, quoted
 from .vector_cells import holds_vectors, stores_vectors, vector_cells
 
 MAX_COLUMNS = 20_000
@@ -44,10 +44,14 @@ class Table:
     declared_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each column of categories
     index_names: frozenset[str] = frozenset()  # columns that only name the rows, such as a pandas index
     label_name: str | None = None  # where the format has a place for the label, as LIBSVM does
+    files: Sequence[str] = ()  # where the rows come from a folder or from several files
+    file_of_row: np.ndarray | None = None  # places in `files`
 
     def __post_init__(self) -> None:
         for name, column in zip(self.names, self.columns, strict=True):
-            if pa.types.is_string(column.type) and column.nbytes > MAX_CELL_CHARACTERS:
+            if pa.types.is_string(column.type) and column.get_total_buffer_size() > MAX_CELL_CHARACTERS:
+                if (pc.max(pc.binary_length(column)).as_py() or 0) <= MAX_CELL_CHARACTERS:
+                    continue
                 row = pc.index(pc.greater(pc.utf8_length(column), MAX_CELL_CHARACTERS), True).as_py()
                 if row >= 0:
                     limit = f"the limit of {MAX_CELL_CHARACTERS:,} characters"
@@ -87,11 +91,29 @@ class Table:
         """As `resolve`, where each entry may also be several, with commas between."""
         return [self.resolve(one) for entry in wanted for one in ([entry] if entry in self else entry.split(","))]
 
+    def file(self, row: int) -> str:
+        return self.source if self.file_of_row is None else self.files[self.file_of_row[row]]
+
     def place(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.lines[row]}"
+        return f"{self.file(row)}, {self.unit} {self.lines[row]}"
+
+    def report(self, notes: Notes, event: str, rows: np.ndarray) -> None:
+        """Count an event at these rows, given by position or as a mask."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        notes.count(event, self.lines[rows], self.unit, (self.file(int(row)) for row in rows) if self.files else None)
 
     def take(self, rows: np.ndarray) -> "Table":
-        return replace(self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows])
+        columns = [column.take(rows) for column in self.columns]
+        file_of_row = None if self.file_of_row is None else self.file_of_row[rows]
+        return replace(self, columns=columns, lines=self.lines[rows], file_of_row=file_of_row)
+
+    def reads_like(self, other: "Table") -> bool:
+        """Whether joining the two tables would leave every cell's type and meaning as they are."""
+        ways = [
+            (each.unit, each.decimal, each.declared_text, each.declared_numbers, [c.type for c in each.columns])
+            for each in (self, other)
+        ]
+        return ways[0] == ways[1]
 
     def numbers(self, name: str) -> Numbers:
         try:
@@ -124,6 +146,53 @@ class Table:
         rows[lengths == 0] = np.nan
         rows[filled] = values.reshape(len(filled), width)
         return rows
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Tables with the same names, end to end."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    marks = {table.decimal for table in tables if table.decimal}
+    if len(marks) > 1:
+        tables = [replace(t, columns=[*map(with_decimal_points, t.columns)]) if t.decimal == "," else t for t in tables]
+    try:
+        columns = [_joined_column(parts) for parts in zip(*(table.columns for table in tables), strict=True)]
+    except pa.ArrowInvalid:
+        fault = f"{first.source} has a column of over 2 GB, which is the limit"
+        raise ValueError(f"{fault}. Use a sample of its rows.") from None
+    levels = {  # Each part, and each row group of a Parquet file, has its own.
+        name: list(dict.fromkeys(level for table in tables for level in table.declared_levels.get(name, ())))
+        for name in first.declared_levels
+    }
+    numbers = frozenset().union(*(table.declared_numbers for table in tables))
+    table = replace(
+        first,
+        columns=columns,
+        lines=np.concatenate([table.lines for table in tables]),
+        decimal="." if "." in marks else next(iter(marks), None),
+        declared_levels=levels,
+        declared_numbers=numbers,
+        declared_text=first.declared_text - numbers,
+        file_of_row=None,
+    )
+    if not first.files:
+        return table
+    places: dict[str, int] = {}
+    rows = [np.array([places.setdefault(f, len(places)) for f in each.files])[each.file_of_row] for each in tables]
+    return replace(table, files=[*places], file_of_row=np.concatenate(rows))
+
+
+def _joined_column(parts: Sequence[pa.Array]) -> pa.Array:
+    """One part may store whole numbers where another, which has a gap, stores floats."""
+    if len({part.type for part in parts}) == 1:
+        return pa.concat_arrays(parts)
+    filled = [pa.schema({"": part.type}) for part in parts if part.null_count < len(part)]
+    try:
+        kind = pa.unify_schemas(filled, promote_options="permissive").types[0]
+        return pa.concat_arrays([p.cast(kind) if p.null_count < len(p) else pa.nulls(len(p), kind) for p in parts])
+    except (pa.ArrowException, ValueError):
+        return pa.concat_arrays([printed(p) if stores_vectors(p.type) else p.cast(pa.string()) for p in parts])
 
 
 def printed(column: pa.Array) -> pa.Array:

@@ -5,6 +5,7 @@ import pytest
 import accel_knn as ak
 
 from ..sample_files import printed, real_file, refusal, saved
+from .searches import pairs, written
 
 DATA, QUERIES = (np.random.default_rng(rows).integers(256, size=(rows, 5)) for rows in (50, 7))
 EXPECTED = ak.search(DATA, QUERIES, 3, metric="manhattan", backend="numpy")
@@ -67,9 +68,6 @@ def test_a_saved_index_is_no_coordinate():
     np.testing.assert_array_equal(np.load("found.npy"), EXPECTED.indices)
 
 
-def test_a_row_of_totals_is_no_query():
-    frame = pd.DataFrame(QUERIES, index=pd.Index(list("pqrstuv"), name="name"), columns=list("abcde"))
-    frame.loc["Total"] = frame.sum()
-    frame.to_csv("queries.csv")
-    search("data.npy", "queries.csv", "found.npy")
-    np.testing.assert_array_equal(np.load("found.npy"), EXPECTED.indices)
+def test_no_row_is_dropped_for_its_name():
+    found = pairs(written("words.csv", "word,x,y\nant,1,2\nbee,3,6\nmean,2,4\n"), "--id", "word", "-k", 1)
+    assert found["query"].tolist() == ["ant", "bee", "mean"]

@@ -10,8 +10,6 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.feather
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
@@ -155,7 +153,6 @@ def write_sqlite(file):
         (write_hdf5, "is an HDF5 file"),
         (write_sqlite, "is an SQLite database"),
         (lambda file: pickle.dump(ROWS, file), "is a Python pickle"),
-        (lambda file: pyarrow.feather.write_feather(pa.table({"x": [1]}), file), "is an Arrow or Feather file"),
         (lambda file: file.write(gzip.compress(b"1,2\n")), "is compressed with gzip"),
         (lambda file: file.write(b"30 4\nw " + ROWS.astype("f4").tobytes()), "is word2vec's binary format"),
         (lambda file: file.write(ROWS.tobytes()), "is a binary file of an unknown kind"),

@@ -35,12 +35,12 @@ SAVED_OTHERWISE = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "a NUL": CLEAN.replace("clay", "clay\0"),
-    "averages": CLEAN + "Average,2,2800,,moss\n",
+    "averages": CLEAN + f"Average,{FRAME.height.mean():.1f},{FRAME.mass.mean():.0f},,moss\n",
     "comments with commas": "# by Ann, Bo, Cy, Di, Ed\n# in May\n" + CLEAN,
     "spaces and a long title": "Plants of the northern plots in May\n" + FRAME.to_csv(index=False, sep=" ", na_rep="?"),
     "spaces and decimal commas": FRAME.to_csv(index=False, header=False, sep=" ", decimal=",", na_rep="?"),
     "remarks of several lines": FRAME.assign(id=FRAME["id"] + ", a\nb, c\nd, e\nf, g").to_csv(index=False, sep=";"),
-    "totals": CLEAN + "Total,180,250000,,\n",
+    "totals": CLEAN + f"Total,{FRAME.height.sum()},{FRAME.mass.sum()},,\n",
 }
 
 
