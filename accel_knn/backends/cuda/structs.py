@@ -103,13 +103,27 @@ class CardChosen(NamedTuple):
     length: int
 
 
+class Packed:
+    """A struct that is packed once, for several launches or as a field of others. It keeps its arrays alive."""
+
+    __slots__ = ("fields", "value", "words")
+
+    def __init__(self, fields: tuple[Any, ...]) -> None:
+        self.fields = fields
+        self.words: list[int] = []
+        _flatten(fields, self.words)
+        self.value = np.frombuffer(array("q", self.words), _struct_dtype(len(self.words)))
+
+
 def by_value(argument: Any) -> np.ndarray | np.int64:
     """A struct, number or array as the eight-byte words that CuPy hands to the kernel. An array gives its address."""
+    if type(argument) is Packed:
+        return argument.value
+    if isinstance(argument, tuple):
+        return Packed(argument).value
     words: list[int] = []
     _flatten((argument,), words)
-    if len(words) == 1:
-        return np.int64(words[0])
-    return np.frombuffer(array("q", words), _struct_dtype(len(words)))
+    return np.int64(words[0])
 
 
 def _flatten(fields: tuple[Any, ...], words: list[int]) -> None:
@@ -121,6 +135,8 @@ def _flatten(fields: tuple[Any, ...], words: list[int]) -> None:
             words.append(0)
         elif isinstance(field, tuple):
             _flatten(field, words)
+        elif type(field) is Packed:
+            words += field.words
         elif isinstance(field, float):
             words += struct.unpack("q", struct.pack("d", field))
         elif isinstance(field, _OTHER_INTEGERS):

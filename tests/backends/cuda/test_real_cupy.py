@@ -17,7 +17,7 @@ from accel_knn.backends.cuda.device import Device
 from accel_knn.backends.cuda.formula import translate
 from accel_knn.backends.cuda.selftest import FAMILIES, find_fault
 from accel_knn.backends.cuda.source import ARRAYS, KERNELS, CudaModule
-from accel_knn.backends.cuda.structs import by_value
+from accel_knn.backends.cuda.structs import Packed, by_value
 from accel_knn.metrics import METRICS, metric_named
 
 from ...gpus import use_gpu
@@ -47,6 +47,8 @@ template <> struct KindOf<unsigned long long> : KindOf<long long> {};
 
 def describe(argument, path=""):
     """Each eight-byte word of an argument, as its field's name and its kind. A plain tuple's fields have no names."""
+    if isinstance(argument, Packed):
+        argument = argument.fields
     if isinstance(argument, tuple):
         is_named = path is not None and hasattr(argument, "_fields")
         paths = [f"{path}.{name}" for name in argument._fields] if is_named else [None] * len(argument)
