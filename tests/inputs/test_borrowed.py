@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import accel_knn as ak
+from accel_knn.inputs import mapped as mapping
 from accel_knn.inputs.borrowed import MappedRows, safe_to_read
-from accel_knn.runtime import mapped as mapping
 
 from ..helpers import assert_same, by_full_sort, normal, run_python
 
