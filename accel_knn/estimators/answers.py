@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from ..neighbors import Neighbors
-from .voting import Vote, Weights, weigh
+from ..voting.weights import Vote, Weights, weigh
 
 
 class Answers(NamedTuple):

@@ -17,7 +17,7 @@ from .fitted import fit_rows
 from .fitted.base import FittedRows, Lookup
 from .fitted.cosine import CosineRows
 from .fitted.indexed import IndexedRows
-from .voting import Weights, weigh
+from ..voting.weights import Weights, weigh
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 

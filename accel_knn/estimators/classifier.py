@@ -16,7 +16,7 @@ from ..runtime.memory import MB, allocate_result, spans
 from .base import NeighborsBase, neighbor_weights
 from .nearest import KNeighborsBase
 from .radius import RadiusNeighborsBase
-from .voting import TIE_RULES, Ballot, Vote, Weights, check_weights
+from ..voting.weights import TIE_RULES, Ballot, Vote, Weights, check_weights
 
 
 @default_float_flags

@@ -24,7 +24,7 @@ from ..runtime.job import Job
 from ..runtime.memory import MB, allocate_result, spans
 from .base import check_columns
 from .donors import Donors, DonorsByFunction
-from .voting import Weights, average, check_weights, weigh
+from ..voting.weights import Weights, average, check_weights, weigh
 
 _NAN_EUCLIDEAN = METRICS["nan_euclidean"]
 

@@ -13,7 +13,7 @@ from ..runtime.memory import allocate_result
 from .base import NeighborsBase, neighbor_weights
 from .nearest import KNeighborsBase
 from .radius import RadiusNeighborsBase
-from .voting import Weights, average, check_weights
+from ..voting.weights import Weights, average, check_weights
 
 
 @default_float_flags
