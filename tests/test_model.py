@@ -118,9 +118,9 @@ def test_damage_anywhere_is_noticed(path):
 def test_a_newer_format_and_an_index_are_refused(path, monkeypatch):
     model = ak.Model.load(path)
     with monkeypatch.context() as patch:
-        patch.setattr(model_module, "FILE_KIND", model_module.FILE_KIND._replace(version=3))
+        patch.setattr(model_module, "FILE_KIND", model_module.FILE_KIND._replace(version=4))
         model.save(path)
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         ak.Model.load(path)
     ak.Index(np.eye(3)).save(path)
     with pytest.raises(ValueError, match="not a saved model"):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..estimators.answers import Answers
 from ..features.levels import Matching
 from ..features.roles import has_identifier_name
 from ..files.cells import folded
 from ..files.notes import Notes
 from ..files.table import Table
 from ..model import Model
+from ..predictor import Answers
 from ..runtime.memory import spans
 
 BATCH_ROWS = 32_768
@@ -56,12 +56,10 @@ def predict_batch(model: Model, batch: Batch) -> list[pa.Table]:
     """One row for each row of the batch, in at least one table."""
     values, copied, extras = batch
     classes = _written_classes(model, extras.as_text)
-    tables = []
-    for span, answers in model.answer(values):
-        results = dict(_result_columns(model, answers, classes, extras))
-        names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
-        tables.append(pa.table([*(cells[span] for cells in copied.values()), *results.values()], [*names, *results]))
-    return tables
+    answers = model.answer(values, probabilities=extras.probabilities, neighbors=extras.neighbors)
+    results = dict(_result_columns(model, answers, classes, extras))
+    names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
+    return [pa.table([*copied.values(), *results.values()], [*names, *results])]
 
 
 def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:
@@ -102,7 +100,7 @@ def _result_columns(
     if model.target.levels:
         yield "confidence", pa.array(answers.confidence)
     if extras.probabilities:
-        for name, shares in zip(model.target.names, model.probabilities(answers).T, strict=True):
+        for name, shares in zip(model.target.names, answers.probabilities.T, strict=True):
             yield f"probability_{name}", pa.array(shares)
     if extras.neighbors:
         found = answers.neighbors

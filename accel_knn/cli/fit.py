@@ -44,6 +44,7 @@ def fit(
     from ..features.dataset import Dataset
     from ..files.notes import Notes
     from ..files.reading import read_table
+    from ..model import Model
 
     options.check_output(output, [data])
     plan = options.plan_for(k, metric, weights, scale, column_weights, p=p, scoring=scoring, balance=balance, seed=seed)
@@ -56,7 +57,7 @@ def fit(
     with progress("Fitting", 1) as advance:
         rows = Dataset.of(read_table(data, reading, notes), notes, columns)
         chosen = selection.select(rows, replace(plan, advance=advance).suited_to(rows))
-    selection.fit(rows, chosen.best.settings, plan).save(output)
+    Model.of(rows, chosen.best.settings, plan.machine).save(output)
     summary = describe(rows) | describe_choice(rows, chosen)
     if chosen.beats_baseline is False:
         say(["In cross-validation this model is no better than the baseline. accel-knn evaluate tells more.", ""])

@@ -4,7 +4,7 @@
     imputer.py              `KNNImputer`, whose searches are in donors.py
     graphs.py, sweep.py     the public functions
     nearest.py, radius.py   the methods for k neighbours, and for those within a radius, on top of base.py
-    voting.py               from neighbours to predictions
+    supervised.py           the voters round each query, for the classifiers and the regressors
     fitted/                 the fitted rows, with scikit-learn's meaning of each metric
 
 Users' pickles name the public classes' modules, so those stay where they are.

@@ -17,12 +17,11 @@ from .fitted import fit_rows
 from .fitted.base import FittedRows, Lookup
 from .fitted.cosine import CosineRows
 from .fitted.indexed import IndexedRows
-from ..voting.weights import Weights, weigh
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 
-# Takes some queries, as a slice or as their numbers, and their neighbours, of which they all have equally many.
-UseNeighbors = Callable[[Any, Neighbors], None]
+# Takes the numbers of some queries, and their neighbours, of which they all have equally many.
+UseNeighbors = Callable[[np.ndarray, Neighbors], None]
 
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
@@ -111,10 +110,3 @@ def check_columns(estimator: Any, X: ArrayLike, width: int) -> None:
             f"X has {width} features, but {type(estimator).__name__} is expecting {estimator.n_features_in_} features "
             "as input."
         )
-
-
-def neighbor_weights(distances: np.ndarray, weights: Weights) -> np.ndarray:
-    """`weigh`, for any metric."""
-    if weights == "distance" and not (distances[:, 0].min() >= 0 and distances[:, 0].max() < np.inf):
-        raise ValueError("weights='distance' needs finite distances of at least 0, which inner products are not.")
-    return weigh(distances, weights)

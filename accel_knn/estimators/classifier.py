@@ -10,20 +10,18 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
-from ..runtime.memory import MB, allocate_result, spans
-from .base import NeighborsBase, neighbor_weights
+from ..runtime.memory import allocate_result
+from ..voting.neighborhoods import Neighborhood
+from ..voting.votes import Vote, class_votes
+from ..voting.weights import Weights
 from .nearest import KNeighborsBase
 from .radius import RadiusNeighborsBase
-from ..voting.weights import TIE_RULES, Ballot, Vote, Weights, check_weights
+from .supervised import SupervisedBase
 
 
 @default_float_flags
-class ClassifierBase(ClassifierMixin, NeighborsBase):
-    weights: Weights
-    ties: str
-
+class ClassifierBase(ClassifierMixin, SupervisedBase):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index the rows and keep their classes. After an error the estimator is as it was.
 
@@ -37,7 +35,6 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         -------
         self
         """
-        self._check_vote_rules()
         fitted = self._index_rows(X)
         targets = self._check_targets(_with_exact_integers(y), fitted, dtype=None)
         several = targets.ndim == 2 and targets.shape[1] > 1
@@ -93,16 +90,16 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         way_out = "Predict fewer rows at a time."
         labels, confidence = allocate_result(shape, self._classes[0].dtype, np.float64, way_out=way_out)
 
-        def decide(queries: Any, found: Neighbors) -> None:
-            if found.indices.size:
-                votes = self._votes(found)
+        def decide(queries: np.ndarray, near: Neighborhood) -> None:
+            if near.distances.size:
+                votes = self._votes(near)
                 labels[queries] = self._winners(votes)
                 confidence[queries] = np.stack([vote.confidence for vote in votes], axis=1)
             else:
                 labels[queries] = self._outlier_labels(queries)
                 confidence[queries] = [shares.sum() for shares in self._outlier_shares(queries)]
 
-        self._in_batches(lookup, decide, len(self._labels), progress)
+        self._for_each_neighborhood(lookup, decide, progress)
         return self._shaped(labels), self._shaped(confidence)
 
     def predict_proba(self, X: ArrayLike | None, *, progress: bool = False) -> np.ndarray | list[np.ndarray]:
@@ -121,15 +118,15 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         lookup = self._search(X)
         shares = self._empty_probabilities(len(lookup))
 
-        def share_out(queries: Any, found: Neighbors) -> None:
-            if found.indices.size:
-                for vote, out in zip(self._votes(found), shares, strict=True):
-                    _fill_probabilities(vote, out, queries)
+        def share_out(queries: np.ndarray, near: Neighborhood) -> None:
+            if near.distances.size:
+                for vote, out in zip(self._votes(near), shares, strict=True):
+                    vote.fill_probabilities(out, queries)
             else:
                 for row, out in zip(self._outlier_shares(queries), shares, strict=True):
                     out[queries] = row
 
-        self._in_batches(lookup, share_out, len(self._labels), progress)
+        self._for_each_neighborhood(lookup, share_out, progress)
         return shares if self.outputs_2d_ else shares[0]
 
     @property
@@ -137,13 +134,12 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
         """The classes of each output."""
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
-    def _ballots(self, found: Neighbors) -> list[Ballot]:
-        return [Ballot(labels[found.indices]) for labels in self._labels]
+    @property
+    def _target_table(self) -> np.ndarray:
+        return np.stack(self._labels) if self.outputs_2d_ else self._labels[0][None]
 
-    def _votes(self, found: Neighbors) -> list[Vote]:
-        self._check_vote_rules()
-        weights = neighbor_weights(found.distances, self.weights)
-        return [ballot.count(weights, self.ties) for ballot in self._ballots(found)]
+    def _votes(self, near: Neighborhood) -> list[Vote]:
+        return next(class_votes(near, [near.k], self._rule))
 
     def _winners(self, votes: list[Vote]) -> np.ndarray:
         return np.stack([classes[vote.winners] for classes, vote in zip(self._classes, votes, strict=True)], axis=1)
@@ -154,11 +150,6 @@ class ClassifierBase(ClassifierMixin, NeighborsBase):
 
     def _shaped(self, by_output: np.ndarray) -> np.ndarray:
         return by_output if self.outputs_2d_ else by_output[:, 0]
-
-    def _check_vote_rules(self) -> None:
-        check_weights(self.weights)
-        if self.ties not in TIE_RULES:
-            raise ValueError(f"ties must be 'nearest' or 'lowest', not {self.ties!r}.")
 
     def _fit_outlier_labels(self, classes: tuple[np.ndarray, ...], labels: tuple[np.ndarray, ...]) -> None:
         """An outlier is a query with no neighbour. Only a radius leaves any."""
@@ -194,14 +185,20 @@ class KNeighborsClassifier(ClassifierBase, KNeighborsBase):
     Parameters
     ----------
     n_neighbors : int, default 5
-    weights : {"uniform", "distance"} or callable, default "uniform"
-        "distance" weighs by 1 / distance, and neighbours at distance 0 then share all the weight. A function gets
-        a 2-D array of distances, a row for each of some queries, and returns as many weights.
+    weights : {"uniform", "distance", "softmax"} or callable, default "uniform"
+        "distance" weighs by 1 / distance, and neighbours at distance 0 then share all the weight. "softmax" weighs by
+        exp(-distance / temperature). A function gets a 2-D array of distances, a row for each of some queries, and
+        returns as many weights.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
         As for `NearestNeighbors`.
     ties : {"nearest", "lowest"}, default "nearest"
         A tied vote goes to the tied class that owns the nearest neighbour, so renaming classes never changes a
         prediction. "lowest" gives it to the class that sorts first, as scikit-learn does.
+    temperature : float, default 1.0
+        For "softmax". With cosine distance between embeddings, 0.07 is usual.
+    include_ties : bool, default False
+        All rows at the k-th distance share the places that are left, equally, so the order of the rows cannot
+        matter. By default the rows that were fitted first take them.
 
     Attributes
     ----------
@@ -232,11 +229,15 @@ class KNeighborsClassifier(ClassifierBase, KNeighborsBase):
         n_jobs: int | None = None,
         backend: str = "auto",
         ties: str = "nearest",
+        temperature: float = 1.0,
+        include_ties: bool = False,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
         self.n_neighbors = n_neighbors
+        self.include_ties = include_ties
         self.weights = weights
         self.ties = ties
+        self.temperature = temperature
 
 
 # imbalanced-learn's OneSidedSelection and CondensedNearestNeighbour accept only instances of scikit-learn's class,
@@ -251,7 +252,7 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
     ----------
     radius : float, default 1.0
         Rows at exactly this distance vote too.
-    weights, ties
+    weights, ties, temperature
         As for `KNeighborsClassifier`.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
         As for `NearestNeighbors`.
@@ -285,12 +286,14 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
         n_jobs: int | None = None,
         backend: str = "auto",
         ties: str = "nearest",
+        temperature: float = 1.0,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
         self.radius = radius
         self.weights = weights
         self.outlier_label = outlier_label
         self.ties = ties
+        self.temperature = temperature
 
     def _fit_outlier_labels(self, classes: tuple[np.ndarray, ...], labels: tuple[np.ndarray, ...]) -> None:
         given = self.outlier_label
@@ -311,16 +314,6 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
             if np.append(names, label).dtype != names.dtype:
                 raise TypeError(f"The dtype of outlier_label {label} is inconsistent with classes {names} in y.")
         self.outlier_label_ = chosen
-
-
-def _fill_probabilities(vote: Vote, out: np.ndarray, queries: slice | np.ndarray) -> None:
-    if isinstance(queries, slice):
-        vote.fill_probabilities(out[queries])
-        return
-    for span in spans(len(queries), MB // out.shape[1]):  # Scattered rows are no view, so they go through a copy.
-        shares = np.empty((span.stop - span.start, out.shape[1]))
-        Vote(*(field[span] for field in vote)).fill_probabilities(shares)
-        out[queries[span]] = shares
 
 
 def _with_exact_integers(y: Any) -> Any:

@@ -16,7 +16,8 @@ from ..metrics.gaps import NOTHING_IN_COMMON
 from ..neighbors import Neighbors
 from ..runtime.job import Job
 from ..runtime.memory import COPIED_BYTES
-from .fitted.base import DISTANCES_AT_ONCE, NEIGHBOURS_PER_VOTE
+from ..voting.neighborhoods import NEIGHBOURS_PER_VOTE
+from .fitted.base import DISTANCES_AT_ONCE
 
 SPARE_DONORS = 6  # The imputer's first search asks for 2k neighbours, plus this many.
 

@@ -22,9 +22,11 @@ from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import MB, allocate_result, spans
+from ..voting.neighborhoods import Neighborhood
+from ..voting.votes import VoteRule, weighted_means
+from ..voting.weights import Weights, check_weights
 from .base import check_columns
 from .donors import Donors, DonorsByFunction
-from ..voting.weights import Weights, average, check_weights, weigh
 
 _NAN_EUCLIDEAN = METRICS["nan_euclidean"]
 
@@ -103,7 +105,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         self
         """
         check_k(self.n_neighbors, None, name="n_neighbors")
-        check_weights(self.weights)
+        check_weights(self.weights, names=("uniform", "distance"))
         if not (callable(self.metric) or self.metric == "nan_euclidean"):
             raise ValueError(f"metric must be 'nan_euclidean' or a function, not {self.metric!r}.")
         given = _dense_rows(X, may_be_empty=False)
@@ -194,17 +196,17 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         """The weighted mean over each query's donors, leaving out those with which it has no column in common."""
         values = np.full(len(found.indices), mean)
         counts = np.count_nonzero(found.distances < NOTHING_IN_COMMON, axis=1)
-        for count in np.unique(counts[counts > 0]):
+        rule = VoteRule(self._custom_weights if callable(self.weights) else self.weights)
+        for count in np.unique(counts[counts > 0]).tolist():
             group = counts == count
             given = column[found.indices[group, :count]].astype(np.float64)
-            values[group] = average(given, self._weights_of(found.distances[group, :count]))
+            near = Neighborhood(count, found.distances[group, :count], given[None])
+            values[group] = next(weighted_means(near, [count], rule))[:, 0]
         return values
 
-    def _weights_of(self, distances: np.ndarray) -> np.ndarray:
-        if not callable(self.weights):
-            return weigh(distances, self.weights)
-        custom = self.weights(distances)
-        return weigh(distances, None if custom is None else lambda _: custom)  # In scikit-learn, None is uniform.
+    def _custom_weights(self, distances: np.ndarray) -> np.ndarray:
+        weights = self.weights(distances)  # type: ignore[misc, operator]
+        return np.ones(distances.shape) if weights is None else weights  # In scikit-learn, None is uniform.
 
     def _check_values(self, rows: np.ndarray) -> None:
         places.check(rows, "X", _NAN_EUCLIDEAN)

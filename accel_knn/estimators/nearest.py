@@ -11,8 +11,9 @@ from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import spans
+from ..voting.neighborhoods import NEIGHBOURS_PER_VOTE
 from .base import NeighborsBase, UseNeighbors
-from .fitted.base import NEIGHBOURS_PER_VOTE, Lookup
+from .fitted.base import Lookup
 from .sparse_graphs import check_mode, sparse_graph
 
 
@@ -101,7 +102,7 @@ class KNeighborsBase(NeighborsBase):
         job = Job(self.n_jobs, progress)
         with job.running("Predicting", lookup.pairs):
             for batch in spans(len(lookup), NEIGHBOURS_PER_VOTE // (k * outputs)):
-                use(batch, Neighbors(*map(to_host, lookup.part(batch).nearest(k, job))))
+                use(np.arange(batch.start, batch.stop), Neighbors(*map(to_host, lookup.part(batch).nearest(k, job))))
 
     def _k(self, lookup: Lookup, k: int | None = None) -> int:
         what = f"{'other ' * lookup.leaves_self_out}fitted rows (n_samples = {self.n_samples_fit_})"

@@ -18,7 +18,8 @@ from ..runtime.floats import default_float_flags
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import allocate_result, spans
-from .fitted.base import NEIGHBOURS_PER_VOTE, Lookup
+from ..voting.neighborhoods import NEIGHBOURS_PER_VOTE
+from .fitted.base import Lookup
 from .nearest import KNeighborsBase
 
 _AUTOMATIC_OFFSET = -1.5  # The threshold of the method's paper.
@@ -207,7 +208,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
         lookup = self._search(X)
         (scores,) = allocate_result((len(lookup),), np.float64, way_out="Score fewer rows at a time.")
 
-        def score(batch: slice, found: Neighbors) -> None:
+        def score(batch: np.ndarray, found: Neighbors) -> None:
             _check_distances(found)
             scores[batch] = self._score(found.indices, self._density(found))
 

@@ -15,8 +15,9 @@ from ..metrics import METRICS
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.job import Job
+from ..voting.neighborhoods import NEIGHBOURS_PER_VOTE
 from .base import NeighborsBase, UseNeighbors
-from .fitted.base import NEIGHBOURS_PER_VOTE, Lookup, joined
+from .fitted.base import Lookup, joined
 from .sparse_graphs import check_mode, sparse_graph
 
 FIRST_RADIUS_BATCH = 256  # queries; later batches are sized by the number of neighbours that these had

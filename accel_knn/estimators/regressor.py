@@ -7,19 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
 from ..runtime.memory import allocate_result
-from .base import NeighborsBase, neighbor_weights
+from ..voting.neighborhoods import Neighborhood
+from ..voting.votes import weighted_means
+from ..voting.weights import Weights
 from .nearest import KNeighborsBase
 from .radius import RadiusNeighborsBase
-from ..voting.weights import Weights, average, check_weights
+from .supervised import SupervisedBase
 
 
 @default_float_flags
-class RegressorBase(RegressorMixin, NeighborsBase):
-    weights: Weights
-
+class RegressorBase(RegressorMixin, SupervisedBase):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index the rows and keep their targets. After an error the estimator is as it was.
 
@@ -33,7 +32,6 @@ class RegressorBase(RegressorMixin, NeighborsBase):
         -------
         self
         """
-        check_weights(self.weights)
         fitted = self._index_rows(X)
         targets = self._check_targets(y, fitted, dtype=np.float64, copy=True)
         self._keep_rows(X, fitted)
@@ -59,23 +57,23 @@ class RegressorBase(RegressorMixin, NeighborsBase):
         (predictions,) = allocate_result((len(lookup), outputs), np.float64, way_out="Predict fewer rows at a time.")
         outliers = 0
 
-        def decide(queries: Any, found: Neighbors) -> None:
+        def decide(queries: np.ndarray, near: Neighborhood) -> None:
             nonlocal outliers
-            if found.indices.size:
-                predictions[queries] = self._averages(found.indices, neighbor_weights(found.distances, self.weights))
+            if near.distances.size:
+                predictions[queries] = next(weighted_means(near, [near.k], self._rule))
             else:
                 predictions[queries] = np.nan
-                outliers += len(found.indices)
+                outliers += len(queries)
 
-        self._in_batches(lookup, decide, outputs, progress)
+        self._for_each_neighborhood(lookup, decide, progress)
         if outliers:
             message = "One or more samples have no neighbors within specified radius; predicting NaN."
             warnings.warn(f"{message} That is {outliers:,} of {len(lookup):,}.", stacklevel=3)
         return self._shaped(predictions)
 
-    def _averages(self, indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        outputs = self._targets.reshape(self.n_samples_fit_, -1).T
-        return np.stack([average(targets[indices], weights) for targets in outputs], axis=1)
+    @property
+    def _target_table(self) -> np.ndarray:
+        return np.ascontiguousarray(self._targets.reshape(self.n_samples_fit_, -1).T)
 
     def _shaped(self, by_output: np.ndarray) -> np.ndarray:
         return by_output if self._targets.ndim == 2 else by_output[:, 0]
@@ -87,7 +85,7 @@ class KNeighborsRegressor(RegressorBase, KNeighborsBase):
     Parameters
     ----------
     n_neighbors : int, default 5
-    weights
+    weights, temperature, include_ties
         As for `KNeighborsClassifier`.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
         As for `NearestNeighbors`, whose attributes it has too.
@@ -111,10 +109,14 @@ class KNeighborsRegressor(RegressorBase, KNeighborsBase):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         backend: str = "auto",
+        temperature: float = 1.0,
+        include_ties: bool = False,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
         self.n_neighbors = n_neighbors
+        self.include_ties = include_ties
         self.weights = weights
+        self.temperature = temperature
 
 
 class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsBase):
@@ -124,7 +126,7 @@ class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsBase):
     ----------
     radius : float, default 1.0
         Rows at exactly this distance count too.
-    weights
+    weights, temperature
         As for `KNeighborsClassifier`.
     algorithm, leaf_size, p, metric, metric_params, n_jobs, backend
         As for `NearestNeighbors`, whose attributes it has too.
@@ -148,7 +150,9 @@ class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsBase):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         backend: str = "auto",
+        temperature: float = 1.0,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
         self.radius = radius
         self.weights = weights
+        self.temperature = temperature

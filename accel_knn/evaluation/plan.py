@@ -10,6 +10,7 @@ from ..features.cleaning import Scale
 from ..features.dataset import Dataset
 from ..features.roles import Role
 from ..metrics import metric_named
+from ..predictor import Machine
 from .splits import first_identical_row
 
 FEWEST_ROWS_TO_CHOOSE = 30  # With fewer distinct rows, chance would make the choice, so only k is chosen.
@@ -70,6 +71,10 @@ class Plan:
             named = metric_named(metric, self.p_for(metric))
             if named.transforms_rows or named.can_be_negative:
                 raise ValueError(f"--metric {metric} does not suit scaled columns. Use the estimators from Python.")
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.backend, self.n_jobs)
 
     def p_for(self, metric: str) -> float | None:
         return self.p if metric == "minkowski" else None

@@ -4,18 +4,18 @@ The first step chooses the space: the metric, the scaling and the columns' weigh
 space: k, their weights, and whether they are balanced. Metrics that the user wants compared each go through both steps.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..estimators.answers import Answers, answers_at
 from ..features.cleaning import Scale
 from ..features.dataset import Dataset
-from ..model import Machine, Model, Settings
+from ..predictor import Predictor, Settings
+from ..voting.votes import Vote, class_votes, weighted_means
 from .importance import importances
 from .plan import FEWEST_ROWS_TO_CHOOSE, ColumnWeights, Plan, Scoring
 from .scoring import baseline_of, beats, score
@@ -75,10 +75,6 @@ def select(data: Dataset, plan: Plan) -> Selection:
     return selection
 
 
-def fit(data: Dataset, settings: Settings, plan: Plan) -> Model:
-    return Model.fit(data, settings, Machine(plan.backend, plan.n_jobs))
-
-
 def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
     """The best for each of the plan's metrics, or the best of all if it names none. A large table is sampled."""
     data = data.take(sample(data, ROWS_TO_CHOOSE_A_SPACE, plan.seed))
@@ -115,14 +111,16 @@ def _loss(data: Dataset, splits: list[Split], space: _Space, plan: Plan) -> floa
     Unlike accuracy, it does not jump when a close vote tips over, so chance decides less on a small table.
     """
 
-    def squared_errors(answers: Answers, truth: np.ndarray) -> np.ndarray:
-        if not data.classifies:
-            return np.square(answers.predicted - truth)
-        return np.square(answers.votes[0].shares).sum(axis=1) - 2 * answers.share_of(truth) + 1
+    def squared_errors(vote: Vote, truth: np.ndarray) -> np.ndarray:
+        return np.square(vote.shares).sum(axis=0) - 2 * vote.share_of(truth) + 1
 
+    def squared_differences(means: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.square(means - truth)
+
+    measure = squared_errors if data.classifies else squared_differences
     fewest = min(len(split.train) for split in splits)
     ks = sorted({min(max(k, plan.ks[0]), plan.ks[-1], fewest) for k in _KS_FOR_A_SPACE})
-    errors = _sweep(data, splits, space.settings, ks, [_Votes(plan.weights[-1], False)], plan, squared_errors)
+    errors = _sweep(data, splits, space.settings, ks, [_Votes(plan.weights[-1], False)], plan, measure)
     handicap = 1 + _WEIGHTS_HANDICAP * space.column_weights.power / np.sqrt(len(data))
     return float(errors.mean(axis=2).min() * handicap)
 
@@ -144,8 +142,10 @@ def _choose_votes(
     if ks[0] > fewest and len(ks) > 1:
         raise ValueError(f"k is {ks[0]}, more than the {fewest} rows that a fold has to train on.")
 
-    def outcome(answers: Answers, truth: np.ndarray) -> np.ndarray:
-        return answers.share_of(1) if scoring == Scoring.ROC_AUC else answers.predicted
+    def outcome(answer: Any, truth: np.ndarray) -> np.ndarray:
+        if not data.classifies:
+            return answer
+        return answer.share_of(1) if scoring == Scoring.ROC_AUC else answer.winners
 
     candidates = []
     predictions = []
@@ -172,20 +172,25 @@ def _sweep(
     ks: list[int],
     votes: list[_Votes],
     plan: Plan,
-    measure: Callable[[Answers, np.ndarray], np.ndarray],
+    measure: Callable[[Any, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """`measure` of each held-out row, as votes × ks × rows. Each fold takes one search, at the largest k."""
-
-    def batches() -> Iterator[list[list[np.ndarray]]]:
-        for train, test in splits:
-            model = fit(data.take(train), replace(settings, k=ks[-1]), plan)
-            for batch, found in model.neighbors(data.values[test]):
-                truth = data.labels[test[batch]]
-                yield [
-                    [measure(each, truth) for each in answers_at(model.estimator, found, ks, *vote)] for vote in votes
-                ]
-
-    return np.concatenate(list(batches()), axis=2)
+    """`measure` of each held-out row's vote or mean, as votes × ks × rows. Each fold takes one search."""
+    by_fold = []
+    for train, test in splits:
+        predictor = Predictor.train(data.take(train), replace(settings, k=ks[-1]), plan.machine)
+        measured = np.empty((len(votes), len(ks), len(test)))
+        for queries, near in predictor.neighborhoods(data.values[test]):
+            truth = data.labels[test[queries]]
+            for by_k, vote in zip(measured, votes, strict=True):
+                rule = predictor.rule(*vote)
+                answers = (
+                    class_votes(near, ks, rule)
+                    if data.classifies
+                    else map(np.transpose, weighted_means(near, ks, rule))
+                )
+                by_k[:, queries] = [measure(answer, truth) for (answer,) in answers]
+        by_fold.append(measured)
+    return np.concatenate(by_fold, axis=2)
 
 
 def _inner_folds(data: Dataset, plan: Plan, most_rows: int) -> list[Split]:

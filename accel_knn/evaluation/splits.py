@@ -50,6 +50,13 @@ def sample(data: Dataset, size: int, seed: int) -> np.ndarray:
     return np.flatnonzero(np.random.default_rng(seed).random(len(data)) < chance)
 
 
+def _commonest(codes: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Each group's commonest class. Its first row's class would be the same for all, in a table sorted by class."""
+    _, first, counts = np.unique(group * (codes.max() + 1) + codes, return_index=True, return_counts=True)
+    rows = first[np.lexsort((first, -counts, group[first]))]
+    return codes[rows[np.diff(group[rows], prepend=-1) > 0]]
+
+
 def _places_in_deck(data: Dataset, seed: int) -> np.ndarray:
     """Each row's place when groups of identical rows are shuffled, and then sorted by class and size.
 
@@ -62,6 +69,6 @@ def _places_in_deck(data: Dataset, seed: int) -> np.ndarray:
     if data.classifies:
         # The classes are taken in the order in which they appear, so that renaming them changes nothing.
         _, appears, codes = np.unique(data.labels, return_index=True, return_inverse=True)
-        strata = appears[codes[first]]
+        strata = appears[_commonest(codes, group)]
     deck = np.lexsort((np.random.default_rng(seed).random(len(first)), -sizes, strata))
     return np.argsort(deck)[group]

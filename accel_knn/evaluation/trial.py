@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..features.dataset import Dataset
-from ..model import Model
+from ..predictor import Predictor
 from ..runtime.memory import allocate_result
 from .plan import Plan
-from .selection import Candidate, Selection, fit, select
+from .selection import Candidate, Selection, select
 from .splits import Split, first_identical_row, folds, holdout
 
 KEPT_NEIGHBOURS = 10
@@ -28,17 +28,14 @@ class Predictions:
         self.neighbors = np.zeros((rows, KEPT_NEIGHBOURS), np.int64)
         self.distances = np.zeros((rows, KEPT_NEIGHBOURS))
 
-    def fill(self, model: Model, split: Split, test: Dataset) -> None:
-        self.k[split.test] = model.settings.k
-        kept = min(KEPT_NEIGHBOURS, model.settings.k)
-        for batch, answers in model.answer(test.values[split.test]):
-            rows = split.test[batch]
-            self.predicted[rows] = answers.predicted
-            self.neighbors[rows, :kept] = split.train[answers.neighbors.indices[:, :kept]]
-            self.distances[rows, :kept] = answers.neighbors.distances[:, :kept]
-            if test.classifies:
-                self.confidence[rows] = answers.confidence
-                self.probabilities[rows] = model.probabilities(answers)
+    def fill(self, predictor: Predictor, split: Split, test: Dataset) -> None:
+        rows = split.test
+        answers = predictor.answer(test.values[rows], probabilities=test.classifies, neighbors=True)
+        self.predicted[rows], self.confidence[rows], self.probabilities[rows] = answers[:3]
+        self.k[rows] = predictor.settings.k
+        kept = min(KEPT_NEIGHBOURS, predictor.settings.k)
+        self.neighbors[rows, :kept] = split.train[answers.neighbors.indices[:, :kept]]
+        self.distances[rows, :kept] = answers.neighbors.distances[:, :kept]
 
 
 @dataclass(frozen=True)
@@ -96,14 +93,14 @@ def _run(
     by_metric = {metric: np.empty_like(test.labels) for metric in selection.by_metric}
     for split, chosen in rounds:
         train = data.take(split.train)
-        predictions.fill(fit(train, chosen.best.settings, plan), split, test)
+        predictions.fill(Predictor.train(train, chosen.best.settings, plan.machine), split, test)
         # Unless metrics are compared, there is one candidate, and folds may differ in its metric.
         for predicted, candidate in zip(by_metric.values(), chosen.by_metric.values(), strict=True):
             if candidate is chosen.best:
                 predicted[split.test] = predictions.predicted[split.test]
             else:
-                batches = fit(train, candidate.settings, plan).answer(test.values[split.test])
-                predicted[split.test] = np.concatenate([answers.predicted for _, answers in batches])
+                predictor = Predictor.train(train, candidate.settings, plan.machine)
+                predicted[split.test] = predictor.answer(test.values[split.test]).predicted
     repeats = int((first_identical_row(data.values) != np.arange(len(data))).sum())
     choices = [chosen.best for _, chosen in rounds]
     return Trial(data, test, plan, method, predictions, by_metric, choices, selection, repeats)

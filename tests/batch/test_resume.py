@@ -49,7 +49,9 @@ def searched(monkeypatch):
     """The number of queries in each batch that is searched or predicted."""
     counts, find, answer = [], file_search.Search, Model.answer
     monkeypatch.setattr(file_search, "Search", lambda *given: counts.append(len(given[1])) or find(*given))
-    monkeypatch.setattr(Model, "answer", lambda *given: counts.append(len(given[1])) or answer(*given))
+    monkeypatch.setattr(
+        Model, "answer", lambda *given, **named: counts.append(len(given[1])) or answer(*given, **named)
+    )
     return counts
 
 

@@ -27,7 +27,7 @@ def _fitted(tmp_path, monkeypatch):
 def small_batches(monkeypatch, tune):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 300)
     monkeypatch.setattr(columnar, "BATCH_CELLS", 50)
-    tune(numbers_per_model_batch=200)
+    tune(neighbours_per_vote=40)
 
 
 @pytest.fixture
@@ -144,11 +144,11 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_CHARACTERS", 20_000)
     answer, held = ak.Model.answer, []
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         held.append(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
         if len(held) == 2:
             tracemalloc.start()
-        return answer(*arguments)
+        return answer(*arguments, **options)
 
     monkeypatch.setattr(ak.Model, "answer", watched)
     path = saved(plants(30_000), tmp_path / "new.csv")

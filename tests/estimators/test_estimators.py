@@ -21,6 +21,7 @@ WEIGHTS = ["uniform", "distance", lambda distances: np.exp(-distances)]
 ESTIMATORS = [
     ak.KNeighborsClassifier(),
     ak.KNeighborsRegressor(),
+    ak.KNeighborsClassifier(include_ties=True, weights="softmax"),
     ak.NearestNeighbors(),
     ak.KNeighborsTransformer(),
     ak.RadiusNeighborsClassifier(),

@@ -7,6 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import accel_knn as ak
+from accel_knn.estimators.fitted.base import Lookup
 
 from ..helpers import normal
 
@@ -24,6 +25,10 @@ KS = [7, 1, 2, 4, 30]
         (ak.KNeighborsClassifier(), CLASSES == "a", "roc_auc"),
         (ak.KNeighborsClassifier(), DATA[:, :2] > 0, None),
         (ak.KNeighborsRegressor(weights="distance"), DATA[:, 0], None),
+        (ak.KNeighborsClassifier(weights="softmax", temperature=0.3), CLASSES, "neg_log_loss"),
+        (ak.KNeighborsClassifier(include_ties=True, p=1), CLASSES, "neg_log_loss"),
+        (ak.KNeighborsClassifier(include_ties=True, weights=lambda d: 1 / (1 + d + d[:, -1:])), CLASSES, None),
+        (ak.KNeighborsRegressor(include_ties=True, weights="distance"), DATA[:, 0] / 3, None),
         (ak.KNeighborsRegressor(), DATA[:, :2], "neg_mean_absolute_error"),
     ],
 )
@@ -61,12 +66,21 @@ def test_bad_arguments(estimator, ks, message):
         ak.sweep_k(estimator, DATA, CLASSES, ks)
 
 
-@pytest.mark.parametrize(
-    ("scoring", "message"), [(["accuracy"], "one scorer"), (lambda model, X, y: model.score(X + 1, y), "only about")]
-)
-def test_scorers_that_a_sweep_cannot_serve(scoring, message):
-    with pytest.raises((TypeError, ValueError), match=message):
-        ak.sweep_k(ak.KNeighborsClassifier(), DATA, CLASSES, KS, scoring=scoring)
+def test_a_scorer_cannot_ask_about_other_rows():
+    with pytest.raises(ValueError, match="only about"):
+        ak.sweep_k(ak.KNeighborsClassifier(), DATA, CLASSES, KS, scoring=lambda model, X, y: model.score(X + 1, y))
+
+
+@pytest.mark.parametrize("scoring", [["accuracy", "neg_log_loss"], {"right": "accuracy", "f1": "f1_macro"}])
+def test_several_scores_come_from_one_search_in_each_fold(scoring, monkeypatch):
+    model, searches, nearest = ak.KNeighborsClassifier(), [], Lookup.nearest
+    with monkeypatch.context() as patch:
+        patch.setattr(Lookup, "nearest", lambda *given: searches.append(1) or nearest(*given))
+        sweeps = ak.sweep_k(model, DATA, CLASSES, KS, cv=3, scoring=scoring)
+    grid = GridSearchCV(model, {"n_neighbors": KS}, cv=3, scoring=scoring, refit=False).fit(DATA, CLASSES)
+    assert len(searches) == 3 and list(sweeps) == list(scoring)
+    for name, sweep in sweeps.items():
+        assert np.array_equal(sweep.mean_scores, grid.cv_results_[f"mean_test_{name}"])
 
 
 def test_precomputed_distances_score_as_the_rows_do():

@@ -6,12 +6,13 @@ from sklearn import metrics
 from accel_knn.evaluation.importance import importances
 from accel_knn.evaluation.plan import ColumnWeights, Plan, Scoring
 from accel_knn.evaluation.scoring import beats, score
-from accel_knn.evaluation.selection import fit, select
+from accel_knn.evaluation.selection import select
 from accel_knn.evaluation.splits import sample
 from accel_knn.evaluation.summary import summarise
 from accel_knn.evaluation.trial import hold_out
 from accel_knn.features.cleaning import Scale
-from accel_knn.model import Settings
+from accel_knn.model import Model
+from accel_knn.predictor import Machine, Settings
 
 from ..sample_files import read_dataset, saved
 
@@ -98,7 +99,7 @@ def test_accuracy_stays_where_balanced_votes_would_not_help(shift, dataset):
 
 def test_a_balanced_vote_is_divided_by_the_size_of_its_class(dataset):
     data = dataset(x=[0.5, 1, 2, 3, 50, 60, 70, 80, 90, 99], y=[*"aaabaaaaab"])
-    model = fit(data, Settings(4, balanced=True), Plan([4], backend="numpy"))
+    model = Model.of(data, Settings(4, balanced=True), Machine("numpy"))
     np.testing.assert_allclose(model.predict_proba({"x": [0]}), [np.array([3 / 8, 1 / 2]) / (3 / 8 + 1 / 2)])
 
 
@@ -113,7 +114,7 @@ def test_a_large_table_is_chosen_on_samples_that_keep_a_rare_class(dataset, tune
     data = rare_class(dataset, 4, 900)
     rows = sample(data, 200, 0)
     assert 170 < len(rows) < 240 and data.labels[rows].mean() > data.labels.mean()
-    tune(rows_to_choose_a_space=200, rows_to_score_a_space=70, rows_to_score_votes=250, numbers_per_model_batch=9000)
+    tune(rows_to_choose_a_space=200, rows_to_score_a_space=70, rows_to_score_votes=250, neighbours_per_vote=2000)
     selection = selected(data)
     np.testing.assert_allclose(selection.best.scores * 250, np.rint(selection.best.scores * 250))
     assert selection.best.scores.max() > 0.96

@@ -15,7 +15,6 @@ from ...runtime.job import Job
 from ...runtime.memory import allocate_result, check_fits, spans
 
 DISTANCES_AT_ONCE = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
-NEIGHBOURS_PER_VOTE = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
 
 _WAY_OUT = "Search fewer queries at a time."
 
@@ -44,6 +43,14 @@ class FittedRows(ABC):
     @abstractmethod
     def checked(self, queries: Any) -> Any:
         """Converted queries of the right width, once their values have passed."""
+
+    @abstractmethod
+    def take(self, numbers: np.ndarray) -> Any:
+        """The fitted rows with these numbers, on the host, as checked queries."""
+
+    def subset(self, numbers: np.ndarray, job: Job) -> "FittedRows":
+        """Only these rows, under the same metric. A matrix of distances has no use for it."""
+        raise NotImplementedError
 
     @abstractmethod
     def batch_length(self, lookup: "Lookup", k: int) -> int:

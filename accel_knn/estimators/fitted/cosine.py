@@ -3,7 +3,7 @@
 The engine refuses zero vectors, which have no direction. So it searches the others, and the zeros are merged in here.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,7 +20,8 @@ from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.gpu_arrays import lies_on_gpu, to_host
 from ...runtime.job import Job
 from ...runtime.memory import COPIED_BYTES, check_fits
-from .base import NEIGHBOURS_PER_VOTE, Lookup, first_of_each, sorted_lists
+from ...voting.neighborhoods import NEIGHBOURS_PER_VOTE
+from .base import Lookup, first_of_each, sorted_lists
 from .indexed import IndexedRows
 
 _SORTING_BYTES_PER_PAIR = 80
@@ -52,6 +53,15 @@ class CosineRows(IndexedRows):
             return super().checked(to_host(queries) if len(self.zeros) else queries)
         except BadRowError:
             return _checked_but_for_zeros(queries)
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        directed = ~np.isin(numbers, self.zeros)
+        rows = super().take((numbers - np.searchsorted(self.zeros, numbers))[directed])
+        if isinstance(rows, SparseRows):
+            return replace(rows, starts=rows.starts[np.append(0, np.cumsum(directed))]).as_matrix()
+        with_zeros = np.zeros((len(numbers), rows.shape[1]), rows.dtype)
+        with_zeros[directed] = rows
+        return with_zeros
 
     def batch_length(self, lookup: Lookup, k: int) -> int:
         if not len(self.zeros) and not self._zero_queries(lookup).any():

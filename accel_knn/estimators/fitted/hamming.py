@@ -25,7 +25,8 @@ from ...runtime.dtypes import is_float
 from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
 from ...runtime.memory import COPIED_BYTES, allocate_result, spans
-from .base import NEIGHBOURS_PER_VOTE, FittedRows, Lookup
+from ...voting.neighborhoods import NEIGHBOURS_PER_VOTE
+from .base import FittedRows, Lookup
 
 ONE_HOT_BITS_PER_COLUMN = 128  # under "hamming", comparing codes is quicker than counting more bits
 
@@ -103,6 +104,15 @@ class CodeRows(FittedRows):
         _refuse_sparse(queries)
         _check_values(queries)
         return queries
+
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        codes = self.codes[numbers]
+        if self.levels is None:
+            return codes
+        return np.column_stack([levels[column] for levels, column in zip(self.levels, codes.T, strict=True)])
+
+    def subset(self, numbers: np.ndarray, job: Job) -> Self:
+        return replace(self, codes=self.codes[numbers], corpora={})
 
     def batch_length(self, lookup: Lookup, k: int) -> int:
         return min(NEIGHBOURS_PER_VOTE // k, COPIED_BYTES // (8 * self.shape[1]))

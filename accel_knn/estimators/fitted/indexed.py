@@ -43,6 +43,12 @@ class IndexedRows(FittedRows):
     def checked(self, queries: np.ndarray) -> np.ndarray:
         return Search.checked(self.corpus, queries, "X").queries
 
+    def take(self, numbers: np.ndarray) -> np.ndarray:
+        return to_host(self.corpus.take(numbers))
+
+    def subset(self, numbers: np.ndarray, job: Job) -> Self:
+        return self.fit(self.take(numbers), self.corpus.metric, self.corpus.backend, job)
+
     def batch_length(self, lookup: Lookup, k: int) -> int:
         return len(lookup)  # The engine cuts its own batches.
 

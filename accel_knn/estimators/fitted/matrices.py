@@ -58,6 +58,9 @@ class MatrixRows(FittedRows):
     def checked(self, queries: Any) -> Any:
         return queries  # `convert` has checked the values.
 
+    def take(self, numbers: np.ndarray) -> Any:
+        return self.rows[numbers]
+
     def batch_length(self, lookup: Lookup, k: int) -> int:
         return DISTANCES_AT_ONCE // self.shape[0]
 

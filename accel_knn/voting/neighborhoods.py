@@ -1,0 +1,145 @@
+"""Who votes on each query.
+
+Where ties are included, all rows at the k-th distance vote. A search then asks for more than k rows, and again for
+more wherever its list ends in a tie. Equal training rows are merged first, or a table of few distinct rows would give
+every query thousands of neighbours.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..neighbors import Neighbors
+from ..runtime.memory import spans
+
+NEIGHBOURS_PER_VOTE = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
+_WIDENING = 4  # A search for four times as many neighbours takes well under twice as long.
+
+# Gives that many of the nearest voters, for the queries with these numbers.
+SearchVoters = Callable[[np.ndarray, int], Neighbors]
+
+
+class Neighborhood(NamedTuple):
+    """The voters round some queries, nearest first."""
+
+    k: int  # it serves any number of neighbours up to this
+    distances: np.ndarray  # queries × voters
+    targets: np.ndarray  # outputs × queries × voters: class numbers, or quantities
+    counts: np.ndarray | None = None  # how many rows each voter stands for; None if just the first k rows vote
+
+    @classmethod
+    def of(cls, found: Neighbors, targets: np.ndarray) -> "Neighborhood":
+        return cls(found.indices.shape[1], found.distances, targets.take(found.indices, axis=1))
+
+
+@dataclass(frozen=True)
+class Voters:
+    """The training rows, where equal rows of one class are one voter. Equal rows with quantities vote their mean."""
+
+    row_targets: np.ndarray  # outputs × rows: integers for classes, floats for quantities
+    targets: np.ndarray  # outputs × voters
+    rows: np.ndarray  # for each voter, one of its rows
+    counts: np.ndarray
+    voter_of_row: np.ndarray
+
+    @classmethod
+    def of(cls, targets: np.ndarray, first_copies: np.ndarray | None) -> "Voters":
+        """`first_copies` has, for each row, the first that equals it. With None, no rows are merged."""
+        count = targets.shape[1]
+        # Merging takes a second index, which a few stray copies do not repay.
+        if first_copies is None or np.square(np.bincount(first_copies)).sum() < 2 * count:
+            return cls(targets, targets, np.arange(count), np.ones(count, np.int64), np.arange(count))
+        are_classes = targets.dtype.kind != "f"
+        order = np.lexsort((*targets, first_copies))  # Quantities are then added in one order, whatever the rows'.
+        keys = np.vstack([first_copies, *(targets if are_classes else ())])[:, order]
+        is_first = np.diff(keys, prepend=-1).any(axis=0)
+        starts = np.flatnonzero(is_first)
+        counts = np.diff(starts, append=count)
+        voter_of_row = np.empty(count, np.int64)
+        voter_of_row[order] = np.cumsum(is_first) - 1
+        if are_classes:
+            return cls(targets, targets[:, order[starts]], order[starts], counts, voter_of_row)
+        scale = 0.5 ** count.bit_length()  # so that no sum overflows
+        with np.errstate(under="ignore"):
+            means = np.add.reduceat(targets[:, order] * scale, starts, axis=1) / (counts * scale)
+        return cls(targets, means, order[starts], counts, voter_of_row)
+
+    @property
+    def are_merged(self) -> bool:
+        return len(self.rows) < len(self.voter_of_row)
+
+    def round_each(
+        self, queries: np.ndarray, search: SearchVoters, k: int, leaves_self_out: bool = False, width: int = 0
+    ) -> Iterator[tuple[np.ndarray, Neighborhood]]:
+        """Some of the queries at a time, in no order, with every voter up to their k-th distance.
+
+        If `leaves_self_out`, query i is training row i, and has no say about itself.
+        """
+        # Where rows repeat, distances tend to tie as well, so it pays to ask for more at once.
+        width = min(width or (2 * k + 8 if self.are_merged else k + 1 + leaves_self_out), len(self.rows))
+        for span in spans(len(queries), NEIGHBOURS_PER_VOTE // (width * len(self.targets))):
+            asked = queries[span]
+            found = search(asked, width)
+            distances = found.distances.astype(np.float64, copy=False)
+            targets, counts = self.targets.take(found.indices, axis=1), self.counts[found.indices]
+            if leaves_self_out:
+                self._leave_out(asked, found.indices, targets, counts)
+            last = (counts.cumsum(axis=1) < k).sum(axis=1)
+            is_within = distances <= distances[np.arange(len(asked)), last, None]
+            is_whole = ~is_within[:, -1] | (width == len(self.rows))
+            equals_next = distances == np.roll(distances, -1, axis=1)
+            has_ties = (is_within & ((counts != 1) | equals_next)).any(axis=1)
+            if len(plain := np.flatnonzero(is_whole & ~has_ties)):
+                yield asked[plain], Neighborhood(k, distances[plain, :k], targets[:, plain, :k])
+            if len(tied := np.flatnonzero(is_whole & has_ties)):
+                needed = slice(is_within[tied].sum(axis=1).max())
+                yield (
+                    asked[tied],
+                    _in_fixed_order(k, *(part[..., tied, needed] for part in (distances, targets, counts))),
+                )
+            yield from self.round_each(asked[~is_whole], search, k, leaves_self_out, _WIDENING * width)
+
+    def _leave_out(self, rows: np.ndarray, voters: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> None:
+        """Take each query's own row out of the count, and the mean, of the voter that it belongs to."""
+        query, place = np.nonzero(voters == self.voter_of_row[rows, None])
+        counts[query, place] -= 1
+        if targets.dtype.kind == "f" and self.are_merged:
+            means = targets[:, query, place]
+            others = np.maximum(counts[query, place], 1)
+            targets[:, query, place] = means + (means - self.row_targets[:, rows[query]]) / others
+
+
+def _in_fixed_order(k: int, distances: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> Neighborhood:
+    """Equally far voters go by their targets, so that the order of the rows decides no tied vote and no last bit."""
+    distances = np.where(counts > 0, distances, np.inf)
+    order = np.lexsort((counts, *targets[::-1], distances))
+    query = np.arange(len(order))[:, None]
+    return Neighborhood(k, distances[query, order], targets[:, query, order], counts[query, order])
+
+
+def first_copies(rows_at: Callable[[np.ndarray], Any], count: int, step: int) -> np.ndarray:
+    """For each of `count` rows, the number of the first row with the same bytes. They are read `step` at a time."""
+
+    def keys(numbers: np.ndarray) -> Iterator[bytes]:
+        for span in spans(len(numbers), step):
+            yield from _bytes_of_each(rows_at(numbers[span]))
+
+    first = np.arange(count)
+    hashes = np.fromiter(map(hash, keys(first)), np.int64, count)
+    ordered = np.sort(hashes)
+    # Only rows whose hash repeats are compared, so a table of distinct rows is never held twice.
+    repeated = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
+    seen: dict[bytes, int] = {}
+    first[repeated] = np.fromiter(map(seen.setdefault, keys(repeated), repeated.tolist()), np.int64, len(repeated))
+    return first
+
+
+def _bytes_of_each(rows: Any) -> list[bytes]:
+    if isinstance(rows, np.ndarray):
+        return np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel().tolist()
+    entries = np.rec.fromarrays([rows.columns.astype(np.int32), rows.values])
+    content, ends = entries.tobytes(), (rows.starts * entries.itemsize).tolist()
+    return [content[start:stop] for start, stop in pairwise(ends)]
