@@ -91,7 +91,7 @@ def test_ordinary_words_fold_and_a_note_names_them():
 
 def test_a_missing_category_is_one_of_its_own():
     path = saved("garage,price\nNA,10.5\nNA,11.5\n,12.5\nGd,90.5\nGd,95.5\nPo,40.5\n", Path("t.csv"))
-    assert predictions(path) == ["10.5"] * 3 + ["90.5"] * 2 + ["40.5"]
+    assert predictions(path) == ["11.5"] * 3 + ["93"] * 2 + ["40.5"]
 
 
 def test_a_declared_level_is_a_value():
