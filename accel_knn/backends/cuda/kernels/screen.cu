@@ -21,7 +21,6 @@ struct alignas(PIECE) Stage {
     INLINE signed char* at(int place, int lines, int byte) { return bytes + (place ^ byte) + lines * STAGE; }
 };
 
-INLINE int lane() { return threadIdx.x % 32; }
 INLINE int warp_row() { return threadIdx.x / 32 % 2 * 64; }
 INLINE int warp_query() { return threadIdx.x / 64 * 32; }
 

@@ -16,6 +16,11 @@ INLINE int64 at_most(int64 value, int64 limit) { return value < limit ? value : 
 INLINE double infinity() { return __longlong_as_double(0x7ff0000000000000); }
 INLINE double not_a_number() { return __longlong_as_double(0x7ff8000000000000); }
 
+constexpr int WARPS = THREADS / 32;
+constexpr unsigned ALL_LANES = 0xffffffff;
+INLINE int lane() { return threadIdx.x % 32; }
+INLINE int lanes_before_mine(unsigned lanes) { return __popc(lanes & ((1u << lane()) - 1)); }
+
 // For kernels with a team for each of `rows` rows. A whole warp must take part in a shuffle, so the teams that are
 // left over repeat the last row, and store nothing.
 INLINE int team_member() { return threadIdx.x % TEAM; }
@@ -34,7 +39,7 @@ struct Largest {
 // Combines the members' values in the reference's order, and gives every member the result.
 template <class How, class T> INLINE T across_team(T value) {
     for (int half = TEAM / 2; half > 0; half /= 2)
-        value = How::combine(value, __shfl_xor_sync(0xffffffff, value, half));
+        value = How::combine(value, __shfl_xor_sync(ALL_LANES, value, half));
     return value;
 }
 
