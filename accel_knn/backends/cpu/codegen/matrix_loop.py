@@ -1,21 +1,22 @@
 """The loops that fill a matrix tile by tile. What a tile computes is up to the caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from .rows import Row
-from .tiles import CHUNK_BYTES, PanelShape, Tile, Totals
-from .vectors import Function, Pointer, Value, minimum
+from .tiles import CHUNK_BYTES, PanelShape, Tile
+from .vectors import Function, Pointer, Value, minimum, where
 
 PARAMETERS = [np.int64] * 8  # the first ones of a function that has a `MatrixLoop`
+_TILES_AHEAD = 2  # how early the memory for a tile's entries is fetched
 
 
 def chunk_width(columns: int, dtype: np.dtype, shape: PanelShape) -> int:
-    """How many packed rows stay in the cache while all rows of the other side pass them. Whole panels only."""
-    return max(1, CHUNK_BYTES // (columns * dtype.itemsize * shape.queries)) * shape.queries
+    """How many packed rows stay in the cache, beside the next as many, while the other side passes. Whole panels."""
+    return max(1, CHUNK_BYTES // 2 // (columns * dtype.itemsize * shape.queries)) * shape.queries
 
 
 def loop_arguments(x: np.ndarray, panels: np.ndarray, out: np.ndarray, shape: PanelShape) -> tuple[int, ...]:
@@ -38,67 +39,61 @@ class MatrixLoop:
     columns: Value
     chunk: Value
     shape: PanelShape
-    spare_row: Pointer
+    tile_rows: int
+    spare_tile: Pointer
 
     @classmethod
     def of(
-        cls, code: Function, x_dtype: np.dtype, lane_dtype: np.dtype, out_dtype: np.dtype, shape: PanelShape
+        cls, code: Function, x_type: np.dtype, lane_type: np.dtype, out_type: np.dtype, shape: PanelShape, rows: int
     ) -> "MatrixLoop":
         x, panels, out, height, width, stride, columns, chunk = code.parameters[: len(PARAMETERS)]
-        pointers = code.pointer(x, x_dtype), code.pointer(panels, lane_dtype), code.pointer(out, out_dtype)
-        return cls(*pointers, height, width, stride, columns, chunk, shape, code.stack(shape.queries, out_dtype))
+        pointers = code.pointer(x, x_type), code.pointer(panels, lane_type), code.pointer(out, out_type)
+        spare_tile = code.stack(rows * shape.queries, out_type)
+        return cls(*pointers, height, width, stride, columns, chunk, shape, rows, spare_tile)
 
-    def for_each_tile(self, tile_rows: int, body: Callable[[Tile, Value, Value], None]) -> None:
-        """Emit `body(tile, its first row in out, its first column in out)` for every tile."""
+    def for_each_tile(self, body: Callable[[Value, Value], None]) -> None:
+        """Emit `body(top, left)`, which are a tile's first row and column in `out`. A tile may overhang both edges."""
         code = self.x.code
-
-        def one_tile(rows: int, row: Value, first: Value) -> None:
-            tile_of_x = [Row(self.x + (row + i) * self.columns) for i in range(rows)]
-            body(Tile(tile_of_x, self.panels + first * self.columns, self.shape, self.columns), row, first)
 
         def one_chunk(start: Value) -> list[Value]:
             stop = minimum(start + self.chunk, self.width)
 
-            def across(rows: int, row: Value) -> list[Value]:
-                code.for_range(start, stop, self.shape.queries, partial(one_tile, rows, row))
-                return [row + rows]
+            def across(top: Value) -> None:
+                code.for_range(start, stop, self.shape.queries, partial(body, top))
 
-            def fit(rows: int, row: Value) -> Value:
-                return row + rows <= self.height
-
-            state = [code.integer(0)]
-            for rows in (tile_rows, 1):  # the rows that fill no whole tile go one by one
-                state = code.repeat(partial(fit, rows), partial(across, rows), state)
+            code.for_range(0, self.height, self.tile_rows, across)
             return [stop]
 
         code.repeat(lambda start: start < self.width, one_chunk, [code.integer(0)])
 
-    def store(self, entries: Totals, row: Value, first: Value) -> None:
-        """Write a tile's entries to `out`."""
+    def rows(self, top: Value) -> list[Value]:
+        """A tile's rows. Beyond the bottom edge it repeats the last."""
+        return [minimum(top + i, self.height - 1) for i in range(self.tile_rows)]
+
+    def tile(self, top: Value, left: Value) -> Tile:
+        """For an `x` that lies row by row."""
+        rows = [Row(self.x + row * self.columns) for row in self.rows(top)]
+        return Tile(rows, self.panels + left * self.columns, self.shape, self.columns)
+
+    def store(self, entries: Iterable[Value], top: Value, left: Value) -> tuple[Pointer, Value]:
+        """Write a tile's entries to `out`. Returns where the whole tile can be read again, and the stride there."""
         code = self.x.code
-        lanes = self.shape.lanes
-        vectors = self.shape.vectors
-        targets = [self.out + (row + i) * self.stride + first for i in range(len(entries) // vectors)]
-        count = self.width - first
+        height, width = minimum(self.height - top, self.tile_rows), minimum(self.width - left, self.shape.queries)
+        # A tile that overhangs goes to `out` by way of the stack.
+        overhangs = (height < self.tile_rows) | (width < self.shape.queries)
+        corner = self.out + top * self.stride + left
+        first = Pointer(code, code.builder.select(overhangs.raw, self.spare_tile.raw, corner.raw), corner.dtype)
+        stride = where(overhangs, code.integer(self.shape.queries), self.stride)
+        for i, entry in enumerate(entries):
+            row, vector = divmod(i, self.shape.vectors)
+            target = first + stride * row + vector * self.shape.lanes
+            target.store(entry)
+            if vector * self.shape.lanes * target.dtype.itemsize % 64 == 0:
+                (target + _TILES_AHEAD * self.shape.queries).prefetch()
 
-        def store_row(i: int, target: Pointer) -> None:
-            for vector in range(vectors):
-                (target + vector * lanes).store(entries[i * vectors + vector])
+        def copy_row(i: Value) -> None:
+            source, target = first + i * stride, corner + i * self.stride
+            code.for_range(0, width, 1, lambda lane: (target + lane).store((source + lane).load()))
 
-        def store_whole() -> list[Value]:
-            for i, target in enumerate(targets):
-                store_row(i, target)
-            return []
-
-        def copy_one(target: Pointer, lane: Value) -> None:
-            (target + lane).store((self.spare_row + lane).load())
-
-        def store_part() -> list[Value]:
-            """The last panel's unused lanes have no place in `out`."""
-            for i, target in enumerate(targets):
-                store_row(i, self.spare_row)
-                code.for_range(0, count, 1, partial(copy_one, target))
-            return []
-
-        code.when(count > self.shape.queries - 1, store_whole, [])
-        code.when(count < self.shape.queries, store_part, [])
+        code.when(overhangs, lambda: code.for_range(0, height, 1, copy_row), [])
+        return first, stride

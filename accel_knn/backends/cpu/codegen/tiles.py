@@ -30,11 +30,14 @@ _LONG_FORMULA = 256  # in the unit of `Metric.column_work`
 Totals = list[Value]  # row by row, and within a row vector by vector
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
-    """Zeros that start on a cache line's edge, so that no vector load straddles two."""
+def aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """An array that starts on a cache line's edge, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
+    raw = allocate(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+aligned_zeros = partial(aligned, np.zeros)
 
 
 @dataclass(frozen=True)

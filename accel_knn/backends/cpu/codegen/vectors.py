@@ -119,6 +119,8 @@ class Value:
             convert = builder.uitofp
         elif "f" in (old.kind, new.kind):
             convert = builder.sitofp if new.kind == "f" else builder.fptosi
+        elif new.itemsize < old.itemsize:
+            convert = builder.trunc
         else:
             convert = builder.zext if old.kind in "bu" else builder.sext
         return Value(self.code, convert(self.raw, _llvm_type(new, self.lanes)), new, self.lanes)

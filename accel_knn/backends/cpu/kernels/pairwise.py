@@ -1,9 +1,9 @@
-"""The distance matrix: from centred products where they pay, and otherwise from the metric's own formula.
+"""The distance matrix: from exact integer products or centred float ones where they pay, or by the metric's formula.
 
-docs/bounds.md derives the error of both.
+docs/bounds.md derives their errors.
 """
 
-from itertools import product
+from math import lcm
 
 import numpy as np
 
@@ -16,19 +16,24 @@ from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
 from ..codegen.matrix_loop import MatrixLoop, chunk_width, loop_arguments
 from ..codegen.tiles import WIDEST_PANEL, PanelShape
-from ..codegen.vectors import Function
+from ..codegen.vectors import Function, Value
+from .byte_matrix import ByteMatrix
 from .exact import unit_rows
+from .packing import WORK_PER_PACKED_VALUE, copy_transposed
 from .product_matrix import ProductMatrix
 
-MATRIX_WORK_PER_TASK = 2**30
+MATRIX_WORK_PER_TASK = 2**29  # about 2 ms
 
 # Within these limits no float32 square underflows or overflows, and the sums keep a relative error of 1e-5.
 FLOAT32_MAX_COLUMNS = 2**13
 FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 
-TASK_ROWS = 96  # enough rows of `x` to repay bringing a chunk of `y` into the cache
+TASK_ROWS = 192  # enough rows of `x` to repay bringing a chunk of `y` into the cache
 _TASK_ROW_MULTIPLE = 12  # a whole number of tiles on every instruction set
-_WORK_PER_PACKED_VALUE = 128
+PRODUCT_MIN_COLUMNS = 12  # In a narrower matrix, roots and stores take most of the time anyway.
+PRODUCT_MIN_ROWS = 128  # on each side, to repay packing the other side
+# Columns × `Metric.column_work`. Copying the mirror image loses 15% at 15 columns, and gains 15% at 50 (Zen 3).
+MIRROR_MIN_WORK = 32
 
 
 class _DotProduct(Metric):
@@ -44,24 +49,53 @@ _DOT_PRODUCT = _DotProduct("dot product")
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa: InstructionSet, job: Job) -> None:
     """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""
     arguments = x, y, metric, out.dtype, isa, job
-    matrix = ProductMatrix.if_it_pays(*arguments) or DirectMatrix(*arguments)
+    matrix: ByteMatrix | ProductMatrix | DirectMatrix | None = None
+    if x.shape[1] >= PRODUCT_MIN_COLUMNS and min(len(x), len(y)) >= PRODUCT_MIN_ROWS:
+        matrix = ByteMatrix.if_it_fits(*arguments) or ProductMatrix.if_it_pays(*arguments)
+    chosen = matrix or DirectMatrix(*arguments)
+    in_place = out.strides[1] == out.itemsize and out.flags.aligned
+    mirrors = (
+        x.__array_interface__ == y.__array_interface__
+        and in_place
+        and x.shape[1] * metric.column_work >= MIRROR_MIN_WORK
+    )
 
     def fill_piece(task: tuple[slice, slice]) -> None:
+        x_span, y_span = task
         target = out[task]
-        writable_in_place = target.strides[1] == target.itemsize and target.flags.aligned
-        piece = target if writable_in_place else np.empty(target.shape, target.dtype)
-        matrix.fill(*task, piece)
-        if not writable_in_place:
+        piece = target if in_place else np.empty(target.shape, target.dtype)
+        chosen.fill(x_span, y_span, piece)
+        if not in_place:
             target[:] = piece
         job.advance(piece.size)
+        if mirrors:
+            beyond_diagonal = slice(max(x_span.stop, y_span.start), y_span.stop)
+            copy_transposed(out[x_span, beyond_diagonal], out[beyond_diagonal, x_span], isa)
+            job.advance(out[beyond_diagonal, x_span].size)
 
-    # A task takes whole chunks of `y`, and about TASK_ROWS rows of `x`, or more if `y` is short.
     work_per_pair = (x.shape[1] + 64) * max(4, metric.column_work)
-    pairs = MATRIX_WORK_PER_TASK // work_per_pair
-    y_step = max(1, pairs // (TASK_ROWS * matrix.chunk)) * matrix.chunk
-    x_step = max(1, pairs // (min(y_step, len(y)) * _TASK_ROW_MULTIPLE)) * _TASK_ROW_MULTIPLE
-    tasks = list(product(spans(len(x), x_step), spans(len(y), y_step)))
+    tasks = _tasks(out.shape, chosen.panels, MATRIX_WORK_PER_TASK // work_per_pair, mirrors)
     run_all(fill_piece, tasks, job, out.size * work_per_pair)
+
+
+def _tasks(shape: tuple[int, ...], panels: np.ndarray, pairs: int, upper_half: bool) -> list[tuple[slice, slice]]:
+    """Blocks of about so many pairs, which start at the edges of tiles."""
+    height, width = shape
+    _, words, lanes = panels.shape
+    chunk = chunk_width(words, panels.dtype, PanelShape(lanes, 1))
+    y_step = max(1, pairs // (min(height, TASK_ROWS) * chunk)) * chunk
+    multiple = lcm(_TASK_ROW_MULTIPLE, lanes) if upper_half else _TASK_ROW_MULTIPLE
+    x_step = pairs // min(y_step, width)
+    if upper_half:
+        x_step = min(x_step, height // 16)  # A block on the diagonal is computed whole, so it must be small.
+    x_step = max(1, x_step // multiple) * multiple
+    # Tasks that run together lie in different rows. Otherwise they would both fault on each new page of the result.
+    return [
+        (x_span, slice(left, min(left + y_step, width)))
+        for offset in range(0, width, y_step)
+        for x_span in spans(height, x_step)
+        if (left := offset + upper_half * x_span.start) < width
+    ]
 
 
 class DirectMatrix:
@@ -76,17 +110,18 @@ class DirectMatrix:
                 x, y = (unit_rows(rows, isa, job).points(slice(None)).astype(lane_dtype, copy=False) for rows in (x, y))
         self._x = x
         self._shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
-        self._panels = self._shape.empty(len(y), y.shape[1], lane_dtype)
+        self.panels = self._shape.empty(len(y), y.shape[1], lane_dtype)
         self._function = _fill_function(metric, x.dtype, lane_dtype, dtype, self._shape, isa)
-        self.chunk = chunk_width(y.shape[1], lane_dtype, self._shape)
 
         def pack(span: slice) -> None:
-            self._shape.pack(y[span], self._panels[span.start // self._shape.queries :])
+            self._shape.pack(y[span], self.panels[span.start // self._shape.queries :])
 
-        run_all(pack, spans(len(y), self.chunk), job, _WORK_PER_PACKED_VALUE * y.size)
+        run_all(
+            pack, spans(len(y), chunk_width(y.shape[1], lane_dtype, self._shape)), job, WORK_PER_PACKED_VALUE * y.size
+        )
 
     def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> None:
-        panels = self._panels[y_span.start // self._shape.queries :]
+        panels = self.panels[y_span.start // self._shape.queries :]
         self._function.call(*loop_arguments(self._x[x_span], panels, out, self._shape))
         if out.itemsize < panels.itemsize and np.isinf(out).any():
             raise OverflowError
@@ -144,6 +179,10 @@ def _fill_function(
     code = Function(np.int64, matrix_loop.PARAMETERS, isa)
     # Bit counts are unsigned in the tile, and too small for the sign to matter.
     stored_dtype = np.dtype(np.uint32) if out_dtype == np.int32 else out_dtype
-    loop = MatrixLoop.of(code, x_dtype, lane_dtype, stored_dtype, shape)
-    loop.for_each_tile(isa.tile_rows, lambda tile, row, first: loop.store(tile.distances(metric), row, first))
+    loop = MatrixLoop.of(code, x_dtype, lane_dtype, stored_dtype, shape, isa.tile_rows)
+
+    def one_tile(top: Value, left: Value) -> None:
+        loop.store(loop.tile(top, left).distances(metric), top, left)
+
+    loop.for_each_tile(one_tile)
     return code.finish(code.integer(0))

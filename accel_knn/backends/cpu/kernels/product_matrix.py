@@ -4,66 +4,46 @@ An entry whose proved error is beyond the contract, as between nearly equal rows
 """
 
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import add, or_
+from functools import partial
+from operator import add
 
 import numpy as np
 
 from ....metrics import Bound, Metric
 from ....runtime.job import Job
+from ..codegen import matrix_loop
 from ..codegen.compiler import Native, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
-from ..codegen.matrix_loop import MatrixLoop, chunk_width
+from ..codegen.matrix_loop import MatrixLoop
 from ..codegen.rows import Row, RowLayout, Rows
-from ..codegen.tiles import PanelShape, Tile
-from ..codegen.vectors import Function, Value, multiply_add
+from ..codegen.vectors import Function, Pointer, Value, minimum, multiply_add, where
 from . import products
 from .exact import ListedPairs
-from .products import Centring, Panels
+from .packing import PackedSides, PackedTile, for_each_packed_tile, widest_shape
 from .space import Space
 
-FEWEST_COLUMNS_FOR_A_PRODUCT = 16  # in a narrower matrix, roots and stores take most of the time anyway
-FEWEST_ROWS_FOR_A_PRODUCT = 128  # on each side of a matrix, to repay centring the other side
-LARGEST_SHARE_OF_EXACT_ENTRIES = 0.04  # if more need their exact distance, direct differences are quicker
+MAX_SHARE_OF_DIRECT_ENTRIES = 0.04  # If more products are refused, direct differences throughout are quicker.
 
 # The contract's 1e-5, and a fifth of its 1e-12: a metric that transforms its rows first needs the rest.
 _TOLERANCES = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 2e-13}
 _SAMPLED_ROWS = 64
+_PAIRS_MENDED_TOGETHER = 16
 # Within these limits a float32 sum of squared differences keeps the contract's error.
 _SMALLEST_FLOAT32_SQUARE = 2.0**-90
 _MOST_FLOAT32_COLUMNS = 2**13
 
 
 @dataclass(frozen=True)
-class Acceptance:
-    """A product's squared distance is used if it is above `share` × (|a|² + |b|²) + `floor`."""
-
-    share: float
-    floor: float
-
-    @classmethod
-    def proved(cls, metric: Metric, columns: int, dtype: np.dtype) -> "Acceptance | None":
-        """None if there is no proof for this metric and width."""
-        if Bound.L2 not in metric.bounds or metric.total_exponent is None:
-            return None
-        error = products.error_factor(columns, dtype)
-        floor = products.error_floor(dtype)
-        tolerance = _TOLERANCES[dtype]
-        if metric.unit_length:
-            # The error is absolute, so every entry is near enough. Only those that might be 0 need more.
-            return cls(2 * error, floor) if error <= 0.8 * tolerance else None
-        allowed = 0.95 * tolerance / metric.total_exponent  # a root halves the error
-        return cls(error / allowed, floor / allowed) if error < allowed else None
-
-
-@dataclass(frozen=True)
 class ProductMatrix:
+    """A packed row holds its centred values, its squared length and its margin.
+
+    A product's squared distance is used if it is above the sum of the two rows' margins.
+    """
+
     x: Rows
     y: Rows
-    centring: Centring
-    panels: Panels
-    acceptance: Acceptance
+    sides: PackedSides
     function: Native
 
     @classmethod
@@ -72,44 +52,79 @@ class ProductMatrix:
     ) -> "ProductMatrix | None":
         """Swapping `x` and `y` changes neither this choice nor the centre, so mirrored pieces get the same bits."""
         columns = x.shape[1]
-        if columns < FEWEST_COLUMNS_FOR_A_PRODUCT or min(len(x), len(y)) < FEWEST_ROWS_FOR_A_PRODUCT:
+        if not (margin_per_error := _margin_per_error(metric, columns, dtype)):
             return None
-        if not (acceptance := Acceptance.proved(metric, columns, dtype)):
-            return None
-        x_rows, y_rows = (Space.of(side, metric, isa, job).rows for side in (x, y))
-        samples = x_rows.spaced_sample(_SAMPLED_ROWS), y_rows.spaced_sample(_SAMPLED_ROWS)
-        centre = np.zeros(columns) if metric.unit_length else products.central_values(np.concatenate(samples))
-        centring = Centring(centre.astype(np.result_type(centre, dtype)), dtype, isa)
-        if _share_refused(*samples, centring, acceptance) > LARGEST_SHARE_OF_EXACT_ENTRIES:
-            return None
-        panels = centring.packed(y_rows, job)
-        function = _fill_function(metric, x_rows.layout, y_rows.layout, dtype, panels.shape, isa)
-        return cls(x_rows, y_rows, centring, panels, acceptance, function)
+        x_rows = Space.of(x, metric, isa, job).rows
+        y_rows = x_rows if y is x else Space.of(y, metric, isa, job).rows
+        x_sample, y_sample = _spaced_sample(x_rows), _spaced_sample(y_rows)
+        values = np.concatenate([x_sample.values, y_sample.values])
+        centre = np.zeros(columns) if metric.unit_length else products.central_values(values)
+        centre = centre.astype(np.result_type(centre, dtype))
+        weights = margin_per_error * products.column_error_factors(columns, dtype)[::-1]
+        floor = margin_per_error * products.error_floor(dtype)
+
+        def encode(rows: Rows, span: slice, words: np.ndarray) -> None:
+            addresses = centre.ctypes.data, weights.ctypes.data, words.ctypes.data
+            function = _encoding_function(rows.layout, centre.dtype, dtype, isa)
+            function.call(rows.address, span.start, len(words), *addresses, floor)
+
+        def matrix_of(x: Rows, y: Rows) -> ProductMatrix:
+            encoders = (partial(encode, x), len(x)), (partial(encode, y), len(y))
+            sides = PackedSides.of(*encoders, columns + 2, dtype, isa, job)
+            return cls(x, y, sides, _fill_function(metric, x.layout, y.layout, dtype, isa))
+
+        trial = np.empty((len(x_sample), len(y_sample)), dtype)
+        refused = matrix_of(x_sample, y_sample).fill(slice(0, len(x_sample)), slice(0, len(y_sample)), trial)
+        refused -= int((trial.diagonal() == 0).sum())  # In the whole matrix the diagonal hardly counts.
+        return matrix_of(x_rows, y_rows) if refused <= MAX_SHARE_OF_DIRECT_ENTRIES * trial.size else None
 
     @property
-    def chunk(self) -> int:
-        return chunk_width(self.y.columns, self.centring.dtype, self.panels.shape)
+    def panels(self) -> np.ndarray:
+        return self.sides.y
 
-    def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> None:
-        centred = self.centring.of(self.x, x_span)
+    def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> int:
+        """Returns the number of products that were refused."""
         originals = self.x.address, x_span.start, self.y.address, y_span.start
-        limits = self.acceptance.share, self.acceptance.floor
-        if self.function.call(*self.panels.arguments(centred, out, y_span.start), *originals, *limits):
+        refused = self.sides.fill(self.function, x_span, y_span, out, *originals)
+        if refused < 0:
             raise OverflowError
+        return refused
 
 
-def _share_refused(x: np.ndarray, y: np.ndarray, centring: Centring, acceptance: Acceptance) -> float:
-    """The share of two samples' pairs whose product is not accurate enough.
+def _margin_per_error(metric: Metric, columns: int, dtype: np.dtype) -> float | None:
+    """A squared distance is accurate enough if it is so many times its error. None if there is no such proof."""
+    if Bound.L2 not in metric.bounds or metric.total_exponent is None:
+        return None
+    error = products.error_factor(columns, dtype)
+    if metric.unit_length:
+        # The error is absolute, so every entry is near enough. Only those that might be 0 need more.
+        return 2 if error <= 0.8 * _TOLERANCES[dtype] else None
+    allowed = 0.95 * _TOLERANCES[dtype] / metric.total_exponent  # A root halves a relative error.
+    return 1 / allowed if error < allowed else None
 
-    The diagonal is left out, since it is a far smaller share of the whole matrix than of the samples'.
-    """
-    centred = centring.of(Rows(x), slice(0, len(x)))
-    panels = centring.packed(Rows(y), Job(1))
-    with np.errstate(all="ignore"):
-        limits = np.add.outer(centred.lengths, panels.lengths[: len(y)]) * acceptance.share + acceptance.floor
-        refused = ~(panels.squared_distances(centred)[:, : len(y)] > limits)
-    np.fill_diagonal(refused, False)
-    return float(refused.mean())
+
+def _spaced_sample(rows: Rows) -> Rows:
+    count = min(_SAMPLED_ROWS, len(rows))
+    chosen = np.arange(count) * len(rows) // count
+    return Rows(rows.values[chosen], None if rows.factors is None else rows.factors[chosen])
+
+
+@native
+def _encoding_function(layout: RowLayout, centre_dtype: np.dtype, dtype: np.dtype, isa: InstructionSet) -> Function:
+    """f(`Rows.address`, first row, rows to do, centre, the columns' weights in a margin, words to fill, its floor)"""
+    code = Function(np.int64, [*[np.int64] * 6, np.float64], isa)
+    rows_address, first, count, *addresses, floor = code.parameters
+    centre, weights, words = map(code.pointer, addresses, (centre_dtype, np.dtype(np.float64), dtype))
+    rows = layout.at(rows_address)
+
+    def one_row(i: Value) -> None:
+        values = words + i * (rows.columns + 2)
+        length, margin = products.centre_row(rows[first + i], rows.stride, rows.columns, centre, values, weights)
+        (values + rows.columns).store(length)
+        (values + rows.columns + 1).store(margin + floor)
+
+    code.for_range(0, count, 1, one_row)
+    return code.finish(count)
 
 
 def _float32_square(x: Row, y: Row, columns: Value) -> Value:
@@ -132,60 +147,93 @@ def _float32_square(x: Row, y: Row, columns: Value) -> Value:
 
 @native
 def _fill_function(
-    metric: Metric, x_layout: RowLayout, y_layout: RowLayout, dtype: np.dtype, shape: PanelShape, isa: InstructionSet
+    metric: Metric, x_layout: RowLayout, y_layout: RowLayout, dtype: np.dtype, isa: InstructionSet
 ) -> Function:
-    """f(*`Panels.arguments`, x's `Rows.address`, its first row, the same two of y, share, floor)
+    """f(*`loop_arguments`, x's `Rows.address`, its first row, the same two of y) -> the number of refused products
 
-    Returns 1 if a distance is too large for `dtype`.
+    That number is negative if a distance is too large for `dtype`.
     """
-    code = Function(np.int64, [*products.PRODUCT_PARAMETERS, *[np.int64] * 4, dtype, dtype], isa)
-    x_address, x_first, y_address, y_first, share, floor = code.parameters[len(products.PRODUCT_PARAMETERS) :]
-    loop = MatrixLoop.of(code, dtype, dtype, dtype, shape)
+    code = Function(np.int64, [*matrix_loop.PARAMETERS, *[np.int64] * 4], isa)
+    x_address, x_first, y_address, y_first = code.parameters[-4:]
+    shape = widest_shape(dtype, isa)
     tile_rows = products.tile_rows(isa)
+    loop = MatrixLoop.of(code, dtype, dtype, dtype, shape, tile_rows)
+    columns = loop.columns - 2
     refused_lanes = code.stack(tile_rows, np.int64)  # for each row of a tile, a bit for each lane
-    every_lane = 2**shape.queries - 1 if shape.queries < 64 else -1
-    overflowed = code.stack(1, np.int64)
-    overflowed.store(code.integer(0))
+    waiting = code.stack(2 * (_PAIRS_MENDED_TOGETHER + tile_rows * shape.queries), np.int64)  # (row, column) pairs
+    waiting_count, result = code.stack(1, np.int64), code.stack(1, np.int64)
+    for counter in waiting_count, result:
+        counter.store(code.integer(0))
 
     def store_direct(row: Value, column: Value) -> list[Value]:
-        x, y = x_layout.at(x_address), y_layout.at(y_address)
-        pair = x[x_first + row], y[y_first + column]
+        pair = x_layout.at(x_address)[x_first + row], y_layout.at(y_address)[y_first + column]
         target = loop.out + row * loop.stride + column
 
         def store_exact() -> list[Value]:
-            entry = ListedPairs([pair], x.columns, np.dtype(np.float64)).distances(metric)[0].astype(dtype)
+            entry = ListedPairs([pair], columns, np.dtype(np.float64)).distances(metric)[0].astype(dtype)
             target.store(entry)
-            overflowed.store(overflowed.load() | entry.equals(np.inf).astype(np.int64))
+            result.store(result.load() | entry.equals(np.inf).astype(np.int64) << 63)
             return []
 
         if dtype == np.float64 or metric.unit_length:
             return store_exact()
-        square = _float32_square(*pair, x.columns)
+        square = _float32_square(*pair, columns)
         target.store(emit(metric.distance, square))
-        in_range = (square > _SMALLEST_FLOAT32_SQUARE) & (square < np.inf) & (x.columns <= _MOST_FLOAT32_COLUMNS)
+        in_range = (square > _SMALLEST_FLOAT32_SQUARE) & (square < np.inf) & (columns <= _MOST_FLOAT32_COLUMNS)
         return code.when(in_range ^ True, store_exact, [])
 
-    def mend_row(row: Value, first: Value, i: Value) -> None:
-        def mend_entry(lane: Value) -> list[Value]:
-            return code.when(first + lane < loop.width, partial(store_direct, row + i, first + lane), [])
+    def mend_waiting() -> list[Value]:
+        count = waiting_count.load()
+        code.for_range(0, count * 2, 2, lambda i: store_direct((waiting + i).load(), (waiting + i + 1).load()))
+        result.store(result.load() + count)
+        waiting_count.store(code.integer(0))
+        return []
 
-        code.for_each_bit((refused_lanes + i).load(), mend_entry)
+    def list_refused(top: Value, left: Value, stored: Pointer, stride: Value) -> list[Value]:
+        """The tile's entries that were stored as NaN. Each waits while its row of `y` is fetched."""
+        used_lanes = (code.integer(2) << (minimum(loop.width - left, shape.queries) - 1)) - 1
+        rows = code.integer(0)
+        for i in range(tile_rows):
+            lanes = code.integer(0)
+            for first in range(0, shape.queries, shape.lanes):
+                entries = (stored + stride * i + first).load(shape.lanes)
+                lanes |= (entries.equals(entries) ^ True).bits() << first
+            lanes &= used_lanes
+            (refused_lanes + i).store(lanes)
+            rows |= (lanes.differs(0) & (top + i < loop.height)).astype(np.int64) << i
 
-    def one_tile(tile: Tile, row: Value, first: Value) -> None:
-        squares, lengths = products.squared_distances(tile, row, first)
-        accepted = [square > multiply_add(both, share, floor) for square, both in zip(squares, lengths, strict=True)]
-        refused = []
-        for i in range(len(tile.rows)):
-            vectors = accepted[i * shape.vectors : (i + 1) * shape.vectors]
-            masks = [vector.bits() << place * shape.lanes for place, vector in enumerate(vectors)]
-            refused.append(reduce(or_, masks) ^ every_lane)
-            (refused_lanes + i).store(refused[-1])
-        loop.store([emit(metric.distance, square) for square in squares], row, first)
+        def list_pair(i: Value, lane: Value, count: Value) -> list[Value]:
+            (waiting + count * 2).store(top + i)
+            (waiting + count * 2 + 1).store(left + lane)
+            items = y_layout.at(y_address)[y_first + left + lane].items
+            code.for_range(0, columns + 15, 16, lambda column: (items + column).prefetch())
+            return [count + 1]
 
-        def mend() -> list[Value]:
-            return code.for_range(0, code.integer(len(tile.rows)), 1, partial(mend_row, row, first))
+        def list_row(i: Value, count: Value) -> list[Value]:
+            return code.for_each_bit((refused_lanes + i).load(), partial(list_pair, i), [count])
 
-        code.when(reduce(or_, refused).differs(0), mend, [])
+        (count,) = code.for_each_bit(rows, list_row, [waiting_count.load()])
+        waiting_count.store(count)
+        return code.when(count > _PAIRS_MENDED_TOGETHER, mend_waiting, [])
 
-    loop.for_each_tile(tile_rows, one_tile)
-    return code.finish(overflowed.load())
+    def one_tile(tile: PackedTile) -> None:
+        all_accepted = code.constant(True, bool, shape.lanes)
+
+        def entry(dot: Value, lengths: tuple[Value, Value], margins: tuple[Value, Value]) -> Value:
+            nonlocal all_accepted
+            square = products.squared_distance(dot, *lengths)
+            distance = emit(metric.distance, square)
+            accepted = square > add(*margins)
+            all_accepted &= accepted
+            return where(accepted, distance, np.nan)
+
+        dots = products.dot_products(
+            lambda column: tile.pairs(column + 2), columns, tile.zeros(), loop.spare_tile, tile.prefetch
+        )
+        stored = loop.store(map(entry, dots, tile.pairs(1), tile.pairs(0)), tile.top, tile.left)
+        any_refused = all_accepted.bits().differs(2**shape.lanes - 1)
+        code.when(any_refused, partial(list_refused, tile.top, tile.left, *stored), [])
+
+    for_each_packed_tile(loop, one_tile)
+    mend_waiting()
+    return code.finish(result.load())

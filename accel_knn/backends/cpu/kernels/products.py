@@ -4,9 +4,12 @@ This takes one instruction a column where direct differences take two, but it ca
 to each other than to the centre. So each result comes with a proved error: see "Centred products" in docs/bounds.md.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +20,9 @@ from ..codegen import matrix_loop
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
 from ..codegen.matrix_loop import MatrixLoop
-from ..codegen.rows import RowLayout, Rows
-from ..codegen.tiles import PanelShape, Tile, Totals
-from ..codegen.vectors import Function, Value, minimum, multiply_add, where
+from ..codegen.rows import Row, RowLayout, Rows
+from ..codegen.tiles import PanelShape, Totals
+from ..codegen.vectors import Function, Pointer, Value, multiply_add, where
 
 PRODUCT_PARAMETERS = [*matrix_loop.PARAMETERS, np.int64, np.int64]  # the last two: each side's squared lengths
 
@@ -30,8 +33,23 @@ _CENTRING_LANES = 8
 
 def error_factor(columns: int, dtype: np.dtype) -> float:
     """A squared distance is off by at most this times |a|² + |b|², plus `error_floor`."""
-    roundings = min(columns, _SECTION_COLUMNS) + columns // _SECTION_COLUMNS + 11
-    return 1.01 * (roundings * float(np.finfo(dtype).eps) / 2 + (columns // _CENTRING_LANES + 11) * 2.0**-53)
+    return _error_factor(min(columns, _SECTION_COLUMNS) + columns // _SECTION_COLUMNS + 1, columns, dtype)
+
+
+def column_error_factors(columns: int, dtype: np.dtype) -> np.ndarray:
+    """A bound about half as large: the sum over the columns of these times a² + b², plus `error_floor`.
+
+    A term is rounded only by the additions that follow it, in its section and among the sections.
+    """
+    column = np.arange(columns)
+    section = column // _SECTION_COLUMNS
+    in_section = np.minimum((section + 1) * _SECTION_COLUMNS, columns) - column
+    return _error_factor(in_section + section[-1] + 1 - np.maximum(section, 1) + 1, columns, dtype)
+
+
+def _error_factor(roundings: Any, columns: int, dtype: np.dtype) -> Any:
+    """For a term of the dot product that is rounded so many times."""
+    return 1.01 * ((roundings + 10) * float(np.finfo(dtype).eps) / 2 + (columns // _CENTRING_LANES + 11) * 2.0**-53)
 
 
 def error_floor(dtype: np.dtype) -> float:
@@ -141,75 +159,110 @@ def centring_function(layout: RowLayout, centre_dtype: np.dtype, dtype: np.dtype
     first_row, count, rows_address, first_column, columns, *addresses = code.parameters
     centre, values, lengths = map(code.pointer, addresses, (centre_dtype, dtype, dtype))
     rows = layout.at(rows_address)
-    tail = columns - (columns & (_CENTRING_LANES - 1))
 
     def one_row(i: Value) -> None:
         row = rows[first_row + i]
-        following = row.items + rows.stride + first_column  # the hardware would fetch it too late
-
-        def step(column: Value, total: Value) -> list[Value]:
-            (following + column).prefetch()
-            items = row.load(first_column + column, centre_dtype, total.lanes)
-            centred = (items - (centre + column).load(total.lanes)).astype(dtype)
-            (values + i * columns + column).store(centred)
-            wide = centred.astype(np.float64)
-            return [total + wide * wide]
-
-        (sums,) = code.for_range(0, tail, _CENTRING_LANES, step, [code.constant(0, np.float64, _CENTRING_LANES)])
-        (length,) = code.for_range(tail, columns, 1, step, [sums.reduce(add)])
-        (lengths + i).store(where(length < float(np.finfo(dtype).max) / 8, length, np.nan))
+        part = Row(row.items + first_column, row.factor)
+        (lengths + i).store(centre_row(part, rows.stride, columns, centre, values + i * columns)[0])
 
     code.for_range(0, count, 1, one_row)
     return code.finish(count)
 
 
-def squared_distances(tile: Tile, row: Value, first: Value) -> tuple[Totals, Totals]:
-    """Emit a tile's squared distances, and its |a|² + |b|², in a function that has `PRODUCT_PARAMETERS`."""
-    code = row.code
-    lanes = tile.shape.lanes
-    addresses = code.parameters[len(matrix_loop.PARAMETERS) : len(PRODUCT_PARAMETERS)]
-    x_lengths, y_lengths = (code.pointer(address, tile.panel.dtype) for address in addresses)
-    dots = _dot_products(tile)
-    sums = [
-        (x_lengths + row + i).load() + (y_lengths + first + vector * lanes).load(lanes)
-        for i in range(len(tile.rows))
-        for vector in range(tile.shape.vectors)
-    ]
-    minus_two = code.constant(-2, tile.panel.dtype)
-    return [multiply_add(dot, minus_two, both) for dot, both in zip(dots, sums, strict=True)], sums
+def centre_row(
+    row: Row, stride: Value, columns: Value, centre: Pointer, values: Pointer, *weights: Pointer
+) -> list[Value]:
+    """Emit the centring of a row into `values`. Gives its `Centred.lengths`, and its squares summed with `weights`."""
+    code = columns.code
+    following = row.items + stride  # the hardware would fetch it too late
+    tail = columns & -_CENTRING_LANES
+
+    def step(column: Value, length: Value, *weighted: Value) -> list[Value]:
+        lanes = length.lanes
+        (following + column).prefetch()
+        centred = (row.load(column, centre.dtype, lanes) - (centre + column).load(lanes)).astype(values.dtype)
+        (values + column).store(centred)
+        wide = centred.astype(np.float64)
+        square = wide * wide
+        terms = [square, *(square * (each + column).load(lanes) for each in weights)]
+        return list(map(add, (length, *weighted), terms))
+
+    zeros = [code.constant(0, np.float64, _CENTRING_LANES)] * (1 + len(weights))
+    sums = code.for_range(0, tail, _CENTRING_LANES, step, zeros)
+    length, *weighted = code.for_range(tail, columns, 1, step, [each.reduce(add) for each in sums])
+    return [where(length < float(np.finfo(values.dtype).max) / 8, length, np.nan), *weighted]
 
 
-def _dot_products(tile: Tile) -> Totals:
-    code = tile.panel.code
-    lanes = tile.shape.lanes
+def dot_products(
+    pairs: Callable[[Value], Iterable[tuple[Value, Value]]],
+    columns: Value,
+    zeros: Totals,
+    scratch: Pointer,
+    prefetch: Callable[[Value], None] = lambda column: None,
+) -> Totals:
+    """Emit a tile's dot products, summed as the error factors assume. `pairs` gives each one's factors in a column.
+
+    A section's sums fill the registers, so those of the earlier sections wait in `scratch`.
+    """
+    code = columns.code
 
     def steps(count: int, column: Value, *totals: Value) -> Totals:
+        prefetch(column)
         sums = list(totals)
         for i in range(count):
-            packed = tile.panel + column * tile.shape.queries + i * tile.shape.queries
-            vectors = [(packed + lanes * vector).load(lanes) for vector in range(tile.shape.vectors)]
-            items = ((row.items + column + i).load().broadcast(lanes) for row in tile.rows)
-            factors = ((vector, item) for item in items for vector in vectors)
-            sums = [multiply_add(*pair, total) for pair, total in zip(factors, sums, strict=True)]
+            sums = [multiply_add(*pair, total) for pair, total in zip(pairs(column + i), sums, strict=True)]
         return sums
 
-    def section(start: Value) -> Totals:
-        stop = minimum(start + _SECTION_COLUMNS, tile.columns)
-        tail = stop - (stop & (_COLUMNS_PER_STEP - 1))
-        sums = code.for_range(start, tail, _COLUMNS_PER_STEP, partial(steps, _COLUMNS_PER_STEP), tile.zeros())
-        return code.for_range(tail, stop, 1, partial(steps, 1), sums)
+    def add_section(start: Value) -> None:
+        def step(column: Value, *totals: Value) -> Totals:
+            return steps(_COLUMNS_PER_STEP, start + column, *totals)
 
-    def add_section(start: Value, *totals: Value) -> Totals:
-        return list(map(add, totals, section(start)))
+        sums = code.for_range(0, code.integer(_SECTION_COLUMNS), _COLUMNS_PER_STEP, step, zeros)
+        for place, total in zip(places, plus_earlier(sums), strict=True):
+            place.store(total)
 
-    first = section(code.integer(0))
-    return code.for_range(_SECTION_COLUMNS, tile.columns, _SECTION_COLUMNS, add_section, first)
+    def earlier_sections() -> Totals:
+        for place, zero in zip(places, zeros, strict=True):
+            place.store(zero)
+        return code.for_range(0, last, _SECTION_COLUMNS, add_section)
+
+    def plus_earlier(sums: Totals) -> Totals:
+        return [place.load(each.lanes) + each for place, each in zip(places, sums, strict=True)]
+
+    places = [scratch + i * zero.lanes for i, zero in enumerate(zeros)]
+    last = (columns - 1) & -_SECTION_COLUMNS  # the start of the last section
+    tail = columns & -_COLUMNS_PER_STEP
+    code.when(last > 0, earlier_sections, [])
+    sums = code.for_range(last, tail, _COLUMNS_PER_STEP, partial(steps, _COLUMNS_PER_STEP), zeros)
+    sums = code.for_range(tail, columns, 1, partial(steps, 1), sums)
+    return code.when(last > 0, partial(plus_earlier, sums), sums)
+
+
+def squared_distance(dot: Value, x_length: Value, y_length: Value) -> Value:
+    return multiply_add(dot, dot.code.constant(-2, dot.dtype), x_length + y_length)
 
 
 @native
 def product_function(dtype: np.dtype, shape: PanelShape, isa: InstructionSet) -> Function:
     """f(*`Panels.arguments`) fills a matrix with squared distances."""
     code = Function(np.int64, PRODUCT_PARAMETERS, isa)
-    loop = MatrixLoop.of(code, dtype, dtype, dtype, shape)
-    loop.for_each_tile(tile_rows(isa), lambda tile, *place: loop.store(squared_distances(tile, *place)[0], *place))
+    loop = MatrixLoop.of(code, dtype, dtype, dtype, shape, tile_rows(isa))
+    x_lengths, y_lengths = (code.pointer(address, dtype) for address in code.parameters[-2:])
+
+    def vectors_at(start: Pointer) -> list[Value]:
+        return [(start + vector * shape.lanes).load(shape.lanes) for vector in range(shape.vectors)]
+
+    def one_tile(top: Value, left: Value) -> None:
+        tile = loop.tile(top, left)
+
+        def pairs(column: Value) -> Iterable[tuple[Value, Value]]:
+            vectors = vectors_at(tile.panel + column * shape.queries)
+            items = ((row.items + column).load() for row in tile.rows)
+            return ((vector, item) for item in items for vector in vectors)
+
+        dots = dot_products(pairs, loop.columns, tile.zeros(), loop.spare_tile)
+        lengths = product([(x_lengths + row).load() for row in loop.rows(top)], vectors_at(y_lengths + left))
+        loop.store((squared_distance(dot, *pair) for dot, pair in zip(dots, lengths, strict=True)), top, left)
+
+    loop.for_each_tile(one_tile)
     return code.finish(code.integer(0))

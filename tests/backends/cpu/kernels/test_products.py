@@ -12,6 +12,7 @@ import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.codegen.rows import Rows
 from accel_knn.backends.cpu.kernels import products
+from accel_knn.backends.cpu.kernels.byte_matrix import ByteMatrix
 from accel_knn.backends.cpu.kernels.product_matrix import ProductMatrix
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
@@ -26,14 +27,18 @@ def share_of_the_bound_used(x, y, centre, dtype):
     centring = products.Centring(centre, dtype, isa.current())
     centred, panels = centring.of(Rows(x), slice(0, len(x))), centring.packed(Rows(y), Job(1))
     squares = panels.squared_distances(centred)
-    factor, floor = Fraction(products.error_factor(x.shape[1], dtype)), Fraction(products.error_floor(dtype))
+    factors = products.column_error_factors(x.shape[1], dtype)
+    assert factors.max() <= products.error_factor(x.shape[1], dtype)
+    centred_y = centring.of(Rows(y), slice(0, len(y)))
     shares = [0]
     for i, j in np.ndindex(len(x), len(y)):
         lengths = float(centred.lengths[i]), float(panels.lengths[j])
         assert np.isnan(squares[i, j]) == np.isnan(lengths).any()
         if not np.isnan(squares[i, j]):
             true = sum((Fraction(a) - Fraction(b)) ** 2 for a, b in zip(x[i].tolist(), y[j].tolist(), strict=True))
-            shares.append(abs(Fraction(float(squares[i, j])) - true) / (factor * sum(map(Fraction, lengths)) + floor))
+            terms = zip(factors.tolist(), centred.values[i].tolist(), centred_y.values[j].tolist(), strict=True)
+            bound = sum(Fraction(factor) * (Fraction(a) ** 2 + Fraction(b) ** 2) for factor, a, b in terms)
+            shares.append(abs(Fraction(float(squares[i, j])) - true) / (bound + Fraction(products.error_floor(dtype))))
     return max(shares)
 
 
@@ -42,7 +47,7 @@ def share_of_the_bound_used(x, y, centre, dtype):
 def test_the_error_bound_on_any_values_and_any_centre(given_type, dtype, source):
     largest = source.draw(st.sampled_from([2.0**-70, 2, 2.0**62, 2.0**127 if given_type == F4 else 1e150]))
     elements = st.floats(-largest, largest, width=8 * given_type.itemsize)
-    rows = source.draw(arrays(given_type, (6, source.draw(st.sampled_from([1, 3, 9, 70]))), elements=elements))
+    rows = source.draw(arrays(given_type, (6, source.draw(st.sampled_from([1, 3, 9, 70, 130]))), elements=elements))
     assert share_of_the_bound_used(rows[1:], rows[1:4], rows[0].copy(), dtype) <= 1
 
 
@@ -56,7 +61,7 @@ def test_the_bound_holds_and_is_nearly_reached_when_every_addition_rounds_one_wa
 
 @pytest.fixture
 def always_products(tune):
-    tune(fewest_columns_for_a_product=1, fewest_rows_for_a_product=1, largest_share_of_exact_entries=1)
+    tune(product_min_columns=1, product_min_rows=1, max_share_of_direct_entries=1)
 
 
 def assert_within_contract(found, x, y, metric="euclidean"):
@@ -112,8 +117,6 @@ def test_a_distance_that_float32_cannot_hold_raises(always_products):
         ("normal", 128, 16, "euclidean", True),
         ("timestamps", 128, 16, "euclidean", True),
         ("normal", 128, 3000, "cosine", True),
-        ("normal", 127, 16, "euclidean", False),
-        ("normal", 128, 15, "euclidean", False),
         ("far clusters", 129, 16, "euclidean", False),
         ("normal", 128, 4000, "cosine", False),
         ("normal", 128, 16_000, "euclidean", False),
@@ -124,3 +127,68 @@ def test_when_products_are_used(name, rows, columns, metric, expected):
     x = hard_data(name, rows, columns, 0)[0]
     x = x[np.random.default_rng(0).permutation(rows)]
     assert bool(ProductMatrix.if_it_pays(x, x, metric_named(metric), x.dtype, isa.current(), Job(1))) == expected
+
+
+@pytest.mark.parametrize("dtype", [F4, F8])
+def test_a_matrix_keeps_its_error_when_every_addition_rounds_one_way(always_products, instruction_set, dtype):
+    """The large column stands first and last in turn, since a row's margin must weigh it by its place in the sum."""
+    small = np.full(64, np.sqrt(np.finfo(dtype).eps / 2) * 0.999)
+    for place in (0, 63):
+        x = np.tile(small, (40, 1))
+        x[:, place] = 1 + np.geomspace(1e-3, 0.4, 40)
+        x = np.concatenate([x, -x, np.zeros((3, 64))]).astype(dtype)  # which puts the centre at 0
+        assert_within_contract(ak.pairwise_distances(x, metric="sqeuclidean", backend="numba"), x, x, "sqeuclidean")
+
+
+def test_every_entry_may_be_refused(always_products, instruction_set):
+    x = normal(150, 20) / 1000
+    x[::2] += 1000
+    x[1::2] -= 1000
+    assert_within_contract(ak.pairwise_distances(x[::2], x, backend="numba"), x[::2], x)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "inner_product", "hamming"])
+@pytest.mark.parametrize("dtype", [F4, F8])
+def test_a_mirrored_matrix_equals_one_that_is_computed_whole(tune, metric, dtype):
+    x = normal(421, 40, dtype)
+    x[400] = x[3]
+    tune(mirror_min_work=10**9)
+    whole = ak.pairwise_distances(x, metric=metric, backend="numba")
+    for work in (2**29, 2**20):
+        tune(mirror_min_work=0, matrix_work_per_task=work, chunk_bytes=work // 128, work_per_thread=1)
+        framed = np.full((423, 423), 7, whole.dtype)
+        ak.pairwise_distances(x, metric=metric, backend="numba", out=framed[1:-1, 1:-1], n_jobs=3)
+        assert np.array_equal(framed, np.pad(whole, 1, constant_values=7))
+
+
+def takes_bytes(x, y, metric="euclidean"):
+    return bool(ByteMatrix.if_it_fits(x, y, metric_named(metric), x.dtype, isa.current(), Job(1)))
+
+
+@pytest.mark.parametrize("low", [0, -128])
+@pytest.mark.parametrize("dtype", [F4, F8])
+def test_bytes_get_exact_squares(always_products, instruction_set, tune, low, dtype):
+    tune(packed_bytes_per_task=2000, matrix_work_per_task=200_000)
+    random = np.random.default_rng(0)
+    for columns in (1, 2, 3, 7, 8, 9, 17, 131):
+        x, y = (low + random.integers(256, size=(count, columns)).astype(dtype) for count in (13, 70))
+        x[0], y[0] = low, low + 255
+        assert takes_bytes(x, y) == (instruction_set.name not in ("baseline", "neon"))
+        found = ak.pairwise_distances(x, y, metric="sqeuclidean", backend="numba")
+        assert np.array_equal(found, np.square(x[:, None] - y, dtype=float).sum(axis=2))
+
+
+@pytest.mark.parametrize("columns", [33_025, 33_026])
+def test_the_largest_sum_of_bytes(always_products, instruction_set, columns):
+    x = np.array([[0], [255]], np.uint8).repeat(columns, axis=1)
+    assert ak.pairwise_distances(x, metric="sqeuclidean", backend="numba")[0, 1] == columns * 255**2
+
+
+@pytest.mark.parametrize("value", [0.5, -1, 256, 1e30])
+@pytest.mark.parametrize("column", [0, 18])
+def test_one_value_that_is_no_byte_is_noticed(value, column):
+    x = np.random.default_rng(0).integers(256, size=(300, 19)).astype(F4)
+    y = x.copy()
+    y[-1, column] = value  # in no sample
+    assert not takes_bytes(x, y) and not takes_bytes(y, x) and not takes_bytes(x, x, "cosine")
+    assert_within_contract(ak.pairwise_distances(x, y, backend="numba"), x, y)
