@@ -197,7 +197,7 @@ def _names_like(data: SearchRows, table: Table) -> Sequence[str] | None:
     if data.coordinates is None or not data.has_header or (data.is_sparse and table.label_name):
         return None
     names = data.coordinates.names
-    missing = [name for name in names if name not in table]
+    missing = table.lacking(names)
     if table.has_header and not missing:
         return names
     if data.coordinates.vector_names or any(map(table.holds_vectors, table.names)):

@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from ..files.cells import NO_NUMBER, Numbers, folded, has_leading_zero, read_number, spellings, tidy
 from ..files.notes import Notes, quoted
 from ..files.table import Table
-from .dates import is_date, read_dates, settle_order
+from .dates import POSIX_FIRST_YEAR, Clock, DateStyle, as_declared, is_date, is_lap_time, learn_style, read_dates
 from .levels import UNSEEN, Levels, Matching
 from .options import ColumnOptions, DateOrder, LetterCase
 from .roles import (
     MAX_CATEGORIES,
     MOST_MARKERS,
     Role,
+    are_markers,
     are_slips,
     has_identifier_name,
     holds_numbers,
@@ -24,6 +25,7 @@ from .roles import (
     numeric_role,
     text_role,
 )
+from .units import Unit, find_unit, read_amounts
 
 _SAMPLED_SPELLINGS = 200
 
@@ -35,6 +37,11 @@ class Feature:
     levels: Levels | None = None  # of categories
     width: int = 1  # the length of a vector
     date_order: DateOrder | None = None  # where the training file needed one
+    # The defaults below are how models of format versions 1 and 2 read their cells.
+    first_year: int = POSIX_FIRST_YEAR  # this and `clock` as in `DateStyle`
+    clock: str = Clock.HOURS
+    unit: Unit | None = None
+    follows_declarations: bool = False  # a file's format of dates, and the permutation of a tensor's axes
 
     def read(self, table: Table, notes: Notes) -> Numbers:
         """A row of `width` values for each cell: numbers, days or a category's code, and NaN for a gap."""
@@ -42,8 +49,11 @@ class Feature:
             return Numbers(self._vectors(table), np.zeros(len(table), bool))
         if self.levels is not None:
             return Numbers(self._codes(self.levels, table, notes)[:, None], np.zeros(len(table), bool))
-        is_dates = self.role == Role.DATES
-        values, is_word = read_dates(table, self.name, self.date_order) if is_dates else table.numbers(self.name)
+        if self.role == Role.DATES:
+            cells = as_declared(table, self.name) if self.follows_declarations else table
+            values, is_word = read_dates(cells, self.name, DateStyle(self.date_order, self.first_year, self.clock))
+        else:
+            values, is_word = read_amounts(table, self.name, self.unit)
         self._report_words(table, np.flatnonzero(is_word), int(np.isfinite(values).sum()), notes)
         return Numbers(values[:, None], is_word)
 
@@ -76,13 +86,22 @@ class Feature:
         return codes
 
     def _vectors(self, table: Table) -> np.ndarray:
-        vectors = table.vectors(self.name)
-        if vectors is None:
+        column = table.stored(self.name)
+        if not self.follows_declarations and hasattr(column, "storage"):
+            table = replace(table, names=[self.name], columns=[column.storage])
+        try:
+            vectors = table.vectors(self.name)
+        except ValueError:
+            if table.holds_vectors(self.name):
+                raise
+            vectors = None
+        if vectors is None or (vectors.shape[1] != self.width and not table.holds_vectors(self.name)):
             texts, places = spellings(table[self.name])
             for row in np.flatnonzero(np.array([folded(text) not in NO_NUMBER for text in texts], bool)[places])[:1]:
                 fault = f"{quoted(self.name)} should hold vectors, but holds {quoted(texts[places[row]])}"
                 raise ValueError(f"{table.place(row)}: {fault}.")
-        if vectors is None or not vectors.size:
+            return np.full((len(table), self.width), np.nan)
+        if not vectors.size:
             return np.full((len(table), self.width), np.nan)
         if vectors.shape[1] != self.width:
             raise ValueError(
@@ -99,10 +118,13 @@ def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool
         return Role.IDENTIFIER
     if name in options.categorical:
         return _as_categories(table, name, options, wanted, notes)
-    if (vectors := table.vectors(name)) is not None:
-        return Feature(name, Role.VECTORS, width=vectors.shape[1]) if vectors.size else Role.EMPTY
+    if table.holds_vectors(name):
+        width = table.vectors(name).shape[1]
+        return Feature(name, Role.VECTORS, width=width, follows_declarations=True) if width else Role.EMPTY
     if name in options.numeric:
-        return Feature(name, Role.NUMBERS)
+        return Feature(name, Role.NUMBERS, unit=find_unit(table, name))
+    if name in table.declared_dates:
+        return _as_dates(table, name, options.dates, notes)
     if name in table.declared_levels:
         return _as_categories(table, name, options, wanted, notes)
 
@@ -123,6 +145,11 @@ def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool
     if _holds_dates(table, name):
         is_identifier = has_identifier_name(name) and not wanted
         return Role.IDENTIFIER if is_identifier else _as_dates(table, name, options.dates, notes)
+    if (unit := find_unit(table, name)) and not (has_identifier_name(name) and not wanted):
+        values = read_amounts(table, name, unit).values
+        if len(np.unique(values[~np.isnan(values)])) > 1:
+            notes.say(f"{quoted(name)} is read as numbers in {quoted(unit.name)} (--categorical overrules this).")
+            return Feature(name, Role.NUMBERS, unit=unit)
     found = _as_categories(table, name, options, wanted, notes)
     _note_mixed_column(table, name, numbers, isinstance(found, Feature), notes)
     return found
@@ -165,23 +192,22 @@ def without_marks(table: Table, marks: list[str] | None) -> Table:
 
 
 def _holds_dates(table: Table, name: str) -> bool:
-    """Whether the column's cells are dates or times, but for a few slips. A single date measures nothing."""
+    """Whether the column's cells are dates or times, but for slips and markers. A single date measures nothing."""
     texts, places = spellings(table[name])
     rows = np.bincount(places).tolist()
-    rows_of_dates = []
-    words = 0
+    dates = []  # the count of rows for each spelling
+    words = []
     for place in np.unique(np.linspace(0, len(texts) - 1, _SAMPLED_SPELLINGS).astype(int)):
-        if is_date(texts[place]):
-            rows_of_dates.append(rows[place])
+        if is_date(texts[place]) or is_lap_time(texts[place]):
+            dates.append(rows[place])
         elif folded(texts[place]) not in NO_NUMBER:
-            words += rows[place]
-    return len(rows_of_dates) > 1 and are_slips(words, sum(rows_of_dates))
+            words.append(rows[place])
+    return len(dates) > 1 and (are_slips(sum(words), sum(dates)) or are_markers(len(words), len(dates)))
 
 
 def _as_dates(table: Table, name: str, order: DateOrder | None, notes: Notes) -> Feature:
-    if order is None and (order := settle_order(table, name)):
-        notes.say(f"The dates in {quoted(name)} are read {order} (--dates overrules this).")
-    return Feature(name, Role.DATES, date_order=order)
+    order, first_year, clock = learn_style(table, name, order, notes)
+    return Feature(name, Role.DATES, date_order=order, first_year=first_year, clock=clock, follows_declarations=True)
 
 
 def _as_categories(table: Table, name: str, options: ColumnOptions, wanted: bool, notes: Notes) -> Feature | Role:

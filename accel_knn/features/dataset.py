@@ -12,8 +12,8 @@ from .columns import without_marks
 from .levels import Levels
 from .options import ColumnOptions
 from .schema import Schema
+from .stray_rows import refuse_second_header, without_totals
 from .target import Target
-from .totals import without_totals
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Dataset:
             name = table.resolve(options.target)
         elif (name := table.label_name or table.names[-1]) != table.label_name:
             notes.say(f"The target is the last column, {quoted(name)} (--target chooses another).")
+        refuse_second_header(table)
         table = without_totals(table, notes)
         unmarked = without_marks(table, options.missing)
         target = Target.infer(unmarked, name, options, notes)

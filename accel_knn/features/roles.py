@@ -40,6 +40,11 @@ def are_slips(unreadable: int, readable: int) -> bool:
     return not unreadable or (unreadable < readable and unreadable <= max(1, _TYPO_SHARE * readable))
 
 
+def are_markers(distinct_words: int, distinct_values: int) -> bool:
+    """Whether a column's words stand for gaps, as "unknown" and "ongoing" do, however many rows have them."""
+    return distinct_words <= MOST_MARKERS and distinct_values > _MANY_VALUES
+
+
 def holds_numbers(table: Table, name: str, numbers: Numbers) -> bool:
     """Whether the column's words, if it has any, are slips among numbers."""
     values = numbers.values[~np.isnan(numbers.values)]
@@ -47,7 +52,7 @@ def holds_numbers(table: Table, name: str, numbers: Numbers) -> bool:
         return False
     if are_slips(int(numbers.is_word.sum()), len(values)):
         return True
-    return len(table[name].filter(numbers.is_word).unique()) <= MOST_MARKERS and len(np.unique(values)) > _MANY_VALUES
+    return are_markers(len(table[name].filter(numbers.is_word).unique()), len(np.unique(values)))
 
 
 def is_stored_as_text(table: Table, name: str) -> bool:

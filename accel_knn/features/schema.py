@@ -4,17 +4,16 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..files.cells import folded
 from ..files.notes import Notes, listing, quoted
-from ..files.table import Table, unnamed
+from ..files.table import Table, column_names, unnamed
 from ..runtime.memory import allocate_result
 from .columns import Feature, examine, without_marks
 from .leftovers import refuse_leftovers
 from .options import ColumnOptions, DateOrder
-from .roles import IDENTIFYING, MOST_MARKERS, Role, name_may_identify
+from .roles import IDENTIFYING, Role, name_may_identify
+from .stray_rows import refuse_repeated_header, refuse_rows_of_text
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,16 @@ class Schema:
         features = [feature.name for feature in self.features]
         if not table.has_header:
             return replace(table, names=self._names_by_position(table))
-        if missing := [name for name in features if name not in table]:
+        if any(name.endswith(")") and name not in table for name in features):
+            # Models of format versions 1 and 2 know the columns t and T as "t" and "T (2)".
+            table = replace(table, names=column_names(table.names, table.source, folded))
+        if missing := table.lacking(features, self.columns):
             raise ValueError(f"{table.source} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
         return table
 
     def values(self, table: Table, notes: Notes) -> np.ndarray:
         """The features side by side, as `Feature.read` gives them."""
-        _refuse_repeated_header(table)
+        refuse_repeated_header(table)
         table = without_marks(table, self.missing)
         spans = self.spans
         # Each column is contiguous, since the columns are filled one at a time.
@@ -84,7 +86,7 @@ class Schema:
             values[:, span], unreadable = feature.read(table, notes)
             if feature.role == Role.NUMBERS:
                 is_word[feature.name] = unreadable
-        _refuse_rows_of_text(table, is_word)
+        refuse_rows_of_text(table, is_word)
         return values
 
     def _names_by_position(self, table: Table) -> list[str]:
@@ -112,28 +114,3 @@ def _with_full_names(options: ColumnOptions, table: Table, target: str) -> Colum
     for name in {*categorical} & {*numeric}:
         raise ValueError(f"{quoted(name)} can be only one of categorical and numeric.")
     return replace(options, drop=drop, keep=keep, categorical=categorical, numeric=numeric)
-
-
-def _refuse_repeated_header(table: Table) -> None:
-    """Files that were joined end to end have a second header among their rows."""
-    if not table.has_header or not all(pa.types.is_string(column.type) for column in table.columns):
-        return
-    named = [name for position, name in enumerate(table.names) if name != unnamed(position)]
-    for row in pc.indices_nonzero(pc.equal(table[named[-1]], named[-1]))[:1].to_pylist() if named[1:] else []:
-        if all(folded(table[name][row].as_py() or "") == folded(name) for name in named):
-            raise ValueError(f"{table.place(row)} repeats the header. Remove it.")
-
-
-def _refuse_rows_of_text(table: Table, is_word: dict[str, np.ndarray]) -> None:
-    """Refuse a row of units or remarks among numbers.
-
-    A row may also be full of markers such as "unknown". Those have few spellings, and occur in other rows as well.
-    """
-    words_in_row = sum(is_word.values(), np.zeros(len(table), np.int64))
-    suspect = words_in_row > max(MOST_MARKERS, len(is_word) / 2)
-    suspect[:1] = words_in_row[:1] > max(1, len(is_word) / 2)  # Units stand in the first row, so fewer words will do.
-    for row in np.flatnonzero(suspect).tolist():
-        words = {name: table[name][row] for name, flags in is_word.items() if flags[row]}
-        are_units = row == 0 and len(table) > 1 and all(table[n].index(w, 1).as_py() < 0 for n, w in words.items())
-        if are_units or len(set(words.values())) > MOST_MARKERS:
-            raise ValueError(f"{table.place(row)} has text in most numeric columns, like units or a header. Remove it.")

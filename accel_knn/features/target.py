@@ -14,6 +14,7 @@ from .columns import reason_for_codes
 from .levels import UNSEEN, Levels, Matching, could_be_code_among
 from .options import ColumnOptions, LearningTask
 from .roles import holds_numbers, is_stored_as_text
+from .units import Unit, find_unit, read_amounts
 
 MAX_CLASSES = 1_000
 _MOST_NUMBERED_CLASSES = 20
@@ -28,6 +29,7 @@ class Target:
     task: LearningTask
     reason: str  # why it is that task
     levels: Levels | None = None  # the classes; None for regression
+    unit: Unit | None = None  # of quantities
 
     @classmethod
     def infer(cls, table: Table, name: str, options: ColumnOptions, notes: Notes) -> "Target":
@@ -35,7 +37,9 @@ class Target:
             raise ValueError(f"The target {quoted(name)} holds vectors. Name a column of labels with --target.")
         task, reason = (options.task, "as asked") if options.task else _guess_task(table, name)
         if task == LearningTask.REGRESSION:
-            return cls(name, task, reason)
+            if unit := None if holds_numbers(table, name, table.numbers(name)) else find_unit(table, name):
+                notes.say(f"The target {quoted(name)} is read as numbers in {quoted(unit.name)}.")
+            return cls(name, task, reason, unit=unit)
         levels = _classes_in(table, name, options, notes)
         _check_class_count(name, levels)
         if options.missing is None and name not in table.declared_levels:
@@ -98,7 +102,7 @@ class Target:
         if self.levels:
             codes = self.levels.codes(table, self.name)
             return np.where(codes == UNSEEN, np.nan, codes)
-        numbers = table.numbers(self.name)
+        numbers = read_amounts(table, self.name, self.unit)
         _refuse_words(table, self.name, numbers.is_word)
         return numbers.values
 
@@ -108,7 +112,9 @@ def _guess_task(table: Table, name: str) -> tuple[LearningTask, str]:
     if reason := reason_for_codes(table, name, numbers):
         return LearningTask.CLASSIFICATION, f"the target {reason}"
     if not holds_numbers(table, name, numbers):
-        return LearningTask.CLASSIFICATION, "the target holds text"
+        if (unit := find_unit(table, name)) is None:
+            return LearningTask.CLASSIFICATION, "the target holds text"
+        numbers = read_amounts(table, name, unit)
     _refuse_words(table, name, numbers.is_word)
     distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
     whole = bool((distinct == np.rint(distinct)).all())

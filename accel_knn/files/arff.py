@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from .delimited import DelimitedText, Dialect
 from .layout import Layout, Record
@@ -17,13 +17,18 @@ _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'((?:\\.|[^'\\])*)'|"([^"]*)"|([^\s{
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _BRACES = re.compile(rf"\s*\{{((?:{_QUOTED}|[^}}])*+)\}}")
 _ENTRY = re.compile(rf"\s*((?:[0-9]+\s+)?(?:{_QUOTED})|[^,]+)\s*")
+_WEIGHT = re.compile(r"(?:^|[\s,]+)\{\s*[0-9.]+(?:[eE][+-]?[0-9]+)?\s*\}\s*$")
 _SPARSE_CELLS_AT_ONCE = 2**20
+# The fields of Java's SimpleDateFormat, as `strptime` has them. A field's letter may be repeated.
+_DATE_FIELDS = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A", "E": "%a", "y": "%Y", "M": "%m", "d": "%d"}
+_DATE_FIELDS |= {"H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p", "Z": "%z", "X": "%z", "D": "%j"}
 
 
 class _Attribute(NamedTuple):
     name: str
     kind: str  # "numeric", "string", "date" or "nominal"
     levels: list[str]
+    date_format: str = ""
 
 
 def is_arff(lines: list[str]) -> bool:
@@ -37,15 +42,18 @@ def read_arff(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]
     layout = Layout(text.source, names, len(names), text.lines_read + 1)
     block = text.read_block() + text.read_block()  # the attributes may have left little of the first
     if re.search(r"^[ \t]*\{", block, re.MULTILINE):
-        tables = _sparse_tables(block, text, layout, attributes, notes)
+        tables = _sparse_tables(block, text, layout, attributes, notes, bool(options.expected_names))
     else:
         tables = _dense_tables(block, text, layout, notes)
     by_name = dict(zip(names, attributes, strict=True))
     texts = frozenset(name for name in names if by_name[name].kind == "string")
     numbers = frozenset(name for name in names if by_name[name].kind == "numeric")
     levels = {name: by_name[name].levels for name in names if by_name[name].kind == "nominal"}
+    dates = {name: by_name[name].date_format for name in names if by_name[name].date_format}
     for table in tables:
-        yield replace(table, declared_text=texts, declared_numbers=numbers, declared_levels=levels)
+        yield replace(
+            table, declared_text=texts, declared_numbers=numbers, declared_levels=levels, declared_dates=dates
+        )
 
 
 def _read_attributes(text: Text) -> list[_Attribute]:
@@ -68,7 +76,25 @@ def _attribute(name: str, declaration: str) -> _Attribute:
     if declaration.startswith("{"):
         return _Attribute(name, "nominal", [_unquoted(level) for level in _entries(declaration + "}") or []])
     kind = declaration.split()[0].lower()
+    if kind == "date" and (pattern := re.match(rf"\S+\s+({_QUOTED}|[^\s%]+)", declaration)):
+        return _Attribute(name, kind, [], re.sub(r"'([^']*)'|([A-Za-z])\2*", _date_field, _unquoted(pattern[1])))
     return _Attribute(name, kind if kind in ("string", "date") else "numeric", [])
+
+
+def _date_field(found: re.Match[str]) -> str:
+    return found[1] if found[2] is None else _DATE_FIELDS.get(found[0]) or _DATE_FIELDS.get(found[2], found[0])
+
+
+def _refuse_weight(place: str) -> NoReturn:
+    raise ValueError(f"{place} ends in a weight in braces, and rows cannot have weights here. Remove the weights.")
+
+
+class _DenseText(DelimitedText):
+    def records(self, block: str) -> Iterator[Record]:
+        for record in super().records(block):
+            if len(record.cells) > 1 and _WEIGHT.search(record.cells[-1]):
+                _refuse_weight(f"{self._text.source}, line {record.line}")
+            yield record
 
 
 def _entries(text: str) -> list[str] | None:
@@ -84,13 +110,13 @@ def _unquoted(value: str) -> str:
 def _dense_tables(block: str, text: Text, layout: Layout, notes: Notes) -> Iterator[Table]:
     quote = max("'\"", key=lambda mark: len(re.findall(rf"[\n,] *{mark}", "\n" + block)))
     dialect = Dialect("," if "," in block or "\t" not in block else "\t", quote, escape="\\", comment="%")
-    delimited = DelimitedText(text, dialect)
+    delimited = _DenseText(text, dialect)
     yield layout.gather(delimited.records(block), notes)
     yield from delimited.tables(layout, notes)
 
 
 def _sparse_tables(
-    block: str, text: Text, layout: Layout, attributes: list[_Attribute], notes: Notes
+    block: str, text: Text, layout: Layout, attributes: list[_Attribute], notes: Notes, are_queries: bool
 ) -> Iterator[Table]:
     """A row such as {1 X, 3 Y} lists columns from 0. The others hold 0, or the first of their levels."""
     defaults = [attribute.levels[0] if attribute.levels else "0" for attribute in attributes]
@@ -98,6 +124,8 @@ def _sparse_tables(
     lines = chain(block.removesuffix("\n").split("\n"), iter(text.read_line, ""))
     for number, line in enumerate(lines, text.lines_read + 1):
         if line.strip() and not line.lstrip().startswith("%"):
+            if _WEIGHT.search(line, line.find("}") + 1) and not are_queries:  # A query's weight changes nothing.
+                _refuse_weight(f"{layout.source}, line {number}")
             records.append(Record(number, _sparse_row(line, defaults, f"{layout.source}, line {number}")))
         if len(records) * len(defaults) >= _SPARSE_CELLS_AT_ONCE:
             yield layout.gather(records, notes)

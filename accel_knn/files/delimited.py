@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from .cells import read_number
 from .layout import Layout, Record, find_layout, first_records
-from .notes import Notes
+from .notes import Notes, quoted
 from .table import MAX_CELL_CHARACTERS, ReadOptions, Table, joined
 from .text import Text
+from .vector_cells import is_vector
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _SNIFFED_CHARACTERS = 20_000
@@ -39,6 +41,8 @@ def read_delimited(text: Text, options: ReadOptions, notes: Notes) -> Iterator[T
     delimited = DelimitedText(text, dialect)
     records = delimited.records(block)
     sample = first_records(records, text.source)
+    if block.lstrip().startswith('"') or '\n"' in block[:_SNIFFED_CHARACTERS]:
+        _refuse_quoted_lines(sample, text.source)
     layout = find_layout(sample, text.source, "line", options, notes)
     may_have_decimal_commas = dialect.delimiter == ";" or (dialect.delimiter != "," and "," in block)
     if layout.decimal is None and not may_have_decimal_commas:
@@ -48,6 +52,20 @@ def read_delimited(text: Text, options: ReadOptions, notes: Notes) -> Iterator[T
     yield joined([start, delimited.regular_rows(rest, layout) or layout.gather(records, notes)])
     del block, rest, records
     yield from delimited.tables(layout, notes)
+
+
+def _refuse_quoted_lines(sample: list[Record], source: str) -> None:
+    """A spreadsheet that opened a file as one column saves each line as one quoted cell."""
+    rows = [record for record in sample if not record.is_blank]
+    cells = [record.cells[0] for record in rows if record.extent == 1]
+    if 2 * len(cells) <= len(rows) or len(cells) < 2 or is_vector(cells[0]) or read_number(cells[0]) is not None:
+        return
+    for mark in _DELIMITERS:
+        if (count := cells[0].count(mark)) and all(cell.count(mark) >= count for cell in cells):
+            raise ValueError(
+                f"Each line of {source} is wrapped in quotes, which makes it one cell, such as {quoted(cells[0])}. "
+                "Remove those quotes, or split the column in a spreadsheet and save it again."
+            )
 
 
 def _detect_dialect(block: str) -> Dialect:

@@ -79,6 +79,8 @@ class Layout:
         if surplus == 0:
             return cells
         fault = f"{self.source}, {self.unit} {record.line} has {len(record.cells)} fields where the table has {width}"
+        if record.extent == 1 and any(cells[0].count(mark) >= width - 1 for mark in ",;\t|"):
+            raise ValueError(f"{fault}. It is wrapped in quotes, or has another separator. Correct it.")
         if not 0 < surplus <= len(empty) or len(record.cells) <= self.fields:
             raise ValueError(f"{fault}. Correct or remove that {self.unit}.")
         if surplus < len(empty) and empty[-1] - empty[0] >= len(empty):

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .cells import folded
 from .columnar import open_parquet
 from .coordinates import Coordinates
 from .notes import listing, quoted
 from .shards import Shard
-from .table import column_names
+from .table import NameFinder, column_names
 
 
 class ParquetShard(Shard):
@@ -86,10 +85,10 @@ def _opened(path: Path) -> Iterator[Any]:
 def _stored_names(file: Any, names: Sequence[str], path: Path) -> list[str]:
     """The file's own spelling of each name."""
     stored = file.schema_arrow.names
-    by_key = dict(zip(map(folded, column_names(stored, str(path))), stored, strict=True))
-    if missing := [name for name in names if folded(name) not in by_key]:
+    finder = NameFinder(column_names(stored, str(path)), str(path))
+    if missing := finder.lacking(names):
         raise ValueError(f"{path} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
-    chosen = [by_key[folded(name)] for name in names]
+    chosen = [stored[finder[name]] for name in names]
     uses = Counter(stored)
     for name in (name for name in chosen if uses[name] > 1):
         raise ValueError(f"{path} has several columns called {quoted(name)}.")

@@ -154,7 +154,10 @@ def _agreeing(tables: Iterable[Table]) -> Iterator[Table]:
         if not names:
             names, first_file = table.names, file
         elif table.names != names:
-            _refuse_other_columns([table.resolve(n) if n in table else n for n in names], first_file, table.names, file)
+            lacking = table.lacking(names)
+            _refuse_other_columns(
+                [n if n in lacking else table.resolve(n) for n in names], first_file, table.names, file
+            )
             table = replace(table, names=names, columns=list(map(table.stored, names)))
         for name, column in zip(names, table.columns, strict=True):
             kind = "numbers" if name in table.declared_numbers else "text" if name in table.declared_text else None

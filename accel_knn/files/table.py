@@ -1,7 +1,7 @@
 """Named columns of cells, each row with its place in the file."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -42,6 +42,7 @@ class Table:
     declared_text: frozenset[str] = frozenset()  # stored as text by a format that could have stored numbers
     declared_numbers: frozenset[str] = frozenset()
     declared_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each column of categories
+    declared_dates: Mapping[str, str] = field(default_factory=dict)  # formats, as `strptime` takes them
     index_names: frozenset[str] = frozenset()  # columns that only name the rows, such as a pandas index
     label_name: str | None = None  # where the format has a place for the label, as LIBSVM does
     files: Sequence[str] = ()  # where the rows come from a folder or from several files
@@ -61,11 +62,11 @@ class Table:
         return len(self.lines)
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {folded(name): position for position, name in enumerate(self.names)}
+    def _finder(self) -> "NameFinder":
+        return NameFinder(self.names, self.source)
 
     def __contains__(self, name: str) -> bool:
-        return folded(name) in self._positions
+        return self._finder.position(name) is not None
 
     def __getitem__(self, name: str) -> pa.Array:
         """The column as numbers or as text."""
@@ -74,12 +75,15 @@ class Table:
 
     def stored(self, name: str) -> pa.Array:
         """The column as the file stores it, which may be as vectors."""
-        return self.columns[self._positions[folded(name)]]
+        return self.columns[self._finder[name]]
+
+    def lacking(self, wanted: Sequence[str], others: Sequence[str] = ()) -> list[str]:
+        return self._finder.lacking(wanted, others)
 
     def resolve(self, wanted: str) -> str:
         """The name of the column that a user gave by name, or by position from 1 (from -1 for the last)."""
         if wanted in self:
-            return self.names[self._positions[folded(wanted)]]
+            return self.names[self._finder[wanted]]
         if wanted.removeprefix("-").isdecimal() and 1 <= abs(position := int(wanted)) <= len(self.names):
             return self.names[position - 1 if position > 0 else position]
         raise ValueError(
@@ -128,10 +132,8 @@ class Table:
     def holds_vectors(self, name: str) -> bool:
         return name not in self.declared_levels and holds_vectors(self.stored(name))
 
-    def vectors(self, name: str) -> np.ndarray | None:
-        """A float64 row for each cell, with NaN for what is missing. None if the column holds no vectors."""
-        if not self.holds_vectors(name):
-            return None
+    def vectors(self, name: str) -> np.ndarray:
+        """A float64 row for each cell, with NaN for what is missing."""
         entries, lengths = vector_cells(self.stored(name))
         filled = np.flatnonzero(lengths)
         width = int(lengths[filled[0]]) if len(filled) else 0
@@ -146,6 +148,37 @@ class Table:
         rows[lengths == 0] = np.nan
         rows[filled] = values.reshape(len(filled), width)
         return rows
+
+
+class NameFinder:
+    """Finds a column by its exact name, or else by the only name that differs from it in case or typography."""
+
+    def __init__(self, names: Sequence[str], source: str) -> None:
+        self._names = names
+        self._source = source
+        self._exact = {name: position for position, name in enumerate(names)}
+        self._alike: dict[str, list[str]] = {}
+        for name in names:
+            self._alike.setdefault(folded(name), []).append(name)
+
+    def __getitem__(self, name: str) -> int:
+        if (position := self.position(name)) is None:
+            raise KeyError(name)
+        return position
+
+    def position(self, name: str) -> int | None:
+        if (position := self._exact.get(name, self._exact.get(tidy(name)))) is not None:
+            return position
+        alike = self._alike.get(folded(name), [])
+        if len(alike) > 1:
+            raise ValueError(f"{quoted(name)} could be any of {listing(alike)} in {self._source}. Use the exact name.")
+        return self._exact[alike[0]] if alike else None
+
+    def lacking(self, wanted: Sequence[str], others: Sequence[str] = ()) -> list[str]:
+        """Those of `wanted` that have no column. T does not stand in for t if T is itself wanted, or among `others`."""
+        taken = {*wanted, *others}
+        found = {name: self.position(name) for name in wanted}
+        return [name for name, at in found.items() if at is None or name != self._names[at] in taken]
 
 
 def joined(tables: Sequence[Table]) -> Table:
@@ -204,17 +237,17 @@ def unnamed(position: int) -> str:
     return f"column {position + 1}"
 
 
-def column_names(cells: Sequence[str], source: str) -> list[str]:
-    """A distinct name for each cell of a header."""
+def column_names(cells: Sequence[str], source: str, key: Callable[[str], str] = str) -> list[str]:
+    """A name for each cell of a header. One whose `key` has come before gets a number."""
     check_width(len(cells), source)
     names = []
     uses = Counter[str]()
     for position, cell in enumerate(cells):
         name = base = tidy(cell) or unnamed(position)
-        while folded(name) in uses:
-            uses[folded(base)] += 1
-            name = f"{base} ({uses[folded(base)]})"
-        uses[folded(name)] = 1
+        while key(name) in uses:
+            uses[key(base)] += 1
+            name = f"{base} ({uses[key(base)]})"
+        uses[key(name)] = 1
         names.append(name)
     return names
 

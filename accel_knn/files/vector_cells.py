@@ -14,8 +14,12 @@ _SAMPLED_CELLS = 20
 _FEWEST_BARE_INTEGERS = 8  # fewer could be a telephone number, a date, or an amount with thousands marks
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 # What Python, NumPy and PyTorch print around the numbers, as in "array([0.1, 0.2], dtype=float32)".
-_WRAPPING = r""",\s*(dtype|device|grad_fn|requires_grad)=.*|[A-Za-z][\w.]*\(|[\[\](){}"']"""
+_WRAPPING = r""",\s*(dtype|device|grad_fn|requires_grad)=.*|[A-Za-z][\w.]{0,30}\(|[\[\](){}"']"""
 _BRACKETED = re.compile(r"([A-Za-z][\w.]*\()?\[.*\](,.*)?(?(1)\))|\{.*\}|\(.*, .*\)", re.DOTALL)
+# A band such as pandas and R print: (0.5, 1.5], [0.5, 1.5) or [1.5, inf].
+_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)|[(\[](-inf,[^,]+|[^,]+, ?\+?inf)[)\]]", re.IGNORECASE)
+# These leave a vector a vector, so that a shortened print ends in an error, and not in a column that is left out.
+_NO_NUMBERS = MISSING | {"...", "…", "none", "inf", "-inf", "infinity", "-infinity"}
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|nan|true|false", re.IGNORECASE)
 
 
@@ -46,6 +50,8 @@ def holds_vectors(column: pa.Array) -> bool:
     if not pa.types.is_string(column.type):
         return False
     sample = _first_filled(column)
+    if any(map(_INTERVAL.fullmatch, sample)):
+        return False
     lists = [entries for entries in map(_entries_if_vector, sample) if entries]
     has_fractions = any("." in entry for entries in lists for entry in entries)
     return 2 * len(lists) > len(sample) and (has_fractions or len(set(map(len, lists))) == 1)
@@ -56,6 +62,10 @@ def is_vector(cell: str) -> bool:
 
 
 def vector_cells(column: pa.Array) -> VectorCells:
+    if permutation := getattr(column.type, "permutation", None):  # A tensor's axes may be stored in another order.
+        entries, lengths = vector_cells(column.storage)
+        stored = np.arange(len(entries)).reshape(-1, *column.type.shape)
+        return VectorCells(entries.take(stored.transpose(0, *np.add(permutation, 1)).ravel()), lengths)
     column = getattr(column, "storage", column)
     if pa.types.is_struct(column.type):
         return _from_spark(column)
@@ -97,8 +107,8 @@ def _entries_if_vector(cell: str) -> list[str]:
     if ":" in body:  # a dictionary, or times of day
         return []
     entries = [entry.strip() for entry in body.split(_separator(body))]
-    # One bad entry, such as the "..." of a shortened print, must end in an error, not in a column that is left out.
-    if 2 * sum(bool(_NUMBER.fullmatch(entry)) for entry in entries) <= len(entries):
+    words = [entry.lower() for entry in entries if not _NUMBER.fullmatch(entry)]
+    if 2 * len(words) >= len(entries) or not _NO_NUMBERS.issuperset(words):
         return []
     mostly_fractions = len(entries) > 1 and 2 * sum("." in entry for entry in entries) > len(entries)
     return entries if _BRACKETED.fullmatch(cell) or mostly_fractions or len(entries) >= _FEWEST_BARE_INTEGERS else []

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accel_knn.features.dates import is_date, read_date, read_dates
+from accel_knn.features.dates import DateStyle, is_date, read_date, read_dates
 from accel_knn.features.options import DateOrder
 from accel_knn.files.columnar import frame_table
 
@@ -34,7 +34,7 @@ def test_the_forms_that_people_write(moment):
 @given(st.lists(MOMENTS, min_size=1, max_size=3))
 def test_arrow_s_short_way_gives_the_same_bits(moments):
     cells = list(map(str, moments))
-    quick, slow = (read_dates(frame_table({"d": each}), "d", None).values for each in (cells, [*cells, "?"]))
+    quick, slow = (read_dates(frame_table({"d": each}), "d", DateStyle()).values for each in (cells, [*cells, "?"]))
     assert quick.tolist() == slow[:-1].tolist() == list(map(days, moments))
 
 

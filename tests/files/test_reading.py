@@ -180,7 +180,7 @@ def test_a_row_of_bare_separators_is_counted(blocks, tmp_path):
 
 
 def test_repeated_names_stay_apart(tmp_path):
-    assert table_of("a,A,,a\n1,2,3,4\n", tmp_path)[0].names == ["a", "A (2)", "column 3", "a (3)"]
+    assert table_of("a,A,,a\n1,2,3,4\n", tmp_path)[0].names == ["a", "A", "column 3", "a (2)"]
 
 
 def test_another_encoding_must_be_named(tmp_path):

@@ -59,6 +59,13 @@ def test_vectors_however_they_are_held(way):
         ["(1,234)", "(2,345.50)"],
         ["1.234,56", "7.890,12"],
         ["(0, 5]", "(5, 10]"],
+        ["(-inf, 2.5]", "(2.5, 3.5]", "(3.5, 4.5]"],
+        ["[0.5, 1.5)", "[1.5, 2.5]", "[1.5, 2.5]"],
+        ["0.5 to 1.5", "1.5 to 2.5"],
+        ["0.5 - 1.5", "1.5 - 2.5"],
+        ["7.5 x 2.1 x 3.2", "6.5 x 2.0 x 3.0"],
+        ["POINT (4.35 50.85)", "POINT (2.35 48.85)"],
+        ["48.85 N, 2.35 E", "1.5 2.5 3.5 cm"],
         ["555 123 4567", "555 765 4321"],
         ["2024-01-02 03:04:05.5", "2024-01-03 03:04:05.5"],
         ["[red, green]", "[blue]"],
@@ -69,7 +76,7 @@ def test_vectors_however_they_are_held(way):
     ],
 )
 def test_cells_that_are_no_vectors(cells):
-    assert frame_table({"v": cells}).vectors("v") is None
+    assert not frame_table({"v": cells}).holds_vectors("v")
 
 
 @pytest.mark.parametrize(
@@ -80,6 +87,16 @@ def test_a_broken_vector_names_its_row(cell, words):
     with pytest.raises(ValueError, match="row 2: ") as error:
         frame_table({"v": ["[0.1 0.2 0.3 0.4]", "", cell]}).vectors("v")
     assert words in str(error.value)
+
+
+@pytest.mark.parametrize("permutation", [(0, 2, 1), (1, 2, 0), (2, 0, 1)])
+def test_a_tensor_is_read_in_its_logical_order(permutation):
+    stored = np.arange(48.0).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.float64(), (2, 3, 4), permutation=permutation)
+    column = pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(stored.ravel(), 24))
+    expected = [tensor.transpose(permutation).ravel() for tensor in stored]
+    with_a_gap = column.take(pa.array([1, None, 0]))
+    np.testing.assert_array_equal(frame_table({"v": with_a_gap}).vectors("v")[::-2], expected)
 
 
 def test_columns_of_frames():

@@ -1,0 +1,90 @@
+"""Numbers that all carry one unit or currency, such as "800 cc" or "R$ 34,50"."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..files.cells import Numbers, decimal_mark, folded, spellings, tidy
+from ..files.notes import quoted
+from ..files.table import Table
+from .roles import holds_numbers
+
+_SAMPLED_CELLS = 200
+# Only a currency may stand before the number, since "A12" and "Room 12" are names.
+_CURRENCY = (
+    r"[A-Z]{0,3}\p{Sc}|Rs\.?|Rp\.?|RM|[kK]r\.?|Fr\.|zł|S/\.?|USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN"
+    r"|CZK|HUF|BRL|MXN|ZAR|SGD|HKD|KRW|RUB|TRY|AED|SAR|IDR|MYR|THB|PHP|PKR|NGN|KES|EGP|ILS|VND"
+)
+_AMOUNT = (  # in the notation of RE2, which Arrow uses
+    rf"^[\s\pZ]*(?P<sign>[-\x{{2212}}]?)(?P<before>{_CURRENCY})?[\s\pZ]*"
+    r"(?P<number>[-+\x{2212}]?[.,]?\d(?:[\d.,'\pZ]*\d)?(?:[eE][-+]?\d+)?)[\s\pZ]*"
+    r"""(?P<after>(?:[\pL\p{Sc}°℃℉‰"]|/[\pL-])[\pL\p{Sc}²³°./ ]{0,20}|[a-z/]*m\^?[23]|[lL]/100 ?km)?[\s\pZ]*$"""
+)
+_LAKHS = r"^-?\d\d?(,\d\d)+,\d{3}(\.\d+)?$"  # India groups digits as in 12,34,567.
+_MAGNITUDES = {"k", "M", "B", "mn", "bn", "thousand", "million", "billion", "lakh", "cr", "crore"}
+
+
+class Unit(NamedTuple):
+    name: str
+    decimal: str | None  # the mark that the training column's own numbers showed
+
+
+def find_unit(table: Table, name: str) -> Unit | None:
+    """The unit of all the column's numbers, if they share one, and its other cells are gaps or slips."""
+    column = table[name]
+    if not pa.types.is_string(column.type) or name in table.declared_levels:
+        return None
+    spread = np.linspace(0, len(column) - 1, _SAMPLED_CELLS).astype(int)
+    if not any(_split(column.drop_null()[:_SAMPLED_CELLS])[1]) and not any(_split(column.take(spread))[1]):
+        return None
+    digits, units, places = _split(column)
+    names = sorted({unit for unit in units if unit}, key=units.index)
+    if len(set(map(_key, names))) != 1:
+        return None
+    unit = Unit(names[0], decimal_mark(digits.drop_null()[:_SAMPLED_CELLS].to_pylist()))
+    bare = _without_unit(table, name, digits, unit.decimal)
+    numbers = bare.numbers(name)
+    # 800 beside 1.2k or 2 kg may be on another scale, but 0 is the same on all.
+    has_no_unit = np.array([not each for each in units])[places] & (np.abs(numbers.values) > 0)
+    return unit if holds_numbers(bare, name, numbers) and not has_no_unit.any() else None
+
+
+def read_amounts(table: Table, name: str, unit: Unit | None) -> Numbers:
+    """The column's numbers, with or without their unit. Any other unit is an error."""
+    if unit is None or not pa.types.is_string(table[name].type):
+        return table.numbers(name)
+    known, decimal = unit  # A saved model has it as a list.
+    digits, units, places = _split(table[name])
+    decimal = decimal_mark(digits.drop_null()[:_SAMPLED_CELLS].to_pylist()) or decimal
+    numbers = _without_unit(table, name, digits, decimal).numbers(name)
+    fitting = {_key(known)} if _key(known) in _MAGNITUDES else {_key(known), ""}
+    is_other = np.array([_key(each) not in fitting for each in units], bool)[places] & (np.abs(numbers.values) > 0)
+    for row in np.flatnonzero(is_other)[:1].tolist():
+        fault = (
+            f"{quoted(name)} holds {quoted(table[name][row])}, where the training file's numbers are in {quoted(known)}"
+        )
+        raise ValueError(f"{table.place(row)}: {fault}. Convert it.")
+    return numbers
+
+
+def _split(column: pa.Array) -> tuple[pa.Array, list[str], np.ndarray]:
+    """The cells without their units, the distinct units, and each cell's place among those."""
+    sign, before, number, after = pc.extract_regex(column, _AMOUNT).flatten()
+    digits = pc.coalesce(pc.binary_join_element_wise(sign, number, ""), column)
+    digits = pc.if_else(pc.match_substring_regex(digits, _LAKHS), pc.replace_substring(digits, ",", ""), digits)
+    units, places = spellings(pc.binary_join_element_wise(before, after, " "))
+    return digits, list(map(tidy, units)), places
+
+
+def _without_unit(table: Table, name: str, digits: pa.Array, decimal: str | None) -> Table:
+    return replace(table, names=[name], columns=[digits], decimal=decimal or table.decimal)
+
+
+def _key(unit: str) -> str:
+    """The same for kg and Kg, and for year and years, but not for mW and MW, or Mb and MB."""
+    word = re.sub(r"(?<=[^\W\d]{2})s$", "", unit.rstrip("."))
+    return re.sub(r"^M(?!(?i:[aeiou]\w))|B$|(.)", lambda letter: folded(letter[1]) if letter[1] else letter[0], word)
