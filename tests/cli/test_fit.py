@@ -186,7 +186,7 @@ def test_a_pandas_index_is_an_identifier():
     [
         ({"v": "{0}.5 0.25 -1e-3 {0}"}, "Most of the numbers in t.csv are inside the text of 'v'"),
         ({"v": "{{'a': {0}.5, 'b': 2, 'c': 3}}"}, "inside the text of 'v'"),
-        ({"mass": "{0}.5 kg", "length": "{0}cm"}, "inside the text of 'mass', 'length'"),
+        ({"mass": "{0}st 5lb", "length": "{0}ft 2in"}, "inside the text of 'mass', 'length'"),
         ({"review": "Review {0}: " + "it was a fine meal and we shall come again. " * 3}, "a table of texts"),
     ],
 )
