@@ -19,10 +19,13 @@ _CURRENCY = (
     r"[A-Z]{0,3}\p{Sc}|Rs\.?|Rp\.?|RM|[kK]r\.?|Fr\.|zł|S/\.?|USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN"
     r"|CZK|HUF|BRL|MXN|ZAR|SGD|HKD|KRW|RUB|TRY|AED|SAR|IDR|MYR|THB|PHP|PKR|NGN|KES|EGP|ILS|VND"
 )
+# Any later word of a unit is in lower case, which keeps "12 High Street" an address.
+_UNIT = r"""[\pL\p{Sc}°℃℉‰"/][\pL\p{Sc}²³./-]{0,15}(?: [a-z.]{1,10}){0,2}"""
+_UNIT += r"|Sq\.? \pL+\.?|[a-z/]*m\^?[23]|[lL]/100 ?km"
 _AMOUNT = (  # in the notation of RE2, which Arrow uses
     rf"^[\s\pZ]*(?P<sign>[-\x{{2212}}]?)(?P<before>{_CURRENCY})?[\s\pZ]*"
     r"(?P<number>[-+\x{2212}]?[.,]?\d(?:[\d.,'\pZ]*\d)?(?:[eE][-+]?\d+)?)[\s\pZ]*"
-    r"""(?P<after>(?:[\pL\p{Sc}°℃℉‰"]|/[\pL-])[\pL\p{Sc}²³°./ ]{0,20}|[a-z/]*m\^?[23]|[lL]/100 ?km)?[\s\pZ]*$"""
+    rf"(?P<after>{_UNIT})?[\s\pZ]*$"
 )
 _LAKHS = r"^-?\d\d?(,\d\d)+,\d{3}(\.\d+)?$"  # India groups digits as in 12,34,567.
 _MAGNITUDES = {"k", "M", "B", "mn", "bn", "thousand", "million", "billion", "lakh", "cr", "crore"}

@@ -84,7 +84,7 @@ def test_numbers_among_words_are_categories_and_say_so(read):
 
 def test_a_row_of_units_is_refused(read):
     text = plants().to_csv(index=False).replace("\n", "\n,cm,g,type,name\n", 1)
-    with pytest.raises(ValueError, match="line 2 (has text in most numeric columns|looks like a second header)"):
+    with pytest.raises(ValueError, match=r"line 2 (has text in most numeric columns|looks like a second header)"):
         read(text)
 
 
