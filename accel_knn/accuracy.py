@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from .corpus.ids import as_ids
-from .neighbors import Neighbors
 from .runtime.floats import default_float_flags
 from .runtime.gpu_arrays import to_host
 from .runtime.memory import BATCH_BYTES, spans
@@ -14,7 +13,7 @@ _BYTES_PER_COMPARED_ID = 64
 
 
 @default_float_flags
-def recall(found: Any, truth: Neighbors | tuple[np.ndarray, np.ndarray]) -> float:
+def recall(found: Any, truth: Any) -> float:
     """The mean share of each query's k true neighbours that are among the k found.
 
     Parameters
@@ -22,9 +21,9 @@ def recall(found: Any, truth: Neighbors | tuple[np.ndarray, np.ndarray]) -> floa
     found : array-like of shape (queries, k), or a (distances, ids) tuple
         The ids that an approximate search returned, in any order. Their number sets k. A repeated id counts once,
         and padding such as -1 counts as a miss.
-    truth : Neighbors
-        The result of an exact search of the same queries, for k neighbours or more. If there are more, a found row
-        whose true distance equals that of the k-th neighbour counts as right.
+    truth : Neighbors, or array-like of shape (queries, k or more)
+        The result of an exact search of the same queries, or its ids alone, nearest first. Where it has distances, a
+        found row that ties with the k-th neighbour counts as right. With ids alone, only the first k do.
 
     Returns
     -------
@@ -40,11 +39,10 @@ def recall(found: Any, truth: Neighbors | tuple[np.ndarray, np.ndarray]) -> floa
     >>> ak.recall([[0, 2]], truth)  # Row 2 is as near as row 1.
     1.0
     """
-    if not _is_result(truth):
-        raise TypeError("truth must be the result of a search, or a (distances, ids) tuple. Distances reveal the ties.")
     found_ids = np.atleast_2d(as_ids(found[1] if _is_result(found) else found, "found"))
-    true_ids = np.atleast_2d(as_ids(truth[1], "truth"))
-    distances = np.atleast_2d(to_host(truth[0]))
+    true_ids = np.atleast_2d(as_ids(truth[1] if _is_result(truth) else truth, "truth"))
+    ranks = np.broadcast_to(np.arange(true_ids.shape[-1]), true_ids.shape)
+    distances = np.atleast_2d(to_host(truth[0])) if _is_result(truth) else ranks
     _check_comparable(found_ids, true_ids, distances)
 
     queries, k = found_ids.shape
@@ -64,7 +62,9 @@ def _check_comparable(found: np.ndarray, truth: np.ndarray, distances: np.ndarra
     if found.ndim != 2 or not found.size:
         raise ValueError(f"found must be queries × k, with at least one of each, but has shape {found.shape}.")
     if truth.ndim != 2 or distances.shape != truth.shape:
-        raise ValueError(f"truth must hold two arrays of queries × k, not of {distances.shape} and {truth.shape}.")
+        raise ValueError(
+            f"truth must be queries × k, but its ids are {truth.shape} and its distances {distances.shape}."
+        )
     if len(found) != len(truth):
         raise ValueError(f"found has {len(found):,} queries, and truth has {len(truth):,}.")
     if found.shape[1] > truth.shape[1]:

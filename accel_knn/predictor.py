@@ -12,6 +12,7 @@ from .features.target import Target
 from .index import Index
 from .neighbors import Neighbors
 from .runtime.cached import cached_property
+from .runtime.floats import default_float_flags
 from .runtime.memory import COPIED_BYTES, allocate_result, spans
 from .voting.neighborhoods import NEIGHBOURS_PER_VOTE, Neighborhood, Voters, first_copies
 from .voting.votes import VoteRule, class_votes, weighted_means
@@ -71,6 +72,7 @@ class RowSearch:
         return np.column_stack([rows, ~rows.any(axis=1)]) if self._metric == "cosine" else rows
 
 
+@default_float_flags
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
     """Its methods take values as `Schema.values` gives them, and know classes by their codes."""
@@ -81,14 +83,6 @@ class Predictor:
     rows: np.ndarray  # as `Cleaning.scaled` gives them
     labels: np.ndarray  # class codes, or quantities
     machine: Machine
-
-    @staticmethod
-    def train(data: Dataset, settings: Settings, machine: Machine) -> "Predictor":
-        """Learn the cleaning from these rows, and keep them."""
-        if settings.k > len(data):
-            raise ValueError(f"k is {settings.k}, more than the {len(data)} training rows.")
-        cleaning = Cleaning.fit(data.values, data.schema, settings.scale, settings.column_weights)
-        return Predictor(data.target, settings, cleaning, cleaning.scaled(data.values), data.labels, machine)
 
     def answer(self, values: np.ndarray, *, probabilities: bool = False, neighbors: bool = False) -> Answers:
         settings = self.settings
@@ -159,3 +153,11 @@ class Predictor:
     def __getstate__(self) -> dict[str, Any]:
         """Without the indexes, which a Dask worker makes sooner than it could fetch them."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def trained(data: Dataset, settings: Settings, machine: Machine) -> Predictor:
+    """Learn the cleaning from these rows, and keep them."""
+    if settings.k > len(data):
+        raise ValueError(f"k is {settings.k}, more than the {len(data)} training rows.")
+    cleaning = Cleaning.fit(data.values, data.schema, settings.scale, settings.column_weights)
+    return Predictor(data.target, settings, cleaning, cleaning.scaled(data.values), data.labels, machine)

@@ -37,6 +37,12 @@ def test_it_equals_a_count_with_sets(seed, k, longer):
     assert ak.recall(found, truth) == sum(len(set(ids) & own) for ids, own in zip(found, right, strict=True)) / (5 * k)
 
 
+def test_a_truth_of_ids_alone_credits_only_its_first_k():
+    truth = ak.search([[0], [1], [-1], [5]], [[0]], k=4, backend="numpy")
+    assert [ak.recall([[2, 0]], each) for each in (truth, truth.indices, [[0, 2, 1]], [2, 0])] == [1, 0.5, 1, 1]
+    assert ak.recall([["b", "x"]], [["a", "b"]]) == 0.5
+
+
 def test_pieces_add_up(tune):
     tune(batch_bytes=1)
     assert ak.recall([[5, 7], [1, 3]], TRUTH) == 0.75
@@ -50,8 +56,8 @@ def test_pieces_add_up(tune):
         (TRUTH.distances, TRUTH, "integers or all strings, not float64"),
         ([["a"], ["b"]], TRUTH, "both hold integers"),
         ([], TRUTH, "at least one"),
-        (TRUTH, TRUTH.indices, "result of a search"),
-        (TRUTH, (TRUTH.distances[:, :2], TRUTH.indices), "two arrays"),
+        (TRUTH, TRUTH.distances, "integers or all strings"),
+        (TRUTH, (TRUTH.distances[:, :2], TRUTH.indices), "its distances"),
     ],
 )
 def test_bad_arguments(found, truth, message):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pytest
 import accel_knn as ak
 from accel_knn import model as model_module
 
-from .sample_files import PLAIN, ROOT, plants, printed, saved
+from .sample_files import PLAIN, ROOT, evaluated, plants, printed, saved
 
 NEW = plants(40, seed=1)
 FORMATS = ROOT / "tests" / "formats"
@@ -96,6 +98,70 @@ def test_dates_are_the_same_in_a_file_and_in_a_frame(tmp_path):
     frame = pd.DataFrame({"day": pd.to_datetime(["2024-01-02", "2024-01-03"] * 9), "kind": ["a", "b"] * 9})
     printed("fit", saved(frame, tmp_path / "t.csv"), "-k", 1, *PLAIN, "-o", tmp_path / "model")
     assert ak.Model.load(tmp_path / "model").predict(frame).tolist() == frame["kind"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "flags"),
+    [
+        ({}, ""),
+        (
+            {"k": range(2, 9), "metric": ["l1", "cosine"], "drop": "soil", "missing": [-999], "seed": 3, "n_jobs": 1},
+            "-k 2..8 --metric l1,cosine --drop soil --missing -999 --seed 3",
+        ),
+        (
+            {"k": 4, "weights": "softmax", "temperature": 0.1, "include_ties": False, "scale": "standard"},
+            "-k 4 --weights softmax --temperature 0.1 --no-include-ties --scale standard",
+        ),
+    ],
+)
+def test_fit_and_evaluate_in_python_are_the_command_s(keywords, flags, tmp_path):
+    plants().to_parquet(tmp_path / "t.parquet"), NEW.to_parquet(tmp_path / "new.parquet")
+    arguments = ["--target", "kind", "--id", "id", "--backend", "numpy", *flags.split()]
+    printed("fit", tmp_path / "t.parquet", *arguments, "-o", tmp_path / "theirs")
+    ak.Model.fit(plants(), target="kind", id="id", backend="numpy", **keywords).save(tmp_path / "ours")
+    ours, theirs = (ak.Model.load(tmp_path / name, backend="numpy") for name in ("ours", "theirs"))
+    assert (ours.settings, ours.schema, ours.cleaning) == (theirs.settings, theirs.schema, theirs.cleaning)
+    result, expected = ours.evaluate(NEW), evaluated(tmp_path / "new.parquet", "--model", tmp_path / "theirs")
+    for mistake in expected["mistakes"]:
+        mistake["line"] -= 1
+    assert result.keys() == expected.keys()
+    assert {key for key in result if result[key] != expected[key]} == {"file", "method"}
+    assert result["accuracy"] == (ours.predict(NEW) == NEW["kind"]).mean()
+
+
+def test_fit_warns_of_what_it_guessed_and_refuses_a_wrong_option():
+    with pytest.warns(UserWarning) as caught:
+        ak.Model.fit(plants(), k=3, backend="numpy")
+    assert [str(each.message)[:24] for each in caught] == ["The target is the last c", "'id' is left out (identi"]
+    assert caught[0].filename == __file__
+    for keywords, words in [({"scale": "log"}, "scale must be one of 'minmax'"), ({"k": 2.5}, "takes numbers")]:
+        with pytest.raises(ValueError, match=words):
+            ak.Model.fit(plants(), **keywords)
+    with pytest.raises(TypeError, match="neighbours"):
+        ak.Model.fit(plants(), neighbours=3)
+
+
+@pytest.mark.parametrize("model", ["model-v1/fee", "model-v1/gene", "model-v1/price", "model-v2/model"])
+def test_an_old_model_can_be_scored(model, tmp_path):
+    path = FORMATS / f"{model}.safetensors"
+    result = evaluated(path.with_name("train.csv"), "--model", path, "--report", tmp_path / "r.html")
+    assert not result["include_ties"] and result["test_rows_also_in_training"] == result["tested_rows"]
+    assert result["classes"] == (ak.Model.load(path).target.names or None)
+
+
+def test_a_model_predicts_without_scikit_learn(path, tmp_path):
+    new = saved(NEW, tmp_path / "new.csv")
+    command = (
+        f"run(['predict', {str(path)!r}, {str(new)!r}, '-o', {str(tmp_path / 'out.csv')!r}, '--backend', 'numpy'])"
+    )
+    program = f"""
+import sys, accel_knn as ak
+from accel_knn.cli import run
+assert {command} == 0
+ak.Model.load({str(path)!r}, backend="numpy").predict(dict(height=[1], mass=[2], soil=["clay"]))
+assert not {{"sklearn", "scipy", "pandas"}} & {{*sys.modules}}
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_faults_in_a_frame(path):

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
+import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -14,6 +16,7 @@ from ..files.opening import STANDARD_STREAM, source_name
 from ..files.shards import stamp
 from ..runtime.atomic import DRAFTS, replacing, sync_folder
 from ..runtime.memory import MB
+from ..runtime.overlap import write_behind
 from ..runtime.version import __version__
 
 Batch = TypeVar("Batch")
@@ -21,10 +24,18 @@ Result = TypeVar("Result")
 
 # Readers of Parquet folders pass over names that start with an underscore.
 RECORD = "_run.json"
-CHECKSUMS = "_checksums"  # a line for each finished part, as sha256sum writes it
+CHECKSUMS = "_checksums"  # a line for each finished part, as sha256sum writes it, and a comment with its input's
 LOCK = "_lock"
 FINISHED = "_SUCCESS"
 LARGEST_HASHED_INPUT = 1024 * MB
+
+
+class _Checksums(NamedTuple):
+    part: str
+    batch: str  # empty where the input is identified as a whole
+
+    def lines(self, name: str) -> bytes:
+        return (f"# input {self.batch}\n" * bool(self.batch) + f"{self.part}  {name}\n").encode()
 
 
 class PartFolder:
@@ -49,36 +60,48 @@ class PartFolder:
         batches: Iterable[Batch],
         answer: Callable[[Iterable[Batch]], Iterable[Result]],
         write: Callable[[Path, Result], object],
+        digest_of: Callable[[Batch], str] | None = None,
     ) -> None:
         """Make the parts that are missing or damaged.
 
-        `answer` gets their batches, and gives the results in order. `write` must be atomic.
+        `answer` gets their batches, and gives the results in order. `write` must be atomic. With `digest_of`, each
+        finished part is checked against its own batch, so the rest of the input may have been mended meanwhile.
         """
-        awaited: deque[Path] = deque()
+        awaited: deque[tuple[Path, str]] = deque()
 
         def unfinished() -> Iterator[Batch]:
+            unmet = dict(checksums)
             for number, batch in enumerate(batches):
                 path = self._folder / f"part-{number:08}{self.suffix}"
-                if path.exists() and checksums.get(path.name) == _sha256(path):
+                digest = digest_of(batch) if digest_of else ""
+                earlier = unmet.pop(path.name, None)
+                if earlier and path.exists() and earlier.part == _sha256(path):
+                    if earlier.batch != digest:
+                        raise self._changed(["the input"])
                     self.kept += 1
                     continue
                 self.damaged += path.exists()
                 (self._folder / FINISHED).unlink(missing_ok=True)
-                awaited.append(path)
+                awaited.append((path, digest))
                 yield batch
+            if any((self._folder / name).exists() for name in unmet):
+                raise self._changed(["the input"])
+
+        def finish(path: Path, digest: str, result: Result) -> None:
+            if not self.written:
+                self._begin(checksums)  # not earlier, so that a command which fails at once leaves nothing
+            write(path, result)
+            checksums[path.name] = _Checksums(_sha256(path), digest)
+            with (self._folder / CHECKSUMS).open("ab") as file:
+                file.write(checksums[path.name].lines(path.name))
+            self.written += 1
 
         with self._held_alone():
             self._check_contents()  # another run may have come and gone since the last check
             checksums = self._read_checksums()
-            for result in answer(unfinished()):
-                if not self.written:
-                    self._begin(checksums)  # not earlier, so that a command which fails at once leaves nothing
-                path = awaited.popleft()
-                write(path, result)
-                checksums[path.name] = _sha256(path)
-                with (self._folder / CHECKSUMS).open("ab") as file:
-                    file.write(_checksum_line(path.name, checksums[path.name]))
-                self.written += 1
+            with write_behind(finish) as start_writing:
+                for result in answer(unfinished()):
+                    start_writing(*awaited.popleft(), result)
             self._write_checksums(checksums)
             (self._folder / FINISHED).touch()
             sync_folder(self._folder)
@@ -103,10 +126,13 @@ class PartFolder:
             raise ValueError(f"Cannot resume: {folder / RECORD} is damaged. Write to another folder.") from None
         changed = [name for name, value in self._record.items() if json.dumps(earlier.get(name)) != json.dumps(value)]
         if changed:
-            raise ValueError(
-                f"Cannot resume {folder}: {' and '.join(changed)} changed since its run began. "
-                "Repeat that run's command, or write to another folder."
-            )
+            raise self._changed(changed)
+
+    def _changed(self, names: list[str]) -> ValueError:
+        return ValueError(
+            f"Cannot resume {self._folder}: {' and '.join(names)} changed since its run began. "
+            "Repeat that run's command, or write to another folder."
+        )
 
     @contextmanager
     def _held_alone(self) -> Iterator[None]:
@@ -129,34 +155,34 @@ class PartFolder:
                 with suppress(OSError):  # this fails unless the folder is still empty
                     self._folder.rmdir()
 
-    def _begin(self, checksums: Mapping[str, str]) -> None:
+    def _begin(self, checksums: Mapping[str, _Checksums]) -> None:
         for draft in self._folder.glob(DRAFTS):
             draft.unlink()
         with replacing(self._folder / RECORD) as draft:
             draft.write_text(json.dumps(self._record, indent=1), encoding="utf-8")
         self._write_checksums(checksums)  # a crash may have cut its last line short
 
-    def _read_checksums(self) -> dict[str, str]:
+    def _read_checksums(self) -> dict[str, _Checksums]:
         path = self._folder / CHECKSUMS
-        lines = path.read_text("ascii", "ignore").splitlines() if path.exists() else []
-        pairs = (line.partition("  ")[::2] for line in lines)
-        return {name: digest for digest, name in pairs if name.startswith("part-") and name.endswith(self.suffix)}
+        text = path.read_text("ascii", "ignore") if path.exists() else ""
+        entries = re.findall(rf"^(?:# input (\w+)\n)?(\w+)  (part-\d+{re.escape(self.suffix)})$", text, re.MULTILINE)
+        return {name: _Checksums(part, batch) for batch, part, name in entries}
 
-    def _write_checksums(self, checksums: Mapping[str, str]) -> None:
+    def _write_checksums(self, checksums: Mapping[str, _Checksums]) -> None:
         with replacing(self._folder / CHECKSUMS) as draft:
-            draft.write_bytes(b"".join(_checksum_line(*entry) for entry in sorted(checksums.items())))
+            draft.write_bytes(b"".join(each.lines(name) for name, each in sorted(checksums.items())))
 
 
-def _checksum_line(name: str, digest: str) -> bytes:
-    return f"{digest}  {name}\n".encode()
+def require_files(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path == STANDARD_STREAM or not stat.S_ISREG(path.stat().st_mode):
+            fault = f"{source_name(path)} is not a regular file, so a run on it could not be resumed"
+            raise ValueError(f"{fault}. Write to one file.")
 
 
 def _fingerprint(paths: Sequence[Path]) -> str:
     """A hash of the files' content or, if reading all of that would take long, of their names, sizes and times."""
-    for path in paths:
-        if path == STANDARD_STREAM or not path.is_file():
-            fault = f"{source_name(path)} is not a regular file, so a run on it could not be resumed"
-            raise ValueError(f"{fault}. Write to one file.")
+    require_files(paths)
     if sum(path.stat().st_size for path in paths) > LARGEST_HASHED_INPUT:
         described: list[object] = [[path.name, *stamp(path)] for path in paths]
     else:

@@ -1,5 +1,6 @@
-"""A model's answers for a file of any length, as result tables."""
+"""A model's answers for files of any length, as result tables."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,14 +10,14 @@ import pyarrow as pa
 from ..features.levels import Matching
 from ..features.roles import has_identifier_name
 from ..files.cells import folded
-from ..files.notes import Notes
+from ..files.notes import Notes, quoted
 from ..files.table import Table
 from ..model import Model
 from ..predictor import Answers
 from ..runtime.memory import spans
 
 BATCH_ROWS = 32_768
-BATCH_CELLS = 2**23  # of the results
+BATCH_CELLS = 2**22  # of the values and of the results; reading and writing hold a few batches each
 
 
 class Extras(NamedTuple):
@@ -35,31 +36,70 @@ class Batch(NamedTuple):
     copied: dict[str, pa.Array]
     extras: Extras
 
+    def digest(self) -> str:
+        """Of all that the input adds to the batch's results."""
+        digest = hashlib.sha256(self.values.tobytes("F"))
+        digest.update(ascii({name: cells.to_pylist() for name, cells in self.copied.items()}).encode())
+        return digest.hexdigest()
+
+    def part(self, span: slice) -> "Batch":
+        # The cells are copied with `take`. A slice would drag its whole column along to a Dask worker.
+        rows = np.arange(span.start, span.stop)
+        return Batch(self.values[span], {name: cells.take(rows) for name, cells in self.copied.items()}, self.extras)
+
+
+def batch_rows(model: Model, extras: Extras, most: int) -> int:
+    results = 2 + len(model.target.names) * extras.probabilities + 4 * model.settings.k * extras.neighbors
+    return max(1, min(most, BATCH_CELLS // (model.rows.shape[1] + results)))
+
 
 def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int, notes: Notes) -> Iterator[Batch]:
     """The rows of `tables` in order, at most `size` at a time."""
     if extras.probabilities and not model.target.levels:
         raise ValueError("This model predicts quantities, which have no probabilities.")
-    size = min(size, BATCH_CELLS // (2 + len(model.target.names) * extras.probabilities + 3 * model.settings.k))
     for table in map(model.schema.named, tables):
-        copied = _copied_names(model, table, extras)
-        values = model.schema.values(table, notes)
-        gaps = table.lines[np.isnan(values).any(axis=1)]
-        notes.count("Rows with missing cells, treated as in training", gaps, table.unit)
-        for span in spans(len(table), size) or [slice(0, 0)]:
-            # These cells are copied with `take`. A slice would drag its whole column along to a Dask worker.
-            rows = np.arange(span.start, span.stop)
-            yield Batch(values[span], {name: table[name].take(rows) for name in copied}, extras)
+        if model.schema.id is not None and model.schema.id not in table:
+            notes.say(f"{table.source} lacks the model's id column {quoted(model.schema.id)}, so the output does too.")
+        copied = {name: table[name] for name in _copied_names(model, table, extras)}
+        whole = Batch(model.schema.values(table, notes), copied, extras)
+        table.report(notes, "Rows with missing cells, treated as in training", np.isnan(whole.values).any(axis=1))
+        yield from map(whole.part, spans(len(table), size) or [slice(0, 0)])
 
 
-def predict_batch(model: Model, batch: Batch) -> list[pa.Table]:
-    """One row for each row of the batch, in at least one table."""
+def filled(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """The same rows, `size` at a time. How the input was cut then has no say in which rows share a part."""
+    held: list[Batch] = []
+    is_first = True
+    for batch in batches:
+        if held and _types(batch) != _types(held[0]):
+            yield _joined(held)
+            held = []
+        if len(batch.values) or (is_first and not held):  # An input with no rows still gets a part.
+            held.append(batch)
+        if (count := sum(len(each.values) for each in held)) >= size:
+            whole = _joined(held)
+            yield whole.part(slice(0, size))
+            held = [whole.part(slice(size, count))] * (count > size)
+            is_first = False
+    if held:
+        yield _joined(held)
+
+
+def predict_batch(model: Model, batch: Batch) -> pa.Table:
     values, copied, extras = batch
-    classes = _written_classes(model, extras.as_text)
     answers = model.answer(values, probabilities=extras.probabilities, neighbors=extras.neighbors)
-    results = dict(_result_columns(model, answers, classes, extras))
+    results = dict(_result_columns(model, answers, extras))
     names = [_free_name(name, [*results, *copied]) if folded(name) in results else name for name in copied]
-    return [pa.table([*copied.values(), *results.values()], [*names, *results])]
+    return pa.table([*copied.values(), *results.values()], [*names, *results])
+
+
+def _types(batch: Batch) -> list[pa.DataType]:
+    return [cells.type for cells in batch.copied.values()]
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    copied = {name: pa.concat_arrays([each.copied[name] for each in batches]) for name in batches[0].copied}
+    return Batch(np.concatenate([each.values for each in batches]), copied, batches[0].extras)
 
 
 def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:
@@ -90,9 +130,9 @@ def _written_classes(model: Model, as_text: bool) -> pa.Array:
     return typed if is_faithful else pa.array(levels.names)
 
 
-def _result_columns(
-    model: Model, answers: Answers, classes: pa.Array, extras: Extras
-) -> Iterator[tuple[str, pa.Array]]:
+def _result_columns(model: Model, answers: Answers, extras: Extras) -> Iterator[tuple[str, pa.Array]]:
+    classes = _written_classes(model, extras.as_text)
+
     def labels(codes: np.ndarray) -> pa.Array:
         return classes.take(codes) if model.target.levels else pa.array(codes)
 
@@ -102,9 +142,13 @@ def _result_columns(
     if extras.probabilities:
         for name, shares in zip(model.target.names, answers.probabilities.T, strict=True):
             yield f"probability_{name}", pa.array(shares)
-    if extras.neighbors:
-        found = answers.neighbors
-        for rank, (distances, rows) in enumerate(zip(found.distances.T, found.indices.T, strict=True), 1):
-            yield f"neighbor_{rank}_line", pa.array(model.lines[rows])
-            yield f"neighbor_{rank}_distance", pa.array(distances)
-            yield f"neighbor_{rank}_label", labels(model.labels[rows])
+    origins = model.origins
+    for rank, (distances, rows) in enumerate(zip(*(part.T for part in answers.neighbors), strict=True), 1):
+        if origins.columns:
+            yield f"neighbor_{rank}_id", origins.columns[0].take(rows)
+        else:
+            if origins.file_of_row is not None:
+                yield f"neighbor_{rank}_file", pa.array(origins.files).take(origins.file_of_row[rows])
+            yield f"neighbor_{rank}_line", pa.array(origins.lines[rows])
+        yield f"neighbor_{rank}_distance", pa.array(distances)
+        yield f"neighbor_{rank}_label", labels(model.labels[rows])

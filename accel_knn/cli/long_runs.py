@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..backends import BackendUnavailableError
 from ..files.opening import STANDARD_STREAM
 from ..files.table import ReadOptions
+from ..files.writing import output_suffix
 from ..runtime.job import Job
 from ..runtime.loading import load
 from .options import check_output
@@ -32,7 +33,7 @@ def part_folder(given: str, inputs: Sequence[Path], suffixes: Sequence[str], res
         check_output(output, inputs)
         if output.exists() and not output.is_dir():
             raise ValueError(f"The output {output} is a file, and cannot become a folder.")
-        return PartFolder(output, output.suffix.lower() if output.suffix.lower() in suffixes else ".parquet", resume)
+        return PartFolder(output, output_suffix(output) if output_suffix(output) in suffixes else ".parquet", resume)
     else:
         check_output(output, inputs, suffixes)
     if resume:

@@ -1,31 +1,25 @@
 """The options that several commands share."""
 
-import re
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ..evaluation.plan import ColumnWeights, Plan, Scoring
+from ..evaluation.options import FitOptions
+from ..evaluation.plan import ColumnWeights, Scoring, Weighting
 from ..features.cleaning import Scale
 from ..features.options import DateOrder, LearningTask, LetterCase
-from ..files.cells import tidy
 from ..files.opening import STANDARD_STREAM
 from ..files.table import ReadOptions
-
-MAX_K = 1_000
+from ..files.writing import output_suffix
 
 
 class DecimalMark(StrEnum):
     POINT = "point"
     COMMA = "comma"
-
-
-class Weighting(StrEnum):
-    UNIFORM = "uniform"
-    DISTANCE = "distance"
 
 
 def _reading(*names: str, help: str) -> Any:
@@ -44,36 +38,12 @@ def _long_runs(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Long runs", show_default=False, **settings)
 
 
-Data = Annotated[Path, typer.Argument(help="Labelled rows: CSV or other delimited text, ARFF, Parquet or xlsx.")]
-Target = Annotated[str | None, _columns(help="The column to predict: a name, or a position from 1.", default="last")]
-TaskChoice = Annotated[LearningTask | None, _columns(help="Overrules the guess.")]
-Categorical = Annotated[list[str] | None, _columns(help="Columns to read as categories, with commas.")]
-Numeric = Annotated[list[str] | None, _columns(help="Columns to read as numbers, with commas.")]
-Missing = Annotated[
-    list[str] | None, _columns(help="The marks of a missing cell, with commas, or 'blank' for none but blank cells.")
+Data = Annotated[
+    list[Path], typer.Argument(help="Labelled rows: files of CSV, Parquet, Arrow, ARFF or xlsx, or folders of them.")
 ]
-Case = Annotated[LetterCase | None, _columns(help="Whether codes such as mW and MW are two things or one.")]
 Dates = Annotated[DateOrder | None, _columns(help="How to read a date such as 01/02/03.")]
-Ks = Annotated[str, _model("-k", "--k", help="Neighbours: 5, or the best of 1..40 or of 1,3,5.", default=True)]
-Metrics = Annotated[
-    list[str] | None,
-    _model(
-        help="euclidean, manhattan, chebyshev, minkowski, cosine or hamming. Several, with commas, are compared.",
-        default="euclidean or manhattan",
-    ),
-]
-P = Annotated[float | None, typer.Option("--p", help="The exponent for minkowski.", show_default="2")]
-Weights = Annotated[Weighting | None, _model(help="How much each neighbour's vote counts.")]
-Scaling = Annotated[Scale | None, _model(help="How numeric columns are scaled.")]
-ColumnWeighting = Annotated[ColumnWeights | None, _model(help="How much more the informative columns count.")]
-ScoringChoice = Annotated[Scoring | None, _model(help="What the model is chosen by.", default="accuracy or rmse")]
-Balance = Annotated[
-    bool | None,
-    _model("--balance/--no-balance", help="Divide each vote by the size of its class.", default="to suit --scoring"),
-]
 Drop = Annotated[list[str] | None, _columns(help="Columns to leave out, with commas.")]
-Keep = Annotated[list[str] | None, _columns(help="Columns to use whatever they look like.")]
-Seed = Annotated[int, typer.Option(min=0, help="Decides which rows share a fold.")]
+P = Annotated[float | None, typer.Option("--p", help="The exponent for minkowski.", show_default="2")]
 Backend = Annotated[str, typer.Option(help="auto, numpy, numba or cupy.")]
 Jobs = Annotated[int | None, typer.Option(help="Threads to search with.", show_default="all cores")]
 Scheduler = Annotated[
@@ -103,51 +73,82 @@ def read_options(
     return ReadOptions(header, delimiter, mark, encoding or ReadOptions.encoding, sheet)
 
 
-def parse_ks(text: str) -> list[int]:
-    ks: set[int] = set()
-    for part in text.split(","):
-        found = re.fullmatch(r"\s*(\d+)(?:(?:\.\.|-)(\d+))?\s*", part)
-        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= MAX_K:
-            raise ValueError(f"--k takes numbers from 1 to {MAX_K:,}, as in 5, 1..40 or 1,3,5, not {text!r}.")
-        ks.update(range(int(found[1]), int(found[2] or found[1]) + 1))
-    return sorted(ks)
+def training_options(
+    target: Annotated[
+        str | None, _columns(help="The column to predict: a name, or a position from 1.", default="last")
+    ] = None,
+    id: Annotated[str | None, _columns(help="The column that names each row. It is no feature.")] = None,
+    task: Annotated[LearningTask | None, _columns(help="Overrules the guess.")] = None,
+    drop: Drop = None,
+    keep: Annotated[list[str] | None, _columns(help="Columns to use whatever they look like.")] = None,
+    categorical: Annotated[list[str] | None, _columns(help="Columns to read as categories, with commas.")] = None,
+    numeric: Annotated[list[str] | None, _columns(help="Columns to read as numbers, with commas.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        _columns(help="The marks of a missing cell, with commas, or 'blank' for none but blank cells."),
+    ] = None,
+    case: Annotated[LetterCase | None, _columns(help="Whether codes such as mW and MW are two things or one.")] = None,
+    dates: Dates = None,
+    k: Annotated[
+        str | None, _model("-k", "--k", help="Neighbours: 5, or the best of 1..40 or of 1,3,5.", default="1..40")
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        _model(
+            help="euclidean, manhattan, chebyshev, minkowski, cosine or hamming. Several, with commas, are compared.",
+            default="euclidean or manhattan",
+        ),
+    ] = None,
+    p: P = None,
+    weights: Annotated[Weighting | None, _model(help="How much each neighbour's vote counts.")] = None,
+    temperature: Annotated[
+        float | None, _model(help="Under softmax, a vote counts exp(-distance / temperature).", default="1")
+    ] = None,
+    include_ties: Annotated[
+        bool | None,
+        _model("--include-ties/--no-include-ties", help="Let all rows at the k-th distance vote.", default="on"),
+    ] = None,
+    scale: Annotated[Scale | None, _model(help="How numeric columns are scaled.")] = None,
+    column_weights: Annotated[ColumnWeights | None, _model(help="How much more the informative columns count.")] = None,
+    scoring: Annotated[Scoring | None, _model(help="What the model is chosen by.", default="accuracy or rmse")] = None,
+    balance: Annotated[
+        bool | None,
+        _model(
+            "--balance/--no-balance", help="Divide each vote by the size of its class.", default="to suit --scoring"
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Decides which rows share a fold.")] = 0,
+    backend: Backend = "auto",
+    jobs: Jobs = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> tuple[FitOptions, ReadOptions]:
+    """Its parameters are the options that fit and evaluate share."""
+    given = {name: value for name, value in locals().items() if name in FitOptions.__dataclass_fields__}
+    return FitOptions(**given), read_options(header, delimiter, decimal, encoding, sheet)
 
 
-def parse_marks(given: list[str] | None) -> list[str] | None:
-    if given is None:
-        return None
-    return [mark for entry in given for mark in map(tidy, entry.split(",")) if mark not in ("", "blank")]
-
-
-def plan_for(
-    k: str,
-    metrics: list[str] | None,
-    weights: Weighting | None,
-    scale: Scale | None,
-    column_weights: ColumnWeights | None,
-    **others: Any,
-) -> Plan:
-    """`others` are fields of `Plan`."""
-    names = dict.fromkeys(name.strip().lower() for entry in metrics or () for name in entry.split(","))
-    return Plan(
-        parse_ks(k),
-        [*names],
-        weights=[weights] if weights else (),
-        scales=[scale] if scale else (),
-        column_weights=[column_weights] if column_weights else (),
-        **others,
-    )
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the parameters of `training_options` in place of the command's **keywords."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(training_options).parameters.values()
+    vars(command)["__signature__"] = inspect.Signature([*own, *shared])
+    command.__annotations__ = training_options.__annotations__ | command.__annotations__
+    return command
 
 
 def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence[str] = ()) -> None:
     """Refuse a bad output path now, before any work is done."""
     if output == STANDARD_STREAM:
         raise ValueError("Only search and predict write to standard output. Give the name of a file.")
-    if suffixes and output.suffix.lower() not in suffixes:
+    if suffixes and output_suffix(output) not in suffixes:
         raise ValueError(f"The output {output} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}.")
     if not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}: there is no folder {output.parent}.")
-    if any(path and path.is_dir() and output.parent.samefile(path) for path in inputs):
+    if any(path and path.is_dir() and path.resolve() in output.resolve().parents for path in inputs):
         raise ValueError(f"The output {output} would lie among the shards of an input. Write it elsewhere.")
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"The output {output} is also an input, which writing would destroy.")

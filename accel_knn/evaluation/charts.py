@@ -173,7 +173,7 @@ def _scatter_plots(trial: Trial) -> Iterator[Chart]:
 
 def _row_name(trial: Trial, row: int) -> str:
     test = trial.test
-    place = f"{test.table.unit} {test.line(row)}"
+    place = f"{shown(test.file(row))} {test.table.unit} {test.line(row)}".lstrip()
     return next((f"{shown(test.cell(row, name))} ({place})" for name in test.schema.identifiers), place)
 
 
@@ -182,7 +182,10 @@ def _plane(trial: Trial, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
     schema = trial.data.schema
     settings = trial.selection.best.settings
     values = trial.test.values[rows]
-    cleaning = Cleaning.fit(trial.data.values, schema, settings.scale, settings.column_weights)
+    if trial.saved:
+        cleaning = trial.saved.cleaning
+    else:
+        cleaning = Cleaning.fit(trial.data.values, schema, settings.scale, settings.column_weights)
     if len(schema.features) <= 2 and all(feature.role == Role.NUMBERS for feature in schema.features):
         plane = np.vstack([np.where(np.isnan(values), cleaning.fill, values).T, trial.test.lines[rows]])
         return [*(shown(feature.name) for feature in schema.features), trial.test.table.unit][:2], plane[:2]

@@ -11,6 +11,7 @@ from ..features.dataset import Dataset
 from ..features.roles import Role
 from ..metrics import metric_named
 from ..predictor import Machine
+from ..voting.weights import check_weights
 from .splits import first_identical_row
 
 FEWEST_ROWS_TO_CHOOSE = 30  # With fewer distinct rows, chance would make the choice, so only k is chosen.
@@ -33,6 +34,12 @@ class Scoring(StrEnum):
     def leading(self) -> "Scoring":
         """The score that is set beside its baseline. For ROC AUC and F1, that is balanced accuracy."""
         return Scoring.BALANCED_ACCURACY if self in (Scoring.ROC_AUC, Scoring.F1_MACRO) else self
+
+
+class Weighting(StrEnum):
+    UNIFORM = "uniform"
+    DISTANCE = "distance"
+    SOFTMAX = "softmax"
 
 
 class ColumnWeights(StrEnum):
@@ -58,6 +65,8 @@ class Plan:
     column_weights: Sequence[ColumnWeights] = ()
     scoring: Scoring | None = None
     balance: bool | None = None
+    temperature: float = 1.0
+    include_ties: bool = True
     backend: str = "auto"
     n_jobs: int | None = None
     folds: int = 5
@@ -65,6 +74,7 @@ class Plan:
     advance: Callable[[], None] = lambda: None  # called when a choice has been made on some training rows
 
     def __post_init__(self) -> None:
+        check_weights(None, self.temperature)
         if self.p is not None and "minkowski" not in self.metrics:
             raise ValueError("--p belongs to --metric minkowski.")
         for metric in self.metrics:
@@ -84,7 +94,7 @@ class Plan:
 
         `scoring` stays None only if a rare class may yet decide it.
         """
-        self._check_task(data)
+        self.check_task(data)
         may_choose = len(np.unique(first_identical_row(data.values))) >= FEWEST_ROWS_TO_CHOOSE
         features = data.schema.features
         has_numbers = any(feature.role in (Role.NUMBERS, Role.DATES) for feature in features)
@@ -113,7 +123,7 @@ class Plan:
             return [False, True]
         return [scoring in (Scoring.BALANCED_ACCURACY, Scoring.ROC_AUC)]
 
-    def _check_task(self, data: Dataset) -> None:
+    def check_task(self, data: Dataset) -> None:
         task = data.target.task
         if self.scoring and self.scoring.is_error == data.classifies:
             raise ValueError(f"--scoring {self.scoring} is not for {task}. If the task is wrong, pass --task.")

@@ -20,7 +20,7 @@ MOST_FEATURES = 30
 
 class Mistake(NamedTuple):
     identifier: str
-    line: int
+    line: str
     actual: str
     predicted: str
     confidence: str
@@ -61,7 +61,7 @@ def _mistakes(trial: Trial, summary: Summary) -> Iterator[Mistake]:
     for row, each in zip(mistaken_rows(trial), summary["mistakes"][:MOST_MISTAKES], strict=False):
         yield Mistake(
             shown(each.get("id", "")),
-            each["line"],
+            _line(test, row),
             shown(test.cell(row, test.target.name)),
             wording.figure(each["predicted"]),
             f"{each['confidence']:.0%}" if test.classifies else "",
@@ -79,8 +79,13 @@ def _with_neighbours(trial: Trial, row: int, columns: list[str]) -> wording.Grid
         f"The nearest {KEPT_NEIGHBOURS} of its {k} neighbours" if k > KEPT_NEIGHBOURS else f"Its neighbours, k = {k}"
     )
     title += f" (the {MOST_FEATURES} features that weigh most)" * (len(trial.data.schema.features) > MOST_FEATURES)
+    title += ". A saved model does not keep their cells" * bool(trial.saved)
     return wording.Grid(title, ["Line", "Distance", *map(shown, columns)], rows)
 
 
+def _line(data: Dataset, row: int) -> str:
+    return f"{data.line(row)}" + f" of {shown(data.file(row))}" * bool(data.file(row))
+
+
 def _cells(data: Dataset, row: int, distance: str, columns: list[str]) -> list[str]:
-    return [str(data.line(row)), distance, *(shown(data.cell(row, name)) for name in columns)]
+    return [_line(data, row), distance, *(shown(data.cell(row, name)) for name in columns)]

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..features.cleaning import Scale
 from ..features.dataset import Dataset
-from ..predictor import Predictor, Settings
+from ..predictor import Settings, trained
 from ..voting.votes import Vote, class_votes, weighted_means
 from .importance import importances
 from .plan import FEWEST_ROWS_TO_CHOOSE, ColumnWeights, Plan, Scoring
@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
     """The best settings under one metric."""
 
     settings: Settings
-    column_weights: ColumnWeights
+    column_weights: str  # a `ColumnWeights`, or "learnt" for a saved model, which keeps only the weights
     scores: np.ndarray  # for each k that was tried, with the other settings as chosen; empty if nothing was tried
 
 
@@ -82,7 +82,8 @@ def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
 
     def space(metric: str, scale: Scale, strength: ColumnWeights) -> _Space:
         weights = (importance**strength.power).tolist() if importance is not None and strength.power else None
-        return _Space(Settings(metric=metric, p=plan.p_for(metric), scale=scale, column_weights=weights), strength)
+        settings = Settings(metric=metric, p=plan.p_for(metric), scale=scale, column_weights=weights)
+        return _Space(replace(settings, temperature=plan.temperature, include_ties=plan.include_ties), strength)
 
     if plan.metrics and len(plan.scales) == len(plan.column_weights) == 1:
         return [space(metric, plan.scales[0], plan.column_weights[0]) for metric in plan.metrics]
@@ -177,7 +178,7 @@ def _sweep(
     """`measure` of each held-out row's vote or mean, as votes × ks × rows. Each fold takes one search."""
     by_fold = []
     for train, test in splits:
-        predictor = Predictor.train(data.take(train), replace(settings, k=ks[-1]), plan.machine)
+        predictor = trained(data.take(train), replace(settings, k=ks[-1]), plan.machine)
         measured = np.empty((len(votes), len(ks), len(test)))
         for queries, near in predictor.neighborhoods(data.values[test]):
             truth = data.labels[test[queries]]

@@ -71,7 +71,7 @@ def summarise(trial: Trial) -> Summary:
     judged_by = trial.selection.scoring.leading
     identifier = next(iter(test.schema.identifiers), None)
     return {
-        **describe(trial.data),
+        **describe(test if trial.saved else trial.data),
         "method": trial.method,
         "tested_rows": len(test),
         "duplicate_rows": trial.repeats,
@@ -106,6 +106,8 @@ def _choice(candidate: Candidate) -> Summary:
         "metric": settings.metric,
         "k": settings.k,
         "weights": settings.weights,
+        "temperature": settings.temperature if settings.weights == "softmax" else None,
+        "include_ties": settings.include_ties,
         "balanced": settings.balanced,
         "scale": settings.scale,
         "column_weights": candidate.column_weights,
@@ -115,6 +117,8 @@ def _choice(candidate: Candidate) -> Summary:
 def _mistake(trial: Trial, row: int, identifier: str | None) -> Summary:
     test = trial.test
     mistake: Summary = {"line": test.line(row)}
+    if test.file(row):
+        mistake["file"] = test.file(row)
     if identifier:
         mistake["id"] = test.cell(row, identifier)
     mistake["actual"] = test.target.shown(test.labels[row])

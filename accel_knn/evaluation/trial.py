@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..features.dataset import Dataset
-from ..predictor import Predictor
+from ..predictor import Predictor, trained
 from ..runtime.memory import allocate_result
-from .plan import Plan
+from .plan import Plan, Scoring
 from .selection import Candidate, Selection, select
 from .splits import Split, first_identical_row, folds, holdout
 
@@ -50,6 +50,9 @@ class Trial:
     selection: Selection  # made on all the training rows
     repeats: int  # training rows whose features equal an earlier row's
     shared: int = 0  # rows of a test file whose features equal a training row's
+    saved: Predictor | None = (
+        None  # Where a saved model is scored, `data` has its rows' names and labels, but no values.
+    )
 
 
 def cross_validate(data: Dataset, plan: Plan) -> Trial:
@@ -77,6 +80,23 @@ def against(data: Dataset, test: Dataset, plan: Plan) -> Trial:
     return replace(trial, shared=int((first[len(data) :] < len(data)).sum()))
 
 
+def of_saved(predictor: Predictor, data: Dataset, test: Dataset, plan: Plan) -> Trial:
+    plan.check_task(test)
+    settings = predictor.settings
+    usual = Scoring.BALANCED_ACCURACY if settings.balanced else Scoring.ACCURACY if test.classifies else Scoring.RMSE
+    only = Candidate(settings, "learnt" if settings.column_weights else "equal", np.empty(0))
+    selection = Selection({settings.metric: only}, only, [], plan.scoring or usual)
+    if test.target != predictor.target:  # The new rows may have classes of their own.
+        predictor, data = replace(predictor, target=test.target), replace(data, target=test.target)
+    predictions = Predictions(test)
+    predictions.fill(predictor, Split(np.arange(len(data)), np.arange(len(test))), test)
+    plan.advance()
+    method = f"a saved model of {len(data):,} rows, tested on the {len(test):,} rows of {test.source}"
+    by_metric = {settings.metric: predictions.predicted}
+    shared = int(np.count_nonzero(predictions.distances[:, 0] == 0))
+    return Trial(data, test, plan, method, predictions, by_metric, [], selection, 0, shared, predictor)
+
+
 def _run_once(data: Dataset, train: np.ndarray, test: Dataset, plan: Plan, method: str) -> Trial:
     training_rows = data.take(train)
     plan = plan.suited_to(training_rows)
@@ -93,13 +113,13 @@ def _run(
     by_metric = {metric: np.empty_like(test.labels) for metric in selection.by_metric}
     for split, chosen in rounds:
         train = data.take(split.train)
-        predictions.fill(Predictor.train(train, chosen.best.settings, plan.machine), split, test)
+        predictions.fill(trained(train, chosen.best.settings, plan.machine), split, test)
         # Unless metrics are compared, there is one candidate, and folds may differ in its metric.
         for predicted, candidate in zip(by_metric.values(), chosen.by_metric.values(), strict=True):
             if candidate is chosen.best:
                 predicted[split.test] = predictions.predicted[split.test]
             else:
-                predictor = Predictor.train(train, candidate.settings, plan.machine)
+                predictor = trained(train, candidate.settings, plan.machine)
                 predicted[split.test] = predictor.answer(test.values[split.test]).predicted
     repeats = int((first_identical_row(data.values) != np.arange(len(data))).sum())
     choices = [chosen.best for _, chosen in rounds]

@@ -1,5 +1,6 @@
 """A summary as the sentences and tables that both the terminal and the report show."""
 
+import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from .selection import ALMOST_NEVER
 from .summary import Summary
 
 MOST_CLASSES_IN_MATRIX = 30
+NO_BETTER = "In cross-validation this model is no better than the baseline."
 SCORE_TITLES = {
     Scoring.ACCURACY: "Accuracy",
     Scoring.BALANCED_ACCURACY: "Balanced accuracy",
@@ -54,6 +56,11 @@ def warnings(summary: Summary) -> list[str]:
     return lines
 
 
+def as_json(summary: Summary, notes: Iterable[str]) -> Summary:
+    """What `--json` prints, in JSON's plain types."""
+    return json.loads(json.dumps(summary | {"warnings": warnings(summary), "notes": list(notes)}))
+
+
 def about_data(summary: Summary) -> list[str]:
     counts = {kind: len(summary[f"{kind}_features"]) for kind in ("categorical", "date", "vector")}
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
@@ -76,6 +83,7 @@ def about_data(summary: Summary) -> list[str]:
 
 def about_choice(summary: Summary) -> list[str]:
     votes = f"{'balanced, ' * summary['balanced']}{summary['weights']} votes"
+    votes += f" at temperature {summary['temperature']:g}" if summary["temperature"] else ""
     lines = [
         f"Model: k = {summary['k']}, {summary['metric']}, {votes}, {summary['scale']} scaling, "
         f"{summary['column_weights']} column weights"
@@ -167,6 +175,8 @@ def missing_grid(summary: Summary) -> Grid:
 def mistakes_grid(summary: Summary, most: int) -> Grid:
     mistakes = summary["mistakes"]
     columns = {"line": "Line", "actual": "Actual", "predicted": "Predicted"}
+    if mistakes and "file" in mistakes[0]:
+        columns = {"file": "File"} | columns
     if summary["identifier"]:
         columns = {"id": shown(summary["identifier"])} | columns
     rows = [[figure(each[key]) if key != "line" else str(each[key]) for key in columns] for each in mistakes[:most]]

@@ -32,7 +32,11 @@ class Dataset:
             raise ValueError(f"{table.source} has one column, {quoted(*table.names)}. If not, pass --delimiter.")
         if options.target is not None:
             name = table.resolve(options.target)
-        elif (name := table.label_name or table.names[-1]) != table.label_name:
+        elif table.label_name is not None:
+            name = table.label_name
+        else:
+            identifier = None if options.id is None else table.resolve(options.id)
+            name = table.names[-2 if table.names[-1] == identifier else -1]
             notes.say(f"The target is the last column, {quoted(name)} (--target chooses another).")
         refuse_second_header(table)
         table = without_totals(table, notes)
@@ -66,6 +70,10 @@ class Dataset:
 
     def line(self, row: int) -> int:
         return int(self.table.lines[self.positions[row]])
+
+    def file(self, row: int) -> str:
+        """The row's file, or nothing if there is only one."""
+        return self.table.file(self.positions[row]) if self.table.files else ""
 
     def cell(self, row: int, name: str) -> str:
         """A cell as the file has it. A test file may lack a column that is no feature, which reads as blank."""

@@ -34,3 +34,4 @@ class ColumnOptions:
     missing: list[str] | None = None  # the marks of a missing cell, in place of the usual ones
     case: LetterCase | None = None
     dates: DateOrder | None = None
+    id: str | None = None  # the column that names each row

@@ -23,6 +23,7 @@ class Schema:
     features: list[Feature]
     ignored: dict[str, Role]
     missing: list[str] | None = None  # the user's marks of a missing cell
+    id: str | None = None  # the column that the user gave as the rows' names
 
     @classmethod
     def infer(cls, table: Table, target: str, options: ColumnOptions, notes: Notes) -> "Schema":
@@ -31,6 +32,9 @@ class Schema:
         ignored: dict[str, Role] = {}
         for position, name in enumerate(table.names):
             if name == target:
+                continue
+            if name == options.id:
+                ignored[name] = Role.IDENTIFIER
                 continue
             leads_unnamed = not features and name == unnamed(position)
             found = Role.DROPPED if name in options.drop else examine(table, name, options, leads_unnamed, notes)
@@ -43,13 +47,13 @@ class Schema:
             reasons = "".join(f" {quoted(name)}: {role}." for name, role in list(ignored.items())[:10])
             fault = f"{table.source} has no feature beside the target {quoted(target)}"
             raise ValueError(f"{fault}.{reasons} --keep overrules this.")
-        return cls(table.names, target, features, ignored, options.missing)
+        return cls(table.names, target, features, ignored, options.missing, options.id)
 
     @property
     def identifiers(self) -> list[str]:
-        """Those whose name says that they identify a row come first, and plain row counters last."""
+        """The user's comes first, then those whose name says that they identify a row, and plain row counters last."""
         names = [name for name, role in self.ignored.items() if role in IDENTIFYING]
-        return sorted(names, key=lambda name: (not name_may_identify(name), self.ignored[name] == Role.COUNTER))
+        return sorted(names, key=lambda n: (n != self.id, not name_may_identify(n), self.ignored[n] == Role.COUNTER))
 
     @property
     def spans(self) -> list[slice]:
@@ -108,9 +112,12 @@ def _with_full_names(options: ColumnOptions, table: Table, target: str) -> Colum
     drop, keep, categorical, numeric = map(
         table.resolve_all, [options.drop, options.keep, options.categorical, options.numeric]
     )
-    for first, second in combinations([[target], drop, keep + categorical + numeric], 2):
+    identifier = [] if options.id is None else [table.resolve(options.id)]
+    for first, second in combinations([[target], identifier, drop, keep + categorical + numeric], 2):
         for name in {*first} & {*second}:
-            raise ValueError(f"{quoted(name)} can be only one of the target, dropped and kept as a feature.")
+            raise ValueError(f"{quoted(name)} can be only one of the target, the id, dropped and kept as a feature.")
     for name in {*categorical} & {*numeric}:
         raise ValueError(f"{quoted(name)} can be only one of categorical and numeric.")
-    return replace(options, drop=drop, keep=keep, categorical=categorical, numeric=numeric)
+    return replace(
+        options, id=next(iter(identifier), None), drop=drop, keep=keep, categorical=categorical, numeric=numeric
+    )

@@ -222,3 +222,21 @@ def test_new_dates_follow_the_training_file_s_order_unless_told():
     )
     printed("predict", "model", "new.csv", "-o", "out.csv", "--dates", "month-first")
     assert pd.read_csv("out.csv")["prediction"].tolist() == ["feb", "dec"]
+
+
+@pytest.mark.parametrize("rows_of_each", [60, 61], ids=["tied votes", "clear votes"])
+def test_a_table_sorted_by_its_label_predicts_what_its_equal_rows_say(rows_of_each):
+    cells = [(size, colour) for size in ("small", "medium", "large") for colour in ("red", "green", "blue")]
+    sold = [6, 12, 21, 30, 30, 39, 45, 51, 54]
+    rows = [
+        (*cell, "yes" if n < yes else "no") for cell, yes in zip(cells, sold, strict=True) for n in range(rows_of_each)
+    ]
+    table = pd.DataFrame(rows, columns=["size", "colour", "sold"])
+    new = saved(pd.DataFrame(cells, columns=["size", "colour"]), Path("new.csv"))
+    for ascending in (True, False):
+        path = saved(table.sort_values("sold", ascending=ascending), Path("t.csv"))
+        printed("fit", path, "--backend", "numpy", "-o", "model")
+        printed("predict", "model", new, "--probabilities", "-o", "out.csv")
+        out = pd.read_csv("out.csv")
+        assert out["prediction"].tolist() == ["no"] * 5 + ["yes"] * 4
+        np.testing.assert_allclose(out["probability_yes"], np.array(sold) / rows_of_each)

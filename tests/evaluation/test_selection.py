@@ -11,8 +11,7 @@ from accel_knn.evaluation.splits import sample
 from accel_knn.evaluation.summary import summarise
 from accel_knn.evaluation.trial import hold_out
 from accel_knn.features.cleaning import Scale
-from accel_knn.model import Model
-from accel_knn.predictor import Machine, Settings
+from accel_knn.predictor import Machine, Settings, trained
 
 from ..sample_files import read_dataset, saved
 
@@ -99,8 +98,10 @@ def test_accuracy_stays_where_balanced_votes_would_not_help(shift, dataset):
 
 def test_a_balanced_vote_is_divided_by_the_size_of_its_class(dataset):
     data = dataset(x=[0.5, 1, 2, 3, 50, 60, 70, 80, 90, 99], y=[*"aaabaaaaab"])
-    model = Model.of(data, Settings(4, balanced=True), Machine("numpy"))
-    np.testing.assert_allclose(model.predict_proba({"x": [0]}), [np.array([3 / 8, 1 / 2]) / (3 / 8 + 1 / 2)])
+    model = trained(data, Settings(4, balanced=True), Machine("numpy"))
+    np.testing.assert_allclose(
+        model.answer(np.zeros((1, 1)), probabilities=True).probabilities, [np.array([3 / 8, 1 / 2]) / (3 / 8 + 1 / 2)]
+    )
 
 
 @pytest.mark.parametrize("scoring", [Scoring.F1_MACRO, Scoring.ROC_AUC])
@@ -138,3 +139,14 @@ def test_luck_seldom_beats_the_baseline_and_skill_does(scoring):
     assert sum(beats(scoring, truth, random.integers(2, size=200), 0) for _ in range(400)) < 20
     assert beats(scoring, truth, truth ^ (random.random(200) < 0.3), 0)
     assert not beats(scoring, truth, 0 * truth, 0)
+
+
+def test_the_scores_that_choose_k_do_not_depend_on_how_the_rows_are_sorted(dataset):
+    """Each distinct row is a fold of its own here, so not even chance has a say."""
+    random = np.random.default_rng(0)
+    x = random.integers(5, size=400)
+    y = random.random(400) < 0.15 + x / 6
+    orders = [np.arange(400), np.argsort(y), np.argsort(~y)]
+    shuffled, *others = (selected(dataset(x=x[order], y=y[order])).best for order in orders)
+    for other in others:
+        assert other.settings == shuffled.settings and other.scores.tolist() == shuffled.scores.tolist()
