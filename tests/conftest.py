@@ -49,8 +49,6 @@ def pytest_collection_modifyitems(config, items):
 def _no_inherited_choices(monkeypatch):
     for name in ("ACCEL_KNN_BACKEND", "ACCEL_KNN_ISA"):
         monkeypatch.delenv(name, raising=False)
-    # Which back end does a search must not depend on what an earlier test happened to compile.
-    monkeypatch.setattr(tuning, "longest_stand_in_seconds", 0)
 
 
 @pytest.fixture(params=INSTRUCTION_SETS)

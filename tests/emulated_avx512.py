@@ -3,11 +3,9 @@
 LLVM splits wide vectors by itself. Only the instructions that we name must be replaced, by two halves or by plain code.
 """
 
-from dataclasses import replace
-
 from llvmlite import ir
 
-from accel_knn.backends.cpu.codegen import compiler, isa, vectors
+from accel_knn.backends.cpu.codegen import isa, machine_code, vectors
 
 BY_HALVES = {
     "llvm.x86.avx512.pmaddubs.w.512": "llvm.x86.avx2.pmadd.ub.sw",
@@ -16,7 +14,8 @@ BY_HALVES = {
     "llvm.x86.avx512.pshuf.b.512": "llvm.x86.avx2.pshuf.b",
 }
 SETS = {each.name: each for each in isa.X86}
-real_call, real_target_machine = vectors._call, compiler.target_machine
+real_call, real_target_machine = vectors._call, machine_code.target_machine
+real_cache_file = machine_code.cache_file
 
 
 def lanes_of(builder, first, second, lanes):
@@ -42,9 +41,14 @@ def emulated_call(builder, name, result, arguments):
     return total
 
 
-def target_machine(instruction_set, triple):
-    return real_target_machine(replace(instruction_set, features=SETS["avx2"].features), triple)
+def target_machine(features, triple="", cpu=""):
+    return real_target_machine(features if cpu else [f"+{feature}" for feature in SETS["avx2"].features], triple, cpu)
 
 
-vectors._call, compiler.target_machine = emulated_call, target_machine
+def cache_file(name, made_from):
+    return real_cache_file(name, (made_from, "emulated"))
+
+
+vectors._call, machine_code.target_machine = emulated_call, target_machine
+machine_code.cache_file = cache_file
 isa.runnable = lambda: (SETS["avx512"], SETS["avx512_vpopcnt"])

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import accel_knn as ak
 from accel_knn.corpus import Corpus
 from accel_knn.engine.driver import Search
 from accel_knn.metrics import metric_named
+from accel_knn.runtime import background
 from accel_knn.runtime.job import Job
 
 ROOT = Path(__file__).parent.parent
@@ -129,3 +131,9 @@ def run_python(code, **environment):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, cwd=ROOT, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def wait_for_the_compiler(cache_folder):
+    """Until the process that compiles for that cache has ended."""
+    while background._is_busy(cache_folder):
+        time.sleep(0.05)

@@ -1,22 +1,21 @@
 """The providers of the two back ends that run on the CPU. The GPU's is in cuda/provider.py."""
 
+import os
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ..metrics import Bound
-from ..runtime import background
 from ..runtime.loading import load
 from ..runtime.threads import threads_for
 from .protocol import QUERIES_THAT_REPAY_A_TREE, Backend, BackendUnavailableError
 from .reference import ReferenceBackend
 from .request import BackendDefectError, Provider, Request
-from .stand_in import LONGEST_STAND_IN_SECONDS, StandInBackend
+from .stand_in import StandInBackend
 
 if TYPE_CHECKING:
     from .cpu import NumbaBackend
 
-SECONDS_TO_LOAD_NUMBA = 0.6
+SECONDS_TO_LOAD_NUMBA = 0.12  # with a full cache, on Zen 3
 REFERENCE_SECONDS_PER_CALL = 3e-4
 REFERENCE_TERMS_PER_SECOND = 3e8
 REFERENCE_TERMS_PER_SORTED_PAIR = 40
@@ -28,6 +27,7 @@ CPU_SHARES_READ = (0.01, 0.1)  # the least and the most of real rows that cells 
 CPU_COLUMNS_PER_SHARE_READ = 1600  # between those two, the share grows with the columns
 
 _CPU_PACKAGE = f"{__package__}.cpu"
+_COMPILER = f"{_CPU_PACKAGE}.codegen.compiler"
 
 
 class ReferenceProvider(Provider):
@@ -73,48 +73,37 @@ class NumbaProvider(Provider):
         return 0 if self.is_loaded else SECONDS_TO_LOAD_NUMBA
 
     def for_auto(self, request: Request) -> Backend:
-        """A search does not wait for Numba to load or to compile, if the reference can do the work meanwhile."""
-        reference = ReferenceProvider()
+        """A search does not wait for the compiler, if NumPy can do the work meanwhile."""
         # A job can change back ends half way only if they give the same bits, which a matrix's entries do not have.
-        same_bits = request.operation not in ("matrix", "top_k") and request.metric and request.metric.same_bits
-        if not same_bits or reference.refusal(request) or not LONGEST_STAND_IN_SECONDS:
+        if request.operation in ("matrix", "top_k") or not (request.metric and request.metric.same_bits):
             return self.load()
-        builds_index = request.operation == "keep"
-        too_long = reference.seconds(request) > LONGEST_STAND_IN_SECONDS
-        if builds_index or too_long or background.has_ended(_CPU_PACKAGE):
-            self.load()  # so that "auto" learns now if Numba cannot be used
-        return StandInBackend(self, reference, builds_index, self.name)
+        self._refuse_if_unusable()
+        return StandInBackend(self, ReferenceProvider(), request.operation == "keep", self.name)
 
     def load(self, card: int | None = None) -> "NumbaBackend":
+        self._refuse_if_unusable()
         if not self.is_loaded:
-            background.defer(_CPU_PACKAGE, self.load)
-        try:
-            numba = load("numba")
-        except (ImportError, OSError) as error:
-            raise BackendUnavailableError(
-                f"Numba does not import ({error}). Run: pip install --upgrade numba"
-            ) from error
-        if numba.config.DISABLE_JIT:
-            raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
-        package = self._package(numba.__version__)
+            try:
+                load(_COMPILER).check_numba()
+            except (AttributeError, ImportError, OSError, TypeError) as error:
+                # Any release of Numba may change the few private names that we use.
+                self._defect = error
+                self._refuse_if_unusable()
+        backend = load(_CPU_PACKAGE).NumbaBackend()
         self.is_loaded = True
-        return package.NumbaBackend()
+        return backend
 
     def kernel_cache(self) -> Path:
         self.load()  # This raises if Numba does not work.
-        return load(f"{_CPU_PACKAGE}.codegen.compiler").cache_folder()
+        return load(_COMPILER).machine_code.cache_folder()
 
-    def _package(self, numba_version: str) -> ModuleType:
-        """Our kernels use some of Numba's private names, which any release may change."""
-        if self._defect is None:
-            try:
-                return load(_CPU_PACKAGE)
-            except (AttributeError, ImportError, TypeError) as error:
-                self._defect = error
-        raise BackendDefectError(
-            f"accel_knn does not work with Numba {numba_version} ({self._defect}). Upgrade accel_knn, or install an "
-            "older Numba."
-        ) from self._defect
+    def _refuse_if_unusable(self) -> None:
+        if self._defect:
+            raise BackendDefectError(
+                f"The installed Numba does not work ({self._defect}). Run: pip install --upgrade accel-knn numba"
+            ) from self._defect
+        if not self.is_loaded and os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
+            raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
 
 
 def _work_per_pair(request: Request) -> float:

@@ -1,33 +1,34 @@
-"""Under "auto", the reference stands in for the Numba back end while a thread loads or compiles what a search needs.
+"""Under "auto", NumPy stands in for the Numba back end while another process compiles what a search needs.
 
-The two give the same bits, so a search can change over between any two queries. Compiling takes seconds, and many
-searches are over by then.
+It also does the searches that are over sooner than that back end could be loaded. The two give the same bits, so a
+search can change over between any two queries.
 """
 
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from ..metrics import Bound, Metric
+from ..metrics import Metric
 from ..neighbors import Neighbors
 from ..runtime import background
-from ..runtime.background import Attempt, NotReadyError
-from ..runtime.cached import cached_property
+from ..runtime.background import Attempt, NotReadyError, Work
 from ..runtime.job import Job
 from ..runtime.memory import MB
 from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining
-from .reference import ReferenceBackend
+from .reference import ReferenceBlock
 from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
 
-LONGEST_STAND_IN_SECONDS = 20  # a search that would take the reference longer waits; with 0, all do
-STAND_IN_RESULT_COPIED_FREELY = MB // 4
-LARGEST_STAND_IN_RESULT = 16 * MB  # an attempt that may be given up works on a copy of its lists
-SCREENED_REFERENCE_SPEEDUP = 8
-STAND_IN_TURN_SECONDS = 0.03  # how long the reference works before it looks whether the compiler is done
+STAND_IN_TURN_SECONDS = 0.1  # how long NumPy works before it looks whether the compiler is done
+REHEARSED_VALUES = 4 * MB  # of the rows, and a quarter as many of the queries: enough to make the planner choose alike
 
-_kinds_that_have_run: set[Hashable] = set()  # of large searches that compiled code has finished in this process
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -36,26 +37,26 @@ class StandInBackend:
 
     compiled: Provider
     reference: Provider
-    prepares_at_once: bool  # Building an index is the time to wait. A search prepares its blocks as part of its work.
+    prepares_at_once: bool  # An index prepares its blocks when it is built, and a search as part of its work.
     name: str
 
+    seconds_stood_in = 0.0  # by all blocks of this process
+
     def describe(self) -> str:
-        return self._loaded().describe()
+        return self.compiled.load().describe()
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> "StandInBlock":
         block = StandInBlock(self, rows, metric, expected_queries)
         if self.prepares_at_once:
-            block.compiled(job)
+            with suppress(NotReadyError):
+                Attempt(partial(block.rehearsal, rows[:256], 1)).run(block.compiled, job)
         return block
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
-        self._loaded().pairwise(x, y, metric, out, job)
+        self.compiled.load().pairwise(x, y, metric, out, job)
 
     def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
-        self._loaded().top_k(matrix, columns, job)
-
-    def _loaded(self) -> Backend:
-        return self.compiled.load()
+        self.compiled.load().top_k(matrix, columns, job)
 
 
 class StandInBlock:
@@ -65,7 +66,8 @@ class StandInBlock:
         self._metric = metric
         self._expected_queries = expected_queries
         self._compiled: Block | None = None
-        self._awaited: Hashable = None  # the background work that the last attempt gave up for
+        self._screened = ScreenedReferenceBlock(rows, metric) if ScreenedReferenceBlock.serves(rows, metric) else None
+        self._reference = self._screened or ReferenceBlock(rows, metric)
 
     def compiled(self, job: Job) -> Block:
         if self._compiled is None:  # no lock: threads that race here prepare equal blocks
@@ -80,103 +82,120 @@ class StandInBlock:
         self.compiled(job).prepare_all(job)
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
-        def search(block: Block, span: slice, attempt: Attempt | None) -> None:
+        def search(block: Block, span: slice, attempt: Attempt) -> None:
             lists = best.of(span)
-            # An attempt that is given up leaves its lists half done, so it gets a copy.
-            found = Neighbors(lists.distances.copy(), lists.indices.copy()) if attempt else lists
-            block.nearest(queries[span], scope.from_query(span.start), found, job)
-            lists.distances[:], lists.indices[:] = found
+            # An attempt that is given up leaves its lists half done. Empty ones hold only their query's bound.
+            kept = slice(1 if lists.indices[:, 0].max() < 0 else None)
+            before = [each[:, kept].copy() for each in lists]
+            try:
+                block.nearest(queries[span], scope.from_query(span.start), lists, job)
+            except NotReadyError:
+                lists.distances[:], lists.indices[:] = before
+                raise
 
-        # Copying a large result would slow a quick search. Once a search of the same kind has run, its kernels exist,
-        # so it needs neither an attempt nor the copy.
-        result_bytes = 2 * best.indices.nbytes
-        is_large = result_bytes > STAND_IN_RESULT_COPIED_FREELY
-        sizes = len(self._rows).bit_length(), queries.shape[1], best.indices.shape[1]
-        kind = self._metric, self._rows.dtype, queries.dtype, sizes
-        if (is_large and kind in _kinds_that_have_run) or result_bytes > LARGEST_STAND_IN_RESULT:
-            self.compiled(job).nearest(queries, scope, best, job)
-        elif self._share_out(search, queries, job) and is_large:
-            _kinds_that_have_run.add(kind)
+        self._share_out(search, queries, best.indices.shape[1], job)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
-        def search(block: Block, span: slice, attempt: Attempt | None) -> None:
-            def hand_over(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
-                # Pairs cannot be taken back, so an attempt that has handed some over must finish.
-                if len(query) and (attempt is None or attempt.commit()):
-                    collect(span.start + query, rows, distances)
+        def search(block: Block, span: slice, attempt: Attempt) -> None:
+            block.within(queries[span], scope.from_query(span.start), bound, _final(collect, attempt, span.start), job)
 
-            block.within(queries[span], scope.from_query(span.start), bound, hand_over, job)
-
-        self._share_out(search, queries, job)
+        self._share_out(search, queries, bound, job)
 
     def join(self, bound: float, collect: Collect, job: Job) -> bool:
         attempt = Attempt()
 
-        def hand_over(first: np.ndarray, second: np.ndarray, distances: np.ndarray) -> None:
-            if attempt.commit():  # as in `within`
-                collect(first, second, distances)
-
-        def join_compiled() -> bool:
+        def join() -> bool:
             block = self.compiled(job)
-            return isinstance(block, SelfJoining) and block.join(bound, hand_over, job)
+            return isinstance(block, SelfJoining) and block.join(bound, _final(collect, attempt, 0), job)
 
-        try:
-            return attempt.run(join_compiled)
-        except NotReadyError:
-            return False
+        return _tried(attempt, join) or False
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
-        try:
-            return Attempt().run(lambda: self.compiled(job).measure(queries, query, rows, job))
-        except NotReadyError:
-            return self._reference.measure(queries, query, rows, job)
+        found = _tried(Attempt(), lambda: self.compiled(job).measure(queries, query, rows, job))
+        return self._reference.measure(queries, query, rows, job) if found is None else found
 
     def nearest_at_once(
         self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None = None
     ) -> bool:
-        if self._compiled is None:
-            return False
-        try:
-            return Attempt().run(self._compiled.nearest_at_once, queries, scope, best, job, added)
-        except NotReadyError:
-            return False
+        block = self._compiled
+        return bool(block and _tried(Attempt(), block.nearest_at_once, queries, scope, best, job, added))
 
-    @property
-    def _is_screened(self) -> bool:
-        return Bound.L2 in self._metric.bounds and isinstance(self._rows, np.ndarray)
+    def rehearsal(self, queries: np.ndarray, wanted: int | float) -> Work:
+        """A small search like this one. `wanted` is k, or a radius search's bound."""
+        columns = Request("keep", self._metric, self._rows).columns
+        rows, queries = self._rows[: 1 + REHEARSED_VALUES // columns], queries[: 1 + REHEARSED_VALUES // 4 // columns]
+        return partial(
+            _rehearse, type(self._backend.compiled), rows, self._metric, self._expected_queries, queries, wanted
+        )
 
-    @cached_property
-    def _reference(self) -> Block:
-        if self._is_screened:
-            return ScreenedReferenceBlock(self._rows, self._metric)
-        return ReferenceBackend().prepare(self._rows, self._metric, self._expected_queries, Job(1))
-
-    def _seconds_in_reference(self, queries: np.ndarray, job: Job) -> float:
-        return self._backend.reference.seconds(Request("nearest", self._metric, self._rows, queries, job=job))
-
-    def _share_out(self, search: Callable[[Block, slice, Attempt | None], None], queries: np.ndarray, job: Job) -> bool:
-        """The reference takes a few queries at a time, until the compiled block can take all the others.
-
-        Returns whether it came to that.
-        """
+    def _share_out(
+        self, search: Callable[[Block, slice, Attempt], None], queries: np.ndarray, wanted: int | float, job: Job
+    ) -> None:
+        """NumPy takes some queries at a time, until the compiled block can take all the others."""
         count = len(queries)
-        seconds = self._seconds_in_reference(queries, job)
-        if self._is_screened and count >= SCREENED_REFERENCE_SPEEDUP:  # fewer do not repay centring the rows
-            seconds /= SCREENED_REFERENCE_SPEEDUP
-        if seconds > LONGEST_STAND_IN_SECONDS:
-            search(self.compiled(job), slice(0, count), None)
-            return True
-        step = max(1, int(count * STAND_IN_TURN_SECONDS / seconds))
-        # Where one query takes longer than a turn, loading a cached kernel may well be quicker than that query.
-        seconds_worth_waiting = seconds / max(1, count) - STAND_IN_TURN_SECONDS
-        for start in range(0, count, step):
-            while background.wait_for(self._awaited, seconds_worth_waiting):
-                attempt = Attempt()
+        start = 0
+        awaited: Path | None = None
+        seconds_per_query = 0.0
+        while start < count:
+            attempt = Attempt(partial(self.rehearsal, queries, wanted))
+            to_load = self._backend.compiled.seconds_to_load(None)
+            if to_load:
+                seconds_per_query = seconds_per_query or self._seconds_per_query(queries, job)
+            # The time that NumPy has taken so far counts too, so that many small searches end up loading it.
+            is_worth_loading = StandInBackend.seconds_stood_in + (count - start) * seconds_per_query >= to_load
+            if attempt.is_committed or (is_worth_loading and not (awaited and background.is_pending(awaited))):
                 try:
-                    attempt.run(search, attempt.run(self.compiled, job), slice(start, count), attempt)
+                    return attempt.run(search, attempt.run(self.compiled, job), slice(start, count), attempt)
                 except NotReadyError as error:
-                    self._awaited = error.key
-                else:
-                    return True
-            search(self._reference, slice(start, min(count, start + step)), None)
-        return False
+                    awaited = error.path
+            seconds_per_query = seconds_per_query or self._seconds_per_query(queries, job)
+            fewest = self._screened.queries_at_once(job) if self._screened else 1
+            turn = slice(start, min(count, start + max(fewest, int(STAND_IN_TURN_SECONDS / seconds_per_query))))
+            began = time.perf_counter()
+            search(self._reference, turn, Attempt())
+            seconds = max(time.perf_counter() - began, 1e-6)
+            StandInBackend.seconds_stood_in += seconds
+            seconds_per_query = seconds / (turn.stop - start)
+            start = turn.stop
+
+    def _seconds_per_query(self, queries: np.ndarray, job: Job) -> float:
+        if self._screened:
+            return self._screened.seconds(len(queries), job) / len(queries)
+        return self._backend.reference.seconds(Request("nearest", self._metric, self._rows, queries)) / len(queries)
+
+
+def _tried(attempt: Attempt, call: Callable[..., Result], *arguments: object) -> Result | None:
+    """None if the attempt is given up."""
+    try:
+        return attempt.run(call, *arguments)
+    except NotReadyError:
+        return None
+
+
+def _final(collect: Collect, attempt: Attempt, first_query: int) -> Collect:
+    """Pairs cannot be taken back, so an attempt that has handed some over must finish."""
+
+    def hand_over(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
+        if len(query) and attempt.commit():
+            collect(first_query + query, rows, distances)
+
+    return hand_over
+
+
+def _rehearse(
+    provider: type[Provider],
+    rows: np.ndarray,
+    metric: Metric,
+    expected_queries: float,
+    queries: np.ndarray,
+    wanted: int | float,
+) -> None:
+    """It runs in the compiling process, for the kernels that it leaves in the cache."""
+    job = Job(1)
+    backend: Backend = provider().load()
+    block = backend.prepare(rows, metric, expected_queries, job)
+    if isinstance(wanted, float):
+        block.within(queries, Scope(), wanted, lambda *pairs: None, job)
+    else:
+        shape = min(len(queries), 1 + MB // wanted), min(wanted, len(rows))
+        block.nearest(queries[: shape[0]], Scope(), Neighbors(np.full(shape, np.inf), np.full(shape, -1)), job)

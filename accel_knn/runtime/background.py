@@ -1,48 +1,65 @@
-"""Lets a call give up rather than wait for the compiler, which then does its work on a thread of its own.
+"""Lets a call give up rather than wait for the compiler, which then does its work in a process of its own.
 
-Code that is about to load or compile something calls `defer`. Normally that does nothing. Inside an `Attempt` it
-starts the work in the background and raises `NotReadyError`, and whoever made the attempt finds another way.
+Code that is about to compile something calls `defer`. Normally that does nothing. Inside an `Attempt` it starts that
+process and raises `NotReadyError`, and whoever made the attempt finds another way until the cache has the result.
+
+A thread would not do. It would fight for the GIL, hold LLVM's locks at a fork, and end with a short script before
+anything had reached the cache.
 """
 
-import atexit
 import os
+import pickle
 import sys
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TypeVar
 
-from .floats import default_float_flags
-from .loading import hold_over_fork
+from .loading import load
 
 Result = TypeVar("Result")
+Work = Callable[[], object]  # It is pickled.
 
-# The compiler is mostly Python code. A thread that returns from a NumPy call must wait for it to hand over the GIL,
-# by default for 5 ms, which would make NumPy code a hundred times slower. So the wait is cut while it runs.
-_SWITCH_SECONDS = 5e-5
+# One process at a time compiles for a cache. It touches this file there every second, and removes it when it is done.
+_BUSY_FILE = "compiling"
+_SECONDS_TO_PRESUME_DEAD = 5
+
+# It forks and lets its parent end, so that the program is left with no child process to wait for.
+_COMPILER_PROGRAM = f"""
+import os, pickle, sys
+if hasattr(os, "fork") and os.fork():
+    os._exit(0)
+sys.path[:] = pickle.load(sys.stdin.buffer)
+import {__name__} as background
+background.work_through_input()
+"""
 
 _attempt: ContextVar["Attempt | None"] = ContextVar("attempt", default=None)
+_asked_for: set[Path] = set()
 
 
 class NotReadyError(Exception):
-    """What the call needs is being made in the background."""
+    """The call needs a file that is not in the cache yet."""
 
-    def __init__(self, key: Hashable) -> None:
-        super().__init__(key)
-        self.key = key
-
-
-class ExitingError(BaseException):
-    """Ends background work when Python exits. It is no `Exception`, so that the compiler does not catch it."""
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.path = path
 
 
 class Attempt:
-    """One try at a call that may need the compiler."""
+    """One try at a call that may need the compiler.
 
-    def __init__(self) -> None:
+    A call stops at the first kernel that is missing. So that the compiler goes on to the others, `rehearsal` may make
+    a small call of the same kind for it to run.
+    """
+
+    def __init__(self, rehearsal: Callable[[], Work] | None = None) -> None:
+        self.rehearsal = rehearsal
         self._outcome: dict[str, bool] = {}  # Its `setdefault` is atomic, so the first thread to decide wins.
-        if (outer := _attempt.get()) and outer._outcome.get("committed"):
+        if (outer := _attempt.get()) and outer.is_committed:
             self.commit()  # The call that this one is part of has chosen to wait.
 
     def run(self, call: Callable[..., Result], *arguments: object) -> Result:
@@ -51,6 +68,10 @@ class Attempt:
             return call(*arguments)
         finally:
             _attempt.reset(token)
+
+    @property
+    def is_committed(self) -> bool:
+        return self._outcome.get("committed", False)
 
     def commit(self) -> bool:
         """From now on wait for the compiler, since something cannot be undone. False if it has given up already."""
@@ -67,93 +88,76 @@ def in_same_attempt(function: Callable[..., Result]) -> Callable[..., Result]:
     return function if attempt is None else lambda *arguments: attempt.run(function, *arguments)
 
 
-def defer(key: Hashable, work: Callable[[], object]) -> None:
-    """Call this just before doing `work`, which is slow the first time only. `key` tells it from other work.
+def defer(path: Path, work: Work) -> None:
+    """Call this just before doing `work`, which writes `path`.
 
-    Once the background has tried the work, this returns. If the work failed there, the caller meets the error itself.
+    It returns if no process can be started, or if one has tried and failed. The caller then meets the error itself.
     """
     attempt = _attempt.get()
-    if attempt and not has_ended(key) and _workers.start(key, work) and attempt.give_up():
-        raise NotReadyError(key)
+    if attempt is None or attempt.is_committed:
+        return
+    if (_is_busy(path.parent) or (path not in _asked_for and _start(path, work, attempt))) and attempt.give_up():
+        raise NotReadyError(path)
 
 
-def has_ended(key: Hashable) -> bool:
-    return key in _workers.ended
+def is_pending(path: Path) -> bool:
+    """Whether an attempt that needs this file would only give up again."""
+    return not path.exists() and _is_busy(path.parent)
 
 
-def wait_for(key: Hashable, seconds: float = 0) -> bool:
-    """Wait up to that long for the work with this key. True if it is not running any more."""
-    thread = _workers.running.get(key)
-    if thread and seconds > 0:
-        thread.join(seconds)
-    return key not in _workers.running
+def _is_busy(folder: Path) -> bool:
+    try:
+        return abs(time.time() - (folder / _BUSY_FILE).stat().st_mtime) < _SECONDS_TO_PRESUME_DEAD
+    except OSError:
+        return False
 
 
-def stop_if_exiting() -> None:
-    """Long work calls this wherever it can stop safely."""
-    if _workers.exiting and threading.current_thread() in list(_workers.running.values()):
-        raise ExitingError
+def _start(path: Path, work: Work, attempt: Attempt) -> bool:
+    """False if the cache cannot be written, or there is no Python to start, as in an app that embeds it."""
+    if not Path(sys.executable or "").name.lower().startswith("python"):
+        return False
+    subprocess = load("subprocess")
+    busy = path.with_name(_BUSY_FILE).absolute()
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        busy.touch()  # Two processes may both get here. That only compiles a kernel twice.
+        _asked_for.add(path)
+        with load("tempfile").TemporaryFile() as orders:
+            for part in (sys.path, busy, work):
+                pickle.dump(part, orders)
+            if attempt.rehearsal:
+                with suppress(AttributeError, pickle.PicklingError):  # as for a metric of a local class
+                    orders.write(pickle.dumps(attempt.rehearsal(), pickle.HIGHEST_PROTOCOL))
+            orders.seek(0)
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _COMPILER_PROGRAM],
+                stdin=orders,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        return not hasattr(os, "fork") or process.wait() == 0
+    except OSError:
+        return False
 
 
-class _Workers:
-    """A thread for each piece of deferred work."""
+def work_through_input() -> None:
+    """The life of the compiling process. It ends at the first error, which at the latest is the end of its input."""
+    busy = pickle.load(sys.stdin.buffer)
 
-    def __init__(self) -> None:
-        self.running: dict[Hashable, threading.Thread] = {}
-        self.ended: set[Hashable] = set()
-        self.exiting = False
-        self._usual_switch_seconds = sys.getswitchinterval()
-        self._lock = hold_over_fork(threading.RLock())
+    def show_life() -> None:
+        while busy.parent.exists():
+            with suppress(OSError):
+                os.utime(busy)
+            time.sleep(1)
+        os._exit(0)  # Somebody has removed the cache.
 
-    def start(self, key: Hashable, work: Callable[[], object]) -> bool:
-        """Make sure that the work has been started. False if no thread can be."""
-        with self._lock:
-            if key in self.running or key in self.ended:
-                return True
-            if self.exiting:
-                return False
-            thread = threading.Thread(target=self._run, args=(key, work), name="accel_knn compiler", daemon=True)
-            try:
-                thread.start()
-            except RuntimeError:
-                return False
-            if not self.running:
-                self._usual_switch_seconds = sys.getswitchinterval()
-                sys.setswitchinterval(min(_SWITCH_SECONDS, self._usual_switch_seconds))
-            self.running[key] = thread
-            return True
-
-    @default_float_flags
-    def _run(self, key: Hashable, work: Callable[[], object]) -> None:
-        with self._lock:  # `start` lists this thread before it lets go of the lock.
-            pass
-        with suppress(Exception, ExitingError):
-            work()
-        with self._lock:
-            self.ended.add(key)
-            self._forget([key])
-
-    def stop(self) -> None:
-        """A thread that is still inside LLVM when the process tears it down could crash, so exit waits for each."""
-        with self._lock:
-            self.exiting = True
-            threads = list(self.running.values())
-        for thread in threads:
-            thread.join()
-
-    def forget_running(self) -> None:
-        """For a forked child, which has none of the threads."""
-        if self.running:
-            self._forget(list(self.running))
-
-    def _forget(self, keys: list[Hashable]) -> None:
-        for key in keys:
-            self.running.pop(key, None)
-        if not self.running and sys.getswitchinterval() <= _SWITCH_SECONDS:  # unless the program has set its own
-            sys.setswitchinterval(self._usual_switch_seconds)
-
-
-_workers = _Workers()
-atexit.register(_workers.stop)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.forget_running)
+    threading.Thread(target=show_life, daemon=True).start()
+    try:
+        while True:
+            pickle.load(sys.stdin.buffer)()
+    finally:
+        busy.unlink(missing_ok=True)
+        os._exit(0)

@@ -2,23 +2,26 @@
 
 import os
 import threading
+import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
 from .floats import default_float_flags
 
 # scikit-learn and Dask import these two, which refuse to load once the main thread has ended. Loading them now lets a
-# thread that outlives the main one use those packages.
+# thread that outlives the main one use those packages. It also means that a fork takes their locks, and that of
+# `logging`, only after ours: a thread that holds one of ours may need those before it can let go.
 with suppress(RuntimeError):
     import_module("concurrent.futures.process")
     import_module("concurrent.futures.thread")
 
-_importing = threading.RLock()
-_held_over_fork: list[Any] = [_importing]  # Taken first, since an import may add a lock to the list.
+_held_over_fork: list[Any] = []
+_taken: dict[int, list[Any]] = {}  # by the thread that forks
 
 
 def hold_over_fork(lock: Any) -> Any:
@@ -28,17 +31,25 @@ def hold_over_fork(lock: Any) -> Any:
 
 
 def _acquire_all() -> None:
-    for lock in _held_over_fork:
-        lock.acquire()
+    """If a lock stays taken, this lets go of the others and starts again, since its holder may be waiting for one."""
+    while True:
+        taken = _taken[threading.get_ident()] = []
+        taken.extend(takewhile(lambda lock: lock.acquire(timeout=0.05), _held_over_fork))
+        if len(taken) == len(_held_over_fork):
+            return
+        _release_all()
+        time.sleep(0.001)
 
 
 def _release_all() -> None:
-    for lock in reversed(_held_over_fork):
+    for lock in _taken.pop(threading.get_ident(), []):
         lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all)
+
+_importing = hold_over_fork(threading.RLock())
 
 
 @cache

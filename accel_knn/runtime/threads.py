@@ -64,9 +64,11 @@ def run_all(
             crew.work_through()
         while not crew.wait(0.1):  # On Windows an endless wait ignores Ctrl-C.
             pass
-    except BaseException:
+    except BaseException as error:
         crew.cancelled[0] = True
-        crew.wait(_SECONDS_TO_WIND_DOWN)
+        # After an error the caller may use the arrays again, so no task may still be writing. Ctrl-C cannot wait long.
+        while not crew.wait(_SECONDS_TO_WIND_DOWN) and isinstance(error, Exception):
+            pass
         raise
     if crew.errors:
         raise crew.errors[0]

@@ -31,7 +31,7 @@ def test_auto_loads_numba_for_many_small_jobs_and_not_for_one():
         print(backends.choose_backend("auto", small).name, "numba" in sys.modules)
         print(backends.auto.missed_seconds["numba"] > 0)
         names = [backends.choose_backend("auto", small).name for _ in range(100)]
-        print(20 < names.count("numpy") < 50, names[-1], "cupy" in sys.modules)
+        print(3 < names.count("numpy") < 10, names[-1], "cupy" in sys.modules)
     """)
     assert printed.split() == ["numpy", "False", "True", "True", "numba", "False"]
 
@@ -61,7 +61,7 @@ def test_the_environment_sets_what_auto_means(monkeypatch):
 def test_a_mistyped_variable_is_named(monkeypatch, variable):
     monkeypatch.setenv(variable, "fast")
     with pytest.raises(ValueError, match=f"Unknown {variable} 'fast'. Choose from"):
-        chosen(request(10**6, 3, 10**4))
+        choose_backend("auto", request(10**6, 3, 10**4)).describe()
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
+from accel_knn.backends.protocol import Scope
 from accel_knn.backends.screened_reference import ScreenedReferenceBlock
 from accel_knn.backends.shortlists import shortlist_limit
+from accel_knn.metrics import metric_named
+from accel_knn.runtime.job import Job
 
 from ..helpers import HARD_DATA, assert_same, by_full_sort, hard_data, normal, usable
 
@@ -56,6 +59,21 @@ def test_any_finite_values(way, source):
     data = rows[: source.draw(st.integers(2, len(rows)))]
     k = source.draw(st.integers(1, len(data)))
     assert_same(ak.search(data, rows, k, backend="numba"), by_full_sort(data, rows, k))
+
+
+@given(source=st.data())
+def test_inner_products_behind_blas(source, tune):
+    tune(screened_values_at_once=100)
+    bits, largest = source.draw(st.sampled_from([(32, 4), (32, 2.0**-70), (32, 2.0**127), (64, 4), (64, 1e150)]))
+    shape = st.tuples(st.integers(3, 40), st.sampled_from([1, 2, 13]))
+    rows = source.draw(arrays(f"f{bits // 8}", shape, elements=st.floats(-largest, largest, width=bits)))
+    if source.draw(st.booleans()):  # Products that tie but for rounding.
+        rows = np.random.default_rng(0).permuted(np.tile(rows[0], (len(rows), 1)), axis=1)
+        rows[0] = rows[0, 0]
+    k = source.draw(st.integers(1, len(rows)))
+    best = ak.Neighbors(np.full((len(rows), k), np.inf), np.full((len(rows), k), -1))
+    ScreenedReferenceBlock(rows, metric_named("inner_product", None)).nearest(rows, Scope(), best, Job(2))
+    assert_same(best, by_full_sort(rows, rows, k, "inner_product"))
 
 
 @given(seed=st.integers(0, 999), columns=st.sampled_from([2, 13, 200]), gap=st.sampled_from([0, 1e-15, 1e-9, 1e-7]))

@@ -1,31 +1,33 @@
 """Under "auto", no search waits for the compiler, and the answer is the same whoever gives it."""
 
-import os
 import sys
-import threading
 
 import numpy as np
 import pytest
 
-from accel_knn.backends import PROVIDERS, stand_in
+from accel_knn.backends import PROVIDERS
 from accel_knn.backends.protocol import Scope
 from accel_knn.backends.reference import ReferenceBackend
 from accel_knn.backends.request import Request
 from accel_knn.backends.stand_in import StandInBackend
-from accel_knn.metrics import EUCLIDEAN, metric_named
+from accel_knn.metrics import metric_named
 from accel_knn.neighbors import Neighbors
 from accel_knn.runtime import background
 from accel_knn.runtime.job import Job
 from accel_knn.runtime.threads import run_all
 
-from ..helpers import assert_same, by_full_sort, full_matrix, normal, run_python
+from ..helpers import assert_same, by_full_sort, full_matrix, normal, run_python, wait_for_the_compiler
+
+MANHATTAN = metric_named("manhattan", None)
 
 
 class SlowToCompile:
-    """A back end that needs a kernel half way through its work. The kernel is ready after three turns."""
+    """A back end that needs a kernel half way through its work. The kernel is ready after three turns of NumPy's."""
 
-    def __init__(self):
-        self.ready = threading.Event()
+    hands_over_early = False
+
+    def __init__(self, folder):
+        self.kernel = folder / "kernel.bin"
         self.job = Job(2)
         self.job.advance = self._after_a_turn
         self.turns = 0
@@ -34,8 +36,10 @@ class SlowToCompile:
     def _after_a_turn(self, pairs):
         self.turns += 1
         if self.turns == 3:
-            self.ready.set()
-            assert background.wait_for(self, 60)
+            self.kernel.touch()
+
+    def seconds_to_load(self, card):
+        return 0
 
     def load(self):
         return self
@@ -46,7 +50,8 @@ class SlowToCompile:
 
     def _need_a_kernel(self):
         """On other threads, as a scan's tasks do."""
-        run_all(lambda _: background.defer(self, self.ready.wait), range(4), Job(2), 1e12)
+        if not self.kernel.exists():
+            run_all(lambda _: background.defer(self.kernel, pytest.fail), range(4), Job(2), 1e12)
 
     def nearest(self, queries, scope, best, job):
         self.block.nearest(queries, scope, best, Job(1))
@@ -60,146 +65,91 @@ class SlowToCompile:
         self._need_a_kernel()
         self.spans_finished.append(len(queries))
 
+    def block_of(self, rows):
+        return StandInBackend(self, PROVIDERS["numpy"], False, "numba").prepare(rows, MANHATTAN, 30, Job(1))
+
 
 @pytest.fixture
-def slow(tune):
-    """With these costs, a turn of the reference is one query."""
-    tune(longest_stand_in_seconds=20, reference_seconds_per_call=0.029 * 30, reference_terms_per_second=np.inf)
-    tune(screened_reference_speedup=1)
-    compiled = SlowToCompile()
-    yield compiled
-    compiled.ready.set()
-    assert background.wait_for(compiled, 60)
+def slow(tune, tmp_path, monkeypatch):
+    tune(stand_in_turn_seconds=0)  # so that a turn is one query
+    monkeypatch.setattr(background, "_is_busy", lambda folder: True)
+    return SlowToCompile(tmp_path)
 
 
-def block_of(compiled, rows):
-    return StandInBackend(compiled, PROVIDERS["numpy"], False, "numba").prepare(rows, EUCLIDEAN, 30, Job(1))
-
-
-@pytest.mark.parametrize(
-    ("limits", "compiled_queries"),
-    [({}, 27), ({"longest_stand_in_seconds": 0.8}, 30), ({"largest_stand_in_result": 16 * 30 * 4 - 1}, 30)],
-)
-def test_the_compiled_block_takes_the_queries_that_are_left(slow, tune, limits, compiled_queries):
-    tune(**limits)
+@pytest.mark.parametrize("earlier_rows", [0, 10])
+@pytest.mark.parametrize("bound", [np.inf, 4.0])
+def test_the_compiled_block_takes_the_queries_that_are_left(slow, earlier_rows, bound):
     rows = normal(30, 5)
-    best = Neighbors(np.full((30, 4), np.inf), np.full((30, 4), -1))
-    block_of(slow, rows).nearest(rows, Scope(own_row=0), best, slow.job)
-    assert slow.spans_finished == [compiled_queries]
-    assert_same(best, by_full_sort(rows, None, 4))
-
-
-def test_a_large_search_that_has_run_before_works_on_no_copy(slow, tune, monkeypatch):
-    tune(stand_in_result_copied_freely=0)
-    monkeypatch.setattr(stand_in, "_kinds_that_have_run", set())
-    rows, in_place, real = normal(30, 5), [], slow.nearest
-    slow.nearest = lambda queries, scope, found, job: (
-        real(queries, scope, found, job),
-        in_place.append(np.shares_memory(found.indices, best.indices)),
-    )
-    for k in (4, 4, 3):
-        best = Neighbors(np.full((30, k), np.inf), np.full((30, k), -1))
-        block_of(slow, rows).nearest(rows, Scope(own_row=0), best, slow.job)
-        assert_same(best, by_full_sort(rows, None, k))
-    assert in_place == [False, True, False]
-
-
-@pytest.mark.parametrize(
-    ("options", "stands_in"), [({}, True), ({"operation": "matrix"}, False), ({"metric": 3.0}, False)]
-)
-def test_only_where_the_bits_are_the_same(tune, options, stands_in):
-    tune(longest_stand_in_seconds=20)
-    metric = metric_named("minkowski", options.get("metric", 2))
-    request = Request(options.get("operation", "nearest"), metric, normal(30, 5), normal(3, 5))
-    assert isinstance(PROVIDERS["numba"].for_auto(request), StandInBackend) == stands_in
+    best = Neighbors(np.full((30, 4), bound), np.full((30, 4), -1))
+    if earlier_rows:
+        ReferenceBackend().prepare(rows[:earlier_rows], MANHATTAN, 30, Job(1)).nearest(rows, Scope(0, 0), best, Job(1))
+    slow.block_of(rows[earlier_rows:]).nearest(rows, Scope(earlier_rows, 0), best, slow.job)
+    assert slow.spans_finished == [27]
+    distances, indices = by_full_sort(rows, None, 4, "manhattan")
+    assert_same(best, (np.minimum(distances, bound), np.where(distances < bound, indices, -1)))
 
 
 @pytest.mark.parametrize(("hands_over_early", "compiled_queries"), [(False, 27), (True, 30)])
 def test_a_radius_search_hands_each_pair_over_once(slow, hands_over_early, compiled_queries):
     slow.hands_over_early = hands_over_early
     rows, found = normal(30, 5), []
-    block_of(slow, rows).within(
-        rows, Scope(own_row=0), 3.0, lambda query, row, _: found.extend(zip(query, row, strict=True)), slow.job
+    slow.block_of(rows).within(
+        rows, Scope(own_row=0), 5.0, lambda query, row, _: found.extend(zip(query, row, strict=True)), slow.job
     )
     assert slow.spans_finished == [compiled_queries]
-    assert sorted(found) == list(map(tuple, np.argwhere(full_matrix(rows, None) < 3)))
+    assert sorted(found) == list(map(tuple, np.argwhere(full_matrix(rows, None, "manhattan") < 5)))
 
 
-def test_failed_work_is_left_to_the_caller_and_the_switch_interval_is_restored():
-    before, go = sys.getswitchinterval(), threading.Event()
+@pytest.mark.parametrize(
+    ("operation", "p", "stands_in"), [("nearest", 2, True), ("matrix", 2, False), ("nearest", 3, False)]
+)
+def test_only_where_the_bits_are_the_same(operation, p, stands_in):
+    request = Request(operation, metric_named("minkowski", p), normal(30, 5), normal(3, 5))
+    assert isinstance(PROVIDERS["numba"].for_auto(request), StandInBackend) == stands_in
+
+
+def test_work_that_fails_in_the_background_is_left_to_the_caller(tmp_path):
     with pytest.raises(background.NotReadyError):
-        background.Attempt().run(background.defer, go, lambda: go.wait() / 0)
-    assert sys.getswitchinterval() < 1e-4
-    go.set()
-    assert background.wait_for(go, 60)
-    background.Attempt().run(background.defer, go, pytest.fail)
-    assert sys.getswitchinterval() == before or background._workers.running
+        background.Attempt().run(background.defer, tmp_path / "kernel.bin", (tmp_path / "no" / "folder").mkdir)
+    wait_for_the_compiler(tmp_path)
+    assert background.Attempt().run(background.defer, tmp_path / "kernel.bin", pytest.fail) is None
 
 
-def test_no_later_query_waits_for_the_compiler():
-    """Another thread holds the compiler's lock, so a query that needed it would never return."""
-    printed = run_python("""
-        import threading, time, numpy as np, accel_knn as ak
-        from numba.core.compiler_lock import global_compiler_lock
-        data = np.random.default_rng(0).standard_normal((20_000, 64), "f4")
-        index, reference = ak.Index(data), ak.Index(data, backend="numpy")
-        done = threading.Event()
-        def hold_the_lock():
-            with global_compiler_lock:
-                done.wait()
-        ak.available_backends()
-        threading.Thread(target=hold_the_lock).start()
-        for query in data[:80]:
-            found = index.search(query, 3)
-        print(np.array_equal(found, reference.search(query, 3)), index.radius_search(query, 0).indices)
-        done.set()
-        while "reference" in index.explain(query, 3).methods:
-            time.sleep(0.01)
-        print(np.array_equal(found, index.search(query, 3)))
-    """)
-    assert printed.split() == ["True", "[79]", "True"]
+def test_with_no_python_to_start_the_caller_compiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "an-app"))
+    assert background.Attempt().run(background.defer, tmp_path / "kernel.bin", pytest.fail) is None
+    assert not list(tmp_path.iterdir())
 
 
-SEARCH_THAT_STARTS_THE_COMPILER = """
-        import os, signal, sys, threading, time, numpy as np, accel_knn as ak
-        sys.stderr = sys.stdout
-        data = np.random.default_rng(0).standard_normal((2000, 32), "f4")
-        ak.available_backends()
-        def search(**options):
-            return ak.search(data, data[:100], 3, **options)
-        expected = search(backend="numpy")
-        print(np.array_equal(search(), expected), "accel_knn compiler" in [each.name for each in threading.enumerate()])
+SHORT_PROGRAM = """
+    import os, sys, numpy as np, accel_knn as ak
+    from accel_knn.backends import providers
+    sys.stderr = sys.stdout
+    providers.SECONDS_TO_LOAD_NUMBA = 0
+    data = np.random.default_rng(0).standard_normal((3000, 32), "f4")
+    index = ak.Index(data)
+    same = np.array_equal(index.search(data[:300], 3), ak.search(data, data[:300], 3, backend="numpy"))
+    print(same, "numba" in sys.modules, "reference" in index.explain(data[:300], 3).methods)
 """
 
 
-@pytest.mark.parametrize("ending", ["exit", "ctrl-c"])
-def test_exit_abandons_the_compilation_without_a_word(tmp_path, ending):
-    interrupt = """
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-        try:
-            while True:
-                search()
-        except KeyboardInterrupt:
-            pass
+def test_one_short_program_fills_the_cache_for_the_next_and_neither_loads_numba(tmp_path):
+    assert run_python(SHORT_PROGRAM, ACCEL_KNN_CACHE_DIR=str(tmp_path)) == "True False True"
+    wait_for_the_compiler(tmp_path)
+    files = set(tmp_path.iterdir())
+    assert run_python(SHORT_PROGRAM, ACCEL_KNN_CACHE_DIR=str(tmp_path)) == "True False False"
+    assert set(tmp_path.iterdir()) == files
+
+
+def test_a_long_program_changes_over(tmp_path):
+    program = """
+    while "reference" in index.explain(data[:300], 3).methods:
+        __import__("time").sleep(0.2)
+    print(np.array_equal(index.search(data[:300], 3), ak.search(data, data[:300], 3, backend="numpy")))
     """
-    code = SEARCH_THAT_STARTS_THE_COMPILER + (interrupt if ending == "ctrl-c" else "")
-    assert run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path)) == "True True"
-    assert not list(tmp_path.glob("scan*"))
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
-def test_a_forked_child_does_not_wait_for_its_parents_thread():
-    printed = run_python("""
-        import os, sys, threading
-        from accel_knn.runtime import background
-        before, go = sys.getswitchinterval(), threading.Event()
-        try:
-            background.Attempt().run(background.defer, "key", go.wait)
-        except background.NotReadyError:
-            if os.fork() == 0:
-                os._exit(not (background.wait_for("key") and sys.getswitchinterval() == before))
-            print(os.wait()[1], background.wait_for("key"))
-            go.set()
-    """)
-    assert printed == "0 False"
+    assert run_python(SHORT_PROGRAM + program, ACCEL_KNN_CACHE_DIR=str(tmp_path)).split() == [
+        "True",
+        "False",
+        "True",
+        "True",
+    ]

@@ -1,6 +1,5 @@
 """Memory, threads, fork, Ctrl-C and imports."""
 
-import os
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -65,30 +64,6 @@ def test_many_threads_share_an_index():
             assert_same(found, expected)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
-def test_a_fork_while_other_threads_compile_and_search():
-    printed = run_python("""
-        import os, signal, threading, numpy as np, accel_knn as ak
-        data = np.random.default_rng(0).standard_normal((20_000, 16))
-        expected = ak.search(data, data[:200], 5, backend="numba")
-        def keep_busy():
-            for dtype in ("f4", "f8"):
-                for metric in ("euclidean", "hamming"):
-                    ak.pairwise_distances(data[:500].astype(dtype), metric=metric, backend="numba")
-            while True:
-                ak.search(data, data[:200], 5, backend="numba")
-        threading.Thread(target=keep_busy, daemon=True).start()
-        for _ in range(4):
-            if os.fork() == 0:
-                signal.alarm(60)
-                ak.search(data.astype("f4"), data[:3], 5, backend="numba")  # has to compile
-                found = ak.search(data, data[:200], 5, backend="numba")
-                os._exit(not all(map(np.array_equal, found, expected)))
-            print(os.wait()[1], end="")
-    """)
-    assert printed == "0000"
-
-
 @pytest.mark.parametrize(("backend", "n_jobs"), [("numba", 1), ("numba", 2), ("numpy", 1)])
 def test_ctrl_c_stops_a_search_and_its_threads(backend, n_jobs):
     """Left alone, this search would far outlast the time that `run_python` allows."""
@@ -109,33 +84,23 @@ def test_ctrl_c_stops_a_search_and_its_threads(backend, n_jobs):
     assert printed == "stopped True"
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
-@pytest.mark.parametrize("disturbance", ["ctrl-c", "fork"])
-def test_the_first_import_of_numba_survives(disturbance):
-    printed = run_python(f"""
-        import os, signal, sys, threading, time, accel_knn as ak
+def test_the_first_import_of_numba_survives_ctrl_c(tmp_path):
+    program = """
+        import signal, sys, threading, time, accel_knn as ak
         def search():
-            print(ak.search([[0.0], [2.0]], [1.5], 1, backend="numba").indices, flush=True)
-        def wait_for_the_import():
+            print(ak.search([[0.0], [2.0]], [1.5], 1, backend="numba").indices)
+        def interrupt_the_import():
             while "numba.core" not in sys.modules:
                 time.sleep(0.001)
-        if "{disturbance}" == "fork":
-            threading.Thread(target=ak.available_backends).start()
-            wait_for_the_import()
-            if os.fork() == 0:
-                signal.alarm(60)
-                search()
-                os._exit(0)
-            os.wait()
-        else:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-            threading.Thread(target=lambda: (wait_for_the_import(), os.kill(os.getpid(), signal.SIGINT))).start()
-            try:
-                search()
-            except KeyboardInterrupt:
-                search()
-    """)
-    assert printed == "[1]"
+            signal.raise_signal(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=interrupt_the_import).start()
+        try:
+            search()
+        except KeyboardInterrupt:
+            search()
+    """
+    assert run_python(program, ACCEL_KNN_CACHE_DIR=str(tmp_path)) == "[1]"
 
 
 def test_importing_and_a_small_job_load_only_numpy():

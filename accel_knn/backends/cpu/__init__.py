@@ -9,15 +9,15 @@
 Only exact distances reach a result, so sources and screens can change the time but not the answer.
 """
 
-import llvmlite.binding as llvm
-import numba
 import numpy as np
 
 from ...inputs.sparse_rows import SparseRows
 from ...metrics import Metric
 from ...runtime.job import Job
+from ...runtime.loading import load
 from .block import CpuBlock
 from .codegen import isa
+from .codegen.machine_code import host_cpu
 from .kernels import pairwise, selection
 from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
@@ -34,7 +34,7 @@ class NumbaBackend:
         self.isa = isa.current()
 
     def describe(self) -> str:
-        return f"Numba {numba.__version__}, {self.isa.name} on {llvm.get_host_cpu_name()}"
+        return f"Numba {load('numba').__version__}, {self.isa.name} on {host_cpu()[0]}"
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock | SparseBlock:
         if isinstance(rows, SparseRows):

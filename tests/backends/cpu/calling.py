@@ -1,11 +1,9 @@
 from functools import cache
 
-import numba
-
-from accel_knn.backends.cpu.codegen.compiler import OPTIONS
+from accel_knn.backends.cpu.codegen.compiler import kernel
 
 
 @cache
 def from_python(helper):
-    """A helper compiled once more, with the wrapper that lets Python call it."""
-    return numba.njit(helper.py_func, **OPTIONS)
+    """A helper compiled as a kernel, so that Python can call it."""
+    return kernel(helper.function)

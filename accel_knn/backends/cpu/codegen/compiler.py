@@ -1,197 +1,143 @@
-"""Turns both kinds of code into machine code. Vector code goes straight to LLVM, and kernels through Numba."""
+"""The decorators that mark compiled code: `@native` for vector code, and `@kernel` and its helpers for Numba's.
 
-import contextlib
+Both are compiled at their first use and cached on disk. Importing Numba takes longer than most searches, so only
+lowering.py does that, and it is loaded only when a kernel is missing from the cache.
+"""
+
 import ctypes
-import hashlib
+import inspect
 import os
-import pickle
 import sys
-import uuid
+import threading
 from collections.abc import Callable
-from functools import cache, wraps
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cache, partial, wraps
+from importlib.util import find_spec
 from typing import Any
 
-import llvmlite.binding as llvm
-import numba
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import caching, cgutils, event, serialize
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic
 
 from ....runtime import background
-from ....runtime.loading import hold_over_fork
-from ....runtime.version import __version__
-from .fingerprint import UnknownSourceError, fingerprint
-from .isa import InstructionSet
-from .vectors import Function, emit_prefetch
+from ....runtime.loading import hold_over_fork, load
+from . import machine_code
+from .arguments import CONSTANTS, classes_in, type_of
+from .fingerprint import SourceFiles
+from .vectors import Function
 
 _MOST_PREFETCHED = 2048  # bytes
+_LOWERING = f"{__package__}.lowering"
 
-OPTIONS = {"error_model": "numpy", "_nrt": False}  # No kernel allocates, so arrays need no reference counts.
+# They are read now, since the package may be upgraded on disk while this process runs.
+_PACKAGE_SOURCE = SourceFiles.read("")
+_KERNEL_COMPILER_SOURCE = SourceFiles.read("backends/cpu/codegen", "arguments.py", "lowering.py", "machine_code.py")
 
-# What we use of Numba beyond its public API, though only once a kernel compiles. Naming it here makes a Numba without
-# it fail at import, where "auto" can still fall back on the reference, and not in the middle of a search.
-_NUMBA_INTERNALS = (
-    CompileResult._rebuild,
-    CompileResult._reduce,
-    cgutils.alloca_once,
-    cgutils._StructProxy._getvalue,
-    cpu_target.options._nrt,
-    cpu_target.target_context.codegen().magic_tuple,
-    cpu_target.target_context.make_array,
-    cpu_target.target_context.populate_array,
-    serialize.dumps,
-)
-
-hold_over_fork(global_compiler_lock._lock)
-
-# Numba sets LLVM up and imports most of itself here, rather than in the middle of some search.
-cpu_target.typing_context.refresh()
-cpu_target.target_context.refresh()
-
-
-class _ExitWatcher(event.Listener):
-    """Ends a background compilation between two of Numba's passes, so that Python's exit does not wait for it."""
-
-    def on_start(self, details: event.Event) -> None:
-        background.stop_if_exiting()
-
-    def on_end(self, details: event.Event) -> None:
-        pass
-
-
-event.register("numba:run_pass", _ExitWatcher())
+_compiling = hold_over_fork(threading.RLock())
+_KernelEntry = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
 
 
 class Native:
-    """Machine code that lives as long as this object. Python can `call` it, without the GIL; kernels use `address`."""
+    """Vector code, loaded. Python can `call` it, without the GIL; kernels use its `address`."""
 
-    def __init__(self, code: Function) -> None:
-        module = llvm.parse_assembly(str(code.module))
-        module.verify()
-        self._engine = llvm.create_mcjit_compiler(module, target_machine(code.isa, llvm.get_process_triple()))
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address(code.NAME)
-        self.call = ctypes.CFUNCTYPE(*(np.ctypeslib.as_ctypes_type(dtype) for dtype in code.signature))(self.address)
+    def __init__(self, emit: Callable[..., Function], arguments: tuple[Any, ...]) -> None:
+        # Which methods the generator will call cannot be told beforehand, so any edit of the package counts.
+        path = machine_code.cache_file(emit.__name__, (emit.__module__, arguments, _PACKAGE_SOURCE))
+        if not (content := machine_code.read(path)):
+            code = emit(*arguments)
+            machine = machine_code.target_machine([f"+{feature}" for feature in code.isa.features])
+            compiled = machine.emit_object(machine_code.parse(str(code.module), machine))
+            content = b"%s\n%s" % (" ".join(dtype.char for dtype in code.signature).encode(), compiled)
+            machine_code.write(path, content)
+        signature, _, compiled = content.partition(b"\n")
+        self.address = machine_code.link(compiled)
+        self.call = ctypes.CFUNCTYPE(*map(np.ctypeslib.as_ctypes_type, signature.decode().split()))(self.address)
 
 
 def native(emit: Callable[..., Function]) -> Callable[..., Native]:
-    """Compile what `emit` returns, once for each set of arguments, and keep it for the life of the process."""
-    compiled: dict[tuple[Any, ...], Native] = {}
+    """Compile what `emit` returns, once for each set of arguments."""
+    loaded: dict[tuple[Any, ...], Native] = {}
 
     @wraps(emit)
-    def compile_once(*arguments: Any) -> Native:
-        if found := compiled.get(arguments):
-            return found
-        background.defer((emit, arguments), lambda: compile_once(*arguments))
-        with global_compiler_lock:
-            # A second copy would free the first while another thread runs it.
-            if arguments not in compiled:
-                compiled[arguments] = Native(emit(*arguments))
-        return compiled[arguments]
+    def load_once(*arguments: Any) -> Native:
+        if arguments not in loaded:
+            with _compiling:
+                loaded[arguments] = loaded.get(arguments) or Native(emit, arguments)
+        return loaded[arguments]
 
-    return compile_once
+    return load_once
 
 
-@intrinsic
-def call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at `address`. One compiled scan thus serves every screen, type and instruction set."""
+@dataclass(eq=False)
+class Helper:
+    """A function that kernels call."""
 
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        values = [builder.extract_value(operands[1], i) for i in range(len(arguments))]
-        function = ir.FunctionType(ir.IntType(64), [value.type for value in values])
-        return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
+    # Or a function for each class that the first argument may have, or the name of an intrinsic in lowering.py.
+    function: Callable[..., Any] | dict[type, Callable[..., Any]] | str
+    options: dict[str, Any] = field(default_factory=dict)
 
-    return types.int64(types.int64, arguments), emit
-
-
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    """Start loading the cache line at `address`."""
-
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> None:
-        emit_prefetch(builder, builder.inttoptr(operands[0], ir.IntType(8).as_pointer()))
-
-    return types.void(types.int64), emit
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks this of any object that a function names."""
+        return sys.modules[_LOWERING].helper_type(self)
 
 
-@intrinsic(prefer_literal=True)
-def scratch(typing: Any, count: Any, dtype: Any) -> Any:
-    """An array on the stack, which lasts until the calling function returns. `count` must be a constant."""
-    kind = types.Array(dtype.instance_type, 1, "C")
+class Kernel(Helper):
+    """A Numba function that Python can call too. It drops the GIL and uses no threads, since Numba's die in a fork.
 
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        item = context.get_data_type(kind.dtype)
-        array = context.make_array(kind)(context, builder)
-        data = cgutils.alloca_once(builder, item, count.literal_value)
-        size = context.get_abi_sizeof(item)
-        length, step = (context.get_constant(types.intp, number) for number in (count.literal_value, size))
-        context.populate_array(array, data=data, shape=[length], strides=[step], itemsize=step, meminfo=None)
-        return array._getvalue()
+    It takes arrays, numbers and tuples of those, and is compiled for each set of their types.
+    """
 
-    return (kind(count, dtype), emit) if isinstance(count, types.IntegerLiteral) else None
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self.__name__, self.__module__ = function.__name__, function.__module__
+        self._signature = inspect.signature(function)
+        self._entries: dict[Any, Any] = {}  # by the arguments' types
+        self._bindings: list[tuple[Any, tuple[Any, ...]]] = []  # an entry, and the exact classes that it is to accept
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if keywords:
+            arguments = self._signature.bind(*arguments, **keywords).args
+        for entry, classes in self._bindings:
+            if (result := entry(arguments, classes)) is not NotImplemented:
+                return result
+        types = type_of(arguments)
+        if types not in self._entries:
+            self._entries[types] = _KernelEntry(machine_code.link(self.compile(types)))
+        self._bindings.append(binding := (self._entries[types], (*CONSTANTS, *classes_in(arguments))))
+        result = binding[0](arguments, binding[1])
+        assert result is not NotImplemented
+        return result
 
-def target_machine(isa: InstructionSet, triple: str) -> Any:
-    features = ",".join(f"+{feature}" for feature in isa.features)
-    return llvm.Target.from_triple(triple).create_target_machine(features=features, opt=3, jit=True)
+    def __reduce__(self) -> str:
+        return self.__name__
 
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """A Numba function that Python calls. It drops the GIL and uses no threads, since Numba's die in a fork."""
-    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
-    dispatcher._cache = DiskCache(function)
-    compile_now = dispatcher.compile
-
-    def compile_unless_deferred(signature: Any) -> Any:
-        background.defer((function, signature), lambda: compile_now(signature))
-        return compile_now(signature)
-
-    dispatcher.compile = compile_unless_deferred  # Numba calls it when it first meets these types of arguments.
-    return dispatcher
-
-
-def helper(function: Callable[..., Any], **options: Any) -> Any:
-    """A Numba function that kernels call. Python must not: the wrapper that would allow it is slow to compile."""
-    function.options = options  # type: ignore[attr-defined]
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options, **OPTIONS)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A helper that is copied into its callers, for work that costs less than passing the arguments."""
-    return helper(function, forceinline=True)
-
-
-def summing_helper(function: Callable[..., Any]) -> Any:
-    """A helper whose sums may be taken in any order, which lets them vectorise."""
-    return helper(function, fastmath={"reassoc"})
+    def compile(self, types: Any) -> bytes:
+        """The machine code for arguments of those types, from the cache if it is there."""
+        checks_bounds = os.environ.get("NUMBA_BOUNDSCHECK", "0")
+        made_from = self.function, types, checks_bounds, _KERNEL_COMPILER_SOURCE
+        path = machine_code.cache_file(self.__name__, made_from)
+        if compiled := machine_code.read(path):
+            return compiled
+        if path:
+            background.defer(path, partial(self.compile, types))
+        compile_kernel = load(_LOWERING).compile_kernel
+        with _compiling:
+            if not (compiled := machine_code.read(path)):  # Another thread may have been first.
+                _announce_compiling()
+                compiled = compile_kernel(self.function, types)
+                machine_code.write(path, compiled)
+        return compiled
 
 
-@inlined
-def prefetch_bytes(address: int, count: int) -> None:
-    """Start loading that memory into the cache. The CPU follows longer runs by itself."""
-    for line in range(address & -64, address + min(count, _MOST_PREFETCHED), 64):
-        _prefetch(line)
+kernel: Callable[[Callable[..., Any]], Any] = Kernel
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A read-only view. Numba compiles apart for those and for writable arrays, so kernels get all input this way."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("ACCEL_KNN_CACHE_DIR"):
-        return Path(chosen)
-    import platformdirs
-
-    return Path(platformdirs.user_cache_dir("accel_knn"))
+def check_numba() -> None:
+    """Raise if Numba does not work here. The cache remembers that it does, so that it need not be imported."""
+    path = machine_code.cache_file("numba", _KERNEL_COMPILER_SOURCE)
+    if not (machine_code.read(path) and find_spec("numba")):
+        if path:
+            background.defer(path, check_numba)
+        machine_code.write(path, load(_LOWERING).numba.__version__.encode())
 
 
 @cache
@@ -200,60 +146,37 @@ def _announce_compiling() -> None:
         print("accel_knn: compiling kernels for this CPU; later runs will reuse them.", file=sys.stderr)
 
 
-def _classes_in(kind: Any) -> list[Any]:
-    """The named tuples within a Numba type, whose own text leaves out the names of their fields."""
-    inner = [_classes_in(each) for each in kind] if isinstance(kind, types.BaseTuple) else []
-    return [getattr(kind, "instance_class", None), *inner]
+def helper(function: Callable[..., Any]) -> Any:
+    return Helper(function)
 
 
-class DiskCache(caching.NullCache):
-    """One checksummed file per compiled kernel, named after all that its machine code depends on.
+def inlined(function: Callable[..., Any] | dict[type, Callable[..., Any]]) -> Any:
+    """A helper that is copied into its callers, for work that costs less than passing the arguments."""
+    return Helper(function, {"forceinline": True})
 
-    Numba's own cache raises when it is read-only or damaged, and misses a change to a helper in another file.
-    """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+def summing_helper(function: Callable[..., Any]) -> Any:
+    """A helper whose sums may be taken in any order, which lets them vectorise."""
+    return Helper(function, {"fastmath": {"reassoc"}})
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        try:
-            content = self._path(signature).read_bytes()
-        except (OSError, UnknownSourceError):
-            content = b""
-        checksum, payload = content[:32], content[32:]
-        if hashlib.sha256(payload).digest() != checksum:
-            _announce_compiling()
-            return None
-        return CompileResult._rebuild(context, *pickle.loads(payload))
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            path = self._path(signature)
-        except UnknownSourceError:
-            return
-        payload = serialize.dumps(compiled._reduce())
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+# lowering.py says what each of these does.
+call: Any = Helper("call")
+lanes_below: Any = Helper("lanes_below")
+prefetch: Any = Helper("prefetch")
+scratch: Any = Helper("scratch")
+trailing_zeros: Any = Helper("trailing_zeros")
 
-    def _path(self, signature: Any) -> Path:
-        cpu = cpu_target.target_context.codegen().magic_tuple()
-        key = (
-            __version__,
-            self._function.__module__,
-            fingerprint((self._function, OPTIONS, [_classes_in(each) for each in signature])),
-            numba.config.BOUNDSCHECK,
-            signature,
-            cpu,
-            sys.version,
-            np.__version__,
-            numba.__version__,
-            llvm.llvm_version_info,
-        )
-        return cache_folder() / f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.bin"
+
+@inlined
+def prefetch_bytes(address: int, count: int) -> None:
+    """Start loading that memory into the cache. The CPU follows longer runs by itself."""
+    for line in range(address & -64, address + min(count, _MOST_PREFETCHED), 64):
+        prefetch(line)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Kernels compile apart for those and for writable arrays, so they get all input this way."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

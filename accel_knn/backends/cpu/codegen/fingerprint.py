@@ -3,10 +3,9 @@
 import hashlib
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,18 +21,24 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(repr(_describe(value, {})).encode()).hexdigest()[:32]
 
 
-@cache
-def source_digest() -> str:
-    """A hash of the whole package's source, for code whose parts cannot be listed."""
-    this_file = Path(__file__)
-    if this_file.suffix != ".py" or not this_file.is_file():  # as in a zip or a frozen app
-        raise UnknownSourceError
-    sources = sorted(this_file.parents[__name__.count(".") - 1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+class SourceFiles(NamedTuple):
+    """Stands for code whose parts cannot be listed."""
+
+    digest: str  # empty where there is no source to read, as in a zip or a frozen app
+
+    @classmethod
+    def read(cls, folder: str, *names: str) -> "SourceFiles":
+        """The files with those names in a folder of the package, or with no names all the source below it."""
+        top = Path(__file__).parents[__name__.count(".") - 1] / folder
+        paths = [top / name for name in names] or sorted(top.rglob("*.py"), key=str)
+        if not (paths and __file__.endswith(".py") and top.is_dir()):
+            return cls("")
+        return cls(hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest())
 
 
 def _describe(value: Any, seen: dict[FunctionType, int]) -> object:
-    value = getattr(value, "py_func", None) or getattr(value, "_defn", None) or value
+    if isinstance(value, SourceFiles) and not value.digest:
+        raise UnknownSourceError
     if value is None or value is ... or isinstance(value, int | float | str | bytes | np.generic | np.dtype | Enum):
         return value
     if isinstance(value, np.ndarray):
@@ -49,7 +54,9 @@ def _describe(value: Any, seen: dict[FunctionType, int]) -> object:
     if isinstance(value, FunctionType) and _is_ours(value.__module__):
         return seen[value] if value in seen else _describe_function(value, seen)
     if isinstance(value, type) and hasattr(value, "_fields"):  # a named tuple
-        return value.__module__, value.__name__, value._fields, _describe(vars(value).get("_field_defaults"), seen)
+        return _describe(
+            [value._fields, vars(value).get("_field_defaults"), repr(value.__annotations__)], seen
+        ), value.__name__
     if isinstance(value, type) and issubclass(value, Enum):
         return list(value.__members__.items())
     if isinstance(value, ModuleType):
@@ -57,11 +64,9 @@ def _describe(value: Any, seen: dict[FunctionType, int]) -> object:
     if is_dataclass(value) and not isinstance(value, type):
         return _describe([type(value), *(getattr(value, field.name) for field in fields(value))], seen)
     home = getattr(value, "__module__", "")
-    if home.startswith("llvmlite.ir"):
-        return str(value)
     if _is_ours(home) and isinstance(value, type):
         return home, value.__qualname__
-    if home.partition(".")[0] in ("builtins", "math", "numba", "numpy", "typing") and hasattr(value, "__name__"):
+    if home.partition(".")[0] in ("builtins", "math", "numpy") and hasattr(value, "__name__"):
         return home, value.__name__
     raise UnknownSourceError
 
@@ -74,7 +79,7 @@ def _describe_function(function: FunctionType, seen: dict[FunctionType, int]) ->
     modules = [vars(each) for each in used if isinstance(each, ModuleType) and _is_ours(each.__name__)]
     used += [module[name] for module in modules for name in names if name in module]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
-    return _describe([function.__code__, function.__defaults__, vars(function).get("options"), *used], seen)
+    return _describe([function.__code__, function.__defaults__, *used], seen)
 
 
 def _names_in(code: CodeType) -> list[str]:

@@ -19,6 +19,7 @@ from numpy.typing import DTypeLike
 
 from ....runtime.dtypes import is_bfloat16, is_narrow
 from .isa import InstructionSet
+from .machine_code import ENTRY
 
 _I32 = ir.IntType(32)
 
@@ -288,14 +289,12 @@ class Pointer:
 class Function:
     """A C function under construction. Control flow threads a list of values, its state, through callbacks."""
 
-    NAME = "generated"
-
     def __init__(self, result: DTypeLike, parameters: Sequence[DTypeLike], isa: InstructionSet) -> None:
         self.module = ir.Module()
         self.isa = isa
         self.signature: list[Any] = [np.dtype(dtype) for dtype in (result, *parameters)]
         llvm_types = [_llvm_type(dtype) for dtype in self.signature]
-        function = ir.Function(self.module, ir.FunctionType(llvm_types[0], llvm_types[1:]), self.NAME)
+        function = ir.Function(self.module, ir.FunctionType(llvm_types[0], llvm_types[1:]), ENTRY)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.parameters = [Value(self, *pair) for pair in zip(function.args, self.signature[1:], strict=True)]

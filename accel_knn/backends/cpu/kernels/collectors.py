@@ -8,11 +8,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from ....neighbors import Neighbors
 from ....runtime.memory import spans
-from ..codegen.compiler import OPTIONS, helper, inlined, kernel
+from ..codegen.compiler import helper, inlined, kernel
 from .filters import Filter, allows
 from .sorting import after, insert, merge, sort_into
 
@@ -147,16 +146,7 @@ def _add_to_pairs(pairs: InRadius, query: int, row: int, distance: float) -> Non
 
 def _by_collector(for_k_nearest: Callable[..., Any], for_radius: Callable[..., Any]) -> Callable[..., Any]:
     """A function for kernels to call, which Numba resolves by the class of its first argument."""
-    implementations = {KNearest: for_k_nearest, InRadius: for_radius}
-
-    def function(*arguments: Any) -> Any:
-        return implementations[type(arguments[0])](*arguments)
-
-    def resolve(collector: Any, *others: Any) -> Callable[..., Any]:
-        return implementations[collector.instance_class]
-
-    overload(function, strict=False, jit_options={**OPTIONS, "forceinline": True})(resolve)
-    return function
+    return inlined({KNearest: for_k_nearest, InRadius: for_radius})
 
 
 # bound_of(collector, query, lowest_row): a row numbered lowest_row or higher can enter only with a distance below this.

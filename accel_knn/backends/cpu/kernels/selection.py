@@ -1,43 +1,19 @@
 """`top_k`: the smallest entries of each row of a matrix, kept in a heap with the largest of them on top."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ...protocol import FoundNaNError
-from ..codegen.compiler import kernel, read_only
+from ..codegen.compiler import kernel, lanes_below, read_only, trailing_zeros
 from .sorting import sink
 
 ENTRIES_PER_TASK = 2**20  # of `top_k`
 
-_RUN = 64  # entries that one vector comparison tests
+_RUN = 64  # entries that `lanes_below` tests
 _WORK_PER_ENTRY = 32  # in units of work
 _WORK_PER_SELECTED_ENTRY = 4096
-
-
-@intrinsic
-def _not_at_least(typing: Any, address: Any, worst: Any) -> Any:
-    """An integer whose bit i is set if entry i of the `_RUN` entries at `address` is below `worst`, or is NaN."""
-
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        vector = ir.VectorType(operands[1].type, _RUN)
-        entries = builder.load(builder.inttoptr(operands[0], vector.as_pointer()), align=1)
-        first = builder.insert_element(vector(None), operands[1], ir.IntType(32)(0))
-        limit = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _RUN)(None))
-        if isinstance(worst, types.Float):
-            below = builder.fcmp_unordered("<", entries, limit)
-        else:
-            below = (builder.icmp_signed if worst.signed else builder.icmp_unsigned)("<", entries, limit)
-        return builder.bitcast(below, ir.IntType(_RUN))
-
-    return types.int64(types.intp, worst), emit
 
 
 @kernel
@@ -61,7 +37,7 @@ def _select(matrix: np.ndarray, values: np.ndarray, columns: np.ndarray, cancell
         # Each later entry that is smaller than the top replaces it.
         for start in range(k, width, _RUN):
             if start + _RUN <= width:
-                candidates = _not_at_least(entries[start:].ctypes.data, values[0])
+                candidates = lanes_below(entries[start:].ctypes.data, values[0])
             else:
                 candidates = ~(-1 << (width - start))  # one bit for each entry that is left
             while candidates:

@@ -11,14 +11,13 @@ from operator import or_
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ....metrics import HAMMING, Metric
 from ....metrics.bits import SetMetric
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ..codegen.compiler import kernel, read_only
+from ..codegen.compiler import kernel, read_only, trailing_zeros
 from ..codegen.formulas import emit
 from ..codegen.rows import Row, Rows
 from ..codegen.tiles import Tile, Totals

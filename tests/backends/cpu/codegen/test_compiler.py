@@ -1,15 +1,20 @@
+import pkgutil
 import re
 import shutil
+from importlib import import_module
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from accel_knn.backends.cpu.codegen import isa
-from accel_knn.backends.cpu.codegen.compiler import target_machine
+from accel_knn.backends import cpu
+from accel_knn.backends.cpu.codegen import isa, machine_code
+from accel_knn.backends.cpu.codegen.compiler import Kernel, kernel, read_only
+from accel_knn.backends.cpu.codegen.machine_code import target_machine
 from accel_knn.backends.cpu.codegen.rows import RowLayout
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
-from accel_knn.backends.cpu.kernels import exact
+from accel_knn.backends.cpu.kernels import exact, selection, sorting
 from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
 from accel_knn.backends.cpu.screens.int8 import Int8Screen
 from accel_knn.backends.cpu.screens.loop import screen_function
@@ -26,7 +31,8 @@ def assembly(code):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
-        machine = target_machine(code.isa, f"{'x86_64' if code.isa in isa.X86 else 'aarch64'}-unknown-linux-gnu")
+        triple = f"{'x86_64' if code.isa in isa.X86 else 'aarch64'}-unknown-linux-gnu"
+        machine = target_machine([f"+{feature}" for feature in code.isa.features], triple)
     except RuntimeError:
         pytest.skip("this LLVM lacks the target")
     return machine.emit_assembly(llvm.parse_assembly(str(code.module)))
@@ -67,10 +73,9 @@ def test_exact_arithmetic_is_never_fused(name):
 
 
 SELECT = """
-    import accel_knn as ak
-    from accel_knn.backends.cpu.kernels.selection import _select
+    import sys, accel_knn as ak
     found = ak.top_k([[3.0, 1.0, 2.0]], 2, backend="numba")
-    print(found.indices.tolist(), "loaded" if _select.stats.cache_hits else "compiled")
+    print(found.indices.tolist(), "compiled" if "numba" in sys.modules else "loaded")
 """
 
 
@@ -79,7 +84,7 @@ def test_the_cache_is_used_and_survives_damage(tmp_path):
         return run_python(SELECT, ACCEL_KNN_CACHE_DIR=str(tmp_path))
 
     assert select() == "[[1, 2]] compiled"
-    (file,) = tmp_path.iterdir()
+    (file,) = tmp_path.glob("_select*")
     content = bytearray(file.read_bytes())
     content[len(content) // 3] ^= 0xFF
     file.write_bytes(content)
@@ -92,35 +97,99 @@ def test_an_unwritable_cache_costs_time_only(tmp_path):
     assert run_python(SELECT, ACCEL_KNN_CACHE_DIR=str(tmp_path / "file" / "cache")) == "[[1, 2]] compiled"
 
 
-def test_other_source_or_another_cpu_misses_the_cache(tmp_path):
+def test_a_release_in_a_zip_file_caches_nothing(tmp_path):
+    archive = shutil.make_archive(tmp_path / "release", "zip", ROOT, "accel_knn")
+    code = f"\n    import sys; sys.path.insert(0, {archive!r}){SELECT}"
+    assert run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path / "cache")) == "[[1, 2]] compiled"
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_kernel_s_key_covers_what_is_compiled_into_it_and_the_cpu(monkeypatch):
+    def key():
+        return machine_code.cache_file("kernel", selection._select.function)
+
+    keys = [key()]
+    monkeypatch.setattr(selection, "_WORK_PER_ENTRY", 1)  # which only Python reads
+    assert key() == keys[0]
+    for change in [
+        (selection, "_RUN", 32),
+        (sorting, "after", sorting.insert),  # a helper's helper, in another module
+        (selection.sink, "options", {"fastmath": True}),
+        (machine_code, "host_cpu", lambda: ("generic", [])),
+    ]:
+        monkeypatch.setattr(*change)
+        keys.append(key())
+    assert None not in keys and len(set(keys)) == len(keys)
+
+
+def test_every_kernel_can_be_cached():
+    modules = [import_module(each.name) for each in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}.")]
+    kernels = [each for module in modules for each in vars(module).values() if isinstance(each, Kernel)]
+    assert len(kernels) > 20 and all(machine_code.cache_file("kernel", each.function) for each in kernels)
+
+
+def test_vector_code_is_cached_until_any_source_changes(tmp_path):
     shutil.copytree(ROOT / "accel_knn", tmp_path / "accel_knn")
+    program = f"""
+        import sys; sys.path.insert(0, {str(tmp_path)!r})
+        import numpy as np
+        from accel_knn.backends.cpu.codegen import isa, machine_code
+        from accel_knn.backends.cpu.kernels.exact import lengths_of
+        machine_code.parse = lambda *given, real=machine_code.parse: print("compiled") or real(*given)
+        print(lengths_of(np.array([[3.0, 4.0]]), isa.current(), None))
+    """
 
-    def select(**environment):
-        code = f"\n    import sys; sys.path.insert(0, {str(tmp_path)!r}){SELECT}"
-        return run_python(code, ACCEL_KNN_CACHE_DIR=str(tmp_path / "cache"), **environment).split()[-1]
+    def measure():
+        return run_python(program, ACCEL_KNN_CACHE_DIR=str(tmp_path / "cache")).split()
 
-    assert select() == "compiled"
-    assert select(NUMBA_CPU_NAME="generic") == "compiled"
-    with (tmp_path / "accel_knn/backends/cpu/kernels/selection.py").open("a") as its_file:
-        its_file.write("# changed\n")
-        its_file.flush()
-        assert select() == "loaded"
-        its_file.write("sink.py_func.__defaults__ = (0,)\n")
-    assert select() == "compiled"
+    assert [measure(), measure()] == [["compiled", "[5.]"], ["[5.]"]]
+    with (tmp_path / "accel_knn/metrics/norms.py").open("a") as file:
+        file.write("Euclidean.distance = lambda self, total: total\n")
+    assert measure() == ["compiled", "[25.]"]
 
 
-def test_a_numba_without_a_private_name_that_we_use_costs_one_warning():
-    printed = run_python("""
-        import warnings, numba.core.compiler, accel_knn as ak
-        from tests.thresholds import tuning
-        del numba.core.compiler.CompileResult._rebuild
-        tuning.seconds_to_load_numba, tuning.reference_seconds_per_call = 0, 1
+class Corner(NamedTuple):
+    values: np.ndarray
+    place: tuple
+
+
+@kernel
+def read_corner(corner, scale, is_wanted):
+    return corner.values[corner.place] * scale, len(corner.values), is_wanted
+
+
+def test_a_kernel_tells_its_arguments_types_apart():
+    grid = np.arange(12.0).reshape(3, 4)
+    for _ in range(2):
+        for values in (
+            grid,
+            grid.T,
+            grid[::-1],
+            grid.astype("f4"),
+            grid.astype("i8"),
+            read_only(grid),
+            grid.view(np.memmap),
+        ):
+            assert read_corner(Corner(values, (1, 2)), 2, True) == (2 * values[1, 2], len(values), True)
+        assert read_corner(Corner(grid[0], (-1,)), np.float32(0.5), np.False_) == (1.5, 4, False)
+        for unfit in (grid.astype(grid.dtype.newbyteorder()), grid.tolist()):
+            with pytest.raises(TypeError, match="A kernel cannot take"):
+                read_corner(Corner(unfit, (1, 2)), 2, True)
+
+
+def test_a_numba_without_a_private_name_that_we_use_costs_one_warning(tmp_path):
+    program = """
+        import warnings, numba.core.codegen, accel_knn as ak
+        from accel_knn.backends import providers
+        del numba.core.codegen.JITCodeLibrary
+        providers.SECONDS_TO_LOAD_NUMBA, providers.REFERENCE_SECONDS_PER_CALL = 0, 1
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             assert "numba" not in ak.available_backends()
             print(*(ak.search([[0], [2]], [1.5], 1).indices for _ in range(3)), len(caught), caught[0].message)
-    """)
-    assert printed.startswith("[1] [1] [1] 1 Using another back end. accel_knn does not work with Numba")
+    """
+    printed = run_python(program, ACCEL_KNN_CACHE_DIR=str(tmp_path))
+    assert printed.startswith("[1] [1] [1] 1 Using another back end. The installed Numba does not work")
 
 
 @pytest.mark.parametrize("name", SETS)

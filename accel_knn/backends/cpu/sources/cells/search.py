@@ -7,9 +7,8 @@ bound. The marked nodes are then visited in turn, each by all its queries togeth
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ...codegen.compiler import call, inlined, kernel, prefetch_bytes, scratch
+from ...codegen.compiler import call, inlined, kernel, prefetch_bytes, scratch, trailing_zeros
 from ...kernels.collectors import Collector, bound_of, finish, offer, room
 from ...kernels.filters import Filter, allows
 from .build import to_points

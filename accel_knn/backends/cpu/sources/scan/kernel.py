@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ...codegen.compiler import call, helper, inlined, kernel, prefetch_bytes
+from ...codegen.compiler import call, helper, inlined, kernel, prefetch_bytes, trailing_zeros
 from ...kernels.collectors import Collector, offer, room
 from ...kernels.filters import Filter
 from ...kernels.lengths import Lengths, screen_bound, start_chunk

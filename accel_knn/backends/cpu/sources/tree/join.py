@@ -8,14 +8,13 @@ from operator import or_
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .....metrics import Metric
 from .....runtime.job import Job
 from .....runtime.memory import MB, SCRATCH_BYTES, spans
 from .....runtime.threads import run_all
 from ....protocol import Collect
-from ...codegen.compiler import call, helper, inlined, kernel, native, scratch
+from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
 from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, room

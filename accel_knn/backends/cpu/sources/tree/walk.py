@@ -6,11 +6,10 @@ from operator import or_
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .....metrics import Metric
 from .....metrics.base import PARTIAL_SUMS
-from ...codegen.compiler import call, helper, inlined, kernel, native, scratch
+from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
 from ...codegen.formulas import Merge, Step, VectorPairs
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
