@@ -17,8 +17,8 @@ from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
 from .engine.preparation import prepare
-from .inputs.borrowed import rows_in_place
-from .inputs.columns import column_names
+from .inputs import Rows, as_rows
+from .inputs.rows import wrap
 from .inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
 from .inputs.validation import MAX_COLUMNS, check_k
 from .metrics import MetricParams, metric_named
@@ -77,10 +77,11 @@ def search(
     >>> ak.search([[0, 0], [3, 4], [6, 8]], [[3, 0]], k=2)
     Neighbors(distances=array([[3., 4.]]), indices=array([[0, 1]]))
     """
-    rows = rows_in_place(data, "data")
+    chosen_metric = metric_named(metric, p, metric_params)
     job = Job(n_jobs, progress)
-    corpus = Corpus.in_place(rows, "data", metric_named(metric, p, metric_params), backend)
-    snapshot = Snapshot(corpus, Ids.row_numbers(len(rows)), column_names(data))
+    rows = as_rows(data, "data", column_order=chosen_metric.column_order, kept=True)
+    corpus = Corpus.in_place(rows, "data", chosen_metric, backend, job)
+    snapshot = Snapshot(corpus, Ids.row_numbers(len(rows)), rows.column_names)
     return _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), job)
 
 
@@ -133,10 +134,11 @@ class Index:
         copy: bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        rows = rows_in_place(data, "data")
+        chosen_metric = metric_named(metric, p, metric_params)
+        rows = as_rows(data, "data", column_order=chosen_metric.column_order, kept=True)
         row_ids = Ids().extended(len(rows), ids)
-        corpus = Corpus.index(rows, "data", metric_named(metric, p, metric_params), backend, copy, Job(n_jobs))
-        self._start(Snapshot(corpus, row_ids, column_names(data)), n_jobs)
+        corpus = Corpus.index(rows, "data", chosen_metric, backend, copy, Job(n_jobs))
+        self._start(Snapshot(corpus, row_ids, rows.column_names), n_jobs)
 
     @classmethod
     def empty(
@@ -168,9 +170,8 @@ class Index:
         >>> ak.Index.empty(384, metric="cosine")
         Index(0 × 384, metric='cosine', backend='auto')
         """
-        rows = np.empty((0, check_k(columns, None, name="columns")), np.float32)
-        if MAX_COLUMNS < columns <= MAX_SPARSE_COLUMNS:
-            rows = SparseRows.of(rows).as_matrix()
+        none = np.empty((0, check_k(columns, None, name="columns")), np.float32)
+        rows = wrap(SparseRows.of(none) if MAX_COLUMNS < columns <= MAX_SPARSE_COLUMNS else none)
         corpus = Corpus.index(rows, "The index", metric_named(metric, p, metric_params), backend, False, Job(n_jobs))
         index = cls.__new__(cls)
         index._start(Snapshot(corpus, Ids()), n_jobs)
@@ -434,7 +435,7 @@ class Index:
         >>> ak.Index.load("rows.safetensors").ids.tolist()
         ['a', 'b']
         """
-        file = self._snapshot.corpus.file
+        file = self._snapshot.corpus.rows.file
         if not (file and file.is_at(path)):
             save_index(path, self._snapshot)
             return
@@ -554,7 +555,8 @@ def _check_search(
     snapshot: Snapshot, queries: ArrayLike | None, filters: _Filters, job: Job | None = None
 ) -> tuple[Search, bool]:
     """The search, and whether its queries were given as one 1-D row."""
-    rows, one_query = (None, False) if queries is None else snapshot.rows_from(queries, "queries")
+    rows = None if queries is None else snapshot.rows_from(queries, "queries")
+    one_query = rows is not None and not rows.leading_shape
     checked = Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(filters.mask), job)
     count = len(checked.queries)
     if filters.exclude is not None:
@@ -564,6 +566,6 @@ def _check_search(
     return checked, one_query
 
 
-def _beside(queries: np.ndarray, result: Iterable[np.ndarray]) -> list[np.ndarray]:
+def _beside(queries: Rows, result: Iterable[np.ndarray]) -> list[np.ndarray]:
     """A result from the host, moved to the GPU that holds the queries if one does."""
-    return [places.moved_beside(queries, part, "Lower the radius.") for part in result]
+    return [places.moved_to(queries.card, part, "Lower the radius.") for part in result]

@@ -3,25 +3,22 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .backends import PROVIDERS, choose_backend, leaves_card
+from .backends import choose_backend
 from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
-from .corpus.forms import Form
+from .corpus.checks import check_spread, check_values
+from .engine.matrices import WAY_OUT, fill_matrix
+from .inputs import as_rows
 from .inputs.bad_rows import refuse_rounding, refuse_rows
-from .inputs.borrowed import array_in_place, rows_in_place, safe_to_read
-from .inputs.columns import column_names, in_column_order
-from .inputs.mapped import maps_share_a_file
 from .inputs.validation import check_k, checked_out
-from .metrics import Metric, MetricParams, metric_named
+from .metrics import MetricParams, metric_named
 from .neighbors import Neighbors
 from .runtime.dtypes import is_float
 from .runtime.floats import default_float_flags
-from .runtime.gpu_arrays import lies_on_gpu, to_host
+from .runtime.gpu_arrays import to_host
 from .runtime.job import Job
-from .runtime.memory import MATRIX_PIECE_BYTES, allocate_result, spans
-
-_WAY_OUT = "Use search() for the nearest rows only, or pass a memory map as out=."
+from .runtime.memory import MATRIX_PIECE_BYTES, spans
 
 
 @default_float_flags
@@ -65,50 +62,28 @@ def pairwise_distances(
     """
     chosen_metric = metric_named(metric, p, metric_params)
     job = Job(n_jobs, progress)
-    X = in_column_order(X, "X", column_names(Y))
-    x = y = places.reachable(rows_in_place(X, "X", may_be_empty=Y is not None), backend)
+    y = as_rows(X if Y is None else Y, "X" if Y is None else "Y", column_order=chosen_metric.column_order, out=out)
+    names = y.column_names
+    x = y = places.reachable(y, backend)
     if Y is not None:
-        y = places.reachable(rows_in_place(Y, "Y"), backend)
+        x = as_rows(
+            X, "X", may_be_empty=True, column_order=lambda own: names or chosen_metric.column_order(own), out=out
+        )
+        x = places.reachable(x, backend)
     shape = (len(x), len(y))
     dtype = chosen_metric.matrix_dtype(x.dtype, y.dtype)
     if out is None:
-        (out,) = places.allocate_beside(x, shape, dtype, way_out=_WAY_OUT)
+        (out,) = places.allocate_on(x.card, shape, dtype, way_out=WAY_OUT)
     else:
         out = checked_out(out, shape, dtype, x, y)
-    # Our own writes to `out` must not count as a change to an input's file.
-    x, y = (rows if maps_share_a_file(rows, out) else safe_to_read(rows) for rows in (x, y))
-    places.check(x, "X", chosen_metric)
+    check_values(x, "X", chosen_metric, job)
     if Y is not None:
-        places.check(y, "Y", chosen_metric)
-        chosen_metric.check_pair(x, y, ("X", "Y"))
-
-    _fill_matrix(x, y, chosen_metric, out, backend, job)
-    return out
-
-
-def _fill_matrix(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, backend: str, job: Job) -> None:
-    request = Request("matrix", metric, y, x, out=out, job=job)
-    if leaves_card(backend, request):
-        on_host = allocate_result(out.shape, out.dtype, way_out=_WAY_OUT)[0] if lies_on_gpu(out) else out
-        _fill_matrix(to_host(x), to_host(y), metric, on_host, backend, job)
-        if on_host is not out:
-            places.assign(out, on_host)
-        return
-    chosen = choose_backend(backend, request)
-    if lies_on_gpu(out) and not PROVIDERS[chosen.name].reads_gpu_arrays:
-        raise ValueError(f"out lies on a GPU, where the back end {chosen.name!r} cannot write.")
-    entries = out if lies_on_gpu(out) else np.asarray(out)
-    form = Form.of(metric, x, y)
-    # Both sides are cut alike, so that mirrored pieces get the same arithmetic and the matrix of X alone is symmetric.
-    x_spans, y_spans = (form.cuts(rows, MATRIX_PIECE_BYTES) for rows in (x, y))
+        check_values(y, "Y", chosen_metric, job)
+        chosen_metric.check_pair(x.unwrapped, y.unwrapped, ("X", "Y"))
+    check_spread("X" if Y is None else "X and Y", chosen_metric, x, y)
     with job.running("Measuring", out.size):
-        for x_span in x_spans:
-            some_x = form.operand(x[x_span])
-            for y_span in y_spans:
-                try:
-                    chosen.pairwise(some_x, form.operand(y[y_span]), metric, entries[x_span, y_span], job)
-                except OverflowError:
-                    raise ValueError("A distance is too large for float32. Pass float64 input.") from None
+        fill_matrix(x, y, chosen_metric, out, backend, job)
+    return out
 
 
 @default_float_flags
@@ -146,18 +121,20 @@ def top_k(
     >>> ak.top_k([[3, 9, 1, 9]], k=2, largest=True)
     Neighbors(distances=array([[9, 9]]), indices=array([[1, 3]]))
     """
-    dense = array_in_place(matrix, "matrix")  # This refuses a sparse matrix.
-    entries = safe_to_read(places.reachable(rows_in_place(dense, "matrix", may_be_empty=True), backend))
+    rows = places.reachable(as_rows(matrix, "matrix", may_be_empty=True), backend)
+    if rows.starts is not None:
+        raise TypeError("matrix is sparse, and must be dense here. Pass matrix.toarray().")
+    entries = rows.unwrapped
     job = Job(n_jobs, progress)
     k = check_k(k, entries.shape[1], "columns")
     chosen = choose_backend(backend, Request("top_k", None, entries, k=k, job=job))
     way_out = "Take fewer rows at a time, or lower k."
-    best = Neighbors(*places.allocate_beside(entries, (len(entries), k), entries.dtype, np.int64, way_out=way_out))
+    best = Neighbors(*places.allocate_on(rows.card, (len(entries), k), entries.dtype, np.int64, way_out=way_out))
     if entries.dtype.kind == "f":
         refuse_rounding(entries, "matrix")
 
     dtype = _comparison_dtype(entries.dtype)
-    on_gpu = lies_on_gpu(entries)
+    on_gpu = rows.card is not None
     in_memory = isinstance(entries, np.ndarray)
     in_form = on_gpu or (in_memory and entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
     row_bytes = 8 * k if in_form and not largest else 8 * (1 + largest) * entries.shape[1]

@@ -12,6 +12,7 @@ import numpy as np
 import accel_knn as ak
 from accel_knn.corpus import Corpus
 from accel_knn.engine.driver import Search
+from accel_knn.inputs.rows import wrap
 from accel_knn.metrics import metric_named
 from accel_knn.runtime import background
 from accel_knn.runtime.job import Job
@@ -61,9 +62,9 @@ HARD_DATA = {
     "scale 1e-25": lambda x: (x * 1e-25).astype("f4"),
     "scale 1e149": lambda x: x * 1e149,
     "scale 1e-140": lambda x: x * 1e-140,
-    "squares that underflow": lambda x: x * 1e-161,
+    "squares that underflow": lambda x: _with(x * 1e-161, (0, 0), 2e-150),  # With no larger difference, it is refused.
     "subnormal float32": lambda x: (x * 1e-43).astype("f4"),
-    "subnormal float64": lambda x: x * 1e-321,
+    "subnormal float64": lambda x: _with(x * 1e-321, (0, 0), 2e-150),
     "every scale": lambda x: (x * 10.0 ** np.resize(np.arange(-40, 35, 3), len(x))[:, None]).astype("f4"),
     "far to near": lambda x: (x * np.linspace(50, 0.1, len(x))[:, None]).astype("f4"),
 }
@@ -121,8 +122,8 @@ def by_full_sort(data, queries, k, metric="euclidean", mask=None):
 
 def search_with_tally(data, queries, k, metric="euclidean", backend="numba", resident=True, mask=None):
     """The neighbours, and the job that tells which screens ran."""
-    job, corpus = Job(), Corpus(data, metric_named(*options(metric).values()), backend, resident=resident)
-    return Search.checked(corpus, queries, "queries", mask).nearest(k, job), job
+    job, corpus = Job(), Corpus(wrap(data), metric_named(*options(metric).values()), backend, resident=resident)
+    return Search.checked(corpus, None if queries is None else wrap(queries), "queries", mask).nearest(k, job), job
 
 
 def run_python(code, **environment):

@@ -42,7 +42,7 @@ def test_later_edits_change_nothing(path):
 
 
 def test_copy_false_borrows():
-    assert ak.Index(DATA, copy=False)._snapshot.corpus.rows is DATA
+    assert ak.Index(DATA, copy=False)._snapshot.corpus.rows.values is DATA
 
 
 @pytest.mark.parametrize("change", ["write", "replace", "truncate", "remove"])

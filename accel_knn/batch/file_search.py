@@ -9,7 +9,7 @@ from ..engine.driver import Search
 from ..files.neighbor_files import Answer
 from ..files.shards import Shards
 from ..inputs.bad_rows import counting_from
-from ..inputs.rows import read_in_order
+from ..inputs.rows import wrap
 from ..inputs.validation import check_k, check_radius
 from ..metrics import Metric
 from ..neighbors import Neighbors, RadiusNeighbors
@@ -53,13 +53,13 @@ class FileSearch:
         self.batches = spans(len(self._queries), self.batch_size) or [slice(0, 0)]
 
     def in_this_process(self, backend: str, job: Job) -> Find:
-        corpus = Corpus.streamed(self._data, "data", self._metric, backend)
+        corpus = Corpus.streamed(wrap(self._data), "data", self._metric, backend)
 
         def find(queries: np.ndarray) -> Neighbors | RadiusNeighbors:
             if self._searched_k is not None:
-                return Search(corpus, queries).nearest(self._searched_k, job)
+                return Search(corpus, wrap(queries)).nearest(self._searched_k, job)
             assert self._radius is not None
-            return Search(corpus, queries).within(self._radius, job)
+            return Search(corpus, wrap(queries)).within(self._radius, job)
 
         return find
 
@@ -92,7 +92,7 @@ class FileSearch:
                 check_radius(self._radius, self._metric.can_be_negative)
         except TypeError as error:  # here it is the files' types that are wrong, not the calling code's
             raise ValueError(str(error)) from None
-        for cut, rows in zip(cuts, read_in_order(self._queries, cuts) if cuts else (), strict=True):
+        for cut, rows in zip(cuts, wrap(self._queries).read(cuts) if cuts else (), strict=True):
             with counting_from(cut.start):
                 self._metric.check(rows, name)
 

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..backends.protocol import prepared_bytes
-from ..inputs.rows import cuts_within
-from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense, starts_of
+from ..inputs.rows import CsrRows, Piece, Rows
+from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense
 from ..inputs.validation import MAX_COLUMNS
 from ..metrics import Metric
-from ..metrics.sparse import overlap_of, sparse_operand
+from ..metrics.sparse import sparse_operand
 from ..runtime.gpu_arrays import to_host
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES
 from . import places
@@ -28,50 +26,50 @@ class Form:
     sparse: bool
 
     @classmethod
-    def of(cls, metric: Metric, *sides: np.ndarray) -> "Form":
+    def of(cls, metric: Metric, *sides: Rows) -> "Form":
         """For the rows of a search, whatever its queries, or for both sides of a matrix."""
-        return cls(metric, overlap_of(metric) is not None and all(map(is_wide, sides)))
+        return cls(metric, metric.overlap is not None and all(map(is_wide, sides)))
 
-    def operand(self, rows: np.ndarray) -> np.ndarray:
+    def operand(self, rows: Piece) -> Piece:
         """Checked rows as the back end takes them."""
         if self.sparse:
-            return sparse_operand(SparseRows.of(rows), self.metric).as_matrix()
+            return sparse_operand(SparseRows.of(rows), self.metric)
         return places.operand(made_dense(rows), self.metric)
 
-    def data_operand(self, rows: np.ndarray) -> np.ndarray:
+    def data_operand(self, rows: Piece) -> Piece:
         """`operand` for the rows that are searched, which may keep a narrow type."""
         return self.operand(rows) if self.sparse else places.data_operand(made_dense(rows), self.metric)
 
-    def cuts(self, rows: np.ndarray, budget: int, row_bytes: int = 0, value_bytes: int = 0) -> list[slice]:
+    def cuts(self, rows: Rows, budget: int, row_bytes: int = 0, value_bytes: int = 0) -> list[slice]:
         """Spans whose operands each fit in `budget` bytes, with that much more for each row and each sparse value."""
-        starts = starts_of(rows)
+        starts = rows.starts
         width = rows.shape[1]
         if not self.sparse:
-            row_bytes += self.metric.row_bytes(rows) + (0 if starts is None else width * rows.dtype.itemsize)
+            row_bytes += self.metric.row_bytes(rows.unwrapped) + (0 if starts is None else width * rows.dtype.itemsize)
         value_bytes += _CONVERTING_BYTES
         if starts is not None:
             return cuts_by_cost(starts, budget, row_bytes + _CONVERTING_BYTES, value_bytes)
-        return cuts_within(rows, budget, row_bytes + (width * value_bytes if self.sparse else 0))
+        return rows.cuts(budget // (row_bytes + (width * value_bytes if self.sparse else 0)))
 
-    def block_cuts(self, rows: np.ndarray) -> list[slice]:
+    def block_cuts(self, rows: Rows) -> list[slice]:
         """Spans that can each be converted and prepared within the engine's budget for a block."""
         if self.sparse:
             return self.cuts(rows, BLOCK_BYTES, _INVERTING_BYTES, _INVERTING_BYTES)
         return self.cuts(rows, BLOCK_BYTES, prepared_bytes(rows.shape[1]))
 
 
-def made_sparse(rows: np.ndarray, metric: Metric) -> np.ndarray:
-    """Rows of any kind as `SparseRows`, with all that the metric reads of them."""
-    if starts_of(rows) is not None:
+def made_sparse(rows: Rows, metric: Metric) -> Rows:
+    """Rows of any kind as sparse ones, with all that the metric reads of them."""
+    if rows.starts is not None:
         return rows
     cuts = Form(metric, sparse=True).cuts(rows, BATCH_BYTES)
-    pieces = [SparseRows.of(to_host(rows[cut]), negative_zeros=overlap_of(metric) is None) for cut in cuts]
-    return SparseRows.concatenate(pieces).as_matrix()
+    pieces = [SparseRows.of(to_host(rows[cut]), negative_zeros=metric.overlap is None) for cut in cuts]
+    return CsrRows(SparseRows.concatenate(pieces))
 
 
-def is_wide(rows: np.ndarray) -> bool:
+def is_wide(rows: Rows) -> bool:
     """Whether these are sparse rows with many more columns than values."""
-    starts = starts_of(rows)
+    starts = rows.starts
     if starts is None:
         return False
     count, width = rows.shape

@@ -1,64 +1,79 @@
-"""Copies rows into memory of the index's own, with spare room so that appending seldom copies them again."""
+"""Memory of the index's own, with spare room so that appending rows seldom copies the earlier ones again."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs.rows import cuts_of
-from ..inputs.sparse_rows import SparseRows, made_dense, starts_of
+from ..inputs.rows import CsrRows, DenseRows, Piece, Rows, wrap
+from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense
 from ..metrics import Metric
-from ..runtime.memory import COPIED_BYTES, MB, spans
+from ..runtime.memory import COPIED_BYTES, MB, allocate_result, spans
 from . import places
-from .sparse_growth import sparse_buffer, value_count, write_rows
+from .forms import made_sparse
 
 _ROWS_PER_FIRST_SPARE_ROW = 64
+_WAY_OUT = "A read-only memory map, or copy=False, indexes rows where they lie."
+
+Sizes = tuple[int, int]  # rows, and the stored values of sparse rows
 
 
-def first_buffer(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+@dataclass(frozen=True)
+class DenseBuffer:
+    values: Piece  # on the host or on a GPU
+
+    def has_room(self, sizes: Sizes) -> bool:
+        return sizes[0] <= len(self.values)
+
+    def write(self, first_row: int, rows: Rows) -> Rows:
+        """Copy `rows` to that place, and return all the rows up to their end."""
+        target = self.values[first_row:]
+        with np.errstate(under="ignore", invalid="ignore"):
+            for span in rows.cuts(COPIED_BYTES // (target.shape[1] * target.itemsize)):
+                places.assign(target[span], made_dense(rows[span]))
+        return wrap(self.values[: first_row + len(rows)])
+
+
+@dataclass(frozen=True)
+class SparseBuffer:
+    values: SparseRows  # Its arrays are longer than needed, so only the rows that were written may be used.
+
+    def has_room(self, sizes: Sizes) -> bool:
+        return sizes[0] <= len(self.values) and sizes[1] <= self.values.nnz
+
+    def write(self, first_row: int, rows: Rows) -> Rows:
+        assert rows.starts is not None
+        target = self.values
+        for cut in cuts_by_cost(rows.starts, 4 * MB, 1, 1):  # Ctrl-C gets through between the pieces.
+            piece = rows[cut]
+            row = first_row + cut.start
+            stored = slice(target.starts[row], target.starts[row] + piece.nnz)
+            target.columns[stored] = piece.columns
+            target.values[stored] = piece.values
+            target.starts[row + 1 : row + 1 + len(piece)] = piece.starts[1:] + stored.start
+        return CsrRows(target[: first_row + len(rows)])
+
+
+Buffer = DenseBuffer | SparseBuffer
+
+
+def copied(rows: Rows, dtype: np.dtype) -> tuple[Rows, Buffer]:
     """A copy of that type. A little spare room lets the first rows be added without preparing all of them again."""
-    capacity = len(rows) + len(rows) // _ROWS_PER_FIRST_SPARE_ROW
-    if starts_of(rows) is None:
-        return _dense_buffer(rows, dtype, capacity)
-    values = value_count(rows)
-    return sparse_buffer(rows, dtype, capacity, values + values // _ROWS_PER_FIRST_SPARE_ROW).as_matrix()
+    count, values = (size + size // _ROWS_PER_FIRST_SPARE_ROW for size in _sizes(rows))
+    buffer = _empty_like(rows, dtype, (count, values))
+    return buffer.write(0, rows), buffer
 
 
-def _dense_buffer(rows: np.ndarray, dtype: np.dtype, capacity: int) -> np.ndarray:
-    """A new matrix of that type, with room for `capacity` rows, that starts with `rows`."""
-    shape = (capacity, rows.shape[1])
-    way_out = "A read-only memory map, or copy=False, indexes rows where they lie."
-    (buffer,) = places.allocate_beside(rows, shape, dtype, way_out=way_out)
-    _copy_into(buffer, rows)
-    return buffer
-
-
-def append(rows: np.ndarray, buffer: np.ndarray | None, more: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A buffer that starts with `rows` and then `more`. It is `buffer`, which starts with `rows`, if that will do."""
-    if starts_of(rows) is not None:
-        return _append_sparse(rows, buffer, more, dtype).as_matrix()
-    total = len(rows) + len(more)
-    if buffer is None or len(buffer) < total or buffer.dtype != dtype:
-        buffer = _dense_buffer(rows, dtype, capacity_for(len(rows), total))
-    _copy_into(buffer[len(rows) :], more)
-    return buffer
-
-
-def dtype_that_holds(current: np.dtype, more: np.ndarray, metric: Metric) -> np.dtype:
-    """The type for rows of the `current` type and `more` together. It widens only if a value would be rounded."""
-    stored = metric.stored_dtype(current)
-    if more.dtype == stored or (isinstance(more, np.ndarray) and _holds_exactly(stored, more)):
-        return stored
-    return max(metric.working_dtype(stored), metric.working_dtype(more.dtype), key=lambda dtype: dtype.itemsize)
-
-
-def _append_sparse(rows: np.ndarray, buffer: np.ndarray | None, more: np.ndarray, dtype: np.dtype) -> SparseRows:
-    """`more` must be sparse too."""
-    total = len(rows) + len(more)
-    values = value_count(rows) + value_count(more)
-    if isinstance(buffer, SparseRows) and len(buffer) >= total and buffer.nnz >= values and buffer.dtype == dtype:
-        target = buffer
-    else:
-        target = sparse_buffer(rows, dtype, capacity_for(len(rows), total), capacity_for(value_count(rows), values))
-    write_rows(target, len(rows), more)
-    return target
+def appended(rows: Rows, buffer: Buffer | None, more: Rows, metric: Metric) -> tuple[Rows, Buffer]:
+    """`rows` and then `more`. They lie in `buffer`, which starts with `rows`, if that will do."""
+    dtype = _dtype_that_holds(rows.dtype, more, metric)
+    if rows.starts is not None:
+        more = made_sparse(more, metric)
+    (count, values), (more_count, more_values) = _sizes(rows), _sizes(more)
+    needed = count + more_count, values + more_values
+    if buffer is None or not buffer.has_room(needed) or buffer.values.dtype != dtype:
+        buffer = _empty_like(rows, dtype, (capacity_for(count, needed[0]), capacity_for(values, needed[1])))
+        buffer.write(0, rows)
+    return buffer.write(count, more), buffer
 
 
 def capacity_for(count: int, needed: int) -> int:
@@ -66,13 +81,28 @@ def capacity_for(count: int, needed: int) -> int:
     return max(needed, count + count // 2)
 
 
+def _sizes(rows: Rows) -> Sizes:
+    return len(rows), 0 if rows.starts is None else int(rows.starts[-1])
+
+
+def _empty_like(rows: Rows, dtype: np.dtype, sizes: Sizes) -> Buffer:
+    if rows.starts is None:
+        return DenseBuffer(*places.allocate_on(rows.card, (sizes[0], rows.shape[1]), dtype, way_out=_WAY_OUT))
+    (starts,) = allocate_result((sizes[0] + 1,), np.int64, way_out=_WAY_OUT)
+    columns, values = allocate_result((sizes[1],), np.int32, dtype, way_out=_WAY_OUT)
+    starts[0] = 0
+    return SparseBuffer(SparseRows(starts, columns, values, rows.shape[1]))
+
+
+def _dtype_that_holds(current: np.dtype, more: Rows, metric: Metric) -> np.dtype:
+    """The type for rows of the `current` type and `more` together. It widens only if a value would be rounded."""
+    stored = metric.stored_dtype(current)
+    if more.dtype == stored or (isinstance(more, DenseRows) and _holds_exactly(stored, more.values)):
+        return stored
+    return max(metric.working_dtype(stored), metric.working_dtype(more.dtype), key=lambda dtype: dtype.itemsize)
+
+
 def _holds_exactly(dtype: np.dtype, rows: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
         pieces = (rows[span].astype(np.float64) for span in spans(len(rows), MB // rows.shape[1]))
         return all(np.array_equal(piece.astype(dtype).astype(np.float64), piece, equal_nan=True) for piece in pieces)
-
-
-def _copy_into(buffer: np.ndarray, rows: np.ndarray) -> None:
-    with np.errstate(under="ignore", invalid="ignore"):
-        for span in cuts_of(rows, COPIED_BYTES // (buffer.shape[1] * buffer.itemsize)):
-            places.assign(buffer[span], made_dense(rows[span]))

@@ -2,12 +2,10 @@
 
 import json
 import os
-from pathlib import Path
 
 import numpy as np
 
-from ..inputs.mapped import WatchedFile
-from ..inputs.sparse_rows import starts_of
+from ..inputs.rows import wrap
 from ..metrics import Metric, metric_named
 from ..runtime.atomic import PathLike
 from ..runtime.job import Job
@@ -28,7 +26,7 @@ def save_index(path: PathLike, snapshot: Snapshot) -> None:
     if snapshot.columns is not None:
         contents.header["column_names"] = json.dumps(snapshot.columns)
     dtype = corpus.metric.stored_dtype(corpus.rows.dtype)
-    if starts_of(corpus.rows) is None:
+    if corpus.rows.starts is None:
         storage.save(path, FILE_KIND, contents, dtype)
     else:
         storage.save(path, FILE_KIND, as_entries(contents, dtype))
@@ -37,12 +35,12 @@ def save_index(path: PathLike, snapshot: Snapshot) -> None:
 def load_index(path: PathLike, mmap: bool, backend: str, job: Job) -> Snapshot:
     name = os.fspath(path)
     if mmap:
-        file = WatchedFile(Path(path).absolute())
         contents = storage.open_mapped(path, FILE_KIND)
-        corpus = Corpus.streamed(rows_in(contents, name), name, _read_metric(contents), backend, file)
+        corpus = Corpus.streamed(rows_in(contents, name), name, _read_metric(contents), backend)
     else:
         contents = storage.load(path, FILE_KIND, way_out="Load it with mmap=True.")
-        corpus = Corpus.index(rows_in(contents, name)[:], name, _read_metric(contents), backend, False, job)
+        rows = wrap(rows_in(contents, name)[:])
+        corpus = Corpus.index(rows, name, _read_metric(contents), backend, False, job, is_saved=True)
     names = contents.header.get("column_names")
     return Snapshot(corpus, _read_ids(contents, len(corpus.rows)), None if names is None else tuple(json.loads(names)))
 

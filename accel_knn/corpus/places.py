@@ -4,54 +4,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..backends import CardArrays, card_arrays, works_on_card
-from ..inputs.rows import CheckedWhenRead, StoredRows
+from ..inputs.rows import Piece, Rows
 from ..metrics import Metric
-from ..metrics.sparse import check_rows
 from ..neighbors import Neighbors
 from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
-from ..runtime.job import Job
-from ..runtime.memory import COPIED_BYTES, MB, allocate_result, spans
-from ..runtime.threads import run_all, threads_for
-
-CHECKED_BYTES_PER_TASK = 4 * MB
-
-_WORK_PER_CHECKED_BYTE = 10  # in units of work
+from ..runtime.memory import allocate_result
 
 
-def reachable(array: np.ndarray, backend: str) -> np.ndarray:
-    """`array`, copied to the host if it lies on a GPU that `backend` will not use."""
-    card = card_of(array)
-    return array if card is None or works_on_card(backend, card) else to_host(array)
-
-
-def check(rows: np.ndarray, name: str, metric: Metric, job: Job | None = None) -> None:
-    """`metric.check`, on the job's threads if given. Rows leave their GPU only if one of them may be at fault."""
-    if isinstance(rows, StoredRows):
-        checked = CheckedWhenRead(rows, lambda block: check_rows(block, name, metric))
-        for _ in checked.read(checked.cuts(max(1, COPIED_BYTES // max(1, rows[:1].nbytes)))):
-            pass
-        return
-    if lies_on_gpu(rows):
-        metric.check(np.empty((0, rows.shape[1]), rows.dtype), name)
-        if not _card(rows).may_be_refused(rows, metric):
-            return
-    elif job and _passes_in_pieces(rows, metric, job):
-        return
-    check_rows(to_host(rows), name, metric)
-
-
-def _passes_in_pieces(rows: np.ndarray, metric: Metric, job: Job) -> bool:
-    """False leaves it to a check from the start, which names the first bad row whatever the threads met first."""
-    work = rows.nbytes * _WORK_PER_CHECKED_BYTE
-    if threads_for(work, job) == 1:
-        return False
-    pieces = spans(len(rows), CHECKED_BYTES_PER_TASK * len(rows) // rows.nbytes)
-    try:
-        run_all(lambda span: check_rows(rows[span], "", metric), pieces, job, work)
-    except (TypeError, ValueError):
-        return False
-    return True
+def reachable(rows: Rows, backend: str) -> Rows:
+    """`rows`, copied to the host if they lie on a GPU that `backend` will not use."""
+    return rows if rows.card is None or works_on_card(backend, rows.card) else rows.on_host()
 
 
 def operand(rows: np.ndarray, metric: Metric) -> np.ndarray:
@@ -64,18 +27,17 @@ def data_operand(rows: np.ndarray, metric: Metric) -> np.ndarray:
     return rows if _is_read_in_place(rows, metric) else metric.data_operand(to_host(rows))
 
 
-def allocate_beside(other: np.ndarray, shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[np.ndarray]:
-    """`allocate_result`, in the memory that holds `other`."""
-    if lies_on_gpu(other):
-        return _card(other).allocate(shape, *dtypes, way_out=way_out)
-    return allocate_result(shape, *dtypes, way_out=way_out)
+def allocate_on(card: int | None, shape: tuple[int, ...], *dtypes: DTypeLike, way_out: str) -> list[np.ndarray]:
+    """`allocate_result`, on that GPU or with None on the host."""
+    allocate = allocate_result if card is None else card_arrays(card).allocate
+    return allocate(shape, *dtypes, way_out=way_out)
 
 
-def moved_beside(other: np.ndarray, array: np.ndarray, way_out: str) -> np.ndarray:
-    """A NumPy `array`, copied to the GPU that holds `other` if one does."""
-    if not lies_on_gpu(other):
+def moved_to(card: int | None, array: np.ndarray, way_out: str) -> np.ndarray:
+    """A NumPy `array`, copied to that GPU unless it is None."""
+    if card is None:
         return array
-    (moved,) = allocate_beside(other, array.shape, array.dtype, way_out=way_out)
+    (moved,) = allocate_on(card, array.shape, array.dtype, way_out=way_out)
     assign(moved, array)  # This waits for the copy, which CuPy's `set` only starts.
     return moved
 
@@ -97,9 +59,9 @@ def start_result(result: Neighbors, bound: float) -> None:
         result.indices.fill(-1)
 
 
-def take_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def take_rows(rows: Rows, positions: np.ndarray) -> Piece:
     """`rows[positions]`, for positions on the host that are not negative."""
-    return _card(rows).take_rows(rows, positions) if lies_on_gpu(rows) else rows[positions]
+    return rows[positions] if rows.card is None else card_arrays(rows.card).take_rows(rows.unwrapped, positions)
 
 
 def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) -> None:

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..inputs.borrowed import array_in_place, rows_in_place
-from ..inputs.columns import ColumnNames, column_names, in_column_order
-from ..inputs.sparse_rows import is_sparse
-from ..inputs.validation import as_mask
-from ..runtime.gpu_arrays import lies_on_gpu, to_host
-from ..runtime.memory import BATCH_BYTES, MB, spans
+from ..inputs import Rows, as_mask, as_rows
+from ..inputs.columns import ColumnNames
+from ..runtime.gpu_arrays import card_of, to_host
+from ..runtime.memory import BATCH_BYTES, spans
 from . import Corpus, places
 from .ids import IdKind, Ids
 
@@ -24,18 +22,13 @@ class Snapshot:
     ids: Ids
     columns: ColumnNames = None
 
-    def rows_from(self, given: ArrayLike, name: str) -> tuple[np.ndarray, bool]:
-        """What the user gave as a matrix with the corpus's order of columns, and whether it was one 1-D row."""
-        if type(given) is np.ndarray and given.dtype.kind in "biuf" and given.ndim in (1, 2) and 0 < given.size < MB:
-            # The usual case needs no conversion, and finding that out would take as long as adding a row.
-            return (given[None], True) if given.ndim == 1 else (given, False)
-        if is_sparse(given):
-            one_row = np.ndim(given) == 1
-            return rows_in_place(np.reshape(given, (1, -1)) if one_row else given, name, may_be_empty=True), one_row
-        array = array_in_place(in_column_order(given, name, self.columns), name)
-        if array.ndim != 1:
-            return rows_in_place(array, name, may_be_empty=True), False
-        return (array[None], True) if len(array) else (self.corpus.rows[:0], False)
+    def rows_from(self, given: ArrayLike, name: str, dimensions: tuple[int, ...] = (1, 2)) -> Rows:
+        """What the user gave, with the corpus's order of columns."""
+        rows = as_rows(given, name, dimensions=dimensions, may_be_empty=True, column_order=self._column_order)
+        return rows if rows.shape[1] else self.corpus.rows.part(slice(0, 0))
+
+    def _column_order(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return self.columns or self.corpus.metric.column_order(names)
 
     def allowed(self, mask: ArrayLike | None) -> np.ndarray | None:
         """The positions that a search may return, or None for all. `mask` has an entry for each live row."""
@@ -55,17 +48,17 @@ class Snapshot:
             return positions
         if self.ids.kind == IdKind.STRINGS:
             return self.ids.at(to_host(positions))
-        if lies_on_gpu(positions):
-            return places.moved_beside(positions, self.ids.at(to_host(positions)), "Search fewer queries at a time.")
+        if (card := card_of(positions)) is not None:
+            return places.moved_to(card, self.ids.at(to_host(positions)), "Search fewer queries at a time.")
         flat = positions.reshape(-1)
         for span in spans(len(flat), BATCH_BYTES // 8):
             flat[span] = self.ids.at(flat[span])
         return flat.reshape(positions.shape)
 
     def with_added(self, given: ArrayLike, given_ids: Any) -> "Snapshot":
-        rows, _ = self.rows_from(given, "rows")
+        rows = self.rows_from(given, "rows")
         ids = self.ids.extended(len(rows), given_ids)
-        columns = column_names(given) if self.ids.kind == IdKind.UNDECIDED and len(rows) else self.columns
+        columns = rows.column_names if self.ids.kind == IdKind.UNDECIDED and len(rows) else self.columns
         return Snapshot(self.corpus.extended(rows, "rows"), ids, columns)
 
     def with_removed(self, given_ids: Any) -> "Snapshot":
@@ -80,6 +73,6 @@ class Snapshot:
             return self
         return Snapshot(self.corpus.selected(np.flatnonzero(self.ids.live)), self.ids.compacted(), self.columns)
 
-    def live_rows(self) -> np.ndarray:
+    def live_rows(self) -> Rows:
         """The live rows on the host, to be read in slices. None of them is copied yet."""
         return self.corpus.view_of(None if self.ids.live is None else np.flatnonzero(self.ids.live))

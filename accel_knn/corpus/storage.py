@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..inputs.borrowed import MappedRows
 from ..inputs.mapped import WatchedFile
-from ..inputs.rows import StoredRows, cuts_of, read_in_order
+from ..inputs.mapped_rows import MappedRows
+from ..inputs.rows import Rows, StoredRows, wrap
 from ..runtime.atomic import PathLike, replacing
 from ..runtime.dtypes import bfloat16
 from ..runtime.memory import MB, check_fits, spans
@@ -41,15 +41,16 @@ class Contents(NamedTuple):
     """The rows may be larger than memory. The header and the extra tensors are always read whole."""
 
     header: dict[str, str]
-    rows: np.ndarray
+    rows: Any  # a NumPy array, or `Rows`
     extras: dict[str, np.ndarray]
 
 
 class SavedRows(StoredRows):
     """The rows of a saved file. Each block is verified when it is first read."""
 
-    def __init__(self, path: PathLike, rows: np.ndarray, block_rows: int, checksums: np.ndarray) -> None:
+    def __init__(self, path: PathLike, rows: Rows, block_rows: int, checksums: np.ndarray) -> None:
         super().__init__(rows.shape, rows.dtype)
+        self.file = rows.file
         self._path = path
         self._rows = rows
         self._block_rows = block_rows
@@ -66,7 +67,7 @@ class SavedRows(StoredRows):
         return self._rows[positions]
 
     def cuts(self, most: int) -> list[slice]:
-        return cuts_of(self._rows, most)
+        return self._rows.cuts(most)
 
     def _verified_rows(self, cut: slice) -> np.ndarray:
         rows = self._rows[cut]
@@ -101,7 +102,7 @@ def save(path: PathLike, kind: Kind, contents: Contents, dtype: np.dtype | None 
     starts = preamble()[1]  # The checksums are not known yet, but they do not change the preamble's length.
     with replacing(path) as draft, draft.open("wb") as file:
         file.seek(starts["rows"])
-        for number, block in enumerate(read_in_order(rows, blocks)):
+        for number, block in enumerate(wrap(rows).read(blocks)):
             stored = _bytes_of(_as_stored(block, dtype))
             checksums[number] = zlib.crc32(stored)
             file.write(stored)
@@ -133,8 +134,8 @@ def open_mapped(path: PathLike, kind: Kind) -> Contents:
         (header, rows, extras), checksums = _read_all_but_rows(file, path, kind)
         if len(rows):
             mapped = np.memmap(file, rows.dtype, "r", file.tell(), rows.shape)
-            rows = MappedRows(mapped, mapped, watched).as_matrix()
-    return Contents(header, SavedRows(path, rows, int(header["block_rows"]), checksums).as_matrix(), extras)
+            rows = MappedRows(mapped, mapped, watched)
+    return Contents(header, SavedRows(path, wrap(rows), int(header["block_rows"]), checksums), extras)
 
 
 def _read_all_but_rows(file: BinaryIO, path: PathLike, kind: Kind) -> tuple[Contents, np.ndarray]:

@@ -17,7 +17,7 @@ from distributed.deploy.utils import nprocesses_nthreads
 
 from ..backends import BackendUnavailableError
 from ..inputs.mapped import FileChangedError
-from ..inputs.rows import StoredRows, cuts_of
+from ..inputs.rows import StoredRows, wrap
 from ..metrics import Metric
 from ..neighbors import Neighbors
 from ..runtime.job import Job
@@ -59,7 +59,7 @@ def searcher(
 ) -> Callable[[np.ndarray], Neighbors]:
     """Gives the function that searches one batch of queries. The workers read `StoredRows` for themselves."""
     shard_rows = parse_bytes(dask.config.get("array.chunk-size")) // (rows.shape[1] * rows.dtype.itemsize)
-    lengths = tuple(cut.stop - cut.start for cut in cuts_of(rows, shard_rows))
+    lengths = tuple(cut.stop - cut.start for cut in wrap(rows).cuts(shard_rows))
     data = da.from_array(rows, (lengths, -1), name=False, getitem=_read_shard, meta=rows[:0])
 
     def find(queries: np.ndarray) -> Neighbors:

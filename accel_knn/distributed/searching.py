@@ -16,14 +16,16 @@ from distributed import default_client
 
 from ..backends.protocol import prepared_bytes
 from ..corpus import Corpus, places
+from ..corpus.checks import check_spread, check_values
 from ..engine.driver import Search
+from ..inputs import as_array, as_rows
 from ..inputs.bad_rows import counting_from
-from ..inputs.validation import as_array, as_rows, check_k
+from ..inputs.rows import wrap
+from ..inputs.validation import check_k
 from ..metrics import Metric, MetricParams, metric_named
 from ..neighbors import Neighbors, merge_into
 from ..runtime.cores import usable_cores
 from ..runtime.floats import default_float_flags
-from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import spans
 
@@ -113,7 +115,8 @@ class WorkerShard:
     def checked(cls, chunk: Any, first_row: int, metric: Metric, backend: str, *awaited: object) -> "WorkerShard":
         with counting_from(first_row):
             rows = places.reachable(as_rows(chunk, "data"), backend)
-            places.check(rows, "data", metric)
+            check_values(rows, "data", metric)
+        check_spread("data", metric, rows)
         return cls(Corpus(rows, metric, backend, resident=True), first_row)
 
     @default_float_flags
@@ -122,10 +125,11 @@ class WorkerShard:
         corpus = self._corpus
         job = Job(1)
         k = min(k, len(corpus.rows))
-        corpus.metric.check_pair(corpus.rows, queries, ("the data", "queries"))
+        asked = wrap(queries)
+        corpus.check_comparable(asked, ("the data", "queries"))
         with self._preparing:  # Without the lock, each of the worker's threads would prepare the shard.
-            corpus.for_each_block(lambda span, block: None, queries, k, job)
-        distances, indices = Search(corpus, queries).nearest(k, job)
+            corpus.for_each_block(lambda span, block: None, asked, k, job)
+        distances, indices = Search(corpus, asked).nearest(k, job)
         return Neighbors(distances, indices + self._first_row)
 
     def __reduce__(self) -> tuple[type, tuple[Corpus, int]]:
@@ -135,14 +139,14 @@ class WorkerShard:
         """The size once it is prepared. Dask uses it to decide what to move and what to spill to disk."""
         rows = self._corpus.rows
         metric = self._corpus.metric
-        converted = 0 if rows.dtype == metric.stored_dtype(rows.dtype) else metric.row_bytes(rows)
+        converted = 0 if rows.dtype == metric.stored_dtype(rows.dtype) else metric.row_bytes(rows.unwrapped)
         return rows.nbytes + len(rows) * (converted + prepared_bytes(rows.shape[1]))
 
 
 def as_row_chunks(given: Any, name: str) -> da.Array:
     """A two-dimensional Dask array whose chunks hold whole rows."""
     if not dask.is_dask_collection(given):
-        given = da.from_array(as_rows(as_array(given, name), name, may_be_empty=True))
+        given = da.from_array(np.asarray(as_rows(as_array(given, name), name, may_be_empty=True, kept=True).on_host()))
     if not isinstance(given, da.Array):
         raise TypeError(f"{name} must be a Dask array. A data frame becomes one with .to_dask_array(lengths=True).")
     if given.ndim != 2:
@@ -206,13 +210,13 @@ def _chunks_of(array: da.Array) -> list[tuple[TaskRef, int]]:
 
 def _outline(array: da.Array, name: str) -> np.ndarray:
     """No rows, but the type and the width, so that a mistake in those is raised before anything runs."""
-    return as_rows(np.empty((0, array.shape[1]), array.dtype), name, may_be_empty=True)
+    return as_rows(np.empty((0, array.shape[1]), array.dtype), name, may_be_empty=True).unwrapped
 
 
 @default_float_flags
 def _checked_queries(chunk: Any, first_row: int, metric: Metric) -> np.ndarray:
     with counting_from(first_row):
-        queries = to_host(as_rows(chunk, "queries", may_be_empty=True))
+        queries = as_rows(chunk, "queries", may_be_empty=True).on_host()[:]
         metric.check(queries, "queries")
     return queries
 

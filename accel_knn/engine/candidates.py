@@ -7,13 +7,14 @@ from ..backends.protocol import Block, RowLists
 from ..backends.request import Request
 from ..corpus import Corpus, places
 from ..corpus.id_lists import list_batches
+from ..inputs.rows import Piece, Rows, wrap
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import BATCH_BYTES
 
 
-def fill_nearest_candidates(corpus: Corpus, queries: np.ndarray, lists: RowLists, best: Neighbors, job: Job) -> None:
+def fill_nearest_candidates(corpus: Corpus, queries: Rows, lists: RowLists, best: Neighbors, job: Job) -> None:
     """Overwrite the start of each query's row of `best` with its nearest candidates.
 
     Every candidate gets its exact distance. Where a list is shorter than k, the rest is infinitely far.
@@ -41,7 +42,7 @@ def fill_nearest_candidates(corpus: Corpus, queries: np.ndarray, lists: RowLists
             places.assign(target, np.take_along_axis(source, columns, axis=1))
 
 
-def _measure(corpus: Corpus, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
+def _measure(corpus: Corpus, queries: Piece, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
     """The exact distance of each pair (query[i], rows[i])."""
     distances = np.empty(len(rows))
     if not len(rows):
@@ -57,6 +58,6 @@ def _measure(corpus: Corpus, queries: np.ndarray, query: np.ndarray, rows: np.nd
         distances[inside] = block.measure(operand, query[inside], rows[inside] - span.start, job)
 
     # The back end is chosen as for a full scan of as many pairs. No row needs a code, since none is screened.
-    as_much_work = queries[: -(-len(rows) // len(corpus.rows))]
+    as_much_work = wrap(queries[: -(-len(rows) // len(corpus.rows))])
     corpus.for_each_block(measure_in, as_much_work, 1, job, share=0)
     return distances

@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike
 from ..backends import leaves_card
 from ..backends.protocol import Block, Collect, RowLists, Scope
 from ..corpus import Corpus, places
+from ..corpus.checks import check_values
 from ..corpus.id_lists import filtered
-from ..inputs.borrowed import safe_to_read
-from ..inputs.validation import as_mask, check_k, check_radius
+from ..inputs import as_mask
+from ..inputs.rows import Rows
+from ..inputs.validation import check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
-from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
 from .candidates import fill_nearest_candidates
@@ -36,7 +37,7 @@ class Search:
     """Queries that have been checked against a corpus, and the rows that each of them may be given."""
 
     corpus: Corpus
-    queries: np.ndarray
+    queries: Rows
     own_row: int | None = None  # if given, query i leaves out row own_row + i
     mask: np.ndarray | None = None  # if given, true for the rows that may be returned
     excluded: RowLists | None = None  # more rows that each query leaves out; set it with `excluding`
@@ -46,7 +47,7 @@ class Search:
     def checked(
         cls,
         corpus: Corpus,
-        queries: np.ndarray | None,
+        queries: Rows | None,
         name: str,
         mask: ArrayLike | None = None,
         job: Job | None = None,
@@ -56,8 +57,8 @@ class Search:
         corpus = corpus.reachable()
         if queries is None:
             return cls(corpus, corpus.rows, 0, allowed)
-        queries = safe_to_read(places.reachable(queries, corpus.backend))
-        places.check(queries, name, corpus.metric, job)
+        queries = places.reachable(queries, corpus.backend)
+        check_values(queries, name, corpus.metric, job)
         corpus.check_comparable(queries, ("the data", name))
         return cls(corpus, queries, None, allowed)
 
@@ -73,7 +74,7 @@ class Search:
         """The same search for some of the queries."""
         return replace(
             self,
-            queries=self.queries[span],
+            queries=self.queries.part(span),
             own_row=None if self.own_row is None else self.own_row + span.start,
             excluded=self.excluded and self.excluded.from_query(span.start),
             candidates=self.candidates and self.candidates.from_query(span.start),
@@ -109,11 +110,11 @@ class Search:
         dtypes = (self.corpus.metric.distance_dtype, np.int64)
         way_out = "Search fewer queries at a time, or lower k."
         search = self._placed(shape[1], job)
-        result = Neighbors(*places.allocate_beside(search.queries, shape, *dtypes, way_out=way_out))
+        result = Neighbors(*places.allocate_on(search.queries.card, shape, *dtypes, way_out=way_out))
         search._fill_nearest(result, job)
         if search is self:
             return result
-        return Neighbors(*(places.moved_beside(self.queries, each, way_out) for each in result))
+        return Neighbors(*(places.moved_to(self.queries.card, each, way_out) for each in result))
 
     def within(self, radius: float, job: Job, k: int | None = None, most_pairs: float = math.inf) -> RadiusNeighbors:
         """Each query's rows up to and including `radius`, or only the nearest `k` of those. It lies on the host.
@@ -140,11 +141,11 @@ class Search:
         """This search, or a copy on the host if its arrays lie on a GPU and the CPU would be done sooner even so."""
         corpus = self.corpus
         # Listed candidates are far fewer than the pairs of a scan, and never repay a copy of the rows.
-        asked = self.queries[:1] if self.candidates else self.queries
+        asked = self.queries.part(slice(0, 1)) if self.candidates else self.queries
         if not leaves_card(corpus.backend, corpus.request(asked, k, job)):
             return self
         on_host = corpus.on_host()
-        queries = on_host.rows if self.queries is corpus.rows else to_host(self.queries)
+        queries = on_host.rows if self.queries is corpus.rows else self.queries.on_host()
         return replace(self, corpus=on_host, queries=queries)
 
     def _bound(self, radius: float) -> float:
@@ -225,7 +226,7 @@ class Search:
 
     def _part_on_host(self, span: slice) -> "Search":
         part = self.part(span)
-        return replace(part, queries=to_host(part.queries))
+        return replace(part, queries=part.queries.on_host())
 
     def _lengths(self, lists: RowLists) -> np.ndarray:
         return np.diff(lists.offsets[: len(self.queries) + 1])

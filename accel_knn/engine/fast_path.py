@@ -36,7 +36,7 @@ def nearest_at_once(
 
     metric = corpus.metric
     metric.check(rows, "queries")
-    metric.check_pair(corpus.rows, rows, ("the data", "queries"))
+    metric.check_pair(corpus.rows.unwrapped, rows, ("the data", "queries"))
     rows = metric.operand(rows)
     best = Neighbors(np.empty((len(rows), k)), np.empty((len(rows), k), np.int64))
     best.distances.fill(np.inf)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backends import quickest_once_loaded
 from ..corpus import Corpus
+from ..inputs.rows import wrap
 from ..runtime.background import Attempt
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
@@ -22,7 +23,9 @@ _REHEARSED_ROWS_OF_A_FILE = 4096
 def prepare(corpus: Corpus, job: Job) -> None:
     if not len(corpus.rows):
         return
-    backend = quickest_once_loaded(corpus.backend, corpus.request(corpus.rows[:_QUERIES_OF_A_USUAL_SEARCH], 1, job))
+    backend = quickest_once_loaded(
+        corpus.backend, corpus.request(corpus.rows.part(slice(_QUERIES_OF_A_USUAL_SEARCH)), 1, job)
+    )
     corpus = replace(corpus, backend=backend.name)  # The copy shares its prepared blocks with the original.
     if corpus.resident:
         for _, block in corpus.kept_blocks(backend, job):
@@ -39,9 +42,9 @@ def _rehearse(corpus: Corpus, job: Job) -> None:
     """Run small searches of each kind, with the first rows as queries, and drop the results."""
     count = len(corpus.rows)
     for queries in _REHEARSED_QUERY_COUNTS:
-        Search(corpus, corpus.take(np.arange(queries) % count)).nearest(1, job)
-    one = Search(corpus, corpus.rows[:1])
+        Search(corpus, wrap(corpus.take(np.arange(queries) % count))).nearest(1, job)
+    one = Search(corpus, wrap(corpus.rows[:1]))
     for k in _REHEARSED_KS:
-        nearest_at_once(corpus, one.queries, min(k, count))
+        nearest_at_once(corpus, one.queries.unwrapped, min(k, count))
         found = replace(one, mask=np.ones(count, bool)).nearest(min(k, count), job)
     one.within(float(to_host(found.distances)[0, -1]), job)

@@ -12,6 +12,7 @@ from sklearn.metrics import pairwise_distances
 
 from ..corpus import Corpus
 from ..engine.driver import Search
+from ..inputs.rows import wrap
 from ..metrics.gaps import NOTHING_IN_COMMON
 from ..neighbors import Neighbors
 from ..runtime.job import Job
@@ -59,7 +60,7 @@ class Donors:
         return min(len(self.corpus.rows), 2 * self.k + SPARE_DONORS)
 
     def _nearest(self, queries: np.ndarray, k: int, mask: np.ndarray | None) -> Neighbors:
-        return Search(self.corpus, queries, mask=mask).nearest(k, self.job)
+        return Search(self.corpus, wrap(queries), mask=mask).nearest(k, self.job)
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,16 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.impute import MissingIndicator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..corpus import Corpus, places
+from ..corpus import Corpus
+from ..corpus.checks import check_values
+from ..inputs import as_rows
 from ..inputs.bad_rows import refuse_rows
-from ..inputs.borrowed import rows_in_place, safe_to_read
+from ..inputs.rows import wrap
 from ..inputs.validation import check_k
 from ..metrics import METRICS
 from ..metrics.gaps import NOTHING_IN_COMMON
 from ..neighbors import Neighbors
 from ..runtime.floats import default_float_flags
-from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
 from ..runtime.memory import MB, allocate_result, spans
 from ..voting.neighborhoods import Neighborhood
@@ -113,7 +114,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         (rows,) = allocate_result(given.shape, _float_dtype(given), way_out="Fit fewer rows.")
         for span in spans(len(rows), MB // rows.shape[1]):
             rows[span] = self._with_nan_for_gaps(given[span])
-        corpus = Corpus.index(rows, "X", _NAN_EUCLIDEAN, self.backend, False, Job(self.n_jobs))
+        corpus = Corpus.index(wrap(rows), "X", _NAN_EUCLIDEAN, self.backend, False, Job(self.n_jobs))
         validate_data(self, X, skip_check_array=True, ensure_2d=False)  # It notes the names of the columns.
         self._corpus = corpus
         self.n_features_in_ = rows.shape[1]
@@ -209,7 +210,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         return np.ones(distances.shape) if weights is None else weights  # In scikit-learn, None is uniform.
 
     def _check_values(self, rows: np.ndarray) -> None:
-        places.check(rows, "X", _NAN_EUCLIDEAN)
+        check_values(wrap(rows), "X", _NAN_EUCLIDEAN)
         if _is_number(self.missing_values):
             refuse_rows(rows, "X", f"NaN, though missing_values is {self.missing_values}", np.isnan)
         elif isinstance(self.missing_values, str):
@@ -237,7 +238,7 @@ def _is_number(mark: Any) -> bool:
 def _dense_rows(X: Any, may_be_empty: bool) -> np.ndarray:
     if scipy.sparse.issparse(X):
         raise TypeError("X is sparse, and KNNImputer needs dense rows. Pass X.toarray().")
-    return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=may_be_empty, gaps=True)))
+    return as_rows(X, "X", may_be_empty=may_be_empty, gaps=True).on_host().unwrapped
 
 
 def _float_dtype(rows: np.ndarray) -> np.dtype:

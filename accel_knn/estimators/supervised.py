@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..corpus import places
+from ..inputs import Rows
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
@@ -72,7 +73,7 @@ class SupervisedBase(NeighborsBase):
         searched = searched.on(self.backend) if voters.are_merged else fitted
 
         def search(numbers: np.ndarray, width: int) -> Neighbors:
-            queries = fitted.take(numbers) if own_rows else places.take_rows(lookup.queries, numbers)
+            queries = fitted.take(numbers) if own_rows else _taken(lookup.queries, numbers)
             return Neighbors(*map(to_host, Lookup(searched, queries).nearest(width, job.uncounted())))
 
         with job.running("Predicting", len(lookup)):
@@ -87,6 +88,10 @@ class SupervisedBase(NeighborsBase):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._merged = []
+
+
+def _taken(queries: Any, numbers: np.ndarray) -> Any:
+    return places.take_rows(queries, numbers) if isinstance(queries, Rows) else queries[numbers]
 
 
 def _row_bytes(fitted: FittedRows) -> int:

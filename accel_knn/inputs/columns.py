@@ -24,11 +24,8 @@ def column_names(given: Any) -> ColumnNames:
     return tuple(names) if len(names) > 1 and all(isinstance(name, str) for name in names) else None
 
 
-def in_column_order(given: Any, name: str, expected: ColumnNames) -> Any:
-    """`given`, with its columns in the expected order. Where either side has no names, columns match by position."""
-    found = None if expected is None else column_names(given)
-    if expected is None or found is None or found == expected:
-        return given
+def in_column_order(given: Any, name: str, found: tuple[str, ...], expected: tuple[str, ...]) -> Any:
+    """`given`, whose columns are named as `found`, with them in the expected order."""
     if sorted(found) == sorted(set(expected)) == sorted(expected):
         return given.select(list(expected)) if hasattr(type(given), "select") else given[list(expected)]
     missing = sorted(set(expected) - set(found))

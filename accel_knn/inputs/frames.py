@@ -6,7 +6,7 @@ columns of the matrix as its vectors are long.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..runtime.loading import load
 from ..runtime.memory import MB, allocate_result, spans
 from .arrays import EVERY_INTEGER_FITS, integer_dtype, real_numbers, too_wide, unequal_lengths
 from .bad_rows import BadRowError, counting_from, refuse_rounding
+from .rows import CopiedRows
 
 _TABLES = {"pandas": ("DataFrame",), "polars": ("DataFrame",), "pyarrow": ("Table", "RecordBatch")}
 _COLUMNS = {"pandas": ("Series",), "polars": ("Series",), "pyarrow": ("Array", "ChunkedArray")}
@@ -39,8 +40,8 @@ def plain_view(frame: Any) -> np.ndarray | None:
     return frame.to_numpy() if np.shares_memory(first.to_numpy(), first.to_numpy()) else None
 
 
-class FrameReader:
-    """A table's shape and type as a matrix, and its rows on demand.
+class FrameRows(CopiedRows):
+    """A table, converted as it is read.
 
     A missing value is NaN in a matrix of floats. It turns a table of integers or booleans into one only if `gaps`
     are expected, since Hamming distance would then compare other bits without a word.
@@ -50,21 +51,21 @@ class FrameReader:
         self._name = name
         self._columns = [_Column(cells, len(frame), name, gaps) for cells in _columns_of(frame)]
         width = sum(column.width for column in self._columns)
-        is_one_row = _library(frame, _COLUMNS) and not self._columns[0].holds_vectors
-        self.shape = (len(frame),) if is_one_row else (len(frame), width)
-        self.dtype = self._common_dtype(gaps)
-        self._width = width
+        super().__init__((len(frame), width), self._common_dtype(gaps))
+        self.is_one_series = bool(_library(frame, _COLUMNS)) and not self._columns[0].holds_vectors
 
-    def read(self, span: slice) -> np.ndarray:
-        """A new array with those rows."""
+    def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+        return map(self._converted, cuts)
+
+    def _converted(self, span: slice) -> np.ndarray:
         count = span.stop - span.start
-        (rows,) = allocate_result((count, self._width), self.dtype, way_out=f"Pass fewer rows of {self._name}.")
+        (rows,) = allocate_result((count, self.shape[1]), self.dtype, way_out=f"Pass fewer rows of {self._name}.")
         for piece in spans(count, max(_FEWEST_PIECE_ROWS, _PIECE_BYTES // max(1, rows[:1].nbytes))):
             place = 0
             for column in self._columns:
                 column.copy_into(rows[piece, place : place + column.width], span.start + piece.start)
                 place += column.width
-        return rows.reshape(count, *self.shape[1:])
+        return rows
 
     def _common_dtype(self, gaps: bool) -> np.dtype:
         dtypes = set().union(*(column.dtypes for column in self._columns)) or {np.dtype(np.float64)}

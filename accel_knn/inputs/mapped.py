@@ -71,12 +71,6 @@ class WatchedFile:
             time.sleep(_CLOCK_TICK_NS / 1e9)
         self._stamp = self._read_stamp()
 
-    @classmethod
-    def under(cls, array: object) -> "WatchedFile | None":
-        """The file that `array` shows, if it is a view of a read-only map."""
-        whole = memory_map(array)
-        return cls(Path(str(whole.filename))) if whole is not None and whole.mode == "r" else None
-
     def is_at(self, path: str | os.PathLike[str]) -> bool:
         return Path(path).exists() and self.path.exists() and self.path.samefile(path)
 

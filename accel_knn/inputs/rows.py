@@ -1,41 +1,130 @@
-"""Rows that stay on the disk until they are needed, and are checked as they are read."""
+"""`Rows`, and its kinds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from ..runtime.memory import MB, spans
+from ..runtime.gpu_arrays import lies_on_gpu
+from ..runtime.memory import COPIED_BYTES, MB, spans
 from .bad_rows import BadRowError, counting_from
-from .sparse_rows import SparseRows, starts_from, starts_of
+from .columns import ColumnNames
+from .mapped import WatchedFile
+from .sparse_rows import SparseRows, starts_from
+
+# Some rows that have been read, as back ends take them: a NumPy array, `SparseRows` or a CuPy array.
+Piece = Any
 
 LONGEST_GAP_READ_THROUGH = 2**16  # bytes between listed rows of a file; a longer gap repays another read
 
 
-class StoredRows(ABC):
-    """Stands in for a matrix. It has a shape and a type, and indexing it with a slice or an array reads those rows."""
+class Rows(ABC):
+    """A matrix of real numbers, wherever it lies. Indexing it with a slice or with positions reads a `Piece`."""
 
     ndim = 2
-    starts: np.ndarray | None = None  # If given, rows are read as `SparseRows`, and these are the starts of them all.
+    column_names: ColumnNames = None
+    card: int | None = None  # the GPU that holds the rows
+    file: WatchedFile | None = None  # the file that they are mapped from
+    starts: np.ndarray | None = None  # If given, pieces are `SparseRows`, and these are the starts of all the rows.
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape = shape
+        self.leading_shape = shape[:1]  # as the user gave them: () for one 1-D row, and (clouds, rows) for a 3-D array
         self.dtype = dtype
         self.size = shape[0] * shape[1]
         self.itemsize = dtype.itemsize
         self.nbytes = self.size * dtype.itemsize
 
     @abstractmethod
-    def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+    def __getitem__(self, rows: slice | np.ndarray) -> Piece: ...
+
+    @abstractmethod
+    def read(self, cuts: Sequence[slice]) -> Iterator[Piece]:
         """The rows of each cut in turn. The cuts are consecutive, and none of them is empty."""
 
-    def read_apart(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+    def cuts(self, most: int) -> list[slice]:
+        """Spans that cover all the rows, have at most `most` rows each (or one), and are cheap to read."""
+        return spans(len(self), most)
+
+    def part(self, span: slice) -> "Rows":
+        """Those rows, none of which is read or copied yet."""
+        return SelectedRows(self, np.arange(*span.indices(len(self))))
+
+    def on_host(self) -> "Rows":
+        return self
+
+    @property
+    def unwrapped(self) -> Any:
+        """The one piece that holds all the rows, if there is one, and otherwise these rows."""
+        return self
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype, copy=copy)
+
+
+class MemoryRows(Rows):
+    """Rows that are one piece already. A slice of them is a view."""
+
+    def __init__(self, values: Piece) -> None:
+        super().__init__(values.shape, values.dtype)
+        self.values = values
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Piece:
+        return self.values[rows]
+
+    def read(self, cuts: Sequence[slice]) -> Iterator[Piece]:
+        return map(self.values.__getitem__, cuts)
+
+    def part(self, span: slice) -> Rows:
+        return type(self)(self.values[span])
+
+    @property
+    def unwrapped(self) -> Piece:
+        return self.values
+
+
+class DenseRows(MemoryRows):
+    """A NumPy array, in any layout."""
+
+
+class CsrRows(MemoryRows):
+    def __init__(self, values: SparseRows) -> None:
+        super().__init__(values)
+        self.starts = values.starts
+        self.size, self.nbytes = values.size, values.nbytes
+
+
+class GpuRows(MemoryRows):
+    def __init__(self, values: Piece) -> None:
+        super().__init__(values)
+        self.card = values.device.id
+
+    def on_host(self) -> Rows:
+        rows = DenseRows(self.values.get())
+        rows.leading_shape = self.leading_shape
+        return rows
+
+
+def wrap(values: Piece | Rows) -> Rows:
+    """A piece as rows. It is for our own pieces; the user's go through `as_rows`."""
+    if isinstance(values, np.ndarray):
+        return DenseRows(values)
+    return values if isinstance(values, Rows) else GpuRows(values) if lies_on_gpu(values) else CsrRows(values)
+
+
+class StoredRows(Rows):
+    """Rows that stay in a file, or in a table, until they are read. A subclass needs only `read`."""
+
+    def read_apart(self, cuts: Sequence[slice]) -> Iterator[Piece]:
         """`read` for cuts with gaps between them."""
         return (self[cut] for cut in cuts)
 
-    def take(self, positions: np.ndarray) -> np.ndarray:
+    def take(self, positions: np.ndarray) -> Piece:
         """The rows at these positions. Those that lie close together are read together."""
         rows = np.empty((len(positions), self.shape[1]), self.dtype)
         order = np.argsort(positions, kind="stable")
@@ -50,58 +139,38 @@ class StoredRows(ABC):
             rows[order[group]] = piece[ascending[group] - cut.start]
         return rows
 
-    def cuts(self, most: int) -> list[slice]:
-        """Spans that cover all the rows, have at most `most` rows each, and are cheap to read."""
-        return spans(len(self), most)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+    def __getitem__(self, rows: slice | np.ndarray) -> Piece:
         if not isinstance(rows, slice):
             return self.take(rows)
         start, stop, _ = rows.indices(len(self))
         if start < stop:
             return next(self.read([slice(start, stop)]))
         none = np.empty((0, self.shape[1]), self.dtype)
-        return none if self.starts is None else SparseRows.of(none).as_matrix()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype, copy=copy)
-
-    def as_matrix(self) -> np.ndarray:
-        """This object, annotated as an array. The engine annotates every kind of matrix so, CuPy's too."""
-        return cast(np.ndarray, self)
+        return none if self.starts is None else SparseRows.of(none)
 
 
-def cuts_of(rows: np.ndarray | StoredRows, most: int) -> list[slice]:
-    return rows.cuts(max(1, most)) if isinstance(rows, StoredRows) else spans(len(rows), most)
+class CopiedRows(StoredRows):
+    """Stored rows of which each piece is a new copy, which the caller's budget for converting it does not cover."""
 
-
-def cuts_within(rows: np.ndarray | StoredRows, budget: int, row_bytes: int) -> list[slice]:
-    """Spans that cover the rows. Each takes at most `budget` bytes at `row_bytes` a row, or has only one row."""
-    return cuts_of(rows, budget // row_bytes)
-
-
-def read_in_order(rows: np.ndarray | StoredRows, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
-    return rows.read(cuts) if isinstance(rows, StoredRows) else (rows[cut] for cut in cuts)
+    def cuts(self, most: int) -> list[slice]:
+        return spans(len(self), min(most, COPIED_BYTES // (self.shape[1] * self.itemsize)))
 
 
 class CheckedWhenRead(StoredRows):
     """Checks rows as they are first read, which spares a separate pass over rows that do not fit in memory."""
 
-    def __init__(self, rows: np.ndarray | StoredRows, check: Callable[[np.ndarray], None]) -> None:
+    def __init__(self, rows: Rows, check: Callable[[Piece], None]) -> None:
         super().__init__(rows.shape, rows.dtype)
+        self.starts, self.file = rows.starts, rows.file
         self._rows = rows
-        self.starts = starts_of(rows)
         self._check = check
         self._passed = 0  # The rows before this one have passed. A race between threads can only lower it.
         check(rows[:0])  # A wrong type or width raises at once.
 
-    def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
-        return map(self._checked, cuts, read_in_order(self._rows, cuts))
+    def read(self, cuts: Sequence[slice]) -> Iterator[Piece]:
+        return map(self._checked, cuts, self._rows.read(cuts))
 
-    def take(self, positions: np.ndarray) -> np.ndarray:
+    def take(self, positions: np.ndarray) -> Piece:
         rows = self._rows[positions]
         try:
             self._check(rows)
@@ -110,9 +179,9 @@ class CheckedWhenRead(StoredRows):
         return rows
 
     def cuts(self, most: int) -> list[slice]:
-        return cuts_of(self._rows, most)
+        return self._rows.cuts(most)
 
-    def _checked(self, cut: slice, block: np.ndarray) -> np.ndarray:
+    def _checked(self, cut: slice, block: Piece) -> Piece:
         if cut.stop > self._passed:
             with counting_from(cut.start):
                 self._check(block)
@@ -124,15 +193,16 @@ class CheckedWhenRead(StoredRows):
 class SelectedRows(StoredRows):
     """Some rows of a matrix, copied out of it only as they are read."""
 
-    def __init__(self, rows: np.ndarray, positions: np.ndarray) -> None:
+    def __init__(self, rows: Rows, positions: np.ndarray) -> None:
         super().__init__((len(positions), rows.shape[1]), rows.dtype)
-        self._rows: np.ndarray = rows._rows if isinstance(rows, SelectedRows) else rows
+        self.file = rows.file
+        self._rows: Rows = rows._rows if isinstance(rows, SelectedRows) else rows
         self._positions: np.ndarray = rows._positions[positions] if isinstance(rows, SelectedRows) else positions
-        if (starts := starts_of(rows)) is not None:
+        if (starts := rows.starts) is not None:
             self.starts = starts_from(starts[positions + 1] - starts[positions])
 
-    def read(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
+    def read(self, cuts: Sequence[slice]) -> Iterator[Piece]:
         return map(self.take, cuts)
 
-    def take(self, positions: np.ndarray | slice) -> np.ndarray:
+    def take(self, positions: np.ndarray | slice) -> Piece:
         return self._rows[self._positions[positions]]

@@ -1,9 +1,10 @@
 """Sparse rows in one canonical form, whatever SciPy format they came in."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -108,10 +109,6 @@ class SparseRows:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise TypeError("Sparse rows are not supported here. Pass a dense array.")
 
-    def as_matrix(self) -> np.ndarray:
-        """This object, annotated as an array. The engine annotates every kind of matrix so."""
-        return cast(np.ndarray, self)
-
     def with_values(self, values: np.ndarray) -> "SparseRows":
         return replace(self, values=values)
 
@@ -176,9 +173,9 @@ def is_sparse(given: object) -> bool:
     """Whether this is a SciPy sparse matrix or array, or `SparseRows`."""
     if not hasattr(type(given), "nnz"):
         return False
-    from scipy.sparse import issparse
-
-    return isinstance(given, SparseRows) or issparse(given)
+    return isinstance(given, SparseRows) or (
+        "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(given)
+    )
 
 
 def made_dense(rows: np.ndarray | SparseRows) -> np.ndarray:
@@ -186,7 +183,7 @@ def made_dense(rows: np.ndarray | SparseRows) -> np.ndarray:
 
 
 def starts_of(rows: object) -> np.ndarray | None:
-    """`SparseRows.starts`, also of stored rows that are sparse when they are read. None for dense rows."""
+    """The `starts` of a piece or of `Rows`. None where they are dense."""
     return getattr(rows, "starts", None)
 
 

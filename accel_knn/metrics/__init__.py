@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
-from .base import MAX_MAGNITUDE, Bound, Metric, Numbers, Pairs
+from .base import MAX_MAGNITUDE, Bound, Metric, Numbers, Overlap, Pairs
 from .bits import Dice, Hamming, Jaccard
 from .cosine import Correlation, Cosine
 from .gaps import NanEuclidean
@@ -25,6 +25,7 @@ __all__ = [
     "Metric",
     "MetricParams",
     "Numbers",
+    "Overlap",
     "Pairs",
     "metric_named",
 ]

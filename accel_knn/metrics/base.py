@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Flag, auto
+from enum import Flag, IntEnum, auto
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..runtime.dtypes import is_float, is_narrow, largest_magnitudes
 from ..runtime.memory import MB, spans
 
 MAX_MAGNITUDE = 1e150  # the squares of MAX_COLUMNS such differences still add up in float64
+MIN_DIFFERENCE = 1e-150  # the squares of smaller ones soon underflow
 _FLOAT32 = np.dtype(np.float32)
 _FEW_VALUES = 2**14
 
@@ -60,6 +61,19 @@ class Bound(Flag):
     LINEAR_IMAGE = auto()  # the distance is another metric's, between linear images of the rows: see weighted.py
 
 
+class Overlap(IntEnum):
+    """How a distance follows from the columns that two rows share. docs/bounds.md proves a bound for each."""
+
+    UNBOUNDED = 0  # No bound is known, so every pair gets its exact distance.
+    EUCLIDEAN = 1
+    SQUARED_EUCLIDEAN = 2
+    COSINE = 3
+    MANHATTAN = 4
+    INNER_PRODUCT = 5
+    JACCARD = 6
+    DICE = 7
+
+
 @dataclass(frozen=True)
 class Metric(ABC):
     """A distance between rows of real numbers.
@@ -72,6 +86,9 @@ class Metric(ABC):
 
     bounds: ClassVar[Bound] = Bound.NONE
     total_exponent: ClassVar[float | None] = None  # if the distance is a constant times that power of the total
+    overlap: ClassVar[Overlap | None] = None  # if given, a column where both rows are 0 counts for nothing
+    standard_checks: ClassVar[bool] = True  # whether it refuses only values out of range, and zero rows of unit length
+    smallest_difference: ClassVar[float] = 0  # below this, differences vanish when the formula multiplies them
     unit_length: ClassVar[bool] = False  # whether each row is divided by its Euclidean length before the formula
     transforms_rows: ClassVar[bool] = False  # if true, the rows as given mean nothing to a kernel without `operand`
     can_be_negative: ClassVar[bool] = False
@@ -80,6 +97,12 @@ class Metric(ABC):
     compares_bits: ClassVar[bool] = False  # whether it reads integers as packed bits, rather than as quantities
     allows_nan: ClassVar[bool] = False  # whether NaN stands for a missing value
     distance_dtype: ClassVar[np.dtype] = np.dtype(np.float64)
+
+    def __init_subclass__(cls) -> None:
+        """A subclass may shift or weigh the columns, or refuse other values. So it must declare these two anew."""
+        own = vars(cls)
+        cls.overlap = own.get("overlap")
+        cls.standard_checks = own.get("standard_checks", cls.standard_checks and "_check_values" not in own)
 
     @property
     def params(self) -> dict[str, np.ndarray]:
@@ -107,6 +130,10 @@ class Metric(ABC):
         if rows.shape[1] > MAX_COLUMNS:
             raise ValueError(f"{name} has {rows.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
         self._check_values(rows, name)
+
+    def scaled(self, differences: np.ndarray) -> np.ndarray:
+        """Differences as small as the formula makes them before it multiplies them."""
+        return differences
 
     def check_pair(self, first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> None:
         """Raise unless the rows of the two can be compared."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..inputs.bad_rows import refuse_rows
 from ..runtime.dtypes import is_float
-from .base import Bound, Metric, Numbers, Pairs
+from .base import Bound, Metric, Numbers, Overlap, Pairs
 
 
 class BitMetric(Metric):
@@ -44,6 +44,7 @@ class Hamming(BitMetric):
     """The number of differing bits."""
 
     bounds = Bound.BIT_COUNT
+    standard_checks = True
     distance_dtype = np.dtype(np.int64)
 
     def total(self, pairs: Pairs) -> Numbers:
@@ -105,6 +106,8 @@ class SetMetric(BitMetric):
 class Jaccard(SetMetric):
     """1 minus the Tanimoto similarity: of the bits in either row, the share that is not in both."""
 
+    overlap = Overlap.JACCARD
+
     def total(self, pairs: Pairs) -> Numbers:
         in_both, in_either = _counts(pairs)
         return (in_either - in_both) / np.maximum(in_either, 1)
@@ -115,6 +118,8 @@ class Jaccard(SetMetric):
 
 class Dice(SetMetric):
     """The bits that are in only one row, over the sum of the two rows' numbers of bits."""
+
+    overlap = Overlap.DICE
 
     def total(self, pairs: Pairs) -> Numbers:
         in_both, in_either = _counts(pairs)

@@ -5,7 +5,7 @@ import numpy as np
 from ..inputs.bad_rows import refuse_rows
 from ..runtime.dtypes import is_bfloat16, is_float, largest_magnitudes
 from ..runtime.memory import MB, spans
-from .base import Numbers
+from .base import Numbers, Overlap
 from .norms import Euclidean
 
 MOST_EXPONENT = 60
@@ -18,6 +18,9 @@ class Cosine(Euclidean):
     """
 
     total_exponent = 1
+    overlap = Overlap.COSINE
+    standard_checks = True
+    smallest_difference = 0
     unit_length = True
 
     def distance(self, total: Numbers) -> Numbers:
@@ -56,6 +59,7 @@ class Cosine(Euclidean):
 class Correlation(Cosine):
     """1 minus Pearson's correlation between the values of two rows."""
 
+    standard_checks = False
     transforms_rows = True
 
     def operand(self, rows: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..inputs.bad_rows import counting_from
 from ..runtime.memory import MB, spans
-from .base import Bound, Metric, Numbers, Pairs
+from .base import MIN_DIFFERENCE, Bound, Metric, Numbers, Pairs
 
 # The distance between rows with no column in common. It is above every real distance, so such rows come last.
 # Infinity would not do, since it marks a place in a list of neighbours that is still empty.
@@ -15,6 +15,7 @@ class NanEuclidean(Metric):
     """Euclidean distance over the columns that both rows have, scaled up as if the others were like them."""
 
     bounds = Bound.PARTIAL_L2
+    smallest_difference = MIN_DIFFERENCE
     allows_nan = True
     column_work = 4
 

@@ -1,6 +1,6 @@
 """Search for the largest inner product."""
 
-from .base import Bound, Metric, Numbers, Pairs
+from .base import MIN_DIFFERENCE, Bound, Metric, Numbers, Overlap, Pairs
 
 
 class InnerProduct(Metric):
@@ -10,6 +10,8 @@ class InnerProduct(Metric):
     """
 
     bounds = Bound.PRODUCT
+    overlap = Overlap.INNER_PRODUCT
+    smallest_difference = MIN_DIFFERENCE
     can_be_negative = True
     column_work = 1
 

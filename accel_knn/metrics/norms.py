@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from .base import Bound, Metric, Numbers, Pairs
+from .base import MIN_DIFFERENCE, Bound, Metric, Numbers, Overlap, Pairs
 
 _SMALLEST_FLOAT = 2.0**-1074
 
@@ -20,6 +20,8 @@ def squared_difference(q: Numbers, x: Numbers) -> Numbers:
 class Euclidean(Metric):
     bounds = Bound.L2 | Bound.NORM | Bound.BOX
     total_exponent: ClassVar[float | None] = 0.5
+    overlap = Overlap.EUCLIDEAN
+    smallest_difference = MIN_DIFFERENCE
     column_work = 1
 
     def total(self, pairs: Pairs) -> Numbers:
@@ -31,6 +33,7 @@ class Euclidean(Metric):
 
 class SquaredEuclidean(Euclidean):
     total_exponent = 1
+    overlap = Overlap.SQUARED_EUCLIDEAN
 
     def distance(self, total: Numbers) -> Numbers:
         return total
@@ -41,6 +44,7 @@ class SquaredEuclidean(Euclidean):
 
 class Manhattan(Metric):
     bounds = Bound.L1 | Bound.NORM | Bound.BOX
+    overlap = Overlap.MANHATTAN
     column_work = 2
 
     def total(self, pairs: Pairs) -> Numbers:
@@ -49,6 +53,7 @@ class Manhattan(Metric):
 
 class Chebyshev(Metric):
     bounds = Bound.NORM | Bound.BOX
+    overlap = Overlap.UNBOUNDED
     column_work = 8
 
     def total(self, pairs: Pairs) -> Numbers:
@@ -57,6 +62,7 @@ class Chebyshev(Metric):
 
 class Minkowski(Metric):
     bounds = Bound.POWER_NORM | Bound.BOX
+    overlap = Overlap.UNBOUNDED
     same_bits = False
     column_work = 512
 

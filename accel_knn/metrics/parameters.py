@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.validation import as_array
+from ..inputs import as_array
 from ..runtime.gpu_arrays import to_host
 
 MAX_PARAMETER = 1e300

@@ -1,6 +1,4 @@
-"""Which metrics are computed on sparse rows as they are, and what `Metric.check` and `Metric.operand` do for those."""
-
-from enum import IntEnum
+"""What `Metric.check` and `Metric.operand` do for sparse rows."""
 
 import numpy as np
 
@@ -9,50 +7,14 @@ from ..inputs.sparse_rows import SparseRows
 from ..inputs.validation import MAX_COLUMNS
 from ..runtime.memory import MB
 from .base import Metric
-from .bits import Dice, Jaccard
-from .cosine import MOST_EXPONENT, Cosine
-from .inner_product import InnerProduct
-from .norms import Chebyshev, Euclidean, Manhattan, Minkowski, SquaredEuclidean
-
-
-class Overlap(IntEnum):
-    """How a distance follows from the columns that two rows share. docs/bounds.md proves a bound for each."""
-
-    UNBOUNDED = 0  # No bound is known, so every pair gets its exact distance.
-    EUCLIDEAN = 1
-    SQUARED_EUCLIDEAN = 2
-    COSINE = 3
-    MANHATTAN = 4
-    INNER_PRODUCT = 5
-    JACCARD = 6
-    DICE = 7
-
-
-# The metrics that ignore a column in which both rows are 0. A subclass inherits no entry, since it may shift or weigh
-# the columns.
-_OVERLAPS: dict[type[Metric], Overlap] = {
-    Euclidean: Overlap.EUCLIDEAN,
-    SquaredEuclidean: Overlap.SQUARED_EUCLIDEAN,
-    Cosine: Overlap.COSINE,
-    Manhattan: Overlap.MANHATTAN,
-    InnerProduct: Overlap.INNER_PRODUCT,
-    Jaccard: Overlap.JACCARD,
-    Dice: Overlap.DICE,
-    Chebyshev: Overlap.UNBOUNDED,
-    Minkowski: Overlap.UNBOUNDED,
-}
-
-
-def overlap_of(metric: Metric) -> Overlap | None:
-    """None for a metric that needs its rows dense."""
-    return _OVERLAPS.get(type(metric))
+from .cosine import MOST_EXPONENT
 
 
 def check_rows(rows: np.ndarray | SparseRows, name: str, metric: Metric) -> None:
     """`metric.check`, for dense or sparse rows on the host."""
     if not isinstance(rows, SparseRows):
         metric.check(rows, name)
-    elif overlap_of(metric) is None:
+    elif metric.overlap is None:
         _check_as_dense(rows, name, metric)
     else:
         _check_stored_values(rows, name, metric)

@@ -67,6 +67,13 @@ class Weighted(Metric):
         """No difference d has Σ gain × |d| above this many times its distance."""
         return len(self.gains)
 
+    @property
+    def smallest_difference(self) -> float:  # type: ignore[override]
+        return self.plain.smallest_difference
+
+    def scaled(self, differences: np.ndarray) -> np.ndarray:
+        return differences * np.minimum(self.gains, 1)
+
     def image(self, differences: np.ndarray) -> np.ndarray:
         """The images of these float64 rows. Their rounding may vary by machine, so no answer is made of them."""
         return differences * self.gains

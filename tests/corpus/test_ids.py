@@ -159,7 +159,7 @@ def test_many_removed_rows_stop_taking_memory():
     index.remove(range(12))
     assert len(index._snapshot.corpus.rows) == 60
     index.remove(12)
-    assert index._snapshot.corpus.rows.shape == (47, 6) and index._snapshot.corpus.rows.base is None
+    assert index._snapshot.corpus.rows.shape == (47, 6) and index._snapshot.corpus.rows.values.base is None
 
 
 def test_a_removed_row_is_in_no_file_and_no_pickle(tmp_path):

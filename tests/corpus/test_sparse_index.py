@@ -39,7 +39,7 @@ def test_adding_a_row_does_not_copy_the_others():
     buffers = set()
     for row in range(60, 80):
         index.add(rows[[row]])
-        buffers.add(index._snapshot.corpus.rows.values.ctypes.data)
+        buffers.add(index._snapshot.corpus.rows[:].values.ctypes.data)
     assert len(buffers) == 1
 
 

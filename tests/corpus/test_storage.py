@@ -54,7 +54,7 @@ def test_packed_bits_keep_their_kind(path, dtype):
 def test_a_file_of_version_1_opens():
     index = ak.Index.load(FORMATS / "index-v1.safetensors")
     assert repr(index) == "Index(3 × 2, metric='minkowski', p=3.0, backend='auto')"
-    assert index._snapshot.corpus.rows.tolist() == [[0, 1], [2, 3], [4, 5]]
+    assert index._snapshot.corpus.rows[:].tolist() == [[0, 1], [2, 3], [4, 5]]
 
 
 @pytest.mark.parametrize("mmap", [False, True])

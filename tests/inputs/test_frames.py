@@ -6,8 +6,7 @@ import pyarrow as pa
 import pytest
 
 import accel_knn as ak
-from accel_knn.inputs import arrays, frames
-from accel_knn.inputs.validation import as_array, as_rows
+from accel_knn.inputs import arrays, as_array, as_rows, frames
 
 from ..helpers import normal
 
@@ -134,4 +133,4 @@ def test_tensors_keep_their_values_and_may_have_gradients(dtype):
     torch = pytest.importorskip("torch")
     tensor = torch.from_numpy(ROWS).to(getattr(torch, dtype)).T.requires_grad_()
     for given in (tensor, list(tensor)):
-        np.testing.assert_array_equal(as_rows(given, "data").astype(np.float32), tensor.detach().float().numpy())
+        np.testing.assert_array_equal(as_rows(given, "data")[:].astype(np.float32), tensor.detach().float().numpy())

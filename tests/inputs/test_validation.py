@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 
 import accel_knn as ak
 
@@ -172,10 +173,10 @@ ENDLESS = np.broadcast_to(GOOD[0], (10**12, 2))
         (lambda: ak.Index(GOOD, ids=itertools.count()), ValueError, "more ids than the 6 rows"),
         (lambda: ak.Index(GOOD).remove(range(10**12)), MemoryError, "a range of 1,000,000,000,000 ids"),
         (lambda: ak.search(GOOD, GOOD[:1], 1, exclude=[range(10**12)]), MemoryError, "exclude, with 1,000,000,0"),
-        (lambda: ak.search(ENDLESS, GOOD, 1), MemoryError, "data repeats one row"),
-        (lambda: ak.search(GOOD, ENDLESS, 1), MemoryError, "queries repeats one row"),
-        (lambda: ak.Index(ENDLESS, copy=False), MemoryError, "data repeats one row"),
-        (lambda: ak.Index(GOOD).add(ENDLESS), MemoryError, "rows repeats one row"),
+        (lambda: ak.search(ENDLESS, GOOD, 1), MemoryError, "data repeats one row or more"),
+        (lambda: ak.search(GOOD, ENDLESS, 1), MemoryError, "queries repeats one row or more"),
+        (lambda: ak.Index(ENDLESS, copy=False), MemoryError, "data repeats one row or more"),
+        (lambda: ak.Index(GOOD).add(ENDLESS), MemoryError, "rows repeats one row or more"),
     ],
 )
 def test_absurd_input_is_refused_at_once(call, error, cause):
@@ -199,3 +200,44 @@ def test_an_infinite_radius_is_refused_before_any_pair_is_measured_under_ulimit(
                 print(error)
     """)
     assert "35,994,000 neighbours" in printed and "17,997,000 neighbours" in printed
+
+
+TINY = normal(50, 2, np.float64) * 1e-170
+SQUARING = [{"metric": name} for name in ("l2", "sqeuclidean", "inner_product", "nan_euclidean", "haversine")]
+SQUARING += [{"metric": "seuclidean", "metric_params": {"V": [1e-300, 1]}}]
+
+
+@pytest.mark.parametrize("keywords", SQUARING, ids=str)
+@pytest.mark.parametrize("rows", [TINY, TINY * [1, 0] + [0, 1], scipy.sparse.csr_array(TINY)], ids=range(3))
+def test_rows_too_close_to_square_their_differences_are_refused(keywords, rows):
+    for call in (
+        lambda: ak.search(rows, rows, 3, **keywords),
+        lambda: ak.Index(rows, **keywords),
+        lambda: ak.Index.empty(2, **keywords).add(rows),
+        lambda: ak.Index(rows[:1], **keywords).add(rows[1:2]),
+        lambda: ak.pairwise_distances(rows[:1], rows[1:2], **keywords),
+        lambda: ak.NearestNeighbors(**keywords).fit(rows),
+    ):
+        with pytest.raises(ValueError, match=r"differ by about \de-17\d at most.*Scale the data up"):
+            call()
+
+
+def test_weights_that_make_every_difference_vanish_are_refused():
+    with pytest.raises(ValueError, match="Scale the data up"):
+        ak.Index(GOOD * 1e-30, metric="minkowski", metric_params={"w": [1e-300, 0]})
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "chebyshev", "cosine"])
+def test_metrics_that_square_no_difference_take_tiny_rows(metric):
+    found, expected = (ak.search(x, None, 3, metric=metric, backend="numpy") for x in (TINY, TINY * 2.0**560))
+    assert_same([found.indices], [expected.indices])
+
+
+def test_equal_rows_a_late_difference_and_saved_tiny_rows_are_accepted(tmp_path, monkeypatch):
+    assert len(ak.Index(TINY[[0] * 9], backend="numpy")) == 9
+    assert len(ak.Index(np.r_[TINY, [[1, 1]]], backend="numpy")) == 51
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("accel_knn.corpus.check_spread", lambda *arguments: None)
+        ak.Index(TINY, backend="numpy").save(tmp_path / "index")
+    for mmap in (False, True):
+        assert ak.Index.load(tmp_path / "index", mmap=mmap, backend="numpy").search(TINY[7], 1).indices == 0

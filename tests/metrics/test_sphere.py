@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import accel_knn as ak
@@ -110,3 +111,16 @@ def test_no_angle_exceeds_pi_so_that_radius_holds_every_pair(backend):
 )
 def test_names_tell_the_longitude_from_the_latitude(names, expected):
     assert is_longitude_first(names) is expected
+
+
+def test_a_frame_that_names_the_longitude_first_is_believed():
+    # At 60° north a degree to the east is half as far as one to the north.
+    frame = pd.DataFrame(np.radians([[10, 60], [13, 60], [10, 62]]), columns=["lng", "lat"])
+    plain, keywords = frame.to_numpy()[:, ::-1], {"metric": "haversine", "backend": "numpy"}
+    expected = ak.search(plain, plain, 3, **keywords)
+    assert expected.indices[0].tolist() == [0, 1, 2]
+    for data, queries in [(frame, frame), (frame, plain), (plain, frame), (frame[["lat", "lng"]], frame)]:
+        assert_same(ak.search(data, queries, 3, **keywords), expected)
+        assert_same(ak.Index(data, **keywords).search(queries, 3), expected)
+        assert_same(np.sort(ak.pairwise_distances(queries, data, **keywords)), expected.distances)
+    assert_same(ak.NearestNeighbors(**keywords).fit(frame).kneighbors(frame, 3), expected)

@@ -6,16 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...metrics import COSINE, HAMMING, MAX_MAGNITUDE, Metric
+from ...metrics import MAX_MAGNITUDE, Metric
 from ...neighbors import Neighbors
 from ...runtime.dtypes import is_float
 from ...runtime.gpu_arrays import GpuArray
 from .device import CardFullError, Device, groups
 from .source import ARRAYS, TEAM
 from .structs import CardMatrix
-
-# The checks that `find_faults` imitates. A metric with checks of its own has them made on the host.
-_IMITATED_CHECKS = {kind._check_values for kind in (Metric, type(COSINE), type(HAMMING))}
 
 
 def fill_result(result: Neighbors, distance: float, row: int, device: Device) -> None:
@@ -79,7 +76,7 @@ class CardArrays:
         """False only if `metric.check` would accept every value."""
         if not len(rows) or _is_plain_bits(rows, metric):
             return False
-        if metric.transforms_rows or type(metric)._check_values not in _IMITATED_CHECKS:
+        if metric.transforms_rows or not metric.standard_checks:
             return True
         largest = MAX_MAGNITUDE if is_float(rows.dtype) else 2.0**53 - 1
         with self.device.active():

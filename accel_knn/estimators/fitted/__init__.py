@@ -15,13 +15,14 @@ from typing import Any
 from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import VALID_METRICS
 
-from ...inputs.borrowed import rows_in_place
+from ...inputs import as_rows
+from ...inputs.columns import column_names
 from ...metrics import COSINE, METRICS, PARAMETERS, metric_named
 from ...runtime.job import Job
 from .base import FittedRows
 from .cosine import CosineRows
 from .hamming import CodeRows, holds_codes
-from .indexed import IndexedRows, SetRows
+from .indexed import IndexedRows, LongitudeFirstRows, SetRows
 from .matrices import ForeignMetricRows, PrecomputedRows
 
 
@@ -39,7 +40,9 @@ def fit_rows(X: Any, metric: Any, p: Any, metric_params: dict[str, Any] | None, 
         return ForeignMetricRows.fit(X, metric, params, backend)
 
     ours = metric_named(metric, params=params)
-    rows = rows_in_place(X, "X", gaps=ours.allows_nan)
+    rows = as_rows(X, "X", gaps=ours.allows_nan, column_order=ours.column_order, kept=True)
+    if rows.column_names != column_names(X):
+        return LongitudeFirstRows.fit(rows, ours, backend, job)
     if metric == "hamming" and holds_codes(rows):
         return CodeRows.fit(rows, backend, job)
     if metric in ("jaccard", "dice"):

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...engine.radius import TooManyPairsError
-from ...inputs.rows import SelectedRows, StoredRows
+from ...inputs import Rows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
 from ...runtime.memory import allocate_result, check_fits, spans
@@ -117,9 +117,7 @@ class Lookup:
 
 def _rows_in(matrix: Any, span: slice) -> Any:
     """A slice. Rows that are read on demand stay so, since a batch of wide ones may not fit in scratch memory."""
-    if isinstance(matrix, StoredRows):
-        return SelectedRows(matrix.as_matrix(), np.arange(*span.indices(len(matrix))))
-    return matrix[span]
+    return matrix.part(span) if isinstance(matrix, Rows) else matrix[span]
 
 
 def joined(parts: Iterable[RadiusNeighbors], most: float = math.inf) -> RadiusNeighbors:

@@ -8,16 +8,16 @@ from typing import Self
 
 import numpy as np
 
-from ...corpus import Corpus, places
+from ...corpus import Corpus
+from ...corpus.checks import check_values
 from ...engine.driver import Search
 from ...engine.radius import TooManyPairsError
 from ...inputs.bad_rows import BadRowError
-from ...inputs.borrowed import safe_to_read
-from ...inputs.rows import cuts_within
+from ...inputs.rows import Piece, Rows, wrap
 from ...inputs.sparse_rows import SparseRows
 from ...metrics import EUCLIDEAN, Metric
 from ...neighbors import Neighbors, RadiusNeighbors
-from ...runtime.gpu_arrays import lies_on_gpu, to_host
+from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
 from ...runtime.memory import COPIED_BYTES, check_fits
 from ...voting.neighborhoods import NEIGHBOURS_PER_VOTE
@@ -34,13 +34,13 @@ class CosineRows(IndexedRows):
     zeros: np.ndarray  # The numbers of the other rows, ascending.
 
     @classmethod
-    def fit(cls, rows: np.ndarray, metric: Metric, backend: str, job: Job) -> Self:
+    def fit(cls, rows: Rows, metric: Metric, backend: str, job: Job) -> Self:
         try:
             return cls(Corpus.index(rows, "X", metric, backend, None, job), np.empty(0, np.int64))
         except BadRowError:
             rows = _checked_but_for_zeros(rows)
         is_zero = _is_zero(rows)
-        directed = rows[np.flatnonzero(~is_zero)]
+        directed = wrap(rows[np.flatnonzero(~is_zero)])
         return cls(Corpus.index(directed, "X", metric, backend, None, job), np.flatnonzero(is_zero))
 
     @property
@@ -48,17 +48,17 @@ class CosineRows(IndexedRows):
         rows, columns = self.corpus.rows.shape
         return rows + len(self.zeros), columns
 
-    def checked(self, queries: np.ndarray) -> np.ndarray:
+    def checked(self, queries: Rows) -> Rows:
         try:
-            return super().checked(to_host(queries) if len(self.zeros) else queries)
+            return super().checked(queries.on_host() if len(self.zeros) else queries)
         except BadRowError:
             return _checked_but_for_zeros(queries)
 
-    def take(self, numbers: np.ndarray) -> np.ndarray:
+    def take(self, numbers: np.ndarray) -> Piece:
         directed = ~np.isin(numbers, self.zeros)
         rows = super().take((numbers - np.searchsorted(self.zeros, numbers))[directed])
         if isinstance(rows, SparseRows):
-            return replace(rows, starts=rows.starts[np.append(0, np.cumsum(directed))]).as_matrix()
+            return replace(rows, starts=rows.starts[np.append(0, np.cumsum(directed))])
         with_zeros = np.zeros((len(numbers), rows.shape[1]), rows.dtype)
         with_zeros[directed] = rows
         return with_zeros
@@ -105,16 +105,17 @@ class CosineRows(IndexedRows):
     def _zero_queries(self, lookup: Lookup) -> np.ndarray:
         if isinstance(lookup.queries, range):
             return np.isin(np.arange(lookup.queries.start, lookup.queries.stop), self.zeros)
-        if lies_on_gpu(lookup.queries):  # `checked` would have moved them to the host, had it found a zero.
+        queries = wrap(lookup.queries)
+        if queries.card is not None:  # `checked` would have moved them to the host, had it found a zero.
             return np.zeros(len(lookup), bool)
-        return _is_zero(lookup.queries)
+        return _is_zero(queries)
 
     def _search_of(self, lookup: Lookup, directed: np.ndarray) -> Search:
         """The search of the corpus for those of the queries that have a direction."""
         if not isinstance(lookup.queries, range):
-            return Search(self.corpus, lookup.queries[directed])
+            return Search(self.corpus, wrap(lookup.queries[directed]))
         first = lookup.queries.start - int(np.searchsorted(self.zeros, lookup.queries.start))
-        queries = self.corpus.rows[first : first + len(directed)]
+        queries = self.corpus.rows.part(slice(first, first + len(directed)))
         return Search(self.corpus, queries, first if lookup.leaves_self_out else None)
 
     def _row_numbers(self, positions: np.ndarray) -> np.ndarray:
@@ -133,14 +134,14 @@ class CosineRows(IndexedRows):
         return lots
 
 
-def _checked_but_for_zeros(rows: np.ndarray) -> np.ndarray:
-    rows = safe_to_read(to_host(rows))
-    places.check(rows, "X", EUCLIDEAN)
+def _checked_but_for_zeros(rows: Rows) -> Rows:
+    rows = rows.on_host()
+    check_values(rows, "X", EUCLIDEAN)
     return rows
 
 
-def _is_zero(rows: np.ndarray) -> np.ndarray:
-    if isinstance(rows, SparseRows):
-        return rows.lengths == 0
-    cuts = cuts_within(rows, COPIED_BYTES, 8 * rows.shape[1])
+def _is_zero(rows: Rows) -> np.ndarray:
+    if rows.starts is not None:
+        return np.diff(rows.starts) == 0
+    cuts = rows.cuts(COPIED_BYTES // (8 * rows.shape[1]))
     return np.concatenate([np.empty(0, bool), *(~rows[cut].any(axis=1) for cut in cuts)])

@@ -15,9 +15,9 @@ import numpy as np
 
 from ...corpus import Corpus, places
 from ...engine.driver import Search
+from ...inputs import as_rows
 from ...inputs.bad_rows import counting_from, refuse_rows
-from ...inputs.borrowed import rows_in_place, safe_to_read
-from ...inputs.sparse_rows import SparseRows
+from ...inputs.rows import Rows, wrap
 from ...inputs.validation import MAX_COLUMNS
 from ...metrics import HAMMING, METRICS
 from ...neighbors import Neighbors, RadiusNeighbors
@@ -35,7 +35,7 @@ Encoding = Literal["bit", "one-hot", "code"]
 _SAMPLED_ROWS = 8192
 
 
-def holds_codes(rows: np.ndarray) -> bool:
+def holds_codes(rows: Rows) -> bool:
     """Whether "hamming" has scikit-learn's meaning for these rows. If not it counts bits, and if unsure it raises."""
     _refuse_sparse(rows)
     if not is_float(rows.dtype):
@@ -52,14 +52,14 @@ def holds_codes(rows: np.ndarray) -> bool:
     return False
 
 
-def _column_that_repeats(rows: np.ndarray) -> int | None:
+def _column_that_repeats(rows: Rows) -> int | None:
     """A column, not constant, in which more than one value in a hundred is a repeat.
 
     It is judged on a sample, since among millions of rows even float32 measurements repeat by chance.
     """
     count = min(len(rows), _SAMPLED_ROWS, max(256, COPIED_BYTES // (8 * rows.shape[1])))
     chosen = np.sort(np.random.default_rng(0).choice(len(rows), count, replace=False))
-    sample = np.sort(to_host(places.take_rows(safe_to_read(rows), chosen)).astype(np.float64), axis=0)
+    sample = np.sort(to_host(places.take_rows(rows, chosen)).astype(np.float64), axis=0)
     repeats = np.count_nonzero(sample[1:] == sample[:-1], axis=0)
     return next(iter(np.flatnonzero((repeats > count / 100) & (repeats < count - 1)).tolist()), None)
 
@@ -72,7 +72,7 @@ class CodeRows(FittedRows):
     corpora: dict[Encoding, Corpus] = field(default_factory=dict)  # Each is made when a search first needs it.
 
     @classmethod
-    def fit(cls, rows: np.ndarray, backend: str, job: Job) -> Self:
+    def fit(cls, rows: Rows, backend: str, job: Job) -> Self:
         _check_values(rows)
         levels = None
         if rows.dtype != bool and not all(((piece == 0) | (piece == 1)).all() for _, piece in _pieces(rows)):
@@ -97,10 +97,10 @@ class CodeRows(FittedRows):
     def on(self, backend: str) -> Self:
         return replace(self, backend=backend)
 
-    def convert(self, X: Any) -> np.ndarray:
-        return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=True)))
+    def convert(self, X: Any) -> Rows:
+        return as_rows(X, "X", may_be_empty=True).on_host()
 
-    def checked(self, queries: np.ndarray) -> np.ndarray:
+    def checked(self, queries: Rows) -> Rows:
         _refuse_sparse(queries)
         _check_values(queries)
         return queries
@@ -137,7 +137,7 @@ class CodeRows(FittedRows):
         encoding = self._encoding_for(codes)
         corpus = replace(self._corpus(encoding, job), backend=self.backend)
         farthest = {"bit": self.shape[1], "one-hot": 2 * self.shape[1], "code": 1}[encoding]
-        return Search(corpus, self._encoded(codes, encoding), lookup.own_row), farthest
+        return Search(corpus, wrap(self._encoded(codes, encoding)), lookup.own_row), farthest
 
     @property
     def _level_counts(self) -> np.ndarray:
@@ -176,7 +176,7 @@ class CodeRows(FittedRows):
     def _corpus(self, encoding: Encoding, job: Job) -> Corpus:
         if encoding not in self.corpora:  # No lock: threads that race here make equal ones.
             metric = METRICS["unequal_share"] if encoding == "code" else HAMMING
-            rows = self._encoded(self.codes, encoding)
+            rows = wrap(self._encoded(self.codes, encoding))
             self.corpora[encoding] = Corpus.index(rows, "X", metric, self.backend, None, job)
         return self.corpora[encoding]
 
@@ -184,15 +184,15 @@ class CodeRows(FittedRows):
         return vars(self) | {"corpora": {}}
 
 
-def _refuse_sparse(rows: np.ndarray) -> None:
-    if isinstance(rows, SparseRows):
+def _refuse_sparse(rows: Rows) -> None:
+    if rows.starts is not None:
         raise TypeError(
             "X is sparse, which metric='hamming' does not take, here or in scikit-learn. Pass X.toarray(). For rows of "
             "0 and 1, metric='manhattan' gives the same neighbours."
         )
 
 
-def _check_values(rows: np.ndarray) -> None:
+def _check_values(rows: Rows) -> None:
     if rows.shape[1] > MAX_COLUMNS:
         raise ValueError(f"X has {rows.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
     for span, piece in _pieces(rows) if is_float(rows.dtype) else []:
@@ -200,7 +200,6 @@ def _check_values(rows: np.ndarray) -> None:
             refuse_rows(piece, "X", "NaN or infinity. Give such values a code of their own", lambda x: ~np.isfinite(x))
 
 
-def _pieces(rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    rows = safe_to_read(rows)
+def _pieces(rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
     for span in spans(len(rows), COPIED_BYTES // (8 * rows.shape[1])):
         yield span, to_host(rows[span])

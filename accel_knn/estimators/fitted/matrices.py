@@ -9,12 +9,10 @@ import scipy.sparse
 from sklearn.metrics import DistanceMetric, pairwise_distances
 from sklearn.utils import check_array
 
+from ...inputs import as_rows
 from ...inputs.bad_rows import BadRowError, refuse_rows
-from ...inputs.borrowed import rows_in_place, safe_to_read
-from ...inputs.validation import as_rows
 from ...matrix import top_k
 from ...neighbors import Neighbors, RadiusNeighbors
-from ...runtime.gpu_arrays import to_host
 from ...runtime.job import Job
 from ...runtime.memory import check_fits
 from .base import DISTANCES_AT_ONCE, FittedRows, Lookup, first_of_each, sorted_lists
@@ -156,7 +154,7 @@ class ForeignMetricRows(MatrixRows):
 
 def _as_distances(X: Any, may_be_empty: bool) -> Any:
     if not scipy.sparse.issparse(X):
-        return safe_to_read(to_host(rows_in_place(X, "X", may_be_empty=may_be_empty)))
+        return as_rows(X, "X", may_be_empty=may_be_empty).on_host().unwrapped
     if X.format not in ("csr", "csc", "coo", "lil"):
         raise TypeError(f"Sparse matrix in {X.format!r} format is not supported due to its handling of explicit zeros.")
     return Csr(check_array(X, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=not may_be_empty))
@@ -175,7 +173,7 @@ def _checked_distances(matrix: Any) -> Any:
 
 
 def _as_points(X: Any, may_be_empty: bool) -> Any:
-    given = X if scipy.sparse.issparse(X) else to_host(as_rows(X, "X", may_be_empty=may_be_empty))
+    given = X if scipy.sparse.issparse(X) else as_rows(X, "X", may_be_empty=may_be_empty).on_host()[:]
     points = check_array(given, accept_sparse="csr", dtype=None, ensure_min_samples=not may_be_empty, input_name="X")
     return Csr(points) if scipy.sparse.issparse(points) else points
 

@@ -8,7 +8,7 @@ Each `kind` is a value of `Overlap`.
 import numpy as np
 
 from .....inputs.sparse_rows import SparseRows
-from .....metrics.sparse import Overlap
+from .....metrics import Overlap
 from ...codegen.compiler import helper, inlined
 
 _UNDERFLOW = 2.0**-1000  # more than all the terms of a pair can lose by underflow

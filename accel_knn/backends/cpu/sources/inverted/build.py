@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .....inputs.sparse_rows import SparseRows, starts_from
-from .....metrics.sparse import Overlap
+from .....metrics import Overlap
 from ...codegen.compiler import kernel, read_only
 from .bounds import overlap_term, reach_of, sizes_of
 

@@ -8,8 +8,7 @@ from itertools import product
 import numpy as np
 
 from .....inputs.sparse_rows import SparseRows, pair_runs, pair_tiles
-from .....metrics import Metric
-from .....metrics.sparse import Overlap, overlap_of
+from .....metrics import Metric, Overlap
 from .....runtime.job import Job
 from .....runtime.memory import spans
 from .....runtime.threads import run_all
@@ -35,7 +34,7 @@ def sparse_pairwise(
 ) -> None:
     """Fill `out`, which has any strides. Raise OverflowError if a distance is too large for its type."""
     queries, rows = (SparseSpace.of(side, metric, isa, job) for side in (x, y))
-    kind = overlap_of(metric) or Overlap.UNBOUNDED
+    kind = metric.overlap or Overlap.UNBOUNDED
     # The dense kernels give these two the reference's bits in float64, so sparse rows get them too.
     must_be_exact = kind in (Overlap.MANHATTAN, Overlap.INNER_PRODUCT) and out.dtype == np.float64
     if kind == Overlap.UNBOUNDED or must_be_exact or min(out.shape) < FEWEST_ROWS_FOR_OVERLAPS:

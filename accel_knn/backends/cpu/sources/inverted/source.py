@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .....inputs.sparse_rows import SparseRows
-from .....metrics import Metric
-from .....metrics.sparse import Overlap, overlap_of
+from .....metrics import Metric, Overlap
 from .....neighbors import Neighbors
 from .....runtime.job import Job
 from .....runtime.memory import SCRATCH_BYTES, spans
@@ -45,7 +44,7 @@ class SparseBlock:
     @classmethod
     def of(cls, rows: SparseRows, metric: Metric, isa: InstructionSet, job: Job) -> "SparseBlock":
         space = SparseSpace.of(rows, metric, isa, job)
-        kind = overlap_of(metric) or Overlap.UNBOUNDED
+        kind = metric.overlap or Overlap.UNBOUNDED
         cuts = [
             slice(run.start + cut.start, run.start + cut.stop)
             for run in spans(len(rows), ROWS_PER_INVERTED_INDEX)

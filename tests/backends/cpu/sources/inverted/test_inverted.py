@@ -15,7 +15,7 @@ from accel_knn.backends.cpu.sources.inverted.build import invert, terms_of
 from accel_knn.backends.cpu.sources.inverted.kernel import Stage, could_enter
 from accel_knn.inputs.sparse_rows import SparseRows
 from accel_knn.metrics import metric_named
-from accel_knn.metrics.sparse import overlap_of, sparse_operand
+from accel_knn.metrics.sparse import sparse_operand
 from accel_knn.runtime.job import Job
 from tests.thresholds import tuning
 
@@ -50,7 +50,7 @@ def hard_rows(seed, hardening, metric):
 def misses(matrix, name):
     """How many (pair, stage) tests fail although the bound is the pair's own distance, which is the tightest case."""
     metric = metric_named(name)
-    kind = int(overlap_of(metric))
+    kind = int(metric.overlap)
     space = SparseSpace.of(sparse_operand(SparseRows.from_scipy(matrix, "rows"), metric), metric, isa.current(), Job(1))
     points = space.points(slice(None))
     index = invert(points, kind, 0)

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import accel_knn as ak
+from accel_knn.inputs import as_rows
 from accel_knn.inputs import mapped as mapping
-from accel_knn.inputs.borrowed import MappedRows, safe_to_read
+from accel_knn.inputs.mapped_rows import MappedRows
 
 from ..helpers import assert_same, by_full_sort, normal, run_python
 
@@ -32,7 +33,7 @@ def mapped(rows, path):
 @pytest.mark.parametrize("stored", [DATA, np.asfortranarray(DATA), DATA.astype(">f8")])
 @pytest.mark.parametrize("view", [np.s_[:], np.s_[7:290], np.s_[::-3], np.s_[:, 4:1:-1], np.s_[5::40, 2:3]])
 def test_any_view_of_a_map_is_read_from_its_file(stored, view, tmp_path):
-    rows = safe_to_read(mapped(stored, tmp_path / "rows.npy")[view])
+    rows = as_rows(mapped(stored, tmp_path / "rows.npy")[view], "data", may_be_empty=True)
     assert isinstance(rows, MappedRows)
     np.testing.assert_array_equal(rows[:], DATA[view])
     np.testing.assert_array_equal(rows[np.array([5, 0, 5, 2])], DATA[view][[5, 0, 5, 2]])
