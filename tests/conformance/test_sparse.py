@@ -142,6 +142,7 @@ def test_extreme_magnitudes(backend, metric, scales, tune):
     rows = documents(120, 300, metric, signed=True)
     rows.data = np.copysign(np.clip(abs(rows.data), 0.1, 9), rows.data)
     rows.data *= np.repeat(np.resize(scales, 120), np.diff(rows.indptr))
+    rows.data[0] += 2e-150  # With no larger difference, the rows are refused.
     expected = ak.search(rows.toarray(), None, 6, metric=metric, backend="numpy")
     assert_same(ak.search(rows, None, 6, metric=metric, backend=backend), expected)
 

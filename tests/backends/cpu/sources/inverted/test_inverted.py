@@ -44,6 +44,7 @@ def hard_rows(seed, hardening, metric):
     present = random.random((24, 40)) < np.geomspace(1, 0.02, 40)
     values = random.standard_normal((24, 40))
     rows = HARDENINGS[hardening](present * (values if seed % 2 else abs(values)), random)
+    rows[0, 0] += 2e-150 * (abs(rows).max() < 1e-150)  # With no larger difference, a search refuses them.
     return sparse.csr_array(rows != 0 if metric in SET_METRICS else rows)
 
 
