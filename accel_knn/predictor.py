@@ -8,8 +8,8 @@ import numpy as np
 
 from .features.cleaning import Cleaning, Scale
 from .features.dataset import Dataset
+from .features.row_search import RowSearch
 from .features.target import Target
-from .index import Index
 from .neighbors import Neighbors
 from .runtime.cached import cached_property
 from .runtime.floats import default_float_flags
@@ -47,29 +47,6 @@ class Answers(NamedTuple):
     confidence: np.ndarray  # 1 for quantities
     probabilities: np.ndarray
     neighbors: Neighbors  # the k nearest training rows; of equally far ones, the first
-
-
-class RowSearch:
-    """Finds the nearest of some scaled rows, for queries that are scaled too."""
-
-    def __init__(self, rows: np.ndarray, cleaning: Cleaning, settings: Settings, machine: Machine) -> None:
-        self._cleaning = cleaning
-        self._metric = settings.metric
-        # Metrics on bits need the rows in a type of their own. The others can borrow them.
-        copy = "hamming" in self._metric
-        self._index = Index(self._coordinates(rows), metric=self._metric, p=settings.p, copy=copy, **machine._asdict())
-
-    def nearest(self, queries: np.ndarray, k: int) -> Neighbors:
-        batches = spans(len(queries), COPIED_BYTES // (8 * self._cleaning.width))
-        found = [self._index.search(self._coordinates(queries[batch]), k) for batch in batches]
-        return Neighbors(*map(np.concatenate, zip(*found, strict=True)))
-
-    def _coordinates(self, scaled: np.ndarray) -> np.ndarray:
-        rows = self._cleaning.one_hot(scaled)
-        if self._metric in ("jaccard", "dice"):
-            return rows != 0
-        # Scaling can put a row at the origin, which has no direction. It gets one at right angles to every other.
-        return np.column_stack([rows, ~rows.any(axis=1)]) if self._metric == "cosine" else rows
 
 
 @default_float_flags
@@ -144,11 +121,14 @@ class Predictor:
 
     @cached_property
     def _row_search(self) -> RowSearch:
-        return RowSearch(self.rows, self.cleaning, self.settings, self.machine)
+        return self._search_of(self.rows)
 
     @cached_property
     def _voter_search(self) -> RowSearch:
-        return RowSearch(self.rows[self._voters.rows], self.cleaning, self.settings, self.machine)
+        return self._search_of(self.rows[self._voters.rows])
+
+    def _search_of(self, rows: np.ndarray) -> RowSearch:
+        return RowSearch(rows, self.cleaning, self.settings.metric, self.settings.p, **self.machine._asdict())
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the indexes, which a Dask worker makes sooner than it could fetch them."""

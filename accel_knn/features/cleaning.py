@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .schema import Schema
 
 MAX_COORDINATES = 50_000
 GAP = -2  # the code of the category "missing"
+UNKNOWN = -1  # in place of the coordinate of a category that training lacked
 _QUANTILES = 65  # kept for each column under rank scaling
 
 
@@ -88,27 +90,54 @@ class Cleaning:
         rows = np.where(np.isnan(values), self.fill, values)
         for column, (quantiles, ranks) in self._rankings.items():
             rows[:, column] = np.interp(rows[:, column], quantiles, ranks)
-        is_number = self._is_number
+        is_number = self.is_number
         rows -= np.where(is_number, self.offset, 0)
         rows /= np.where(is_number, self.spread, 1)
         rows *= np.where(is_number, self.weight, 1)
         return rows
 
-    def one_hot(self, scaled: np.ndarray) -> np.ndarray:
+    def one_hot(self, scaled: np.ndarray, without: Sequence[int] = ()) -> np.ndarray:
         """The numbers, and then the categories. An unseen category is 0 in all of its feature's coordinates."""
+        kept = {column: codes for column, codes in enumerate(self.codes) if codes is not None and column not in without}
+        start = self.is_number.sum()
         way_out = "Use fewer rows, or drop the columns with the most categories."
-        (rows,) = allocate_result((len(scaled), self.width), np.float64, way_out=way_out)
-        start = self._is_number.sum()
-        rows[:, :start] = scaled[:, self._is_number]
-        for column, codes, weight in zip(scaled.T, self.codes, self.weight, strict=True):
-            if codes is not None:
-                np.multiply(column[:, None] == codes, weight, out=rows[:, start : start + len(codes)])
-                start += len(codes)
+        (rows,) = allocate_result((len(scaled), start + sum(map(len, kept.values()))), np.float64, way_out=way_out)
+        rows[:, :start] = scaled[:, self.is_number]
+        for column, codes in kept.items():
+            np.multiply(scaled[:, column, None] == codes, self.weight[column], out=rows[:, start : start + len(codes)])
+            start += len(codes)
         return rows
 
+    def sparse_one_hot(self, scaled: np.ndarray) -> Any:
+        """The same as a SciPy matrix."""
+        from scipy.sparse import csr_array
+
+        numbers = scaled[:, self.is_number]
+        categories = np.flatnonzero(~self.is_number).tolist()
+        places = np.column_stack([np.indices(numbers.shape)[1], *(self.places(scaled, each) for each in categories)])
+        values = np.column_stack([numbers, np.tile(np.take(self.weight, categories), (len(scaled), 1))])
+        stored = (places != UNKNOWN) & (values != 0)
+        starts = np.concatenate([[0], np.cumsum(stored.sum(axis=1))])
+        return csr_array((values[stored], places[stored], starts), (len(scaled), self.width))
+
+    def places(self, scaled: np.ndarray, column: int) -> np.ndarray:
+        """The coordinate that stands for each row's category in this column, or `UNKNOWN` if none does."""
+        return self._places_by_code[column].take(scaled[:, column].astype(np.int64) - GAP, mode="clip")
+
     @cached_property
-    def _is_number(self) -> np.ndarray:
+    def is_number(self) -> np.ndarray:
         return np.array([codes is None for codes in self.codes])
+
+    @cached_property
+    def _places_by_code(self) -> dict[int, np.ndarray]:
+        tables = {}
+        start = self.is_number.sum()
+        for column, codes in enumerate(self.codes):
+            if codes is not None:
+                tables[column] = np.full(max(codes) - GAP + 2, UNKNOWN)  # The last stands for every higher code.
+                tables[column][np.subtract(codes, GAP)] = start + np.arange(len(codes))
+                start += len(codes)
+        return tables
 
     @cached_property
     def _rankings(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
