@@ -23,7 +23,7 @@ from .cleaning import UNKNOWN, Cleaning
 
 CODED_MIN_VALUES = 2 * MB  # of the one-hot rows. At 4,000 × 317, both ways took the same time (Zen 3).
 CODED_MAX_CATEGORIES = 4
-CODED_MAX_TIES = 512  # A query that more rows tie for is left to the one-hot search.
+CODED_MAX_TIES = 64  # A query that more rows tie for is left to the one-hot search.
 # Few coordinates go into a tree, which splits on codes first. More are scanned, and there one long coordinate would
 # defeat the screens (17 times slower beside 30 numbers), so each binary digit of a code gets its own.
 CODED_WHOLE_MAX_COLUMNS = 12
