@@ -5,7 +5,7 @@
     block.py      searches: keeps rows on the card, or passes them through it in pieces (pieces.py)
     scan.py       the rounds of one scan, and what happens when a query's buffer overflows
     screens.py    launches the kernels that find a round's candidates
-    matrices.py   `pairwise` and `top_k`
+    matrices.py   `pairwise`; top_k.py selects from a given matrix
     operands.py   puts rows on the card and encodes them; joining.py gathers the host's blocks there
     arrays.py     allocates, copies and checks arrays that the caller keeps on the card
     formula.py    translates a metric's formula into CUDA C++

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...metrics import Metric
 from ...runtime.job import Job
-from . import matrices
+from . import matrices, top_k
 from .arrays import CardArrays
 from .block import CudaBlock
 from .device import Device
@@ -30,6 +30,6 @@ class CudaBackend:
         self.device.trusts("float64 matrix")
         matrices.pairwise(x, y, metric, out, self.device, job)
 
-    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
+    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job, largest: bool = False) -> None:
         self.device.trusts("selection")
-        matrices.top_k(matrix, columns, self.device, job)
+        top_k.top_k(matrix, columns, largest, self.device, job)

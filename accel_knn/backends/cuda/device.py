@@ -147,6 +147,12 @@ class Device:
                 raise CardFullError(f"{self.name} is out of memory: {error}") from None
             raise
 
+    def zeros(self, length: int) -> GpuArray:
+        """Flags or counters, in int32."""
+        counters = self.empty(length, np.int32)
+        counters.data.memset_async(0, counters.nbytes)
+        return counters
+
     def put(self, array: np.ndarray) -> GpuArray:
         """`array` on this GPU. It is copied only if it lies on the host."""
         if lies_on_gpu(array):

@@ -1,128 +1,169 @@
-"""The full distance matrix, and the smallest entries of a given one."""
+"""The full distance matrix. Up to three kernels fill it in turn, each taking the entries that the last left as NaN.
+
+    product_matrix.cu   products on the tensor cores, for pairs that are not too close
+    matrix.cu           differences in float32, for pairs that neither overflow nor underflow
+    exact.cu            the reference's arithmetic
+
+An entry depends only on its two rows and on a centre that both sides share alike, so `Y=None` gives a symmetric matrix.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ...metrics import Bound, Metric
-from ...neighbors import Neighbors
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.job import Job
-from ...runtime.memory import MATRIX_PIECE_BYTES
-from ..protocol import FoundNaNError
 from . import operands, screens
-from .arrays import fill_result
-from .device import Device, groups
+from .device import GPU_BUFFER_BYTES, Device, groups
 from .formula import translate
 from .pieces import Extent, cover
-from .rounds import Rounds
-from .scan import CardScan
-from .source import PANEL, SECTION, TEAM, TILE, CudaModule
-from .structs import CardBest, CardMatrix, CardPanels, CardRows, CardScope
+from .source import CAPABILITY_TO_SCREEN, CAPABILITY_WITHOUT_BIT_PRODUCT, SIDE, TEAM, TILE, THREADS, CudaModule
+from .structs import CardEncoded, CardMatrix, CardPanels, CardRows, CardSlices, CardTileList
 
-GPU_FLOAT32_TERMS_PER_LAUNCH = 2**37
+GPU_FLOAT32_TERMS_PER_LAUNCH = 2**39  # about 50 ms of direct differences on an H100
+# Narrower rows have many close pairs: on an H100, half of the tiles of a table with 15 columns had one.
+GPU_FEWEST_SLICED_COLUMNS = 32
 
-# The structs of kernels/matrix.cu. The first whose flag a metric declares is its own.
-_FLOAT32_TERMS = {
+_MOST_SLICED_COLUMNS = 2**15  # whose sums fit int32
+_MOST_FLOAT32_COLUMNS = 2**18  # Even one row takes a whole tile, which is then 32 MB.
+_CENTRE_SAMPLE = 64  # rows of each side
+_BAND = 16  # blocks: see product_matrix.cu
+
+# The structs of the two .cu files. The first whose flag a metric declares is its own.
+_SLICED_FORMS = {Bound.L2: "SlicedDistances", Bound.PRODUCT: "SlicedProducts"}
+_BIT_FORMS = {Bound.BIT_COUNT: "BitCounts", Bound.OVERLAP: "BitRatios"}
+_TERMS = {
     Bound.L2: "SquaredDifferences",
     Bound.L1: "AbsoluteDifferences",
     Bound.NORM: "LargestDifference",
     Bound.PRODUCT: "Products",
 }
-_MOST_FLOAT32_COLUMNS = 2**16  # Even one row takes a whole panel, which is then 32 MB.
-
-# What `top_k` starts from: the bits whose key is the largest of all, and a column that loses every tie.
-_LAST = 2**63 - 1
 
 
-def float32_module(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray) -> CudaModule | None:
-    """The float32 kernel, if it keeps this matrix within the contract's error.
+class MatrixKernels(NamedTuple):
+    """The structs for which the first two kernels are compiled, or None for one that does not serve a matrix."""
 
-    Rounding the rows would spoil a relative error. Only the error of unit vectors is absolute, and allows it.
-    """
-    terms = next((terms for flag, terms in _FLOAT32_TERMS.items() if flag in metric.bounds), None)
-    keeps_error = metric.unit_length or x.dtype == y.dtype == np.float32
-    if not (terms and keeps_error and out.dtype == np.float32 and x.shape[1] <= _MOST_FLOAT32_COLUMNS):
-        return None
-    formula = translate(metric)
-    return CudaModule("matrix", formula.header, (f"TERMS={terms}",)) if formula.folds == 1 else None
+    form: str | None = None
+    terms: str | None = None
+
+    @classmethod
+    def choose(cls, x: np.ndarray, y: np.ndarray, metric: Metric, dtype: np.dtype, capability: int) -> "MatrixKernels":
+        def declared(structs: dict[Bound, str]) -> str | None:
+            return next((struct for flag, struct in structs.items() if flag in metric.bounds), None)
+
+        if metric.compares_bits:
+            has_product = CAPABILITY_TO_SCREEN <= capability < CAPABILITY_WITHOUT_BIT_PRODUCT
+            return cls(declared(_BIT_FORMS) if has_product else None)
+        # Rounding the rows would spoil a relative error. Only the error of unit vectors is absolute, and allows it.
+        keeps_error = metric.unit_length or x.dtype == y.dtype == np.float32
+        columns = x.shape[1]
+        if not (keeps_error and dtype == np.float32 and translate(metric).folds == 1):
+            return cls()
+        can_slice = capability >= CAPABILITY_TO_SCREEN and GPU_FEWEST_SLICED_COLUMNS <= columns <= _MOST_SLICED_COLUMNS
+        return cls(
+            declared(_SLICED_FORMS) if can_slice else None,
+            declared(_TERMS) if columns <= _MOST_FLOAT32_COLUMNS else None,
+        )
 
 
 def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, device: Device, job: Job) -> None:
-    module = float32_module(x, y, metric, out)
-    if module and not device.trusts("float32 matrix"):
-        module = None
+    form, terms = MatrixKernels.choose(x, y, metric, out.dtype, device.capability)
+    if terms and not device.trusts("float32 matrix"):
+        form = terms = None
+    if form and not device.trusts("bit matrix" if metric.compares_bits else "sliced matrix"):
+        form = None
+    formula = translate(metric).header
+    products = CudaModule("product_matrix", formula, (f"FORM={form}",))
+    differences = CudaModule("matrix", formula, (f"TERMS={terms}",))
+    centre = None
 
     def work(x_span: slice, y_span: slice) -> None:
-        left = operands.prepare_rows(x[x_span], metric, device).rows
-        right = operands.prepare_rows(y[y_span], metric, device).rows
+        nonlocal centre
+        if form == _SLICED_FORMS[Bound.L2] and centre is None:
+            centre = _find_centre(x, y, metric, products, device)
+        sides = [operands.prepare_rows(rows, metric, device).rows for rows in (x[x_span], y[y_span])]
         target = out[x_span, y_span]
         piece = target if lies_on_gpu(out) else device.empty(target.shape, out.dtype)
-        if module is None or _fill_in_float32(left, right, module, piece, device):
-            _fill_exactly(left, right, metric, piece, device, only_gaps=module is not None)
+        gaps = CardTileList(None, groups(len(piece), SIDE) * groups(piece.shape[1], SIDE))
+        if form:
+            gaps = _fill_from_products(sides, centre, metric, products, piece, gaps.length, device)
+        if gaps.length and (not terms or _fill_from_differences(sides, differences, piece, gaps, device)):
+            _fill_exactly(sides, metric, piece, device, only_gaps=terms is not None)
         if piece is not target:
             device.get_into(target, piece)
         job.advance(piece.size)
 
     columns = y.shape[1]
-    if module is None:
-        pairs = screens.exact_pairs_per_launch(columns, metric)
+    if form or terms:
+        pairs = GPU_FLOAT32_TERMS_PER_LAUNCH // max(columns, 128)
     else:
-        pairs = GPU_FLOAT32_TERMS_PER_LAUNCH // max(columns, TILE)
+        pairs = screens.exact_pairs_per_launch(columns, metric)
     if not lies_on_gpu(out):
-        pairs = min(pairs, MATRIX_PIECE_BYTES // out.itemsize)
-    x_step = min(len(x), max(1, math.isqrt(pairs), pairs // len(y)))
+        pairs = min(pairs, GPU_BUFFER_BYTES // out.itemsize)
+    # Whole rows of `out` are quicker to copy, but the rows of `y` are encoded again for each piece.
+    x_step = min(len(x), max(1, math.isqrt(pairs) // 4, pairs // len(y)))
     entry_bytes = out.itemsize * math.isqrt(pairs)
     x_bytes, y_bytes = (operands.bytes_per_row(rows, metric) + 4 * columns + entry_bytes for rows in (x, y))
     with device.active():
         cover(Extent(len(x), x_step, x_bytes), Extent(len(y), pairs // x_step, y_bytes), work)
 
 
-def _fill_in_float32(left: CardRows, right: CardRows, module: CudaModule, out: GpuArray, device: Device) -> bool:
-    """Returns whether it left any entry for the exact kernel."""
-    left_gaps = device.put(np.zeros(1, np.int32))
-    panels = [_make_panels(rows, module, device) for rows in (left, right)]
-    blocks = groups(left.values.rows, PANEL) * groups(right.values.rows, PANEL)
-    device.launch(module, "fill_float32_matrix", blocks, *panels, CardMatrix.of(out), left_gaps)
+def _find_centre(x: np.ndarray, y: np.ndarray, metric: Metric, module: CudaModule, device: Device) -> GpuArray:
+    samples = [operands.prepare_rows(rows[:: groups(len(rows), _CENTRE_SAMPLE)], metric, device).rows for rows in (x, y)]
+    centre = device.empty(x.shape[1], np.float64)
+    device.launch(module, "find_centre", groups(len(centre) * TEAM), *samples, centre)
+    return centre
+
+
+def _fill_from_products(
+    sides: list[CardRows],
+    centre: GpuArray | None,
+    metric: Metric,
+    module: CudaModule,
+    out: GpuArray,
+    tiles: int,
+    device: Device,
+) -> CardTileList:
+    """Returns the tiles in which it left a NaN."""
+    # How many times its possible error a squared distance must be. A root halves a relative error.
+    least_ratio = 2.0**16 if metric.distance(np.float64(4)) == 2 else 2.0**17
+    slices, columns_per_step = (1, 8) if metric.compares_bits else (3, 32)
+    encoded = []
+    for is_right, rows in enumerate(sides):
+        blocks, steps = groups(rows.values.rows, SIDE), groups(rows.values.columns, columns_per_step)
+        fragments = device.empty((blocks * SIDE, steps * slices * 32), np.int8)
+        encoded.append(CardEncoded(CardSlices(fragments, steps), device.empty((blocks * SIDE, 16), np.int8)))
+        device.launch(module, "encode_side", blocks, rows, centre, least_ratio, is_right, encoded[-1])
+
+    gaps, gap_count = CardTileList(device.empty(tiles, np.uint32), tiles), device.zeros(1)
+    down, across = (groups(length, 2 * SIDE) for length in out.shape)
+    band = min(_BAND, down)
+    arguments = *encoded, CardMatrix.of(out), band, gaps, gap_count
+    device.launch(module, "fill_from_products", groups(down, band) * band * across, *arguments, threads=128)
+    return gaps._replace(length=min(tiles, int(gap_count.get()[0])))
+
+
+def _fill_from_differences(
+    sides: list[CardRows], module: CudaModule, out: GpuArray, tiles: CardTileList, device: Device
+) -> bool:
+    """Returns whether it left a NaN."""
+    panels = []
+    for rows in sides:
+        blocks, columns = groups(rows.values.rows, SIDE), groups(rows.values.columns, 4) * 4
+        values, floors = (device.empty(blocks * SIDE * each, np.float32) for each in (columns, 1))
+        panels.append(CardPanels(values, floors, columns))
+        device.launch(module, "make_panels", blocks, rows, panels[-1])
+    left_gaps = device.zeros(1)
+    blocks = groups(tiles.length, THREADS // 32)
+    device.launch(module, "fill_from_differences", blocks, *panels, CardMatrix.of(out), tiles, left_gaps)
     return bool(left_gaps.get()[0])
 
 
-def _make_panels(rows: CardRows, module: CudaModule, device: Device) -> CardPanels:
-    count = groups(rows.values.rows, PANEL) * PANEL
-    columns = groups(rows.values.columns, SECTION) * SECTION
-    panels = CardPanels(device.empty(count * columns, np.float32), device.empty(count, np.float32), columns)
-    device.launch(module, "make_panels", groups(count * TEAM), rows, panels)
-    return panels
-
-
-def _fill_exactly(
-    left: CardRows, right: CardRows, metric: Metric, out: GpuArray, device: Device, only_gaps: bool
-) -> None:
-    overflowed = device.put(np.zeros(1, np.int32))
-    blocks = groups(left.values.rows, TILE) * groups(right.values.rows, TILE)
-    arguments = left, right, CardMatrix.of(out), only_gaps, overflowed
-    device.launch(screens.exact_module(metric), "fill_matrix", blocks, *arguments)
+def _fill_exactly(sides: list[CardRows], metric: Metric, out: GpuArray, device: Device, only_gaps: bool) -> None:
+    overflowed = device.zeros(1)
+    blocks = groups(len(out), TILE) * groups(out.shape[1], TILE)
+    device.launch(screens.exact_module(metric), "fill_matrix", blocks, *sides, CardMatrix.of(out), only_gaps, overflowed)
     if overflowed.get()[0]:
         raise OverflowError
-
-
-def top_k(matrix: np.ndarray, columns: np.ndarray, device: Device, job: Job) -> None:
-    count, width = matrix.shape
-    plan = Rounds(width, columns.shape[1])
-
-    def work(_: slice, span: slice) -> None:
-        found_nan = device.put(np.zeros(1, np.int32))
-        screen = screens.EntryCardScreen(device.put(matrix[span]), found_nan, device)
-        target = columns[span]
-        places = target if lies_on_gpu(columns) else device.empty(target.shape, np.int64)
-        keys = device.empty(target.shape, np.int64)
-        fill_result(Neighbors(keys, places), np.int64(_LAST).view(np.float64), _LAST, device)
-        CardScan(device, plan, CardScope(), CardBest(keys, places, plan.k, 0), job).nearest(screen)
-        if found_nan.get()[0]:
-            raise FoundNaNError
-        if places is not target:
-            device.get_into(target, places)
-
-    step = plan.batch_size(0 if lies_on_gpu(matrix) else width * matrix.itemsize)
-    with device.active():
-        cover(Extent(1, 1, 0), Extent(count, step, 1), work)

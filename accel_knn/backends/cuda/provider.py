@@ -112,7 +112,7 @@ def _seconds_to_compute(request: Request, speed: CardSpeed) -> float:
         code_bytes = request.columns
         exact_pair = (request.columns + 8) * 3 * max(1, metric.column_work / 8) / speed.float64
     if request.out is not None:
-        in_float32 = matrices.float32_module(request.queries, rows, metric, request.out)
+        in_float32 = any(matrices.MatrixKernels.choose(request.queries, rows, metric, request.out.dtype, 90))
         return reading + request.pairs * (2 * (request.columns + 16) / speed.float32 if in_float32 else exact_pair)
     if not operands.screen_bound(rows, metric, speed.has_tensor_cores):
         return reading + request.pairs * exact_pair

@@ -58,21 +58,6 @@ class ExactCardScreen(CardScreen):
         self.device.launch(self._module, "scan_exactly", blocks, *self._operands, stripes, chosen, collector)
 
 
-class EntryCardScreen(CardScreen):
-    """For `top_k`, whose distances are a matrix's entries."""
-
-    name = "gpu entries"
-
-    def __init__(self, matrix: GpuArray, found_nan: GpuArray, device: Device) -> None:
-        self.device = device
-        self.pairs_per_launch = GPU_EXACT_TERMS_PER_LAUNCH // TILE
-        self._operands = CardMatrix.of(matrix), found_nan
-
-    def run(self, stripes: CardStripes, chosen: CardChosen, collector: CardCollector) -> None:
-        blocks = groups(chosen.length * stripes.length * STRIPE)
-        self.device.launch(SELECT, "scan_entries", blocks, *self._operands, stripes, chosen, collector)
-
-
 class TensorCardScreen(CardScreen):
     """Multiplies codes on the tensor cores. A subclass says what then happens to the pairs that survive."""
 

@@ -81,16 +81,21 @@ def _rows(columns: int = 70, dtype: type = np.float32, scale: float = 1) -> np.n
 _subnormal_rows = partial(_rows, 9, scale=1e-41)  # A card flushes these to zero unless it is told not to.
 
 
-def _matrix(make_rows: Callable[[], np.ndarray], backend: Backend) -> np.ndarray:
-    rows = make_rows()[:140]
-    out = np.empty((40, len(rows)), rows.dtype)
-    backend.pairwise(rows[:40], rows, EUCLIDEAN, out, Job())
+def _matrix(make_rows: Callable[[], np.ndarray], name: str, backend: Backend) -> np.ndarray:
+    """The first rows are on both sides, so some pairs are close. The last ones are not."""
+    metric = metric_named(name)
+    given = make_rows()[:140]
+    rows = metric.operand(given)
+    out = np.empty((70, len(rows)), metric.matrix_dtype(given.dtype, given.dtype))
+    backend.pairwise(rows[:70], rows, metric, out, Job())
     return out
 
 
-def _smallest(backend: Backend) -> np.ndarray:
-    columns = np.empty((9, _K), np.int64)
-    backend.top_k(_rows(9).T.copy(), columns, Job())
+def _smallest(dtype: type, k: int, backend: Backend) -> np.ndarray:
+    """The rows are long enough to fill a block's buffer, and to be cut into segments."""
+    matrix = _rows(45, dtype, scale=20).reshape(3, -1)[:, 1:]
+    columns = np.empty((len(matrix), k), np.int64)
+    backend.top_k(matrix, columns, Job())
     return columns
 
 
@@ -145,11 +150,31 @@ def _joined(*cases: Case) -> Case:
 
 FAMILIES = {
     "arrays": KernelFamily(_on_arrays),
-    "selection": KernelFamily(_smallest),
-    "float64 matrix": KernelFamily(
-        _joined(partial(_matrix, partial(_rows, dtype=np.float64)), partial(_matrix, _subnormal_rows))
+    "selection": KernelFamily(
+        partial(_smallest, np.float32, _K),
+        variants=tuple(partial(_smallest, *each) for each in [(np.float64, 2000), (np.float16, _K), (np.int8, _K)]),
     ),
-    "float32 matrix": KernelFamily(partial(_matrix, _rows), "the float64 matrix", tolerance=1e-5),
+    "float64 matrix": KernelFamily(
+        _joined(*(partial(_matrix, rows, "euclidean") for rows in (partial(_rows, dtype=np.float64), _subnormal_rows)))
+    ),
+    "float32 matrix": KernelFamily(
+        partial(_matrix, _rows, "euclidean"),
+        "the float64 matrix",
+        tolerance=1e-5,
+        variants=tuple(partial(_matrix, _rows, name) for name in ("manhattan", "chebyshev")),
+    ),
+    "sliced matrix": KernelFamily(
+        partial(_matrix, _rows, "euclidean"),
+        "direct differences",
+        needs=("float32 matrix",),
+        tolerance=1e-5,
+        variants=(partial(_matrix, _rows, "cosine"), partial(_matrix, lambda: abs(_rows()), "inner_product")),
+    ),
+    "bit matrix": KernelFamily(
+        partial(_matrix, _rows, "hamming"),
+        "counts of one word at a time",
+        variants=(partial(_matrix, lambda: _rows(700) > 1, "jaccard"),),
+    ),
     "exact scan": KernelFamily(
         _joined(partial(_nearest, partial(_rows, 3, scale=1e-41), "euclidean"), _within, _listed),
         variants=(

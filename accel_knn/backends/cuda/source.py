@@ -13,8 +13,7 @@ THREADS = 256  # threads.cuh
 TEAM = 8  # threads.cuh
 STRIPE = 128  # candidates.cuh
 TILE = 32  # exact.cu
-PANEL = 128  # matrix.cu
-SECTION = 32  # matrix.cu
+SIDE = 32  # tiles.cuh
 STAGE_BYTES = 64  # screen.cu
 
 OLDEST_CAPABILITY = 75

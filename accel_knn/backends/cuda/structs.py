@@ -66,6 +66,21 @@ class CardPanels(NamedTuple):
     columns: int
 
 
+class CardSlices(NamedTuple):
+    fragments: GpuArray
+    steps: int
+
+
+class CardEncoded(NamedTuple):
+    slices: CardSlices
+    summaries: GpuArray
+
+
+class CardTileList(NamedTuple):
+    numbers: GpuArray | None
+    length: int
+
+
 class CardStripes(NamedTuple):
     first: int
     length: int

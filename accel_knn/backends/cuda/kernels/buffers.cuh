@@ -93,3 +93,23 @@ INLINE Entry keep_smallest(Buffer buffer, int count, int k) {
     keep_if(buffer, 0, count, [&](Entry entry) { return !(last < entry); });
     return last;
 }
+
+// A bitonic sort, in the form whose every exchange moves the smaller entry forwards. So the count may be any number:
+// the slots beyond it act as entries that are larger than all.
+INLINE void sort(Buffer buffer, int count) {
+    for (int64 half = 1; half < count; half *= 2)
+        for (int gap = half; gap > 0; gap /= 2) {
+            for (int64 pair = threadIdx.x;; pair += THREADS) {
+                int64 low = 2 * pair - (pair & (gap - 1));
+                int64 high = gap == half ? low ^ (2 * half - 1) : low + gap;
+                if (low >= count) break;
+                if (high >= count) continue;
+                Entry first = buffer.at(low), second = buffer.at(high);
+                if (second < first) {
+                    buffer.put(low, second);
+                    buffer.put(high, first);
+                }
+            }
+            __syncthreads();
+        }
+}

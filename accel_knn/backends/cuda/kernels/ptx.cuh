@@ -20,6 +20,13 @@ __device__ __forceinline__ unsigned narrow_to_bits(double value) {
     return __float_as_uint(narrow);
 }
 
+// Stores 16 aligned bytes that will not be read again soon, so that they push nothing else out of the cache.
+__device__ __forceinline__ void store_past_cache(void* global, const void* bytes) {
+    uint4 words;
+    memcpy(&words, bytes, 16);
+    __stcs((uint4*)global, words);
+}
+
 #if __CUDA_ARCH__ >= 800
 
 __device__ __forceinline__ unsigned shared_address(const void* pointer) {

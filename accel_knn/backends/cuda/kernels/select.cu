@@ -1,5 +1,4 @@
-// Collects candidates whose exact keys are known, and finds the candidates of `top_k`.
-#include "arrays.cuh"
+// Collects candidates whose exact keys are known.
 #include "buffers.cuh"
 
 KERNEL start_scan(Chosen chosen, Collector collector) {
@@ -16,26 +15,6 @@ KERNEL tighten(Chosen chosen, Collector collector) {
         collector.bounds[query] = last;
         collector.counts[query].held = collector.best.k;
     }
-}
-
-// A bitonic sort, in the form whose every exchange moves the smaller entry forwards. So the count may be any number:
-// the slots beyond it act as entries that are larger than all.
-INLINE void sort(Buffer buffer, int count) {
-    for (int64 half = 1; half < count; half *= 2)
-        for (int gap = half; gap > 0; gap /= 2) {
-            for (int64 pair = threadIdx.x;; pair += THREADS) {
-                int64 low = 2 * pair - (pair & (gap - 1));
-                int64 high = gap == half ? low ^ (2 * half - 1) : low + gap;
-                if (low >= count) break;
-                if (high >= count) continue;
-                Entry first = buffer.at(low), second = buffer.at(high);
-                if (second < first) {
-                    buffer.put(low, second);
-                    buffer.put(high, first);
-                }
-            }
-            __syncthreads();
-        }
 }
 
 // What stands at `place` once the sorted buffer is merged into the query's best. It reads no later place of the best.
@@ -86,23 +65,4 @@ KERNEL list_pairs(Chosen chosen, Collector collector, const int64* offsets, int6
         Entry entry = collector.buffer(query).at(i - start);
         pairs[i - first] = {distance_of_key(entry.key), query, (int)entry.row};
     }
-}
-
-// A key that orders as the matrix's entry does, with both zeros equal.
-INLINE uint64 key_of_entry(const Matrix& matrix, int64 row, int64 column, int* found_nan) {
-    if (matrix.holds_signed_integers()) return matrix.signed_integer(row, column) ^ SIGN;
-    if (!matrix.holds_floats()) return matrix.raw(row, column);
-    double value = matrix.value(row, column);
-    if (value != value) *found_nan = 1;
-    return key_of(value == 0 ? 0 : value);
-}
-
-// The scan of `top_k`: each row of the matrix is a query, and each of its entries a distance. A thread for each entry.
-KERNEL scan_entries(Matrix matrix, int* found_nan, Stripes stripes, Chosen chosen, Collector collector) {
-    unsigned stripe = thread_number() / STRIPE;
-    unsigned i = stripe / (unsigned)stripes.length;
-    int64 column = (int64)stripes.number(stripe % (unsigned)stripes.length) * STRIPE + threadIdx.x % STRIPE;
-    if (i >= chosen.length || column >= matrix.columns) return;
-    int query = chosen.at(i);
-    collector.offer(query, column, key_of_entry(matrix, query, column, found_nan));
 }
