@@ -136,7 +136,7 @@ def test_arrays_on_a_card_go_to_the_host_and_back_if_that_is_quicker(emulator, m
     assert_same([part.get() for part in index.radius_search(None, 0.3)], on_host.radius_search(None, 0.3))
     matrix = ak.pairwise_distances(emulator.asarray(data), metric=metric).get()
     np.testing.assert_allclose(matrix, ak.pairwise_distances(data, metric=metric, backend="numpy"), rtol=1e-5)
-    assert not {"scan_exactly", "fill_matrix", "fill_float32_matrix"} & set(emulator.launches)
+    assert not {"scan_exactly", "fill_matrix", "fill_from_differences", "fill_from_products"} & set(emulator.launches)
 
 
 def test_a_card_that_turns_out_slow_is_not_used_for_the_job_that_loaded_it(fresh_process):

@@ -173,4 +173,11 @@ void add_common_bits(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsign
     multiply_and_add<BitTraits>(sums, a, b0, b1);
 }
 
+float approximate_root(float value) { return sqrtf(value) * (1 + 0x1p-23f); }
+
+void store_past_cache(void* global, const void* bytes) {
+    require_16_byte_alignment(global);
+    memcpy(global, bytes, 16);
+}
+
 }  // namespace

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,7 +58,7 @@ class ndarray:
         for name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"):
             setattr(self, name, getattr(items, name))
         self.device = SimpleNamespace(id=allocation.card)
-        self.data = SimpleNamespace(ptr=items.ctypes.data)
+        self.data = SimpleNamespace(ptr=items.ctypes.data, memset_async=partial(ctypes.memset, items.ctypes.data))
 
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")

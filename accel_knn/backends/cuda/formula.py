@@ -154,6 +154,7 @@ def translate(metric: Metric) -> Translation:
         "constexpr int WIDTH = FOLDS;",
         f"constexpr int RESIDENT_BLOCKS = {2 if is_light else 1};",
         f"constexpr bool UNIT_LENGTH = {str(metric.unit_length).lower()};",
+        f"constexpr bool TAKES_ROOT = {str(distance == 'sqrt(total)').lower()};",
         *pairs.structs,
         f"template <class Real> INLINE Real total_of(const Real* folds) {{ return {total}; }}",
         f"template <class Real> INLINE Real distance_of_total(Real total) {{ return {distance}; }}",

@@ -19,7 +19,7 @@ from . import operands, screens
 from .device import GPU_BUFFER_BYTES, Device, groups
 from .formula import translate
 from .pieces import Extent, cover
-from .source import CAPABILITY_TO_SCREEN, CAPABILITY_WITHOUT_BIT_PRODUCT, SIDE, TEAM, TILE, THREADS, CudaModule
+from .source import CAPABILITY_TO_SCREEN, CAPABILITY_WITHOUT_BIT_PRODUCT, SIDE, TEAM, THREADS, TILE, CudaModule
 from .structs import CardEncoded, CardMatrix, CardPanels, CardRows, CardSlices, CardTileList
 
 GPU_FLOAT32_TERMS_PER_LAUNCH = 2**39  # about 50 ms of direct differences on an H100
@@ -27,7 +27,7 @@ GPU_FLOAT32_TERMS_PER_LAUNCH = 2**39  # about 50 ms of direct differences on an 
 GPU_FEWEST_SLICED_COLUMNS = 32
 
 _MOST_SLICED_COLUMNS = 2**15  # whose sums fit int32
-_MOST_FLOAT32_COLUMNS = 2**18  # Even one row takes a whole tile, which is then 32 MB.
+_MOST_FLOAT32_COLUMNS = 2**16  # Even one row takes a whole tile, which is then 8 MB.
 _CENTRE_SAMPLE = 64  # rows of each side
 _BAND = 16  # blocks: see product_matrix.cu
 
@@ -111,7 +111,9 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, devi
 
 
 def _find_centre(x: np.ndarray, y: np.ndarray, metric: Metric, module: CudaModule, device: Device) -> GpuArray:
-    samples = [operands.prepare_rows(rows[:: groups(len(rows), _CENTRE_SAMPLE)], metric, device).rows for rows in (x, y)]
+    samples = [
+        operands.prepare_rows(rows[:: groups(len(rows), _CENTRE_SAMPLE)], metric, device).rows for rows in (x, y)
+    ]
     centre = device.empty(x.shape[1], np.float64)
     device.launch(module, "find_centre", groups(len(centre) * TEAM), *samples, centre)
     return centre
@@ -127,15 +129,13 @@ def _fill_from_products(
     device: Device,
 ) -> CardTileList:
     """Returns the tiles in which it left a NaN."""
-    # How many times its possible error a squared distance must be. A root halves a relative error.
-    least_ratio = 2.0**16 if metric.distance(np.float64(4)) == 2 else 2.0**17
     slices, columns_per_step = (1, 8) if metric.compares_bits else (3, 32)
     encoded = []
     for is_right, rows in enumerate(sides):
         blocks, steps = groups(rows.values.rows, SIDE), groups(rows.values.columns, columns_per_step)
         fragments = device.empty((blocks * SIDE, steps * slices * 32), np.int8)
         encoded.append(CardEncoded(CardSlices(fragments, steps), device.empty((blocks * SIDE, 16), np.int8)))
-        device.launch(module, "encode_side", blocks, rows, centre, least_ratio, is_right, encoded[-1])
+        device.launch(module, "encode_side", blocks, rows, centre, is_right, encoded[-1])
 
     gaps, gap_count = CardTileList(device.empty(tiles, np.uint32), tiles), device.zeros(1)
     down, across = (groups(length, 2 * SIDE) for length in out.shape)
@@ -164,6 +164,8 @@ def _fill_from_differences(
 def _fill_exactly(sides: list[CardRows], metric: Metric, out: GpuArray, device: Device, only_gaps: bool) -> None:
     overflowed = device.zeros(1)
     blocks = groups(len(out), TILE) * groups(out.shape[1], TILE)
-    device.launch(screens.exact_module(metric), "fill_matrix", blocks, *sides, CardMatrix.of(out), only_gaps, overflowed)
+    device.launch(
+        screens.exact_module(metric), "fill_matrix", blocks, *sides, CardMatrix.of(out), only_gaps, overflowed
+    )
     if overflowed.get()[0]:
         raise OverflowError

@@ -6,12 +6,11 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ...metrics import Metric
-from ...runtime.gpu_arrays import GpuArray
 from .device import Device, groups
 from .formula import translate
 from .operands import CardOperand, ScreenBound
 from .source import CAPABILITY_WITHOUT_BIT_PRODUCT, SELECT, STRIPE, TILE, CudaModule
-from .structs import PROGRESS_BYTES, CardChosen, CardCollector, CardMatrix, CardStripes
+from .structs import PROGRESS_BYTES, CardChosen, CardCollector, CardStripes
 
 GPU_EXACT_TERMS_PER_LAUNCH = 2**34
 GPU_SCREENED_TERMS_PER_LAUNCH = 2**40

@@ -18,7 +18,7 @@ GPU_FEWEST_SLOTS = 1024  # for a block's candidates
 
 _SHARED_SLOTS = 3584  # top_k.cu
 _SLOT_BYTES = 12
-_BLOCKS_PER_MULTIPROCESSOR = 4
+_BLOCKS_PER_MULTIPROCESSOR = 3
 
 
 class CardBuffer(NamedTuple):
@@ -32,6 +32,7 @@ def top_k(matrix: np.ndarray, columns: np.ndarray, largest: bool, device: Device
     def work(_: slice, span: slice) -> None:
         found_nan = device.zeros(1)
         target = columns[span]
+        assert target.flags.c_contiguous or not lies_on_gpu(target)
         places = target if lies_on_gpu(columns) else device.empty(target.shape, np.int64)
         _select(device.put(matrix[span]), places, largest, found_nan, device)
         if found_nan.get()[0]:
@@ -58,7 +59,7 @@ def _select(matrix: GpuArray, columns: GpuArray, largest: bool, found_nan: GpuAr
 
     found = columns if segments == 1 else device.empty((count, segments * k), np.int64)
     module = CudaModule("top_k", macros=(f"ITEM_BYTES={matrix.itemsize}",))
-    arguments = CardMatrix.of(matrix), largest, segments, spare, capacity, CardMatrix.of(found), found_nan
+    arguments = CardMatrix.of(matrix), largest, k, segments, spare, capacity, found, found_nan
     device.launch(module, "select_entries", count * segments, *arguments)
     if segments > 1:
         # Equal entries stand in the order of their columns, so selecting among the segments' best breaks ties rightly.

@@ -60,6 +60,8 @@ def matrix(metric):
     [
         (matrix, "euclidean", "fmaf(q - x, q - x,", "fmaf(q + x, q - x,", r"float32 matrix gave a wrong .* such as \S"),
         (matrix, "manhattan", "KERNEL make_panels(", "KERNEL make_panels(mistyped ", "float32 matrix cannot run"),
+        (matrix, "euclidean", "(0, i, j), 256,", "(0, i, j), 255,", "sliced matrix"),
+        (matrix, "hamming", "q - shared,", "q,", "bit matrix"),
         (search, "hamming", "add_common_bits(", "add_int8_products(", "bit screen"),
         (search, "cosine", "add_int8_products(", "add_common_bits(", "int8 screen"),
     ],

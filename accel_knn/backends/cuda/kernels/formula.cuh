@@ -6,6 +6,7 @@
 //     Fold<i>::combine(a, b)          from Sum or Largest
 //     total_of(folds), distance_of_total(total), norm_of_distance(distance)     as in `Metric`
 //     UNIT_LENGTH                     as in `Metric`
+//     TAKES_ROOT                      whether the distance is the root of the total
 //     RESIDENT_BLOCKS                 how many blocks of the exact kernel have registers on one multiprocessor
 //
 // Compiled with --fmad=false, it gives the reference's bits.

@@ -32,7 +32,9 @@ struct Panels {
     float* floors;  // for each row, the smallest total of which we know that underflow has not spoilt it
     int64 columns;
 
-    INLINE float* at(int64 row, int column) const { return values + (row / SIDE * columns + column) * SIDE + row % SIDE; }
+    INLINE float* at(int64 row, int column) const {
+        return values + (row / SIDE * columns + column) * SIDE + row % SIDE;
+    }
 };
 
 // A block for each tile of rows. The last tile is filled up with the last row.
@@ -77,7 +79,8 @@ INLINE void end_section(Sums& totals, Sums& sums) {
 
 // Fills all tiles, or just the entries of the listed ones that are NaN, so that no entry depends on its neighbours.
 // An entry that overflowed, or that underflow may have spoilt, is left as NaN for the exact kernel.
-KERNEL_WITH_BLOCKS(2) fill_from_differences(Panels left, Panels right, Matrix out, TileList tiles, unsigned* left_gaps) {
+KERNEL_WITH_BLOCKS(2)
+fill_from_differences(Panels left, Panels right, Matrix out, TileList tiles, unsigned* left_gaps) {
     int64 turn = thread_number() / 32;
     if (turn >= tiles.length) return;
     unsigned tile = tiles.numbers ? tiles.numbers[turn] : turn, tiles_across = tiles_for(out.columns);
@@ -86,10 +89,12 @@ KERNEL_WITH_BLOCKS(2) fill_from_differences(Panels left, Panels right, Matrix ou
     Sums totals = {}, sums = {};
     const float* q = left.at(down * SIDE + left_row(0), 0);
     const float* x = right.at(across * SIDE + right_row(0), 0);
-    for (int end = DEPTH, columns = left.columns; end <= columns; end += DEPTH, q += DEPTH * SIDE, x += DEPTH * SIDE) {
+    for (int remaining = left.columns; remaining > 0; remaining -= SECTION) {
+#pragma unroll 1
+        for (int done = 0; done < min(remaining, SECTION); done += DEPTH, q += DEPTH * SIDE, x += DEPTH * SIDE)
 #pragma unroll
-        for (int column = 0; column < DEPTH; column++) add_column(sums, q + column * SIDE, x + column * SIDE);
-        if (end % SECTION == 0 || end == columns) end_section(totals, sums);
+            for (int column = 0; column < DEPTH; column++) add_column(sums, q + column * SIDE, x + column * SIDE);
+        end_section(totals, sums);
     }
 
     float left_floors[LEFT_ROWS], right_floors[RIGHT_ROWS];

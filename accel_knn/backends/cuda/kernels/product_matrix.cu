@@ -12,14 +12,14 @@ template <bool IS_PRODUCT> struct Sliced {
         float floor;
     };
 
-    static INLINE Summary encode(const Rows& rows, int64 row, const double* centre, double least_ratio,
-                                 const Slices<COUNT>& slices, int64 place, bool is_right) {
+    static INLINE Summary encode(const Rows& rows, int64 row, const double* centre, const Slices<COUNT>& slices,
+                                 int64 place, bool is_right) {
         auto centred = [&](int column) { return rows.value(row, column) - (IS_PRODUCT ? 0 : centre[column]); };
         SlicedRow sliced = encode_in_slices(slices, place, rows.values.columns, is_right, centred);
         float never = infinity();
         if (IS_PRODUCT) return {sliced, sliced.error <= 0x1p-17f * sliced.square ? -never : never};
         if (UNIT_LENGTH) return {sliced, sliced.error <= 0x1p-17f ? 2 * sliced.error : never};
-        return {sliced, (float)least_ratio * sliced.error};
+        return {sliced, (TAKES_ROOT ? 0x1p16f : 0x1p17f) * sliced.error};  // A root halves a relative error.
     }
 
     static INLINE float entry(const SliceProducts<COUNT>& products, int i, int j, Summary q, Summary x, bool& has_gap) {
@@ -28,7 +28,7 @@ template <bool IS_PRODUCT> struct Sliced {
         bool is_proved = total > q.floor + x.floor;
         has_gap |= !is_proved;
         float folds[FOLDS + 1] = {is_proved ? total : (float)not_a_number()};
-        return distance_of_total(total_of(folds));
+        return TAKES_ROOT ? approximate_root(total_of(folds)) : distance_of_total(total_of(folds));
     }
 };
 
@@ -41,8 +41,8 @@ template <class Result> struct SharedBits {
     typedef Result Item;
     typedef int Summary;  // the row's ones
 
-    static INLINE int encode(const Rows& rows, int64 row, const double*, double, const Slices<COUNT>& slices,
-                             int64 place, bool is_right) {
+    static INLINE int encode(const Rows& rows, int64 row, const double*, const Slices<COUNT>& slices, int64 place,
+                             bool is_right) {
         int ones = 0;
         for (int word = team_member(); word < slices.steps * STEP_WORDS; word += TEAM) {
             unsigned bits = 0;
@@ -78,7 +78,7 @@ struct Encoded {
     Form::Summary* summaries;
 };
 
-// The point midway between the means of two samples, which is the same whichever is on the left. A team for each column.
+// Midway between the means of two samples, so it is the same whichever is on the left. A team for each column.
 KERNEL find_centre(Rows left, Rows right, double* centre) {
     int column = team_row(left.values.columns);
     auto mean = [&](const Rows& sample) {
@@ -90,10 +90,10 @@ KERNEL find_centre(Rows left, Rows right, double* centre) {
 }
 
 // A block for each tile of rows. The last tile is filled up with the last row.
-KERNEL encode_side(Rows rows, const double* centre, double least_ratio, int64 is_right, Encoded encoded) {
+KERNEL encode_side(Rows rows, const double* centre, int64 is_right, Encoded encoded) {
     static_assert(THREADS == SIDE * TEAM, "a block has a team for each row of a tile");
     int64 place = thread_number() / TEAM, row = team_row(rows.values.rows);
-    Form::Summary summary = Form::encode(rows, row, centre, least_ratio, encoded.slices, place, is_right);
+    Form::Summary summary = Form::encode(rows, row, centre, encoded.slices, place, is_right);
     if (team_member() == 0) encoded.summaries[place] = summary;
 }
 
@@ -115,9 +115,10 @@ fill_from_products(Encoded left, Encoded right, Matrix out, int64 band, TileList
 #pragma unroll
     for (int j = 0; j < RIGHT_ROWS; j++) x[j] = right.summaries[(int64)across * SIDE + right_row(j)];
     bool has_gap = false;
-    store_tile<Form::Item>(out, down, across, [&](int i, int j) { return Form::entry(products, i, j, q[i], x[j], has_gap); });
+    auto entry = [&](int i, int j) { return Form::entry(products, i, j, q[i], x[j], has_gap); };
+    store_tile<Form::Item>(out, down, across, entry);
 
-    if (Form::COUNT == SLICES && __any_sync(0xffffffff, has_gap) && threadIdx.x % 32 == 0) {
+    if (Form::COUNT == SLICES && __any_sync(ALL_LANES, has_gap) && lane() == 0) {
         unsigned slot = atomicAdd(gap_count, 1u);
         if (slot < gaps.length) gaps.numbers[slot] = down * tiles_across + across;
     }

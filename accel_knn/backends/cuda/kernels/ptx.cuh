@@ -20,6 +20,13 @@ __device__ __forceinline__ unsigned narrow_to_bits(double value) {
     return __float_as_uint(narrow);
 }
 
+// Within a relative 2⁻²², and with no branch.
+__device__ __forceinline__ float approximate_root(float value) {
+    float root;
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(value));
+    return root;
+}
+
 // Stores 16 aligned bytes that will not be read again soon, so that they push nothing else out of the cache.
 __device__ __forceinline__ void store_past_cache(void* global, const void* bytes) {
     uint4 words;

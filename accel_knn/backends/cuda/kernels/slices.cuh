@@ -19,8 +19,8 @@ template <int COUNT> struct Slices {
     // The two sides of a product want the four words of a fragment in different orders: see ptx.cuh.
     INLINE void put(int64 row, int word, int slice, bool is_right, unsigned bytes) const {
         int group = row % 16 / 4 * 2 + row / 16 % 2, line = row % 2, later = word / 4 % 2;
-        Four<unsigned>& fragment = of(row / SIDE, word / STEP_WORDS)[slice * 64 + row / 2 % 2 * 32 + group * 4 + word % 4];
-        fragment.items[is_right ? 2 * line + later : 2 * later + line] = bytes;
+        int fragment = slice * 64 + row / 2 % 2 * 32 + group * 4 + word % 4;
+        of(row / SIDE, word / STEP_WORDS)[fragment].items[is_right ? 2 * line + later : 2 * later + line] = bytes;
     }
 };
 
@@ -32,10 +32,10 @@ template <int COUNT> struct SliceProducts {
 
     // With one slice, the words hold bits and not bytes.
     INLINE SliceProducts(const Slices<COUNT>& left, int64 left_tile, const Slices<COUNT>& right, int64 right_tile) {
-        const Four<unsigned>* q = left.of(left_tile, 0) + threadIdx.x % 32;
-        const Four<unsigned>* x = right.of(right_tile, 0) + threadIdx.x % 32;
+        const Four<unsigned>* q = left.of(left_tile, 0) + lane();
+        const Four<unsigned>* x = right.of(right_tile, 0) + lane();
 #pragma unroll 2
-        for (int step = left.steps; step > 0; step--, q += COUNT * 64, x += COUNT * 64) {
+        for (int step = 0; step < (int)left.steps; step++, q += COUNT * 64, x += COUNT * 64) {
             Four<unsigned> a[2 * COUNT], b[2 * COUNT];
 #pragma unroll
             for (int i = 0; i < 2 * COUNT; i++) a[i] = q[32 * i], b[i] = x[32 * i];
@@ -46,9 +46,9 @@ template <int COUNT> struct SliceProducts {
 #pragma unroll
                     for (int i = 0; i < 8; i++) {
                         int half = i / 4, line = i % 4;
-                        const unsigned* words = b[2 * t + line / 2].items + line % 2 * 2;
-                        if constexpr (COUNT == 1) add_common_bits(sums[0][half][line], a[half].items, words[0], words[1]);
-                        else add_int8_products(sums[s + t][half][line], a[2 * s + half].items, words[0], words[1]);
+                        const unsigned* pair = b[2 * t + line / 2].items + line % 2 * 2;
+                        if constexpr (COUNT == 1) add_common_bits(sums[0][half][line], a[half].items, pair[0], pair[1]);
+                        else add_int8_products(sums[s + t][half][line], a[2 * s + half].items, pair[0], pair[1]);
                     }
         }
     }
@@ -91,7 +91,8 @@ INLINE SlicedRow encode_in_slices(const Slices<SLICES>& slices, int64 row, int c
         for (int slice = 0; slice < SLICES; slice++) slices.put(row, word, slice, is_right, words[slice]);
     }
 
-    double high = across_team<Sum>(squares[0]), middle = across_team<Sum>(squares[1]), low = across_team<Sum>(squares[2]);
+    double high = across_team<Sum>(squares[0]), middle = across_team<Sum>(squares[1]);
+    double low = across_team<Sum>(squares[2]);
     double size = step * (65536 * sqrt(high) + 256 * sqrt(middle) + sqrt(low));
     double dropped = step * step * (256 * middle + 257 * low);
     double error = dropped + 6 * 0x1p-24 * size * size + 0x1p22 * across_team<Sum>(residual_square) + 0x1p-100;

@@ -10,10 +10,12 @@ template <> struct Unsigned<8> { typedef uint64 Type; };
 typedef Unsigned<ITEM_BYTES>::Type Bits;
 
 constexpr Bits TOP_BIT = (Bits)1 << (8 * ITEM_BYTES - 1);
+constexpr Bits ALL_BITS = TOP_BIT | (TOP_BIT - 1);
 constexpr int KEY_SHIFT = 64 - 8 * ITEM_BYTES;  // A radix selection starts from the first byte of an `Entry`'s key.
 constexpr int RUN = 16 / ITEM_BYTES;            // entries in one load
 constexpr int HELD = 16;                        // entries that a thread has in its registers at once
 constexpr int SHARED_SLOTS = 3584;              // of a buffer, which with the selection's tallies stays under 48 KB
+constexpr int RESIDENT_BLOCKS = ITEM_BYTES == 8 ? 2 : 3;
 
 struct alignas(16) Run {
     Bits items[RUN];
@@ -26,25 +28,28 @@ struct Order {
 
     INLINE Order(const Matrix& matrix, bool largest)
         : of_floats(matrix.holds_floats()),
-          flipped((matrix.holds_signed_integers() ? TOP_BIT : 0) ^ (largest ? ~0ull : 0)),
+          flipped((matrix.holds_signed_integers() ? TOP_BIT : 0) ^ (largest ? ALL_BITS : 0)),
           infinite(matrix.type == FLOAT64 ? 0x7ffull << 52 : matrix.type == FLOAT32 ? 0xffull << 23
                    : matrix.type == FLOAT16 ? 0x7c00 : 0x7f80) {}
 
-    static INLINE Bits size(Bits item) { return item & (Bits)~TOP_BIT; }
-    INLINE Bits key(Bits item) const { return (of_floats ? item & TOP_BIT ? (Bits)-item : item | TOP_BIT : item) ^ flipped; }
+    static INLINE Bits size(Bits item) { return item & (TOP_BIT - 1); }
+    INLINE Bits key(Bits item) const {
+        Bits of_float = item & TOP_BIT ? -item : item | TOP_BIT;
+        return (of_floats ? of_float : item) ^ flipped;
+    }
 };
 
 // Each row is cut into `segments` that have at least k entries each, and a block takes one. `columns` gets the k best
 // of each segment in turn, sorted. A block keeps its candidates in `capacity` slots, which must be more than k unless
 // they hold its whole segment. They lie in shared memory if `spare` is null.
-KERNEL_WITH_BLOCKS(ITEM_BYTES == 8 ? 2 : 4)
-select_entries(Matrix matrix, int64 largest, int64 segments, Buffer spare, int64 capacity, Matrix columns, int* found_nan) {
+KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS)
+select_entries(Matrix matrix, int64 largest, int64 k, int64 segments, Buffer spare, int64 capacity, int64* columns,
+               int* found_nan) {
     __shared__ uint64 shared_keys[SHARED_SLOTS];
     __shared__ int shared_columns[SHARED_SLOTS];
     __shared__ unsigned count;
-    int64 row = blockIdx.x / (unsigned)segments, segment = blockIdx.x % (unsigned)segments;
+    unsigned row = blockIdx.x / (unsigned)segments, segment = blockIdx.x % (unsigned)segments;
     int first = matrix.columns * segment / segments, end = matrix.columns * (segment + 1) / segments;
-    int k = columns.columns / segments;
     int room = spare.keys ? capacity : at_most(capacity, SHARED_SLOTS);
     Buffer buffer = {shared_keys, shared_columns};
     if (spare.keys) buffer = {spare.keys + blockIdx.x * capacity, spare.rows + blockIdx.x * capacity};
@@ -52,11 +57,12 @@ select_entries(Matrix matrix, int64 largest, int64 segments, Buffer spare, int64
     __syncthreads();
 
     Order order(matrix, largest);
-    Bits bound = ~0ull, largest_size = 0;
+    Bits bound = ALL_BITS, largest_size = 0;
     int bound_column = end;
+    const Bits* entries = &matrix.item<Bits>(row, 0);
     // Runs start at multiples of 16 bytes. Those that cross an end of the segment are read entry by entry.
     bool is_dense = matrix.column_stride == ITEM_BYTES;
-    int lead = is_dense ? (uint64)&matrix.item<Bits>(row, first) % 16 / ITEM_BYTES : 0;
+    int lead = is_dense ? (uint64)(entries + first) % 16 / ITEM_BYTES : 0;
     for (int start = first - lead; start < end; start += THREADS * HELD) {
         auto column_of = [&](int i) { return start + (i / RUN * THREADS + (int)threadIdx.x) * RUN + i % RUN; };
         Run runs[HELD / RUN];
@@ -65,14 +71,15 @@ select_entries(Matrix matrix, int64 largest, int64 segments, Buffer spare, int64
         for (int i = 0; i < HELD; i += RUN) {
             int column = column_of(i);
             if (is_dense && column >= first && column + RUN <= end) {
-                runs[i / RUN] = *(const Run*)((const Bits*)(matrix.data + row * matrix.row_stride) + column);
+                runs[i / RUN] = *(const Run*)(entries + column);
                 waiting |= ((1u << RUN) - 1) << i;
                 continue;
             }
 #pragma unroll
             for (int j = 0; j < RUN; j++) {
                 bool exists = column + j >= first && column + j < end;
-                runs[i / RUN].items[j] = exists ? matrix.item<Bits>(row, column + j) : 0;
+                int64 offset = (column + j) * matrix.column_stride;
+                runs[i / RUN].items[j] = exists ? *(const Bits*)((const char*)entries + offset) : 0;
                 waiting |= exists << (i + j);
             }
         }
@@ -111,5 +118,5 @@ select_entries(Matrix matrix, int64 largest, int64 segments, Buffer spare, int64
     int held = at_most(count, room);
     if (held > k) keep_smallest(buffer, held, k);
     sort(buffer, k);
-    for (int place = threadIdx.x; place < k; place += THREADS) columns.item<int64>(row, segment * k + place) = buffer.rows[place];
+    for (int place = threadIdx.x; place < k; place += THREADS) columns[blockIdx.x * k + place] = buffer.rows[place];
 }
