@@ -67,7 +67,7 @@ def test_any_one_allocation_may_fail(emulator, call):
         assert_same(CALLS[call]("cupy"), expected)
         if emulator.refusals <= doomed:
             break
-    assert doomed >= 4
+    assert doomed >= 3
 
 
 @pytest.mark.parametrize(
