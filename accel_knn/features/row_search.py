@@ -6,7 +6,6 @@ import numpy as np
 
 from ..index import Index
 from ..metrics import metric_named
-from ..metrics.sparse import overlap_of
 from ..neighbors import Neighbors
 from ..runtime.cached import cached_property
 from ..runtime.memory import COPIED_BYTES, MB, spans
@@ -30,7 +29,7 @@ class RowSearch:
         self._coded = CodedSearch(rows, cleaning, coded, self._metric, **machine) if coded else None
         is_large = 8 * len(rows) * cleaning.width > DENSE_ONE_HOT_MAX_BYTES
         is_mostly_zeros = cleaning.width > 16 * (rows.shape[1] + 1)  # An index would make narrower rows dense again.
-        takes_sparse = overlap_of(self._metric) and machine["backend"] != "cupy"
+        takes_sparse = self._metric.overlap is not None and machine["backend"] != "cupy"
         self._is_sparse = is_large and is_mostly_zeros and takes_sparse
 
     def nearest(self, queries: np.ndarray, k: int) -> Neighbors:
