@@ -11,7 +11,7 @@ from ..protocol import Collect, Scope
 from .kernels.space import Space
 from .planner import Planner
 from .sources.base import Source
-from .sources.listed import measure_listed
+from .kernels.listed import measure_listed
 from .sources.tree.join import join
 
 MOST_COLUMNS_FOR_A_JOIN = 6  # on wider rows, the boxes of most leaves are near each other

@@ -24,9 +24,9 @@ from .screens.int8 import Int8Screen
 from .sources.base import Source
 from .sources.cells import layout
 from .sources.cells.estimate import share_read
-from .sources.cells.groups import WORK_PER_CELL_QUERY, work_of_building, work_per_row
+from .sources.cells.cells import WORK_PER_CELL_QUERY, work_of_building, work_per_row
 from .sources.cells.source import CELLS_SURELY_PAY_BELOW, CellSource
-from .sources.duplicates import Duplicates
+from .sources.scan.duplicates import Duplicates
 from .sources.few_rows import FewRows
 from .sources.scan.source import Scan
 from .sources.scan.tiny import TinyScan

@@ -24,7 +24,7 @@ from ..kernels import products
 from ..kernels.space import Space
 from .base import QUERIES_PER_TASK
 from .few_rows import PRODUCT_WORK_PER_TASK
-from .listed import measure_listed
+from ..kernels.listed import measure_listed
 
 WIDE_SECTION_COLUMNS = 512
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import accel_knn as ak
 from accel_knn.backends.cpu.codegen.rows import Rows
-from accel_knn.backends.cpu.sources.duplicates import Duplicates
+from accel_knn.backends.cpu.sources.scan.duplicates import Duplicates
 from accel_knn.runtime.job import Job
 
 from ....helpers import assert_same, normal, search_with_tally

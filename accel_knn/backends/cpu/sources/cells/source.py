@@ -11,9 +11,9 @@ from ....protocol import Collect, Scope
 from ...kernels.collectors import LARGEST_BUFFER, Collector, InRadius, KNearest
 from ...kernels.filters import Filter
 from ..base import TRIAL_QUERIES, WORK_TO_SET_UP_A_SCAN
-from ..duplicates import MANY_COPIES, copies_needed
+from ..scan.duplicates import MANY_COPIES, copies_needed
 from ..scan.source import Scan
-from .groups import Cells
+from .cells import Cells
 from .layout import CELL_ROWS
 
 # The cells' estimated time, as a share of the scan's. Below the first they are built without trying the prefilter.

@@ -22,7 +22,7 @@ from ...kernels.lengths import LongestFirst
 from ...kernels.space import Space
 from ...screens.base import Screen
 from ..base import QUERIES_PER_TASK
-from ..duplicates import Duplicates
+from .duplicates import Duplicates
 from .group import FIRST_CHUNK_TILES, GroupScan
 from .guess import scan_from_guess
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....runtime.job import Job
-from ....runtime.memory import spans
-from ....runtime.threads import run_all
-from ...protocol import Scope
-from ..codegen.compiler import kernel, read_only
-from ..codegen.rows import Rows
-from ..kernels.exact import VALUES_PER_TASK
+from .....runtime.job import Job
+from .....runtime.memory import spans
+from .....runtime.threads import run_all
+from ....protocol import Scope
+from ...codegen.compiler import kernel, read_only
+from ...codegen.rows import Rows
+from ...kernels.exact import VALUES_PER_TASK
 
 FEWEST_ROWS_FOR_DUPLICATES = 4096
 MANY_COPIES = 32  # rows with more equal copies than this slow a search, unless the later ones are left out

@@ -5,8 +5,8 @@ import numpy as np
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ..kernels.exact import EXACT_OVERHEAD_COLUMNS, VALUES_PER_TASK
-from ..kernels.space import Space
+from .exact import EXACT_OVERHEAD_COLUMNS, VALUES_PER_TASK
+from .space import Space
 
 _WORK_PER_EXACT_COLUMN = 64  # in units of work
 
