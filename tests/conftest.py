@@ -1,7 +1,11 @@
+import math
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from accel_knn.backends import cpu
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.sources.scan.source import Scan
 from tests.thresholds import tuning
 
 from .gpus import GPUS, TINY_GPU_PIECES, use_gpu
@@ -68,8 +72,8 @@ def backend(request, monkeypatch):
         use_gpu(forced, request.node.nodeid, monkeypatch)
     elif forced:
         monkeypatch.setenv("ACCEL_KNN_ISA", forced)
-        monkeypatch.setattr(tuning, "most_columns_for_a_tree", 0)
-        monkeypatch.setattr(tuning, "most_rows_to_stream_past", 0)
+        monkeypatch.setattr(tuning, "tree_max_columns", 0)
+        monkeypatch.setattr(tuning, "few_rows_max_rows", 0)
         monkeypatch.setattr(tuning, "fast_path_work", 0)
     return name
 
@@ -98,6 +102,25 @@ def tune(monkeypatch):
 
 
 @pytest.fixture
+def force(monkeypatch, tune):
+    """`force(kind)` makes the planner take that source whenever it fits and can serve. With None, it takes the scan."""
+
+    def force_source(kind):
+        monkeypatch.setattr(cpu, "SHORTCUTS", [kind] if kind else [])
+        if kind:
+            tune(build_min_queries=0)
+            monkeypatch.setattr(kind, "query_work", _zero_if_finite(kind.query_work))
+            monkeypatch.setattr(kind, "work_at_once", _zero_if_finite(kind.work_at_once))
+            monkeypatch.setattr(Scan, "query_work", lambda *_: 1e18)
+
+    return force_source
+
+
+def _zero_if_finite(cost):
+    return lambda *given: 0 if cost(*given) < math.inf else math.inf
+
+
+@pytest.fixture
 def tiny_pieces(tune, monkeypatch):
     """Makes small inputs cross every boundary between blocks, batches, tasks and chunks."""
     tune(
@@ -110,28 +133,26 @@ def tiny_pieces(tune, monkeypatch):
         shortest_detour=7,
         values_per_task=500,
         matrix_work_per_task=200_000,
-        radius_room_per_query=1,
+        radius_room=40,
         mask_rows_at_once=90,
         held_pair_bytes=3000,
         pairs_sorted_at_once=40,
-        queries_that_repay_codes=1,
+        codes_min_queries=1,
         rows_per_neighbour_in_a_part=1,
-        fewest_rows_for_a_tree=1,
-        queries_that_repay_a_tree=1,
-        queries_that_repay_a_wide_tree=1,
+        tree_min_rows=1,
         trial_queries=2,
         tree_rows_per_task=64,
         leaves_per_join_task=3,
         fewest_queries_in_a_pair_batch=30,
         listed_ids_at_once=200,
-        fewest_rows_for_a_guess=16,
-        fewest_neighbours_for_a_guess=12,
+        guess_min_rows=16,
+        guess_min_neighbours=12,
         guess_strides=(2, 4),
         guess_deviations=0,  # so that many guesses are wrong
         longest_unbuffered_list=6,
         largest_buffer=50,
         entries_per_task=500,
-        most_rows_to_stream_past=0,  # so that small inputs reach the scan and the tree
+        few_rows_max_rows=0,  # so that small inputs reach the scan and the tree
         checked_bytes_per_task=2000,
         work_per_thread=1,
         brief_work=2e6,

@@ -23,6 +23,7 @@ class Job:
         self._lock = threading.Lock()
         self.advance: Callable[[int], None] = lambda pairs: None
         self.screened: Counter[str] = Counter()  # (query, row) pairs, by the screen that saw them
+        self.plan: dict[str, float] = {}  # the sources to try in turn, each with its expected time over a scan's
         self.unread = 0  # those of them that cells or a tree ruled out without reading the row
         self.measured = 0  # the pairs that got an exact distance
 

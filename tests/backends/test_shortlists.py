@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends.protocol import Scope
+from accel_knn.backends.cpu.sources import FewRows, WideRows
 from accel_knn.backends.screened_reference import ScreenedReferenceBlock
 from accel_knn.backends.shortlists import shortlist_limit
 from accel_knn.metrics import metric_named
@@ -17,13 +18,15 @@ from ..helpers import HARD_DATA, assert_same, by_full_sort, hard_data, normal, u
 
 
 @pytest.fixture(params=["few rows", "wide rows", "reference"])
-def way(request, tune, monkeypatch):
+def way(request, tune, force, monkeypatch):
     """Makes the back end "numba" take every search that way, in tiny pieces. Returns the name that it tallies."""
     tune(fast_path_work=0, fast_path_values=0, work_per_thread=1, product_work_per_task=100_000)
     if request.param == "few rows":
-        tune(queries_that_repay_packed_rows=0, wasted_pairs_among_few_rows=10**6, few_rows_group_bytes=1)
+        tune(few_rows_min_queries=0, few_rows_wasted_pairs=10**6, few_rows_group_bytes=1)
+        force(FewRows)
     elif request.param == "wide rows":
-        tune(fewest_wide_columns=1, fewest_queries_for_wide_rows=0, wide_section_columns=8, queries_per_task=20)
+        tune(wide_min_columns=1, wide_min_queries=0, wide_section_columns=8, queries_per_task=20)
+        force(WideRows)
     else:
         tune(screened_values_at_once=300, reference_terms=500)
         prepare = lambda self, rows, metric, *_: ScreenedReferenceBlock(rows, metric)  # noqa: E731

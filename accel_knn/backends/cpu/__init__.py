@@ -21,9 +21,12 @@ from .codegen.machine_code import host_cpu
 from .kernels import pairwise, selection
 from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
+from .kernels.sparse_exact import SparseSpace
 from .planner import Planner
+from .sources import SHORTCUTS
 from .sources.inverted.matrix import sparse_pairwise
-from .sources.inverted.source import SparseBlock
+from .sources.inverted.source import InvertedSource
+from .sources.scan.source import Scan
 
 
 class NumbaBackend:
@@ -36,11 +39,13 @@ class NumbaBackend:
     def describe(self) -> str:
         return f"Numba {load('numba').__version__}, {self.isa.name} on {host_cpu()[0]}"
 
-    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock | SparseBlock:
+    def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock:
         if isinstance(rows, SparseRows):
-            return SparseBlock.of(rows, metric, self.isa, job)
-        space = Space.of(rows, metric, self.isa, job)
-        return CpuBlock(space, Planner(space, expected_queries, job))
+            sparse = SparseSpace.of(rows, metric, self.isa, job)
+            return CpuBlock(sparse, Planner([InvertedSource(sparse)], expected_queries, job))
+        scan = Scan(Space.of(rows, metric, self.isa, job), expected_queries)
+        shortcuts = [source for kind in SHORTCUTS if (source := kind(scan)).fits()]
+        return CpuBlock(scan.space, Planner([scan, *shortcuts], expected_queries, job))
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         fill = sparse_pairwise if isinstance(x, SparseRows) else pairwise.pairwise

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -22,6 +23,18 @@ class ByteDot:
     def in_pairs(cls, intrinsic: str, widen: str) -> "ByteDot":
         """For CPUs with no byte dot product. 7-bit codes let two words' products add up in 16 bits before widening."""
         return cls(intrinsic, 63, 64, True, widen, 2)
+
+
+class Costs(NamedTuple):
+    """The time of one column of one pair, in units of work: as a multiple of the int8 screen's on the same CPU."""
+
+    float32: float  # a multiply-add in a tile
+    exact: float  # an exact distance to a row that comes from memory
+    cached_exact: float  # the same for a row that is in the cache
+
+
+_WITH_BYTE_DOT = Costs(float32=5, exact=64, cached_exact=24)  # an EPYC Zen 5
+_WITHOUT_BYTE_DOT = Costs(float32=3, exact=40, cached_exact=20)  # an EPYC Zen 3
 
 
 @dataclass(frozen=True, eq=False)  # Hashing every field would slow each look-up of compiled code.
@@ -47,9 +60,8 @@ class InstructionSet:
         return "" if "avx2" not in self.features else (_PMADD_512 if self.vector_bytes == 64 else _PMADD_256).widen
 
     @property
-    def float32_work(self) -> float:
-        """The time of a float32 multiply-add in a tile, over that of an int8 one."""
-        return 5 if self.int8_dot and not self.int8_dot.widen else 3
+    def costs(self) -> Costs:
+        return _WITH_BYTE_DOT if self.int8_dot and not self.int8_dot.widen else _WITHOUT_BYTE_DOT
 
     @property
     def lanes(self) -> int:

@@ -38,14 +38,18 @@ class Rows:
         return self._record.ctypes.data
 
     @cached_property
+    def values_address(self) -> int:
+        return self.values.ctypes.data
+
+    @cached_property
     def _record(self) -> np.ndarray:
         factors = 0 if self.factors is None else self.factors.ctypes.data
-        return np.array([self.values.ctypes.data, self.values.shape[1], factors], np.int64)
+        return np.array([self.values_address, self.values.shape[1], factors], np.int64)
 
     def is_followed_by(self, more: np.ndarray) -> bool:
         """Whether generated code that reads on past the last row would find `more`, and load it rightly."""
         values = self.values
-        end = self._record.item(0) + values.nbytes
+        end = self.values_address + values.nbytes
         return self.factors is None and more.dtype == values.dtype and more.ctypes.data == end
 
     def points(self, chosen: slice | np.ndarray) -> np.ndarray:

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....neighbors import Neighbors
-from ....runtime.memory import spans
 from ..codegen.compiler import helper, inlined, kernel
 from .filters import Filter, allows
 from .sorting import after, insert, merge, sort_into
 
-RADIUS_ROOM_PER_QUERY = 2**8  # pairs that a radius search's task holds before it hands them over
 LONGEST_UNBUFFERED_LIST = 32  # above this k, new neighbours are buffered and sorted in together
 LARGEST_BUFFER = 2**16
 
@@ -44,6 +42,10 @@ class KNearest(NamedTuple):
         counts = np.zeros(sum(buffers), np.int64)
         return cls(best.distances, best.indices, window, np.empty(buffers), np.empty(buffers, np.int64), counts)
 
+    @property
+    def room(self) -> int:
+        return 2**62
+
     def flush(self) -> None:
         """Merge the buffers into the lists."""
         if self.buffered_indices.size:
@@ -61,30 +63,21 @@ class InRadius(NamedTuple):
 
     @classmethod
     def empty(cls, room: int, bound: float) -> "InRadius":
-        return cls(np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room), np.zeros(1, np.int64), bound)
+        return cls(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room), np.zeros(1, np.int64), bound)
+
+    @property
+    def room(self) -> int:
+        return len(self.rows) - int(self.length[0])
 
     def take(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Remove its pairs. Later ones will overwrite the arrays that are returned."""
         found = slice(int(self.length[0]))
         self.length[0] = 0
-        return self.queries[found].astype(np.int64), self.rows[found], self.distances[found]
+        return self.queries[found], self.rows[found], self.distances[found]
 
 
 Collector = KNearest | InRadius
-
-
-def forget_rows(best: Neighbors, first_row: int, count: int) -> None:
-    """Take a block's rows off the lists, so that another source can offer them again.
-
-    That loses nothing. The same rows will be offered again, and will again displace whatever they had displaced.
-    """
-    for distances, indices in zip(*best, strict=True):
-        kept = 0
-        for span in spans(len(indices), LARGEST_BUFFER):
-            others = (indices[span] < first_row) | (indices[span] >= first_row + count)
-            place = slice(kept, kept := kept + int(np.count_nonzero(others)))
-            distances[place], indices[place] = distances[span][others], indices[span][others]
-        distances[kept:], indices[kept:] = np.inf, -1
+ResultSet = Collector
 
 
 @helper

@@ -56,6 +56,13 @@ def _sort_crowd(values: np.ndarray, indices: np.ndarray) -> None:
 
 
 @helper
+def _bucket(above_lowest: float, per_value: float, buckets: int) -> int:
+    """One of the buckets whatever the value is, even if the arithmetic gives NaN."""
+    position = above_lowest * per_value
+    return int(position) if 0 <= position < buckets else buckets - 1
+
+
+@helper
 def sort_into(
     given_values: np.ndarray, given_indices: np.ndarray, values: np.ndarray, indices: np.ndarray, places: np.ndarray
 ) -> None:
@@ -71,13 +78,13 @@ def sort_into(
         places[i] = 0
     per_value = (count - 1) / max(high - low, 1e-300)
     for i in range(count):
-        places[int((given_values[i] - low) * per_value)] += 1
+        places[_bucket(given_values[i] - low, per_value, count)] += 1
     start = fullest = 0
     for bucket in range(count):
         fullest = max(fullest, places[bucket])
         places[bucket], start = start, start + places[bucket]
     for i in range(count):
-        bucket = int((given_values[i] - low) * per_value)
+        bucket = _bucket(given_values[i] - low, per_value, count)
         values[places[bucket]], indices[places[bucket]] = given_values[i], given_indices[i]
         places[bucket] += 1
     if fullest > _LONGEST_INSERTION:

@@ -71,6 +71,24 @@ class SparseSpace:
         with np.errstate(under="ignore"):
             return rows.with_values(np.multiply(values, rows.values, out=values))
 
+    def comparable(self, queries: np.ndarray, job: Job | None) -> np.ndarray:
+        """Sparse queries are scaled as they load, like the rows."""
+        return queries
+
+    def measure(self, queries: np.ndarray, query: np.ndarray, row: np.ndarray, job: Job) -> np.ndarray:
+        """`Block.measure`."""
+        asked = SparseSpace.of(SparseRows.of(queries), self.metric, self.isa, job)
+        distances = np.empty(len(row))
+
+        def measure_span(span: slice) -> None:
+            distances[span] = self.distances(asked, query[span], row[span])
+            job.advance(span.stop - span.start)
+
+        runs = pair_runs(asked.rows, self.rows, query, row, MERGED_VALUES_PER_TASK)
+        run_all(measure_span, runs, job, WORK_PER_MERGED_VALUE * MERGED_VALUES_PER_TASK * len(runs))
+        job.tally("listed", len(row), len(row))
+        return distances
+
     def exact(self, queries: "SparseSpace") -> Native:
         return sparse_distances(self.metric, queries.layout, self.layout, self.isa)
 
@@ -185,17 +203,3 @@ def sparse_distances(metric: Metric, query_layout: RowLayout, row_layout: RowLay
 
     code.for_range(0, count, 1, measure)
     return code.finish(count)
-
-
-def sparse_measure(queries: SparseSpace, rows: SparseSpace, query: np.ndarray, row: np.ndarray, job: Job) -> np.ndarray:
-    """The distance of each listed pair (query[i], row[i])."""
-    distances = np.empty(len(row))
-
-    def measure(span: slice) -> None:
-        distances[span] = rows.distances(queries, query[span], row[span])
-        job.advance(span.stop - span.start)
-
-    runs = pair_runs(queries.rows, rows.rows, query, row, MERGED_VALUES_PER_TASK)
-    run_all(measure, runs, job, WORK_PER_MERGED_VALUE * MERGED_VALUES_PER_TASK * len(runs))
-    job.tally("listed", len(row), len(row))
-    return distances

@@ -13,8 +13,17 @@ from .partial import PartialScreen
 from .popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
 from .uint8 import Uint8Screen
 
-FEWEST_COLUMNS_FOR_CODES = 5  # below this, unpacking a dot product costs more than float32 differences do
-QUERIES_THAT_REPAY_CODES = 48
+CODES_MIN_COLUMNS = 5  # Below this, unpacking a dot product costs more than float32 differences do.
+CODES_MIN_QUERIES = 48  # Fewer do not repay encoding the rows.
+
+
+def first_screen_cost(space: Space, expected_queries: float) -> float:
+    """About the `cost` of the screen that a scan would start with, without encoding any row."""
+    bounds, isa = space.metric.bounds, space.isa
+    has_codes = (bounds & (Bound.L2 | Bound.PRODUCT) and isa.int8_dot) or (Bound.L1 in bounds and isa.byte_differences)
+    if has_codes and space.rows.columns >= CODES_MIN_COLUMNS and expected_queries >= CODES_MIN_QUERIES:
+        return Int8Screen.cost
+    return Float32Screen.cost
 
 
 def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]:
@@ -33,7 +42,7 @@ def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]
     if space.metric.compares_bits:
         return [WordScreen(space)]
     screens: list[Screen] = []
-    codes_pay = columns >= FEWEST_COLUMNS_FOR_CODES and expected_queries >= QUERIES_THAT_REPAY_CODES
+    codes_pay = columns >= CODES_MIN_COLUMNS and expected_queries >= CODES_MIN_QUERIES
     if Bound.L2 in bounds and isa.int8_dot and codes_pay:
         screens.append(Int8Screen(space, job))
     if Bound.L1 in bounds and isa.byte_differences and codes_pay:
@@ -48,7 +57,7 @@ def screens_for(space: Space, expected_queries: float, job: Job) -> list[Screen]
 
 
 def _overlap_screen(space: Space, expected_queries: float, job: Job) -> Screen:
-    if expected_queries >= QUERIES_THAT_REPAY_CODES and (room := ListedOverlapScreen.room_for(space.rows)):
+    if expected_queries >= CODES_MIN_QUERIES and (room := ListedOverlapScreen.room_for(space.rows)):
         return ListedOverlapScreen(space, room, job)
     by_lookup = space.isa.byte_lookup and space.rows.columns <= NibbleScreen.MAX_WORDS
     return NibbleOverlapScreen(space, job) if by_lookup else CountedOverlapScreen(space, job)

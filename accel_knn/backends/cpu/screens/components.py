@@ -22,13 +22,16 @@ _TILE_OVERHEAD = 16  # in columns
 _ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
 
 
-def best_projection(space: Space, job: Job) -> Projection | None:
-    """The projection that makes the cheapest prefilter. None if the rows spread in too many directions for one."""
+def best_projection(space: Space, job: Job) -> tuple[Projection, float] | None:
+    """The projection that makes the cheapest prefilter, and its time as a share of the plain int8 screen's.
+
+    None if the rows spread in too many directions for one.
+    """
     with np.errstate(under="ignore"):
         return _best_projection(space, job)
 
 
-def _best_projection(space: Space, job: Job) -> Projection | None:
+def _best_projection(space: Space, job: Job) -> tuple[Projection, float] | None:
     count = len(space.rows)
     columns = space.rows.columns
     isa = space.isa
@@ -57,7 +60,7 @@ def _best_projection(space: Space, job: Job) -> Projection | None:
         return None
     typical_length = float(np.median(np.linalg.norm(trial, axis=1)))
     projection = Projection.onto(axes[: widths[int(np.argmin(costs))]], frame, typical_length / 10, isa)
-    return projection if projection.error < LARGEST_ERROR else None
+    return (projection, min(costs)) if projection.error < LARGEST_ERROR else None
 
 
 def _directions(values: np.ndarray) -> np.ndarray:

@@ -1,36 +1,85 @@
-"""What a candidate source must do."""
+"""What a candidate source must do. Costs are in the units of work that runtime/threads.py defines."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
 from ....neighbors import Neighbors
 from ....runtime.job import Job
 from ...protocol import Collect, Scope
+from .batch import Batch
 
-QUERIES_PER_TASK = 256  # enough to share the cost of fetching each row
-TRIAL_QUERIES = 8  # walked first, to learn whether the tree pays
+if TYPE_CHECKING:
+    from .scan.source import Scan
+
 WORK_PER_NEIGHBOUR = 12_000  # of keeping a query's list in order
-WORK_TO_SET_UP_A_SCAN = 1.2e8
+TRIAL_QUERIES = 8  # A source whose speed depends on the queries tries this many before it takes the others.
 
 
-class Source(Protocol):
-    """Decides which (query, row) pairs of a block are looked at, and offers the near ones to a collector.
+class Demand(NamedTuple):
+    """What the cost of a search depends on."""
 
-    The two methods mean what they do for a `Block`, and their queries come from `Space.comparable`. A source may give
-    up on queries for which it turns out to be slow. It returns their spans, and leaves no trace of them in the
-    result, so that the next source can take them.
+    queries: int
+    k: int  # 0 for a radius search
+    share: float = 1  # of the rows, that its mask keeps
+
+
+class Source(ABC):
+    """Decides which (query, row) pairs of a block are looked at. Its costs can change the time, but never an answer.
+
+    Making one costs nothing. Whatever it needs is built by `set_up`, which takes no lock: at worst, two threads build
+    the same thing.
     """
 
-    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]: ...
+    name: ClassVar[str]
+    may_give_up: ClassVar[bool] = True
+    built_with_index: ClassVar[bool] = False  # Otherwise an index waits until enough queries have come to repay it.
 
-    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]: ...
+    @abstractmethod
+    def query_work(self, demand: Demand) -> float:
+        """The cost of one query, once it is set up. Infinite if it cannot serve that search.
+
+        Where that depends on rows that it has not looked at yet, it gives a hopeful figure.
+        """
+
+    def setup_work(self) -> float:
+        """The cost of all that `set_up` has yet to do, or 0 if it is ready."""
+        return 0
+
+    def set_up(self, job: Job) -> None:  # noqa: B027
+        """Take the next step towards being ready. A step may just look at the rows, and correct `query_work`."""
+
+    @abstractmethod
+    def search(self, batch: Batch, work_limit: float) -> None:
+        """Give the batch's collector the near rows of its pending queries, through `Batch.run`.
+
+        `work_limit` is what a query would cost the next source. The queries that it gives up on stay pending.
+        """
+
+    def work_at_once(self) -> float:
+        """The cost of a single query through `search_at_once`. Infinite if it has no such way, or is not ready."""
+        return math.inf
+
+    def search_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None
+    ) -> bool:
+        """`Block.nearest_at_once`, for queries from `Space.comparable`."""
+        return False
+
+    def join(self, bound: float, collect: Collect, job: Job) -> bool:
+        """`SelfJoining.join`."""
+        return False
 
 
-def joined(parts: Sequence[slice]) -> list[slice]:
-    """The same spans in order, with those that touch made one."""
-    whole: list[slice] = []
-    for span in sorted(parts, key=lambda span: span.start):
-        whole.append(slice(whole.pop().start, span.stop) if whole and whole[-1].stop == span.start else span)
-    return whole
+class Shortcut(Source):
+    """A source for dense rows that may beat the scan. List it in `SHORTCUTS`, and the planner will consider it."""
+
+    def __init__(self, scan: "Scan") -> None:
+        self.scan = scan
+        self.space = scan.space
+
+    @abstractmethod
+    def fits(self) -> bool:
+        """Whether it can serve this metric and these rows at all."""

@@ -8,15 +8,13 @@ distance only for the rows that the estimates cannot tell from its k nearest, wh
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ....neighbors import Neighbors
+from ....metrics import Bound
 from ....runtime.job import Job
-from ....runtime.memory import MB, SCRATCH_BYTES, spans
-from ....runtime.threads import run_all, threads_for
-from ...protocol import Collect, Scope
+from ....runtime.memory import MB
 from ...shortlists import shortlist_limit
 from ..codegen.compiler import call, kernel, native
 from ..codegen.formulas import emit
@@ -24,26 +22,32 @@ from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
 from ..codegen.vectors import Function, Value, minimum, where
 from ..kernels import products
-from ..kernels.collectors import KNearest, finish, offer
+from ..kernels.collectors import KNearest, finish
 from ..kernels.filters import Filter
+from ..kernels.listed import PairList, measure_and_offer
 from ..kernels.products import Centred, Centring, Panels
-from ..kernels.space import Space
-from .base import joined
+from .base import Demand, Shortcut
+from .batch import Batch, Task
 
-MOST_NEIGHBOURS_AMONG_FEW_ROWS = 32
-WASTED_PAIRS_AMONG_FEW_ROWS = 24  # If queries measure this many pairs beyond 2k, another source takes over.
-PRODUCT_WORK_PER_TASK = 2**28
+if TYPE_CHECKING:
+    from .scan.source import Scan
+
+FEW_ROWS_MAX_ROWS = 1024  # Without this source, such searches took up to 6.2 times as long on an EPYC Zen 5.
+FEW_ROWS_MAX_VALUES = 2**20  # The rows are kept a second time, as float32.
+FEW_ROWS_MAX_K = 32
+FEW_ROWS_MIN_QUERIES = 256  # Fewer do not repay packing the rows.
+FEW_ROWS_WASTED_PAIRS = 24  # If queries measure this many pairs beyond 2k, another source takes over.
 FEW_ROWS_GROUP_BYTES = 2**17
+PRODUCT_WORK_PER_TASK = 2**28
 
 _FLOAT32 = np.dtype(np.float32)
 _SAMPLED_ROWS = 31
 _GROUP_MULTIPLE = 12  # a whole number of tiles on every instruction set
 _LARGEST_GROUP = 48
-_WORK_PER_QUERY = 3000  # in units of work, like the next two
+_WORK_PER_QUERY = 3000
 _WORK_PER_ESTIMATED_COLUMN = 2
-_WORK_PER_EXACT_COLUMN = 20
-_MOST_QUERIES_PER_TASK = 2**14
-_BYTES_PER_TASK = 4 * MB  # of scratch memory, at most
+_MAX_QUERIES_PER_TASK = 2**14
+_BYTES_PER_TASK = 2 * MB  # of scratch memory, at most
 
 
 class Steps(NamedTuple):
@@ -56,73 +60,70 @@ class Steps(NamedTuple):
     shortlist: int
     shortlist_arguments: tuple[int, ...]
     error: np.float32
-    measure: int
-    measure_arguments: tuple[int, ...]
 
 
-class FewRows:
-    def __init__(self, space: Space) -> None:
-        self._space = space
+class FewRows(Shortcut):
+    name = "few rows"
+
+    def __init__(self, scan: "Scan") -> None:
+        super().__init__(scan)
         self._packed: dict[np.dtype, tuple[Centring, Panels]] = {}  # by the type in which the centre is subtracted
 
-    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
-        count, rows = len(queries), self._space.rows
+    def fits(self) -> bool:
+        rows = self.space.rows
+        is_small = len(rows) <= FEW_ROWS_MAX_ROWS and rows.values.size <= FEW_ROWS_MAX_VALUES
+        return Bound.L2 in self.space.metric.bounds and is_small
+
+    def query_work(self, demand: Demand) -> float:
+        # A radius gives the scan its bound from the first row on, so there is nothing to gain.
+        if not 0 < demand.k <= FEW_ROWS_MAX_K or demand.queries < FEW_ROWS_MIN_QUERIES:
+            return math.inf
+        measuring = self.space.isa.costs.cached_exact * (demand.k + 1)
+        per_column = _WORK_PER_ESTIMATED_COLUMN * len(self.space.rows) + measuring
+        return _WORK_PER_QUERY + (self.space.rows.columns + 8) * per_column
+
+    def search(self, batch: Batch, work_limit: float) -> None:
+        rows, mask, count = self.space.rows, batch.scope.mask, len(batch.queries)
         # The shortlist knows only of the mask, so it must be long enough to lose the other rows that are left out.
-        rank = best.indices.shape[1] + scope.most_left_out(count)
-        if count == 0 or rank > MOST_NEIGHBOURS_AMONG_FEW_ROWS:
-            return [slice(0, count)]
-        centring, panels = self._pack(queries.dtype, job)
+        rank = batch.collector.k + batch.scope.most_left_out(count)
+        if rank > FEW_ROWS_MAX_K:
+            return
+        centring, panels = self._pack(batch.comparable(slice(0, 1)).dtype, batch.job)
         if np.isnan(panels.lengths).any():  # a row too far from the others for float32
-            return [slice(0, count)]
-        if scope.mask is not None:
+            return
+        if mask is not None:
             lengths = panels.lengths.copy()
-            lengths[: len(rows)][~scope.mask] = np.inf
+            lengths[: len(rows)][~mask] = np.inf
             panels = replace(panels, lengths=lengths)
-        left = []
 
-        def search(span: slice) -> None:
-            lists, some = KNearest.over(best.of(span)), Rows(queries[span])
-            finished, measured = self._search(some, centring, panels, rank, Filter.of(scope, span), lists)
-            job.tally("few rows", finished * len(rows), measured)
-            job.advance(finished * len(rows))
-            if finished < len(some):
-                left.append(slice(span.start + finished, span.stop))
+        def serve(task: Task) -> int:
+            finished, measured = self._search(task, centring, panels, rank)
+            batch.job.tally(self.name, finished * len(rows), measured)
+            return finished
 
-        work = _WORK_PER_QUERY + (rows.columns + 8) * (
-            _WORK_PER_ESTIMATED_COLUMN * panels.width + _WORK_PER_EXACT_COLUMN * (rank + 1)
-        )
-        step = min(_MOST_QUERIES_PER_TASK, PRODUCT_WORK_PER_TASK // work)
-        # Equal tasks, and as many for each thread, so that all finish together.
-        threads = threads_for(count * work, job)
-        step = math.ceil(count / (threads * math.ceil(count / (threads * max(1, step)))))
-        run_all(search, spans(count, step), job, count * work, max_threads=SCRATCH_BYTES // _BYTES_PER_TASK)
-        return joined(left)
-
-    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
-        """The radius gives a scan its bound from the first row on, so the scan is left to do this."""
-        return [slice(0, len(queries))]
+        work = min(self.query_work(Demand(count, rank)), PRODUCT_WORK_PER_TASK)
+        most = min(_MAX_QUERIES_PER_TASK, int(PRODUCT_WORK_PER_TASK / max(1, work)))
+        batch.run(serve, work, max_queries=most, task_bytes=_BYTES_PER_TASK)
 
     def _pack(self, query_dtype: np.dtype, job: Job) -> tuple[Centring, Panels]:
-        rows = self._space.rows
+        rows = self.space.rows
         dtype = np.result_type(query_dtype, rows.points(slice(0, 1)))
         if dtype not in self._packed:  # no lock: threads that race here pack equal panels
             centre = products.central_values(rows.spaced_sample(_SAMPLED_ROWS)).astype(dtype)
-            centring = Centring(centre, _FLOAT32, self._space.isa)
+            centring = Centring(centre, _FLOAT32, self.space.isa)
             self._packed[dtype] = centring, centring.packed(rows, job)
         return self._packed[dtype]
 
-    def _search(
-        self, queries: Rows, centring: Centring, panels: Panels, rank: int, scope: Filter, lists: KNearest
-    ) -> tuple[int, int]:
+    def _search(self, task: Task, centring: Centring, panels: Panels, rank: int) -> tuple[int, int]:
         """Make one task's scratch arrays, and run the kernel."""
-        rows, isa = self._space.rows, self._space.isa
+        rows, isa, queries = self.space.rows, self.space.isa, Rows(task.queries)
         # A group's centred queries and estimates stay in the cache from one step to the next.
         group = FEW_ROWS_GROUP_BYTES // (4 * (rows.columns + panels.width))
         group = min(_LARGEST_GROUP, max(1, group // _GROUP_MULTIPLE) * _GROUP_MULTIPLE)
         centred = Centred(np.empty((group, rows.columns), _FLOAT32), np.empty(group, _FLOAT32))
         estimates = np.empty((group, panels.width), _FLOAT32)
-        pairs = np.empty((group * len(rows), 2), np.int64)
-        addresses = estimates.ctypes.data, centred.lengths.ctypes.data, pairs.ctypes.data
+        listed = PairList.empty(self.space, task.queries, group * len(rows))
+        addresses = estimates.ctypes.data, centred.lengths.ctypes.data, listed.pairs.ctypes.data
         steps = Steps(
             centre=products.centring_function(queries.layout, centring.centre.dtype, _FLOAT32, isa).address,
             centre_arguments=centring.arguments(queries, centred),
@@ -131,16 +132,14 @@ class FewRows:
             shortlist=_shortlist_function(panels.shape.queries, isa).address,
             shortlist_arguments=(*addresses, panels.width, len(rows), rank),
             error=np.float32(products.error_factor(rows.columns, _FLOAT32)),
-            measure=self._space.exact(queries.values).address,
-            measure_arguments=(queries.values.ctypes.data, rows.address),
         )
-        most_pairs = group * (2 * rank + WASTED_PAIRS_AMONG_FEW_ROWS)
-        return _assign(steps, group, most_pairs, pairs, np.empty(len(pairs)), scope, lists)
+        most_pairs = group * (2 * rank + FEW_ROWS_WASTED_PAIRS)
+        return _assign(steps, group, most_pairs, listed, task.row_filter, task.results)
 
 
 @kernel
 def _assign(
-    steps: Steps, group: int, most_pairs: int, pairs: np.ndarray, distances: np.ndarray, scope: Filter, lists: KNearest
+    steps: Steps, group: int, most_pairs: int, listed: PairList, scope: Filter, lists: KNearest
 ) -> tuple[int, int]:
     """Search `group` queries at a time, and give up at a group whose shortlist is longer than `most_pairs`.
 
@@ -152,12 +151,11 @@ def _assign(
         call(steps.centre, (first, count, *steps.centre_arguments))
         # Argument 3 is the number of queries, which is smaller in the last group.
         call(steps.multiply, (*steps.multiply_arguments[:3], count, *steps.multiply_arguments[4:]))
-        listed = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
-        if listed > most_pairs:
+        pairs = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
+        if pairs > most_pairs:
             return first, measured
-        measured += call(steps.measure, (*steps.measure_arguments, pairs.ctypes.data, listed, distances.ctypes.data))
-        for i in range(listed):
-            offer(lists, scope, pairs[i, 0], scope.first_row + pairs[i, 1], distances[i])
+        measure_and_offer(listed, pairs, lists, scope)
+        measured += pairs
         for query in range(first, first + count):
             finish(lists, query)
     return queries, measured

@@ -5,27 +5,27 @@ still loose. So every pair first gets an estimate, and only about k pairs a quer
 columns, so that each value is read from memory once.
 """
 
+import math
 import threading
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ....neighbors import Neighbors
+from ....metrics import Bound
 from ....runtime.job import Job
 from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all
-from ...protocol import Collect, Scope
-from ...reference import leave_out
-from ...shortlists import Estimates, merge_pairs
+from ...shortlists import Estimates
 from ..codegen.compiler import call, kernel
 from ..codegen.rows import Rows
 from ..kernels import products
-from ..kernels.space import Space
-from .base import QUERIES_PER_TASK
+from .base import Demand, Shortcut
+from .batch import QUERIES_PER_TASK, Batch, Task, as_members
 from .few_rows import PRODUCT_WORK_PER_TASK
-from ..kernels.listed import measure_listed
 
+WIDE_MIN_COLUMNS = 4096  # Without this source, such searches took up to 3 times as long on an EPYC Zen 5.
+WIDE_MAX_ROWS = 2048  # With more, a scan measures too small a share of them for this to pay.
+WIDE_MIN_QUERIES = 8
 WIDE_SECTION_COLUMNS = 512
 
 _FLOAT32 = np.dtype(np.float32)
@@ -36,25 +36,41 @@ _QUERIES_WORTH_A_READ = 16  # reading and centring a row takes as long as multip
 _FEWEST_SECTIONS_PER_TASK = 2
 
 
-@dataclass(frozen=True)
-class WideRows:
-    space: Space
+class WideRows(Shortcut):
+    name = "wide rows"
+    may_give_up = False
 
-    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
-        k = best.indices.shape[1]
-        for span in spans(len(queries), QUERIES_PER_TASK):
-            estimates = self._estimates(Rows(queries[span]), job)
-            leave_out(estimates.squares, scope, span, slice(0, len(self.space.rows)))
-            query, row = estimates.shortlist(estimates.kth_smallest(k))
-            distances = measure_listed(self.space, queries[span], query, row, Job(job.threads))
-            merge_pairs(best.of(span), query, scope.first_row + row, distances)
-            job.tally("wide rows", estimates.squares.size, len(row))
-            job.advance(estimates.squares.size)
-        return []
+    def fits(self) -> bool:
+        rows = self.space.rows
+        return Bound.L2 in self.space.metric.bounds and rows.columns >= WIDE_MIN_COLUMNS and len(rows) <= WIDE_MAX_ROWS
 
-    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
-        """The radius gives a scan its bound from the first row on, so the scan is left to do this."""
-        return [slice(0, len(queries))]
+    def query_work(self, demand: Demand) -> float:
+        # A radius gives the scan its bound from the first row on, so there is nothing to gain.
+        if demand.k == 0 or demand.queries < WIDE_MIN_QUERIES:
+            return math.inf
+        return self.space.rows.values.size + min(demand.k, len(self.space.rows)) * self.space.exact_work
+
+    def search(self, batch: Batch, work_limit: float) -> None:
+        # The shortlist knows only of the mask, so it must be long enough to lose the other rows that are left out.
+        rank = batch.collector.k + batch.scope.most_left_out(len(batch.queries))
+        pending = batch.pending
+        for span in spans(len(pending), QUERIES_PER_TASK):
+            self._search_some(batch, pending[span], rank)
+
+    def _search_some(self, batch: Batch, numbers: np.ndarray, rank: int) -> None:
+        estimates = self._estimates(Rows(batch.comparable(as_members(numbers))), batch.job)
+        if batch.scope.mask is not None:
+            estimates.squares[:, ~batch.scope.mask] = np.inf
+        query, row = estimates.shortlist(estimates.kth_smallest(rank))
+        query = numbers[query]
+
+        def serve(task: Task) -> None:
+            mine = task.row_filter.numbers
+            pairs = slice(*np.searchsorted(query, [mine[0], mine[-1] + 1]))
+            task.measure(np.searchsorted(mine, query[pairs]), row[pairs])
+
+        batch.run(serve, len(row) / len(numbers) * self.space.exact_work, numbers)
+        batch.job.tally(self.name, estimates.squares.size, len(row))
 
     def _estimates(self, queries: Rows, job: Job) -> Estimates:
         """The sum, in float64, of a float32 estimate for each section of the columns."""

@@ -44,7 +44,7 @@ def test_merging(values, source):
 
 @pytest.mark.parametrize("k", [tuning.longest_unbuffered_list, tuning.longest_unbuffered_list + 1, 1000])
 @pytest.mark.parametrize("name", ["normal", "binary", "outliers", "all rows equal"])
-@pytest.mark.parametrize("rows", [tuning.fewest_rows_for_a_guess - 1, 2 * tuning.fewest_rows_for_a_guess])
+@pytest.mark.parametrize("rows", [tuning.guess_min_rows - 1, 2 * tuning.guess_min_rows])
 def test_either_side_of_the_buffer_and_the_guess(name, k, rows):
     data, queries = hard_data(name, rows, 14, 20)
     assert_same(search_with_tally(data, queries, k)[0], by_full_sort(data, queries, k))
@@ -78,7 +78,7 @@ def test_a_guess_of_zero_raises_no_underflow():
 @pytest.mark.parametrize("k", [5, 100])
 def test_wrong_guesses_change_nothing(monkeypatch, metric, k):
     """Some are 0, some lie on a neighbour, and some one step above it."""
-    data, _ = hard_data("binary", tuning.fewest_rows_for_a_guess, 14, 0)
+    data, _ = hard_data("binary", tuning.guess_min_rows, 14, 0)
     expected, random = by_full_sort(data, data[:60], k, metric), np.random.default_rng(0)
     guessed = []
 

@@ -5,6 +5,7 @@ import pytest
 
 import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.sources.scan.prefiltered import PrefilteredScan
 from tests.thresholds import tuning
 
 from ....helpers import HARD_DATA, assert_same, by_full_sort, full_matrix, normal, search_with_tally, usable
@@ -18,14 +19,14 @@ def few_directions(rows, columns, seed=0):
 
 
 @pytest.fixture
-def soon(tune):
-    tune(queries_that_repay_pca=0, work_that_repays_pca=1, fewest_rows_for_pca=1, fewest_queries_that_wait=1)
-    tune(fewest_rows_for_cells=10**9, most_rows_to_stream_past=0)
+def soon(tune, force):
+    tune(pca_min_rows=1)
+    force(PrefilteredScan)
 
 
 @pytest.fixture
 def always(soon, monkeypatch):
-    monkeypatch.setattr(tuning, "fewest_columns_for_pca", 32)
+    monkeypatch.setattr(tuning, "pca_min_columns", 32)
     monkeypatch.setattr(tuning, "pca_worthwhile_below", np.inf)
 
 
@@ -72,8 +73,8 @@ def test_queries_that_defeat_the_prefilter_go_past_it(soon):
 @pytest.mark.parametrize(
     ("data", "made"),
     [
-        (few_directions(5000, tuning.fewest_columns_for_pca), True),
-        (few_directions(5000, tuning.fewest_columns_for_pca - 1), False),
+        (few_directions(5000, tuning.pca_min_columns), True),
+        (few_directions(5000, tuning.pca_min_columns - 1), False),
         (normal(5000, 200), False),
         (normal(5000, 200) + normal(5000, 1), False),  # one leading direction, which rules out too little
     ],
@@ -83,9 +84,9 @@ def test_it_is_made_only_for_rows_that_repay_it(soon, data, made):
 
 
 def test_queries_add_up_until_they_repay_it(tune):
-    tune(work_that_repays_pca=1, fewest_rows_for_cells=10**9)
-    data = few_directions(tuning.fewest_rows_for_pca, 128)
-    index, enough = ak.Index(data, backend="numba"), int(tuning.queries_that_repay_pca * isa.current().float32_work)
-    assert PREFILTER not in index.explain(data[: enough - 100], 1).methods
-    assert PREFILTER in index.explain(data[:100], 1).methods
-    assert PREFILTER not in ak.Index(data[1:], backend="numba").explain(None, 1).methods
+    tune(cells_min_rows=10**9)
+    data = few_directions(20_000, 256)
+    index = ak.Index(data, backend="numba")
+    used = [PREFILTER in index.explain(data[:500], 1).methods for _ in range(12)]
+    assert not used[0] and used[-1] and used == sorted(used)
+    assert PREFILTER not in ak.Index(data[: tuning.pca_min_rows - 1], backend="numba").explain(None, 1).methods

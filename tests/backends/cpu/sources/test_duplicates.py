@@ -16,7 +16,7 @@ from ....helpers import assert_same, normal, search_with_tally
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])
 @given(seed=st.integers(0, 2**32), distinct=st.integers(1, 9), k=st.integers(1, 40), masked=st.booleans())
 def test_the_first_copies_give_the_same_answer(tune, metric, seed, distinct, k, masked):
-    tune(fewest_rows_for_duplicates=1, many_copies=2, fast_path_values=0)
+    tune(duplicates_min_rows=1, many_copies=2, fast_path_values=0)
     random = np.random.default_rng(seed)
     data = normal(distinct, 20)[random.integers(distinct, size=200)]
     mask = np.arange(200) % 3 > 0 if masked else None

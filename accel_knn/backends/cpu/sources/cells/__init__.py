@@ -7,7 +7,7 @@ docs/bounds.md has the proof.
     vector_code.py  the arithmetic: scores against centres and rows, and the bounds from planes
     build.py        k-means, layer by layer
     search.py       the kernels that choose the cells for each query, and read them
-    groups.py       groups nearby queries, and hands the groups out to threads
-    source.py       takes a search if cells beat the scan for its queries
+    cells.py        groups nearby queries, and hands the groups out to threads
+    source.py       their costs, and the trial by which they take a search
     estimate.py     tells from a sample whether cells are worth building
 """

@@ -31,7 +31,6 @@ K_MEANS_ROWS_PER_CENTRE = 16  # the size of the sample from which a node's centr
 K_MEANS_ROUNDS = 3
 
 _DEEPEST_K_MEANS = 16  # deeper nodes are cut into equal parts, so that no data can make the build endless
-_NO_CENTRE = 2.0**100  # the squared length in a lane that holds none, which no row can then be nearest to
 _SAMPLE_VALUES = 2**18
 _ROWS_AT_ONCE = 128
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -100,7 +99,7 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
             np.empty(len(parents)),
             np.zeros((children, NODE_FIELDS), np.int32),
             np.empty((children, stride)),
-            np.zeros((children, 2, FANOUT), np.float32),
+            aligned_zeros((children, 2, FANOUT)),
             order,
             *scratch,
         )
@@ -195,7 +194,9 @@ def _split(
             numbers = order[start : start + _ROWS_AT_ONCE]
             to_points(geometry, rows, numbers, scratch.points)
             for i in range(len(numbers)):
-                owners[start + i] = owner = _assign(geometry, scratch.points[i], origin, centres, extent, scratch)
+                owners[start + i] = owner = _assign(
+                    geometry, scratch.points[i], origin, centres, extent, children, scratch
+                )
                 counts[owner] += 1
         if sampling[1] < 0 or counts[owners[0]] == len(order):
             _cut_evenly(owners, children, scratch)
@@ -218,10 +219,16 @@ def to_points(geometry: Geometry, rows: int, numbers: np.ndarray, points: np.nda
 
 @inlined
 def _assign(
-    geometry: Geometry, point: np.ndarray, origin: np.ndarray, centres: np.ndarray, extent: float, scratch: _Scratch
+    geometry: Geometry,
+    point: np.ndarray,
+    origin: np.ndarray,
+    centres: np.ndarray,
+    extent: float,
+    children: int,
+    scratch: _Scratch,
 ) -> int:
     offset = (point.ctypes.data, origin.ctypes.data, geometry.columns, scratch.offset.ctypes.data)
-    return call(geometry.assign, (*offset, centres.ctypes.data, extent, scratch.ends.ctypes.data))
+    return call(geometry.assign, (*offset, centres.ctypes.data, extent, scratch.ends.ctypes.data, np.int64(children)))
 
 
 @helper
@@ -250,7 +257,7 @@ def _k_means(
         extent = _store_centres(means, children, centres)
         counts[:] = 0
         for i in range(size):
-            owner = _assign(geometry, points[i], origin, centres, extent, scratch)
+            owner = _assign(geometry, points[i], origin, centres, extent, children, scratch)
             counts[owner] += 1
             weight = 1 / counts[owner]
             mean = means[owner]
@@ -264,13 +271,10 @@ def _k_means(
 def _store_centres(means: np.ndarray, children: int, centres: np.ndarray) -> float:
     """Round the means to float32, store them as strips, and return their largest squared length."""
     extent = 0.0
-    for child in range(FANOUT):
+    for child in range(children):
         strip = centres[child // STRIP_ROWS]
         lane = child % STRIP_ROWS
         square = 0.0
-        if child >= children:
-            strip[0, lane] = _NO_CENTRE
-            continue
         for column in range(len(strip) - 1):
             means[child, column] = strip[1 + column, lane] = np.float32(means[child, column])
             square += means[child, column] ** 2
@@ -307,8 +311,6 @@ def _group_by_owner(
 
 @helper
 def _set_planes(scratch: _Scratch, dual_order: float, planes: np.ndarray) -> None:
-    for sibling in range(len(planes)):
-        planes[sibling, 0, :], planes[sibling, 1, :] = -np.inf, 1  # a lane with no child is infinitely far
     for child in range(len(planes)):
         for sibling in range(child):
             # The difference between two centres' scores changes at this rate, at most, with the distance travelled.
@@ -316,7 +318,7 @@ def _set_planes(scratch: _Scratch, dual_order: float, planes: np.ndarray) -> Non
             planes[sibling, 1, child] = planes[child, 1, sibling] = (1 - 2.0**-20) / max(rate, 2.0**-40)
             planes[sibling, 0, child] = scratch.ends[child, sibling]
             planes[child, 0, sibling] = scratch.ends[sibling, child]
-        planes[child, 0, child] = np.inf  # no plane lies between a child and itself
+        planes[child, 0, child], planes[child, 1, child] = np.inf, 1  # no plane lies between a child and itself
 
 
 @summing_helper

@@ -14,7 +14,7 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
     """The share of the rows that such queries would read, if their farthest neighbours are at those distances.
 
     Some rows stand in for centres, and each is ruled out if the plane between it and the query's nearest centre is
-    out of reach. Each further layer of cells is assumed to rule out as large a share again.
+    beyond that distance. Each further layer of cells is assumed to rule out as large a share again.
     """
     order = norm_order(space.metric)
     assert order is not None
@@ -22,11 +22,11 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
     centres = space.rows.points(chosen).astype(np.float64)
     near = 0
     with np.errstate(all="ignore"):
-        for probe, reach in zip(probes, space.metric.norm(distances), strict=True):
+        for probe, radius in zip(probes, space.metric.norm(distances), strict=True):
             offsets = centres - probe
             squares = np.einsum("ij,ij->i", offsets, offsets)
             home = squares.argmin()
             rates = 2 * np.linalg.norm(centres - centres[home], dual_order(order), axis=1)
-            near += int(np.count_nonzero(squares - squares[home] <= reach * rates))
+            near += int(np.count_nonzero(squares - squares[home] <= radius * rates))
     layers = math.log(max(2, len(space.rows) / CELL_ROWS)) / math.log(_CENTRES)
     return (near / (len(probes) * _CENTRES)) ** layers

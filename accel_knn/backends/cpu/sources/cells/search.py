@@ -8,31 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.compiler import call, inlined, kernel, prefetch_bytes, scratch, trailing_zeros
-from ...kernels.collectors import Collector, bound_of, finish, offer, room
+from ...codegen.compiler import call, helper, inlined, kernel, scratch, trailing_zeros
+from ...kernels.collectors import Collector, bound_of, finish, room
 from ...kernels.filters import Filter, allows
-from .build import to_points
+from ...kernels.listed import PairList, measure_and_offer, prefetch_row
 from .layout import CHILDREN, FANOUT, FIRST_CHILD, PARENT_NUMBER, START, STOP, CellTree
 from .vector_code import QUERY_BITS, Geometry
 
-REACH, THRESHOLD = range(2)  # a query's limits: see `set_limits_function`
+RADIUS, THRESHOLD = range(2)  # a query's limits: see `set_limits_function`
 NEXT_NODE, ROWS_READ, CELLS_READ, NODES_OPENED, MEASURED = range(5)  # a group's counters
-COUNTERS = 5
+FIRST_COUNTERS = np.array([-1, 0, 0, 0, 0])
 
 _MOST_OPENED = 64  # nodes, by one query while it reads its nearest cells
 _SLOTS = _MOST_OPENED * FANOUT
-_PAIRS_AT_ONCE = 16
-_NUMBERS_AT_ONCE = 2 * _PAIRS_AT_ONCE
 
 
 class Group(NamedTuple):
     """Some queries, and all that their search needs."""
 
-    exact: int  # the address of `exact_distances`,
-    queries: int  # and its first two arguments
-    rows: int
-    row_values: int  # where the rows' values start,
-    row_bytes: int  # and how far apart they are
+    listed: PairList
+    load_queries: int  # the `to_points_function` for their type
     points: np.ndarray
     limits: np.ndarray
     marks: np.ndarray  # (node, word): a bit for each query that has yet to visit the node
@@ -45,24 +40,44 @@ class Group(NamedTuple):
 
 
 @kernel
-def find_homes(geometry: Geometry, tree: CellTree, points: np.ndarray, offset: np.ndarray, homes: np.ndarray) -> None:
-    """For each point, the first place of the cell that it comes to by always taking the nearest child."""
+def nearest_cell_of_queries(geometry: Geometry, tree: CellTree, group: Group, places: np.ndarray) -> None:
+    """For each query, the first place of the cell that it comes to by always taking the nearest child."""
     bounds = scratch(FANOUT, np.float32)
-    for i in range(len(points)):
+    for query in range(len(places)):
+        _load_point(geometry, group, query)
         node = 0
         while tree.nodes[node, CHILDREN]:
-            _bound_children(geometry, tree, points[i], offset, node, 0.0, bounds)
-            node = tree.nodes[node, FIRST_CHILD] + _nearly_lowest(bounds)
-        homes[i] = tree.nodes[node, START]
+            _bound_children(geometry, tree, group.points[query], group.offsets, node, 0.0, bounds)
+            node = tree.nodes[node, FIRST_CHILD] + min(_nearly_lowest(bounds), tree.nodes[node, CHILDREN] - 1)
+        places[query] = tree.nodes[node, START]
 
 
 @kernel
-def load_points(geometry: Geometry, queries: int, numbers: np.ndarray, points: np.ndarray) -> None:
-    to_points(geometry, queries, numbers, points)
+def search_cells(
+    geometry: Geometry,
+    tree: CellTree,
+    group: Group,
+    collector: Collector,
+    scope: Filter,
+    k: int,
+    cells: int,
+    trial: bool,
+) -> bool:
+    """Returns whether it is done. If not, call it again once the collector has room.
+
+    Each query first reads that many `cells`. In a `trial`, the others are counted but not read.
+    """
+    if group.counters[NEXT_NODE] < 0:
+        _read_nearest_cells(geometry, tree, group, collector, scope, k, cells)
+        group.counters[NEXT_NODE] = 0
+    _visit_marked_nodes(geometry, tree, group, collector, scope, trial)
+    for query in range(len(scope.numbers)):
+        finish(collector, query)
+    return group.counters[NEXT_NODE] == len(tree.nodes)
 
 
-@kernel
-def read_nearest_cells(
+@helper
+def _read_nearest_cells(
     geometry: Geometry, tree: CellTree, group: Group, collector: Collector, scope: Filter, k: int, cells: int
 ) -> None:
     """Each query reads that many cells, or more while it has fewer than k rows, and marks the nodes that are left.
@@ -72,20 +87,24 @@ def read_nearest_cells(
     # The children of the i-th node opened take the slots from i × FANOUT on. A slot that is done with holds infinity.
     bounds = scratch(_SLOTS, np.float32)
     first_children = scratch(_MOST_OPENED, np.int64)
+    waiting = scratch(_MOST_OPENED, np.int64)  # for each opened node, a bit for each child that has not been read
     for query in range(len(scope.numbers)):
+        _load_point(geometry, group, query)
         _set_limits(geometry, group, collector, query)
         # At first the only node on offer is the root, in slot 0.
         bounds[:FANOUT] = np.inf
         bounds[0] = -np.inf
-        first_children[0] = 0
+        first_children[0], waiting[0] = 0, 1
         opened = 1
         cells_read = 0
         while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(collector, query, -1) == np.inf):
             slot = _nearly_lowest(bounds[: opened * FANOUT])
             bound = bounds[slot]
             node = first_children[slot // FANOUT] + slot % FANOUT
-            if bound > group.limits[query, REACH] or group.cancelled[0]:
+            bit = 1 << slot % FANOUT
+            if bound > group.limits[query, RADIUS] or not waiting[slot // FANOUT] & bit or group.cancelled[0]:
                 break
+            waiting[slot // FANOUT] ^= bit
             bounds[slot] = np.inf
             if tree.nodes[node, CHILDREN]:
                 family = bounds[opened * FANOUT :]
@@ -93,6 +112,7 @@ def read_nearest_cells(
                 for child in range(FANOUT):
                     family[child] = max(family[child], bound)
                 first_children[opened] = tree.nodes[node, FIRST_CHILD]
+                waiting[opened] = (1 << tree.nodes[node, CHILDREN]) - 1
                 opened += 1
             else:
                 group.readers[0] = query
@@ -106,12 +126,12 @@ def read_nearest_cells(
                 cells_read += 1
         group.counters[NODES_OPENED] += opened - 1
         for slot in range(opened * FANOUT):
-            if bounds[slot] <= group.limits[query, REACH]:
+            if bounds[slot] <= group.limits[query, RADIUS] and waiting[slot // FANOUT] >> slot % FANOUT & 1:
                 _mark(group, first_children[slot // FANOUT] + slot % FANOUT, query)
 
 
-@kernel
-def visit_marked_nodes(
+@helper
+def _visit_marked_nodes(
     geometry: Geometry, tree: CellTree, group: Group, collector: Collector, scope: Filter, only_count: bool
 ) -> None:
     """Go on from the next node, until all are done or the collector might not have room for another cell's rows.
@@ -138,6 +158,16 @@ def visit_marked_nodes(
             _measure(geometry, tree, group, collector, scope, count, -np.inf, np.inf)
             served += together
     group.counters[NEXT_NODE] = len(tree.nodes)
+
+
+@inlined
+def _load_point(geometry: Geometry, group: Group, query: int) -> None:
+    record = scratch(3, np.int64)  # as `Rows.address` has it
+    record[0], record[1], record[2] = group.listed.queries, geometry.columns, 0
+    number = scratch(1, np.int32)
+    number[0] = query
+    box = (geometry.scale, geometry.corners.ctypes.data)
+    call(group.load_queries, (record.ctypes.data, number.ctypes.data, 1, *box, group.points[query].ctypes.data))
 
 
 @inlined
@@ -181,14 +211,14 @@ def _bound_children(
     point: np.ndarray,
     offset: np.ndarray,
     node: int,
-    reach: float,
+    radius: float,
     bounds: np.ndarray,
 ) -> int:
     fields = tree.nodes[node]
     query = (point.ctypes.data, tree.origins[node].ctypes.data, geometry.columns, offset.ctypes.data)
     centres = (tree.centres[fields[PARENT_NUMBER]].ctypes.data, tree.extents[fields[PARENT_NUMBER]])
     planes = (tree.planes[fields[FIRST_CHILD]].ctypes.data, np.int64(fields[CHILDREN]))
-    return call(geometry.bound_children, (*query, *centres, *planes, reach, bounds.ctypes.data))
+    return call(geometry.bound_children, (*query, *centres, *planes, radius, bounds.ctypes.data))
 
 
 @inlined
@@ -214,8 +244,8 @@ def _mark_children(geometry: Geometry, tree: CellTree, group: Group, node: int, 
     bounds = scratch(FANOUT, np.float32)
     group.counters[NODES_OPENED] += readers
     for query in group.readers[:readers]:
-        reach = group.limits[query, REACH]
-        near = _bound_children(geometry, tree, group.points[query], group.offsets, node, reach, bounds)
+        radius = group.limits[query, RADIUS]
+        near = _bound_children(geometry, tree, group.points[query], group.offsets, node, radius, bounds)
         while near:
             _mark(group, tree.nodes[node, FIRST_CHILD] + trailing_zeros(near), query)
             near &= near - 1
@@ -250,23 +280,20 @@ def _measure(
     high: float,
 ) -> None:
     """Give the survivors with low < score <= high their exact distances, and offer them."""
-    pairs = scratch(_NUMBERS_AT_ONCE, np.int64)
-    distances = scratch(_PAIRS_AT_ONCE, np.float64)
+    listed = group.listed
     i = 0
     while i < count:
-        listed = 0
-        while i < count and listed < _PAIRS_AT_ONCE:
+        waiting = 0
+        while i < count and waiting < len(listed.pairs):
             query = group.survivors[i] & (2**QUERY_BITS - 1)
             score = group.scores[i]
             if (low < score) & (score <= min(high, group.limits[query, THRESHOLD])):
                 row = tree.order[group.survivors[i] >> QUERY_BITS]
                 if allows(scope, query, scope.first_row + row):
-                    prefetch_bytes(group.row_values + row * group.row_bytes, group.row_bytes)
-                    pairs[2 * listed], pairs[2 * listed + 1] = query, row
-                    listed += 1
+                    prefetch_row(listed, row)
+                    listed.pairs[waiting, 0], listed.pairs[waiting, 1] = query, row
+                    waiting += 1
             i += 1
-        call(group.exact, (group.queries, group.rows, pairs.ctypes.data, listed, distances.ctypes.data))
-        group.counters[MEASURED] += listed
-        for pair in range(listed):
-            if offer(collector, scope, pairs[2 * pair], scope.first_row + pairs[2 * pair + 1], distances[pair]):
-                _set_limits(geometry, group, collector, pairs[2 * pair])
+        group.counters[MEASURED] += waiting
+        for kept in range(measure_and_offer(listed, waiting, collector, scope)):
+            _set_limits(geometry, group, collector, listed.pairs[kept, 0])

@@ -1,72 +1,114 @@
-"""Cells as a candidate source. They take a search only if a few of its queries show that they beat the scan."""
+"""Cells as a source. They take a search only if a few of its queries show that they beat the next source."""
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from .....neighbors import Neighbors
 from .....runtime.job import Job
-from ....protocol import Collect, Scope
-from ...kernels.collectors import LARGEST_BUFFER, Collector, InRadius, KNearest
+from ....protocol import WIDEST_REORDERED, Scope
+from ...kernels.collectors import LARGEST_BUFFER, KNearest
 from ...kernels.filters import Filter
-from ..base import TRIAL_QUERIES, WORK_TO_SET_UP_A_SCAN
+from ..base import TRIAL_QUERIES, WORK_PER_NEIGHBOUR, Demand, Shortcut
+from ..batch import Batch
 from ..scan.duplicates import MANY_COPIES, copies_needed
-from ..scan.source import Scan
-from .cells import Cells
-from .layout import CELL_ROWS
+from ..scan.source import PROBE_K
+from . import layout
+from .cells import WORK_PER_CELL_QUERY, Cells, work_of_building, work_per_row
+from .estimate import share_read
 
-# The cells' estimated time, as a share of the scan's. Below the first they are built without trying the prefilter.
-# Below the second they are built if there is no prefilter.
-CELLS_SURELY_PAY_BELOW = 0.15
-CELLS_HANDICAP = 1.1  # once they are built, they take a search if they are quicker by this factor
+CELLS_MIN_ROWS = 4096
+MIN_CELLS_SPEEDUP = 1.1  # Their trial is only a sample, so they need this margin to take a search.
+TINY_CELLS_MAX_WORK = 1e8  # A larger search is shared among threads.
+
+_HOPED_SHARE_READ = 0.01  # of the rows, before a sample has shown better. Real tables have 0.002 to 0.03
+_WORK_TO_ESTIMATE = 1e9
+_ESTIMATE_TO_WHOLE_WORK = 2  # A query's whole work is about this many times that of scoring the estimated rows.
 
 
-class CellSource:
-    def __init__(self, scan: Scan, scan_work: float, job: Job) -> None:
-        """`scan_work` is what the scan costs a query."""
-        self._scan = scan
-        self.scan_work = scan_work
-        self._row_count = len(scan.space.rows)
+class CellSource(Shortcut):
+    name = "cells"
+
+    _share_read: float | None = None
+    _cells: Cells | None = None
+    _in_cells: np.ndarray | None = None  # a mask, if they do not hold every row
+    _usual_work = math.inf  # of a query for `PROBE_K` neighbours, once they are built
+
+    def fits(self) -> bool:
+        rows = self.space.rows
+        widest = layout.MAX_COLUMNS if self.scan.is_index else WIDEST_REORDERED
+        return (
+            layout.norm_order(self.space.metric) is not None
+            and layout.MIN_COLUMNS <= rows.columns <= widest
+            and CELLS_MIN_ROWS <= len(rows) <= layout.MAX_ROWS
+        )
+
+    def query_work(self, demand: Demand) -> float:
+        if self._cells:
+            finding = self._usual_work
+        else:
+            rows_read = len(self.space.rows) * (self._share_read or _HOPED_SHARE_READ)
+            finding = rows_read * work_per_row(self.space) * _ESTIMATE_TO_WHOLE_WORK + WORK_PER_CELL_QUERY
+        return finding + demand.k * (2 * self.space.exact_work + WORK_PER_NEIGHBOUR)
+
+    def setup_work(self) -> float:
+        if self._cells:
+            return 0
+        estimating = 0 if self._share_read else _WORK_TO_ESTIMATE
+        return self.scan.setup_work() + estimating + work_of_building(self.space)
+
+    def set_up(self, job: Job) -> None:
+        probe = self.scan.probe(job)
+        if self._share_read is None:
+            self._share_read = max(share_read(self.space, probe.queries, probe.radii), 1e-9)
+            return
         # A row's later copies are left to the scan. Few searches need them, and they would make one endless cell.
-        self._in_cells = scan.duplicates.first_copies(MANY_COPIES) if scan.duplicates else None
-        rows = np.arange(self._row_count, dtype=np.int32)
-        self.cells = Cells(scan.space, rows if self._in_cells is None else rows[self._in_cells], job)
+        duplicates = self.scan.parts(job).duplicates
+        self._in_cells = duplicates.first_copies(MANY_COPIES) if duplicates else None
+        rows = np.arange(len(self.space.rows), dtype=np.int32)
+        cells = Cells(self.space, rows if self._in_cells is None else rows[self._in_cells], job)
+        shape = len(probe.queries), min(PROBE_K, len(rows))
+        lists = KNearest.over(Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64)))
+        self._usual_work = cells.trial_work(probe.queries, lists, Filter.of(Scope(), slice(0, shape[0])), shape[1])
+        self._cells = cells
 
-    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
-        k = best.indices.shape[1]
-        work = self._work_if_quicker(queries, scope, k, lambda some: KNearest.over(best.of(some)))
-        if work is None:
-            return [slice(0, len(queries))]
-        self.cells.nearest(queries, scope, best, job, work)
-        if scope.mask is not None or copies_needed(scope, len(queries), k) > MANY_COPIES:
-            self._scan_later_copies(lambda scope, job: self._scan.nearest(queries, scope, best, job), scope, job)
-        return []
+    def search(self, batch: Batch, work_limit: float) -> None:
+        assert self._cells is not None
+        pending, k = batch.pending, batch.collector.k
+        work = self._work_for(self._cells, batch, pending)
+        if work * MIN_CELLS_SPEEDUP > work_limit:
+            return
+        later_copies = replace(batch, job=batch.job.uncounted(), finished=batch.finished.copy())
+        self._cells.search(batch, pending, work + k * WORK_PER_NEIGHBOUR)
+        if self._in_cells is not None and self._needs_later_copies(batch.scope, len(batch.queries), k):
+            mask = ~self._in_cells if batch.scope.mask is None else batch.scope.mask & ~self._in_cells
+            self.scan.search(replace(later_copies, scope=replace(batch.scope, mask=mask)), math.inf)
 
-    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
-        work = self._work_if_quicker(queries, scope, 0, lambda some: InRadius.empty(0, bound))
-        if work is None:
-            return [slice(0, len(queries))]
-        self.cells.within(queries, scope, bound, collect, job, work)
-        self._scan_later_copies(lambda scope, job: self._scan.within(queries, scope, bound, collect, job), scope, job)
-        return []
+    def work_at_once(self) -> float:
+        return self._usual_work if self._cells else math.inf
 
-    def _work_if_quicker(
-        self, queries: np.ndarray, scope: Scope, k: int, collector_for: Callable[[np.ndarray], Collector]
-    ) -> float | None:
-        """What a query will cost, or None if the scan would cost less."""
-        count = len(queries)
-        if count < 4 * TRIAL_QUERIES and scope.mask is None and k <= CELL_ROWS:
-            # A scan reads every row however few its queries are, so cells cannot lose by much.
-            return self.scan_work * CELLS_SURELY_PAY_BELOW
-        trial = min(count, TRIAL_QUERIES, max(1, LARGEST_BUFFER // max(k, 1)))
-        some = np.arange(trial) * count // trial
-        work = self.cells.work_for(queries[some], Filter.of(scope, some), collector_for(some), k)
-        share = 1 if scope.mask is None else np.count_nonzero(scope.mask) / self._row_count
-        scan_work = self.scan_work * share * max(1, 16 / count) + WORK_TO_SET_UP_A_SCAN / count
-        return work if work * CELLS_HANDICAP < scan_work else None
+    def search_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None
+    ) -> bool:
+        assert self._cells is not None
+        count, k = best.indices.shape
+        if k > layout.CELL_ROWS or count * self._usual_work > TINY_CELLS_MAX_WORK:
+            return False
+        if self._in_cells is not None and self._needs_later_copies(scope, count, k):
+            return False
+        self._cells.search_at_once(queries, KNearest.over(best), Filter.of(scope, slice(0, count)), job)
+        return added is None or self.scan.parts(job).tiny.nearest_added(added, queries, scope, best, job)
 
-    def _scan_later_copies(self, scan: Callable[[Scope, Job], object], scope: Scope, job: Job) -> None:
-        if self._in_cells is not None:
-            mask = ~self._in_cells if scope.mask is None else scope.mask & ~self._in_cells
-            scan(replace(scope, mask=mask), job.uncounted())  # the cells have reported the progress of all rows
+    def _work_for(self, cells: Cells, batch: Batch, pending: np.ndarray) -> float:
+        """What finding the neighbours of one of these queries will cost."""
+        k = batch.collector.k
+        if len(pending) < 4 * TRIAL_QUERIES and batch.scope.mask is None and 0 < k <= layout.CELL_ROWS:
+            return self._usual_work  # A trial would take a good part of so small a search.
+        count = min(len(pending), TRIAL_QUERIES, max(1, LARGEST_BUFFER // max(k, 1)))
+        trial = batch.task(pending[np.arange(count) * len(pending) // count])
+        return cells.trial_work(trial.queries, trial.results, trial.row_filter, k)
+
+    @staticmethod
+    def _needs_later_copies(scope: Scope, queries: int, k: int) -> bool:
+        return k == 0 or scope.mask is not None or copies_needed(scope, queries, k) > MANY_COPIES

@@ -100,12 +100,21 @@ def _vectors(strips: Pointer, words: Value, rows: int) -> list[Pointer]:
     return [strips + (words + 1) * (strip * STRIP_ROWS) + lane for strip, lane in firsts]
 
 
-def _centre_scores(minus_twice_offset: Pointer, centres: Pointer, columns: Value) -> Scores:
+def _centre_scores(minus_twice_offset: Pointer, centres: Pointer, columns: Value, children: Value) -> Scores:
     """A point's squared distance from each centre, less the squared length of the point's own offset."""
     vectors = _vectors(centres, columns, FANOUT)
     squares = [vector.load(columns.code.isa.lanes) for vector in vectors]
     pairs = [(minus_twice_offset, vector) for vector in vectors]
-    return _fold(lambda total, p, y: total + p * y, add, pairs, columns, squares)
+    return _infinite_beyond(children, _fold(lambda total, p, y: total + p * y, add, pairs, columns, squares))
+
+
+def _infinite_beyond(children: Value, values: Scores) -> Scores:
+    """The lanes beyond a node's children are padding, and may hold anything."""
+    code, lanes = children.code, values[0].lanes
+    numbers = (code.constant(range(first, first + lanes), np.float32, lanes) for first in range(0, FANOUT, lanes))
+    return [
+        where(each < children.astype(np.float32), value, np.inf) for each, value in zip(numbers, values, strict=True)
+    ]
 
 
 def _allowance(columns: Value) -> Value:
@@ -159,21 +168,21 @@ def to_points_function(layout: RowLayout, isa: InstructionSet) -> Function:
 
 @native
 def assign_function(isa: InstructionSet) -> Function:
-    """f(point, origin, columns, scratch, centres, their extent, ends) -> the number of the nearest centre, c
+    """f(point, origin, columns, scratch, centres, their extent, ends, children) -> the number of the nearest centre, c
 
     Raises ends[c, h], for every centre h, to at least the true value of the point's score for c less its score for h.
     """
-    code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64], isa)
+    code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64, np.int64], isa)
     point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
     columns = code.parameters[2]
-    extent = code.parameters[5].astype(np.float32)
+    extent, children = code.parameters[5].astype(np.float32), code.parameters[7]
     scratch, centres, ends = (code.pointer(code.parameters[i], np.float32) for i in (3, 4, 6))
 
     square = _offset(point, origin, columns, -2, scratch)
-    scores = _centre_scores(scratch, centres, columns)
+    scores = _centre_scores(scratch, centres, columns, children)
     lowest = reduce(minimum, scores).reduce(minimum)
     lanes = _lanes_where([score.equals(lowest) for score in scores])
-    nearest = _lowest_bit(lanes)
+    nearest = minimum(_lowest_bit(lanes), children - 1)
     highest_true_score = lowest + (_allowance(columns) * (extent + square) + _UNDERFLOW)
     for i, score in enumerate(scores):
         end = ends + nearest * FANOUT + i * isa.lanes
@@ -203,21 +212,21 @@ def store_row_function(packed: bool, isa: InstructionSet) -> Function:
 
 @native
 def bound_children_function(isa: InstructionSet) -> Function:
-    """f(point, origin, columns, scratch, centres, their extent, planes, children, reach, bounds) -> a bit for each lane
+    """f(point, origin, columns, scratch, centres, their extent, planes, children, radius, bounds) -> a mask
 
     Fills `bounds` with the least distance that each child's rows can have from the point. A bound is negative if the
-    point lies among those rows. The bits that are set are those of the bounds within `reach`.
+    point lies among those rows. The bits that are set are those of the bounds within `radius`.
     """
     code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64, np.int64, np.float64, np.int64], isa)
     point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
     columns = code.parameters[2]
     children = code.parameters[7]
-    extent, reach = (code.parameters[i].astype(np.float32) for i in (5, 8))
+    extent, radius = (code.parameters[i].astype(np.float32) for i in (5, 8))
     scratch, centres, planes, bounds = (code.pointer(code.parameters[i], np.float32) for i in (3, 4, 6, 9))
     stored_scores = code.stack(FANOUT, np.float32)
 
     square = _offset(point, origin, columns, -2, scratch)
-    scores = _centre_scores(scratch, centres, columns)
+    scores = _centre_scores(scratch, centres, columns, children)
     slack = _allowance(columns) * (extent + square) + _UNDERFLOW
     for i, score in enumerate(scores):
         (stored_scores + i * isa.lanes).store(score + slack)
@@ -232,9 +241,10 @@ def bound_children_function(isa: InstructionSet) -> Function:
         return following
 
     best = code.for_range(0, children, 1, one_plane, [code.constant(-np.inf, np.float32, isa.lanes)] * len(scores))
+    best = _infinite_beyond(children, best)
     for i, bound in enumerate(best):
         (bounds + i * isa.lanes).store(bound)
-    return code.finish(_lanes_where([bound <= reach for bound in best]))
+    return code.finish(_lanes_where([bound <= radius for bound in best]) & ((code.integer(1) << children) - 1))
 
 
 @native
@@ -333,14 +343,14 @@ def scoring_order(metric_order: float) -> float:
 def set_limits_function(metric: Metric, order: float, isa: InstructionSet) -> Function:
     """f(a query's bound, the box's scale, the most that the scoring norm can be over the metric's, limits)
 
-    Stores the query's two limits: its reach, for `bound_children_function`, and its threshold for scores.
+    Stores the query's two limits: its radius, for `bound_children_function`, and its threshold for scores.
     """
     code = Function(np.int64, [np.float64, np.float64, np.float64, np.int64], isa)
     bound, scale, widening, limits_address = code.parameters
     assert metric.bounds & (Bound.NORM | Bound.POWER_NORM)
     # No two points are 2⁵⁰ apart, and the cap keeps the square within float32's range.
-    reach = minimum((true_reach(bound, metric) * scale + 2.0**-37) * (1 + 2.0**-20), 2.0**50)
-    scored = reach * widening
-    for i, limit in enumerate([reach, scored * scored if scoring_order(order) == 2 else scored]):
+    radius = minimum((true_reach(bound, metric) * scale + 2.0**-37) * (1 + 2.0**-20), 2.0**50)
+    scored = radius * widening
+    for i, limit in enumerate([radius, scored * scored if scoring_order(order) == 2 else scored]):
         (code.pointer(limits_address, np.float64) + i).store(where(bound > 0, limit, -np.inf))
     return code.finish(code.integer(0))

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.compiler import call, helper, inlined, kernel, scratch
-from ...kernels.collectors import Collector, bound_of, finish, offer, room
+from ...codegen.compiler import helper, inlined, kernel
+from ...kernels.collectors import Collector, bound_of, finish, room
 from ...kernels.filters import Filter, allows
+from ...kernels.listed import PairList, measure_and_offer
 from .bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie
 from .build import InvertedIndex, QueryTerms
 
@@ -29,7 +30,7 @@ class ListSearch(NamedTuple):
     inverted: InvertedIndex
     terms: QueryTerms
     scope: Filter
-    measure: tuple[int, int, int]  # the addresses of `sparse_distances`, of the queries and of the block's rows
+    listed: PairList  # with room for one pair
     overlaps: np.ndarray  # each row's overlap with the present query; all 0 between queries
     entries_per_distance: float  # reading this many list entries takes as long as one exact distance
     seeding_share: float  # it seeds only while the entries read are at most this share of the unread ones
@@ -113,21 +114,16 @@ def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndar
     overlaps = search.overlaps
     scope = search.scope
     reaches = index.reaches[stage.tier]
-    function, queries_address, rows_address = search.measure
-    pair = scratch(2, np.int64)
-    distance = scratch(1, np.float64)
     slope, offset = _threshold(search, collector, stage)
     refused = False
     for row in rows:
         if not could_enter(overlaps[row], reaches[row], index.sizes[row], stage, slope, offset):
             continue
         overlaps[row] = _SETTLED
-        pair[0], pair[1] = stage.query, index.first_row + row
-        number = scope.first_row + pair[1]
-        if allows(scope, stage.query, number) and not search.cancelled[0]:
-            call(function, (queries_address, rows_address, pair.ctypes.data, 1, distance.ctypes.data))
+        search.listed.pairs[0, 0], search.listed.pairs[0, 1] = stage.query, index.first_row + row
+        if allows(scope, stage.query, scope.first_row + index.first_row + row) and not search.cancelled[0]:
             search.measured[0] += 1
-            if offer(collector, scope, stage.query, number, distance[0]):
+            if measure_and_offer(search.listed, 1, collector, scope):
                 slope, offset = _threshold(search, collector, stage)
             else:
                 refused = True

@@ -12,7 +12,7 @@ from ...codegen.compiler import kernel, read_only
 from ...codegen.rows import Rows
 from ...kernels.exact import VALUES_PER_TASK
 
-FEWEST_ROWS_FOR_DUPLICATES = 4096
+DUPLICATES_MIN_ROWS = 4096
 MANY_COPIES = 32  # rows with more equal copies than this slow a search, unless the later ones are left out
 
 _MAX_ROWS = 2**31 - 1
@@ -35,7 +35,7 @@ class Duplicates:
         """None if a sample shows that rows have too few copies to slow a search."""
         count = len(rows)
         octets = read_only(rows.values.view(np.uint8))
-        if not FEWEST_ROWS_FOR_DUPLICATES <= count <= _MAX_ROWS:
+        if not DUPLICATES_MIN_ROWS <= count <= _MAX_ROWS:
             return None
         size = min(count, _SAMPLE_ROWS, max(16, _SAMPLE_BYTES // rows.row_bytes))
         sample = read_only(octets[np.random.default_rng(0).choice(count, size, replace=False)])

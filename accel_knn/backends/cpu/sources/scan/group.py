@@ -7,7 +7,6 @@ import numpy as np
 
 from .....metrics import Metric
 from .....runtime.cached import cached_property
-from .....runtime.job import Job
 from .....runtime.memory import spans
 from ...codegen.rows import Rows
 from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
@@ -15,13 +14,14 @@ from ...kernels.collectors import Collector
 from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ...kernels.filters import Filter
 from ...kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
-from ...kernels.space import Space
+from ...kernels.listed import PairList
 from ...screens.base import Screen
 from ...screens.components import RECHECK_SLOWNESS
 from ...screens.floats import NoScreen
 from ...screens.int8 import Int8Screen, padded_for_recheck, recheck_function
 from ...screens.loop import most_hits, screen_function
-from .kernel import PAIRS_MEASURED_AT_ONCE, Measuring, Pace, Recheck, Screening, scan
+from ..batch import Batch
+from .kernel import PAIRS_MEASURED_AT_ONCE, Pace, Recheck, Screening, scan
 
 FIRST_BUDGET_PER_QUERY = 96  # wasted exact distances allowed at the start, while bounds are still loose
 SHORTEST_DETOUR = 1024  # rows that a finer screen takes over before the coarser one is tried again
@@ -43,34 +43,24 @@ class _Pass:
 class GroupScan:
     def __init__(
         self,
-        space: Space,
+        batch: Batch,
         screens: list[Screen],
         queries: np.ndarray,
         scope: Filter,
-        cancelled: np.ndarray,
-        job: Job,
-        by_length: LongestFirst | None = None,
+        by_length: LongestFirst | None,
     ) -> None:
         self.measured = 0
-        self._space = space
+        self._space = space = batch.space
         self._screens = screens if len(queries) >= screens[0].fewest_queries else [NoScreen(space)]
         self._queries = queries
         self._scope = scope
-        self._cancelled = cancelled
-        self._job = job
+        self._cancelled = batch.cancelled
+        self._job = batch.job
         self._by_length = by_length
         self._prepared: dict[int, tuple[Screening, Recheck]] = {}
         self._query_codes: Rows | None = None  # kept alive here, since a `Recheck` holds only their address
         most_survivors = most_hits(space.isa) * WIDEST_PANEL + PAIRS_MEASURED_AT_ONCE
-        self._exact = Measuring(
-            function=space.exact(queries).address,
-            queries=queries.ctypes.data,
-            rows=space.rows.address,
-            row_values=space.rows.values.ctypes.data,
-            row_bytes=space.rows.row_bytes,
-            pairs=np.empty((most_survivors, 2), np.int64),
-            distances=np.empty(most_survivors),
-        )
+        self._exact = PairList.empty(space, queries, most_survivors)
 
     def run(self, part: slice, collector: Collector, flush: Callable[[], None], tallied: bool = True) -> None:
         """Offer `collector` the rows of `part`. `flush` is called whenever the collector needs room, and at the end."""
@@ -131,7 +121,7 @@ class GroupScan:
                 function=function,
                 rows=screen.rows.address,
                 scale=screen.scale,
-                next_rows=next_rows.values.ctypes.data,
+                next_rows=next_rows.values_address,
                 next_row_bytes=next_rows.row_bytes,
                 panels=panels.reshape(len(panels), panels[0].size).view(np.uint8),
                 lanes=shape.queries,

@@ -12,10 +12,10 @@ from .....neighbors import Neighbors
 from ...kernels.collectors import KNearest
 from .group import GroupScan
 
-FEWEST_ROWS_FOR_A_GUESS = 4096
-FEWEST_NEIGHBOURS_FOR_A_GUESS = 48  # queries × k; with fewer, we guess only if the rows look sorted
+GUESS_MIN_ROWS = 4096
+GUESS_MIN_NEIGHBOURS = 48  # queries × k; with fewer, we guess only if the rows look sorted
 GUESS_STRIDES = (16, 64)  # rows for each sampled row, at a large k and at a small one
-MOST_ROWS_BEHIND_A_GUESS = 200_000  # the sample stops growing at this many rows
+GUESS_SAMPLE_MAX_ROWS = 200_000  # the sample stops growing at this many rows
 GUESS_DEVIATIONS = 4  # a margin that leaves about one guess in 20,000 too low
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -26,8 +26,8 @@ def scan_from_guess(scan_of: Callable[[slice], GroupScan], lists: KNearest, part
     queries, k = lists.indices.shape
     rows = part.stop - part.start
     scan = scan_of(slice(0, len(lists.indices)))
-    pays = rows >= max(FEWEST_ROWS_FOR_A_GUESS, 4 * k)
-    if pays and queries * k < FEWEST_NEIGHBOURS_FOR_A_GUESS:
+    pays = rows >= max(GUESS_MIN_ROWS, 4 * k)
+    if pays and queries * k < GUESS_MIN_NEIGHBOURS:
         # A small search needs a guess only on sorted rows, so it tries the first few without one.
         first = slice(part.start, part.start + rows // 64)
         part = slice(part.start + rows // 64, part.stop)
@@ -55,7 +55,7 @@ def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
     queries, k = lists.indices.shape
     rows = part.stop - part.start
     stride = max(GUESS_STRIDES[0], min(GUESS_STRIDES[1], int(200 / math.sqrt(k))))
-    count = min(rows, MOST_ROWS_BEHIND_A_GUESS) // stride
+    count = min(rows, GUESS_SAMPLE_MAX_ROWS) // stride
     expected = k * count / rows
     rank = max(1, min(k, math.ceil(expected + GUESS_DEVIATIONS * (math.sqrt(expected) + 0.5))))
     nearest = KNearest.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))

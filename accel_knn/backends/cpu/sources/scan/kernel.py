@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.compiler import call, helper, inlined, kernel, prefetch_bytes, trailing_zeros
-from ...kernels.collectors import Collector, offer, room
+from ...codegen.compiler import call, helper, inlined, kernel, trailing_zeros
+from ...kernels.collectors import Collector, room
 from ...kernels.filters import Filter
 from ...kernels.lengths import Lengths, screen_bound, start_chunk
+from ...kernels.listed import PairList, measure_and_offer, prefetch_row
 
 # Survivors wait until there are this many, which gives their rows time to arrive from memory.
 PAIRS_MEASURED_AT_ONCE = 24
@@ -38,16 +39,6 @@ class Recheck(NamedTuple):
     cost: float = 0.0  # of one pair, in exact distances
 
 
-class Measuring(NamedTuple):
-    function: int  # from `exact_distances`
-    queries: int  # the address of their values
-    rows: int  # `Rows.address`
-    row_values: int  # where the rows' values start,
-    row_bytes: int  # and how far apart they are
-    pairs: np.ndarray  # room for the (query, row) pairs that wait, and for the survivors of one call to the screen
-    distances: np.ndarray  # and for their distances
-
-
 class Pace(NamedTuple):
     """How many rows to take at a time, and when to give a screen up."""
 
@@ -62,7 +53,7 @@ class Pace(NamedTuple):
 def scan(
     screen: Screening,
     recheck: Recheck,
-    exact: Measuring,
+    exact: PairList,
     collector: Collector,
     scope: Filter,
     pace: Pace,
@@ -138,7 +129,7 @@ def _list_survivors(hits: np.ndarray, first_query: int, queries: int, pairs: np.
 
 
 @inlined
-def _run_recheck(recheck: Recheck, exact: Measuring, first: int, count: int, bounds: np.ndarray) -> int:
+def _run_recheck(recheck: Recheck, exact: PairList, first: int, count: int, bounds: np.ndarray) -> int:
     """Of so many pairs from `first` on, keep those that pass, and return their number."""
     pairs = exact.pairs[first:]
     their_bounds = exact.distances
@@ -147,25 +138,22 @@ def _run_recheck(recheck: Recheck, exact: Measuring, first: int, count: int, bou
     listed = (pairs.ctypes.data, their_bounds.ctypes.data, count)
     passed = call(recheck.function, (recheck.queries, recheck.rows, recheck.scale, *listed))
     for i in range(passed):
-        prefetch_bytes(exact.row_values + pairs[i, 1] * exact.row_bytes, exact.row_bytes)
+        prefetch_row(exact, pairs[i, 1])
     return passed
 
 
 @helper
 def _measure(
     screen: Screening,
-    exact: Measuring,
+    exact: PairList,
     count: int,
     collector: Collector,
     scope: Filter,
 ) -> int:
     """Measure the pairs that wait, offer them, and tighten the bounds. Returns how many were measured in vain."""
-    call(exact.function, (exact.queries, exact.rows, exact.pairs.ctypes.data, count, exact.distances.ctypes.data))
-    in_vain = count
-    for i in range(count):
-        query, row, distance = exact.pairs[i, 0], exact.pairs[i, 1], exact.distances[i]
-        if offer(collector, scope, query, scope.first_row + row, distance):
-            # If the later rows have higher numbers, the screen need not pass those that only tie with this one.
-            screen.bounds[query] = screen_bound(screen.lengths, collector, query, scope.first_row + row + 1)
-            in_vain -= 1
-    return in_vain
+    kept = measure_and_offer(exact, count, collector, scope)
+    for i in range(kept):
+        # Later rows have higher numbers, so the screen need not pass those that only tie with this one.
+        query, next_row = exact.pairs[i, 0], scope.first_row + exact.pairs[i, 1] + 1
+        screen.bounds[query] = screen_bound(screen.lengths, collector, query, next_row)
+    return count - kept

@@ -1,153 +1,163 @@
-"""The scan, the source that looks at every pair. It has a task for each group of queries and each part of the rows."""
+"""The scan as a source. It serves every metric and never gives up, so it is what the shortcuts have to beat."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from .....neighbors import Neighbors, merge_into
+from .....metrics import Bound
+from .....neighbors import Neighbors
 from .....runtime.job import Job
-from .....runtime.memory import MB, SCRATCH_BYTES, spans
-from .....runtime.threads import run_all, threads_for
+from .....runtime.memory import SCRATCH_BYTES
 from .... import quantisation
-from ....protocol import Collect, Scope
+from ....protocol import Scope
 from ...codegen.tiles import WIDEST_PANEL
-from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, KNearest, buffer_size
-from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
-from ...kernels.filters import Filter
+from ...kernels.collectors import KNearest
 from ...kernels.lengths import LongestFirst
 from ...kernels.space import Space
 from ...screens.base import Screen
-from ..base import QUERIES_PER_TASK
+from ...screens.choice import CODES_MIN_QUERIES, first_screen_cost, screens_for
+from ...screens.int8 import Int8Screen
+from ..base import WORK_PER_NEIGHBOUR, Demand, Source
+from ..batch import QUERIES_PER_TASK, Batch, Task
+from ..collectors import NearestCollector
 from .duplicates import Duplicates
 from .group import FIRST_CHUNK_TILES, GroupScan
 from .guess import scan_from_guess
+from .tiny import TinyScan
 
-ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # rows are split among threads only if each part has this many times k
-SCREEN_OVERHEAD_COLUMNS = 24  # the fixed cost of screening a pair, as a number of columns
-
+_WORK_PER_PAIR = 24  # of screening it, beside that of its columns
+_WORK_PER_SEARCH = 1.2e8  # of making tasks, panels and a first guess
+_WORK_TO_ENCODE_A_VALUE = 100
+_MEASURED_PER_NEIGHBOUR = 6  # on usual rows, with those of the first guess
+_PANEL_QUERIES = 16  # Fewer queries cost as much as this many.
 _PANEL_BYTES_PER_COLUMN = 24  # for one query: its panels for all screens, and the copies made while packing them
-_RADIUS_BYTES_PER_QUERY = 2**14  # its share of a radius search's list of pairs, and of the copies made of that
-
-ScanOf = Callable[[slice], GroupScan]  # sets up the scan of a span of one group's queries
-
-
-class _Tasks(NamedTuple):
-    groups: list[slice]  # of queries
-    parts: list[slice]  # of rows
-    max_threads: int
-    work: float
+_PROBE_ROWS = 16
+PROBE_K = 11  # ten neighbours, beside the row itself
 
 
-@dataclass(frozen=True)
-class Scan:
-    space: Space
+class ScanParts(NamedTuple):
     screens: list[Screen]  # cheapest first
-    by_length: LongestFirst | None = None  # for inner products
-    duplicates: Duplicates | None = None
+    by_length: LongestFirst | None  # for inner products
+    duplicates: Duplicates | None
+    tiny: TinyScan
 
-    def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> list[slice]:
-        if self.duplicates:
-            scope = self.duplicates.narrowed(scope, len(queries), best.indices.shape[1])
-        tasks = self._tasks(len(queries), best.indices.shape[1], job)
-        found = [best, *(_placeholders(best) for _ in tasks.parts[1:])]
 
-        def task(group: slice, part: int, scan_of: ScanOf) -> None:
-            scan_from_guess(scan_of, KNearest.over(found[part].of(group)), tasks.parts[part])
+class Probe(NamedTuple):
+    """What a scan with a few of the rows as its queries has shown."""
 
-        self._run(tasks, task, queries, scope, job)
-        for more in found[1:]:
-            merge_into(best, more)
-        return []
+    queries: np.ndarray
+    radii: np.ndarray  # the distances of their tenth neighbours
+    slowdown: float  # its work, over what rows that suit the first screen would take
 
-    def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> list[slice]:
-        tasks = self._tasks(len(queries), 1, job)
-        room_per_query = max(RADIUS_ROOM_PER_QUERY, FIRST_CHUNK_TILES * self.space.isa.tile_rows)
 
-        def task(group: slice, part: int, scan_of: ScanOf) -> None:
-            count = group.stop - group.start
-            pairs = InRadius.empty(count * room_per_query, bound)
+class Scan(Source):
+    name = "scan"
+    may_give_up = False
+    built_with_index = True
 
-            def hand_over() -> None:
-                query, rows, distances = pairs.take()
-                collect(group.start + query, rows, distances)
+    def __init__(self, space: Space, expected_queries: float) -> None:
+        self.space = space
+        self.is_index = expected_queries == math.inf
+        self.expected_queries = expected_queries
+        self._first_screen_cost = first_screen_cost(space, expected_queries)
+        self._parts: ScanParts | None = None
+        self._probe: Probe | None = None
 
-            scan_of(slice(0, count)).run(tasks.parts[part], pairs, hand_over)
+    def query_work(self, demand: Demand) -> float:
+        return self.work_with(self._first_screen_cost, demand) * (self._probe.slowdown if self._probe else 1)
 
-        self._run(tasks, task, queries, scope, job)
-        return []
+    def work_with(self, screen_cost: float, demand: Demand) -> float:
+        """The cost of one query, if a screen with that `cost` rules out nearly every row."""
+        rows = len(self.space.rows) * demand.share
+        screening = rows * self._pair_work(screen_cost) * max(1, _PANEL_QUERIES / demand.queries)
+        measuring = min(rows, _MEASURED_PER_NEIGHBOUR * max(demand.k, 2)) * self.space.exact_work
+        return screening + measuring + demand.k * WORK_PER_NEIGHBOUR + _WORK_PER_SEARCH / demand.queries
 
-    def work_done(self, job: Job) -> float:
-        """The work of the scans that `job` has tallied."""
-        columns = self.space.rows.columns
-        column_work = self.space.metric.column_work
-        per_screen = (job.screened[screen.name] * max(64 * screen.cost, column_work) for screen in self.screens)
-        screening = sum(per_screen) * (columns + SCREEN_OVERHEAD_COLUMNS)
-        return screening + job.measured * 64 * (columns + EXACT_OVERHEAD_COLUMNS)
+    def setup_work(self) -> float:
+        is_encoded = self._first_screen_cost < 1 / 32
+        return 0 if self._parts else 1 + self.space.rows.values.size * _WORK_TO_ENCODE_A_VALUE * is_encoded
 
-    def _run(
-        self, tasks: _Tasks, task: Callable[[slice, int, ScanOf], None], queries: np.ndarray, scope: Scope, job: Job
-    ) -> None:
-        cancelled = np.zeros(1, bool)
+    def set_up(self, job: Job) -> None:
+        space = self.space
+        screens = screens_for(space, self.expected_queries, job)
+        tiny = TinyScan(space, screens)
+        by_length = duplicates = None
+        if self.expected_queries >= CODES_MIN_QUERIES:
+            duplicates = Duplicates.among(space.rows, job)
+            if Bound.PRODUCT in space.metric.bounds:
+                by_length = LongestFirst(space, job)
+                for_cosine = screens_for(by_length.rows.directions, self.expected_queries, job)
+                screens = [*(screen for screen in for_cosine if isinstance(screen, Int8Screen)), *screens]
+        self._parts = ScanParts(screens, by_length, duplicates, tiny)
 
-        def run_task(group_and_part: tuple[slice, int]) -> None:
-            group, part = group_and_part
+    def parts(self, job: Job | None) -> ScanParts:
+        """The shortcuts use these too, so they may ask before the planner has had them built."""
+        if self._parts is None:
+            self.set_up(job or Job(1))
+        assert self._parts is not None
+        return self._parts
 
+    def probe(self, job: Job) -> Probe:
+        """Shows how far away neighbours usually are, and corrects `query_work` for rows that defeat a screen."""
+        if self._probe is None:
+            rows, screens = self.space.rows, self.parts(job).screens
+            queries = np.ascontiguousarray(rows.spaced_sample(_PROBE_ROWS))
+            shape = len(queries), min(PROBE_K, len(rows))
+            found = Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64))
+            collector, trial = NearestCollector(found, range(len(rows))), job.uncounted()
+            self.search(Batch(self.space, queries, Scope(), collector, trial, np.zeros(len(queries), bool)), math.inf)
+            work = sum(trial.screened[screen.name] * self._pair_work(screen.cost) for screen in screens)
+            work += trial.measured * self.space.exact_work
+            expected = self.work_with(self._first_screen_cost, Demand(10**6, 2 * PROBE_K))
+            self._probe = Probe(queries, found.distances[:, -1], max(1, work / len(queries) / expected))
+        return self._probe
+
+    def search(self, batch: Batch, work_limit: float) -> None:
+        self.search_through(self.parts(batch.job).screens, batch)
+
+    def search_through(self, screens: list[Screen], batch: Batch) -> None:
+        _, by_length, duplicates, _ = self.parts(batch.job)
+        k, isa = batch.collector.k, self.space.isa
+        if duplicates and k:
+            batch = replace(batch, scope=duplicates.narrowed(batch.scope, len(batch.queries), k))
+
+        def serve(task: Task) -> None:
             def scan_of(span: slice) -> GroupScan:
-                some = slice(group.start + span.start, group.start + span.stop)
-                allowed = Filter.of(scope, some)
-                return GroupScan(self.space, self.screens, queries[some], allowed, cancelled, job, self.by_length)
+                row_filter = task.row_filter._replace(numbers=task.row_filter.numbers[span])
+                return GroupScan(batch, screens, task.queries[span], row_filter, by_length)
 
-            task(group, part, scan_of)
-            job.advance((group.stop - group.start) * (tasks.parts[part].stop - tasks.parts[part].start))
+            if isinstance(task.results, KNearest):  # A radius is as good a bound as any guess.
+                scan_from_guess(scan_of, task.results, task.rows)
+            else:
+                scan_of(slice(None)).run(task.rows, task.results, task.flush)
 
-        all_tasks = list(product(tasks.groups, range(len(tasks.parts))))
-        run_all(run_task, all_tasks, job, tasks.work, max_threads=tasks.max_threads, cancelled=cancelled)
-
-    def _tasks(self, queries: int, k: int, job: Job) -> _Tasks:
-        rows, columns = len(self.space.rows), self.space.rows.columns
-        screening = (
-            max(queries, self.space.isa.lanes)
-            * rows
-            * (columns + SCREEN_OVERHEAD_COLUMNS)
-            * self.space.metric.column_work
+        pending = batch.pending
+        query_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, quantisation.MAX_COLUMNS)
+        has_room = WIDEST_PANEL * batch.job.threads * (query_bytes + 32 * k) <= SCRATCH_BYTES
+        batch.run(
+            serve,
+            self.work_with(screens[0].cost, Demand(len(pending), k)) - _WORK_PER_SEARCH / len(pending),
+            pending,
+            multiple=WIDEST_PANEL if has_room else isa.lanes,
+            query_bytes=query_bytes,
+            room=max(QUERIES_PER_TASK, WIDEST_PANEL) * FIRST_CHUNK_TILES * isa.tile_rows,
+            splits_rows=True,
         )
-        measuring = queries * min(8 * k, rows) * 64 * (columns + EXACT_OVERHEAD_COLUMNS)
-        threads = threads_for(screening + measuring, job)
-        groups, max_threads = self._query_groups(queries, k, threads)
-        return _Tasks(groups, _row_parts(rows, queries, len(groups), k, threads), max_threads, screening + measuring)
 
-    def _query_groups(self, queries: int, k: int, threads: int) -> tuple[list[slice], int]:
-        """Spans of queries to scan together, and how many such scans may run at once within the memory limit."""
-        panel_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, quantisation.MAX_COLUMNS)
-        affordable = SCRATCH_BYTES // (panel_bytes + max(_RADIUS_BYTES_PER_QUERY, 20 * buffer_size(k)))
-        unit = WIDEST_PANEL if affordable >= WIDEST_PANEL * threads else self.space.isa.lanes
-        largest = max(unit, min(QUERIES_PER_TASK, affordable // threads) // unit * unit)
-        groups = []
-        start = 0
-        while left := queries - start:
-            # Groups shrink towards the end, so that the threads finish together.
-            share = left // (2 * threads) if threads > 1 else left
-            size = min(left, largest, max(unit, share // unit * unit))
-            groups.append(slice(start, start + size))
-            start += size
-        return groups, max(1, affordable // largest)
+    def work_at_once(self) -> float:
+        return self._parts.tiny.work(PROBE_K) if self._parts else math.inf
 
+    def search_at_once(
+        self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None
+    ) -> bool:
+        return self.parts(job).tiny.nearest_at_once(queries, scope, best, job, added)
 
-def _row_parts(rows: int, queries: int, groups: int, k: int, threads: int) -> list[slice]:
-    """Spans of rows to scan apart and merge afterwards, for when the query groups alone would leave threads idle."""
-    wanted = threads // math.gcd(groups, threads) if groups < 2 * threads else 1
-    affordable = 8 * MB // (16 * queries * k)
-    parts = max(1, min(wanted, affordable, rows // (ROWS_PER_NEIGHBOUR_IN_A_PART * k)))
-    return spans(rows, -(-rows // parts))
-
-
-def _placeholders(best: Neighbors) -> Neighbors:
-    """Starting lists for another part of the rows, filled with each query's farthest neighbour so far.
-
-    They admit only rows that would enter `best`, and the filling itself adds nothing when they are merged into it.
-    """
-    return Neighbors(*(np.repeat(part[:, -1:], part.shape[1], axis=1) for part in best))
+    def _pair_work(self, screen_cost: float) -> float:
+        column_work = self.space.metric.column_work
+        # A metric's own figure is for its usual screen. Only a prefilter gets below it.
+        per_column = screen_cost / Int8Screen.cost
+        return (
+            self.space.rows.columns * (max(per_column, column_work) if per_column >= 1 else per_column) + _WORK_PER_PAIR
+        )

@@ -10,8 +10,8 @@ from .....runtime.job import Job
 from ....protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ...codegen.compiler import call, kernel, read_only, scratch
 from ...kernels.collectors import KNearest
-from ...kernels.direct import measure_all
 from ...kernels.filters import Filter
+from ...kernels.listed import PairList, measure_every_row
 from ...kernels.sorting import insert
 from ...kernels.space import Space
 from ...screens.base import Screen
@@ -22,11 +22,11 @@ FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN = 64
 LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `fast_path_work`
 LONGEST_TINY_LIST = 256  # above this k, a tiny search measures every row and buffers its neighbours
 FEWEST_VALUES_TO_ENCODE_ONE_QUERY = 2**18  # on a smaller block, a tiny search screens in float32
-TINY_WORK_PER_EXACT_COLUMN = 32
 TINY_WORK_PER_SCREENED_ROW = 256
 TINY_WORK_PER_SCREENED_COLUMN = 96  # times the screen's `cost`
 TINY_MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
 
+_PAIRS_AT_ONCE = 64
 _NUMBERS = 2 * MOST_SURVIVORS
 _NO_MASK = read_only(np.zeros(0, bool))
 
@@ -35,7 +35,7 @@ class TinyScan:
     def __init__(self, space: Space, screens: list[Screen]) -> None:
         """`screens` are the block's, cheapest first."""
         self._space = space
-        work_per_column = max(TINY_WORK_PER_EXACT_COLUMN, space.metric.column_work)
+        work_per_column = max(space.isa.costs.cached_exact, space.metric.column_work)
         self._exact_work = (space.rows.columns + TINY_OVERHEAD_COLUMNS) * work_per_column
         usable = [screen for screen in screens if screen.serves_one_query and not screen.is_prefilter]
         self._plain_screen = next((screen for screen in usable if screen.rows is space.rows), None)  # needs no codes
@@ -44,8 +44,17 @@ class TinyScan:
         self._screen = (is_small and self._plain_screen) or next(iter(usable), None)
         # The full scan pads one query to a panel. On wide rows that wastes more than its threads make up for.
         is_wide = space.rows.columns >= FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN
-        self.single_query_allowance = LONG_TINY_SCAN_FACTOR if is_wide else 1
+        self._single_query_allowance = LONG_TINY_SCAN_FACTOR if is_wide else 1
         self._functions: dict[tuple[Screen, np.dtype], tuple[int, int]] = {}
+
+    def work(self, k: int) -> float:
+        """The cost of one query."""
+        rows = len(self._space.rows)
+        return self._work(rows, self._screen, k) if self._screen else rows * self._exact_work
+
+    def _work(self, rows: int, screen: Screen, k: int) -> float:
+        per_row = TINY_WORK_PER_SCREENED_ROW + TINY_WORK_PER_SCREENED_COLUMN * screen.cost * self._space.rows.columns
+        return rows * per_row + min(rows, TINY_MEASURED_PER_NEIGHBOUR * k) * self._exact_work
 
     def nearest_at_once(
         self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job | None, added: np.ndarray | None
@@ -89,14 +98,11 @@ class TinyScan:
             if len(queries) * count > budget:
                 return False
             everyone = Filter.of(scope, slice(0, len(queries)))
-            exact = space.exact(queries).address
-            measure_all(exact, queries.ctypes.data, space.rows.address, count, everyone, KNearest.over(best))
+            measure_every_row(PairList.empty(space, queries, _PAIRS_AT_ONCE), count, KNearest.over(best), everyone)
             method, measured = "none", len(queries) * count
         else:
-            column_work = TINY_WORK_PER_SCREENED_COLUMN * screen.cost
-            screening = count * (TINY_WORK_PER_SCREENED_ROW + column_work * space.rows.columns)
-            work = len(queries) * (screening + min(count, TINY_MEASURED_PER_NEIGHBOUR * k) * self._exact_work)
-            if work > FAST_PATH_WORK * (self.single_query_allowance if len(queries) == 1 else 1):
+            work = len(queries) * self._work(count, screen, k)
+            if work > FAST_PATH_WORK * (self._single_query_allowance if len(queries) == 1 else 1):
                 return False
             screen_function, exact = self._functions_for(screen, queries)
             screened = space.rows if screen is self._plain_screen else screen.rows

@@ -7,7 +7,8 @@ import numpy as np
 
 from .....runtime.job import Job
 from .....runtime.threads import run_all
-from ...codegen.compiler import helper, kernel, read_only
+from ...codegen.compiler import helper, inlined, kernel, read_only
+from ...codegen.tiles import aligned_zeros
 
 TREE_ROWS_PER_TASK = 2**15
 
@@ -20,21 +21,41 @@ _WORK_PER_ROW_AND_HALVING = 1500
 
 
 class Nodes(NamedTuple):
-    """Nodes are numbered layer by layer from the top, in families of eight. Spare places hold infinities."""
+    """Nodes are numbered layer by layer from the top, in families of eight.
+
+    The last family of a layer and the last leaf may have spare places. Only the counts tell which those are.
+    """
 
     boxes: np.ndarray  # (family, low or high, column, child)
     below: np.ndarray  # for each node, the family of its children, or for a leaf ~its number
     lowest: np.ndarray  # for each node, its lowest row number
     leaves: np.ndarray  # (leaf, column, place)
     numbers: np.ndarray  # (leaf, place): of the rows
+    sizes: np.ndarray  # for each family, its number of children
+    rows: int
+
+
+@inlined
+def children_of(tree: Nodes, family: int) -> int:
+    """A bit for each place of the family that holds a child."""
+    return (1 << tree.sizes[family]) - 1
+
+
+@inlined
+def rows_in(tree: Nodes, leaf: int) -> int:
+    return min(LEAF_ROWS, tree.rows - leaf * LEAF_ROWS)
+
+
+def work_of_growing(rows: int) -> float:
+    return rows * _WORK_PER_ROW_AND_HALVING * (1 + rows // LEAF_ROWS).bit_length()
 
 
 def grow(rows: np.ndarray, job: Job) -> Nodes:
     count, columns = rows.shape
     rows = read_only(rows)
     leaf_count = -(-count // LEAF_ROWS)
-    leaves = np.empty((leaf_count, columns, LEAF_ROWS), rows.dtype)
-    numbers = np.zeros((leaf_count, LEAF_ROWS), "i4")
+    leaves = aligned_zeros((leaf_count, columns, LEAF_ROWS), rows.dtype)
+    numbers = np.empty((leaf_count, LEAF_ROWS), np.int32)
     boxes = np.empty((leaf_count, 2, columns), rows.dtype)
     lowest = np.empty(leaf_count, np.int32)
     keys = np.arange(count, dtype=np.int64)  # The low half is a row's number. `_halve` sorts by the high half.
@@ -51,25 +72,29 @@ def grow(rows: np.ndarray, job: Job) -> Nodes:
         _complete(rows, keys[start : start + size], size, leaves[mine], numbers[mine], boxes[mine], lowest[mine])
 
     run_all(complete, range(0, count, size), job, count * _WORK_PER_ROW_AND_HALVING * (size // LEAF_ROWS).bit_length())
-    boxes, below, lowest = _layers_above(boxes, lowest)
-    return Nodes(boxes, below, lowest, leaves, numbers)
+    boxes, below, lowest, sizes = _layers_above(boxes, lowest)
+    return Nodes(boxes, below, lowest, leaves, numbers, sizes, count)
 
 
 def _layers_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:
-    layers: list[tuple[np.ndarray, np.ndarray]] = []
+    layers: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     while len(boxes) > 1 or not layers:
-        spare = -len(boxes) % CHILDREN
-        empty = np.broadcast_to(np.array([[np.inf], [-np.inf]], boxes.dtype), (spare, *boxes.shape[1:]))
-        families = np.concatenate([boxes, empty]).reshape(-1, CHILDREN, *boxes.shape[1:])
-        lowest = np.concatenate([lowest, np.full(spare, MAX_ROWS, np.int32)])
-        layers.insert(0, (families.transpose(0, 2, 3, 1), lowest))
-        boxes = np.stack([families[:, :, 0].min(axis=1), families[:, :, 1].max(axis=1)], axis=1)
-        lowest = lowest.reshape(-1, CHILDREN).min(axis=1)
-    next_layer = np.cumsum([len(families) for families, _ in layers])
-    below = [first + np.arange(len(nodes)) for first, (_, nodes) in zip(next_layer, layers, strict=True)]
+        firsts = np.arange(0, len(boxes), CHILDREN)
+        families = _in_families(boxes).transpose(0, 2, 3, 1)
+        layers.insert(0, (families, _in_families(lowest).reshape(-1), np.diff(firsts, append=len(boxes))))
+        boxes = np.stack([np.minimum.reduceat(boxes[:, 0], firsts), np.maximum.reduceat(boxes[:, 1], firsts)], axis=1)
+        lowest = np.minimum.reduceat(lowest, firsts)
+    next_layer = np.cumsum([len(families) for families, _, _ in layers])
+    below = [first + np.arange(len(nodes)) for first, (_, nodes, _) in zip(next_layer, layers, strict=True)]
     below[-1] = ~np.arange(len(below[-1]))
-    all_boxes, all_lowest = map(np.concatenate, zip(*layers, strict=True))
-    return [np.ascontiguousarray(all_boxes), np.concatenate(below).astype(np.int32), all_lowest]
+    all_boxes, all_lowest, sizes = map(np.concatenate, zip(*layers, strict=True))
+    return [np.ascontiguousarray(all_boxes), np.concatenate(below).astype(np.int32), all_lowest, sizes]
+
+
+def _in_families(of_nodes: np.ndarray) -> np.ndarray:
+    padded = aligned_zeros((len(of_nodes) + -len(of_nodes) % CHILDREN, *of_nodes.shape[1:]), of_nodes.dtype)
+    padded[: len(of_nodes)] = of_nodes
+    return padded.reshape(-1, CHILDREN, *of_nodes.shape[1:])
 
 
 @kernel
@@ -150,6 +175,4 @@ def _complete(
             for place in range(count):
                 leaves[leaf, column, place] = value = rows[numbers[leaf, place], column]
                 low, high = min(low, value), max(high, value)
-            for place in range(count, LEAF_ROWS):
-                leaves[leaf, column, place] = np.inf
             boxes[leaf, 0, column], boxes[leaf, 1, column] = low, high

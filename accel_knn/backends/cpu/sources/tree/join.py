@@ -17,9 +17,9 @@ from ....protocol import Collect
 from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
-from ...kernels.collectors import RADIUS_ROOM_PER_QUERY, InRadius, room
-from ..base import QUERIES_PER_TASK
-from .build import CHILDREN, LEAF_ROWS, Nodes
+from ...kernels.collectors import InRadius, room
+from ..collectors import RADIUS_ROOM
+from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 from .walk import LANES, MAX_DEPTH, Columns, Walker
 
 LEAVES_PER_JOIN_TASK = 256
@@ -34,24 +34,22 @@ class Joiner(NamedTuple):
     walker: Walker
     boxes_near_box: int  # the addresses of the two functions from `near_box_function`
     rows_near_box: int
-    rows: int
     box: np.ndarray  # room for the low and the high corner of the current leaf,
     other_box: np.ndarray  # for those of a leaf near it,
     point: np.ndarray  # and for one row
 
 
-def join(
-    walker: Walker, rows: int, metric: Metric, isa: InstructionSet, bound: float, collect: Collect, job: Job
-) -> None:
+def join(walker: Walker, metric: Metric, isa: InstructionSet, bound: float, collect: Collect, job: Job) -> None:
     """Hand `collect` each pair below `bound` once, with the lower row first."""
     leaves, columns, _ = walker.tree.leaves.shape
+    rows = walker.tree.rows
     functions = [near_box_function(metric, walker.tree.leaves.dtype, columns, boxes, isa) for boxes in (True, False)]
     cancelled = np.zeros(1, bool)
 
     def join_leaves(span: slice) -> None:
         corners = (np.empty((2, columns)), np.empty((2, columns)), np.empty(columns))
-        joiner = Joiner(walker, functions[0].address, functions[1].address, rows, *corners)
-        pairs = InRadius.empty(QUERIES_PER_TASK * RADIUS_ROOM_PER_QUERY + _PAIRS_OF_TWO_LEAVES, bound)
+        joiner = Joiner(walker, functions[0].address, functions[1].address, *corners)
+        pairs = InRadius.empty(RADIUS_ROOM + _PAIRS_OF_TWO_LEAVES, bound)
         leaf = span.start
         done = 0
         while leaf < span.stop and not cancelled[0]:
@@ -101,19 +99,18 @@ def _join(joiner: Joiner, leaf: int, done: int, stop: int, pairs: InRadius) -> t
     tree = joiner.walker.tree
     families = scratch(_STACKED_FAMILIES, np.int64)
     while leaf < stop:
-        _enclose(tree, leaf, _rows_of(joiner, leaf), joiner.box)
+        _enclose(tree, leaf, rows_in(tree, leaf), joiner.box)
         families[0] = met = 0
         waiting = 1
         while waiting:
             waiting -= 1
             family = families[waiting]
             near = call(joiner.boxes_near_box, (joiner.box.ctypes.data, tree.boxes[family].ctypes.data, pairs.bound))
+            near &= children_of(tree, family)
             while near:
                 child = trailing_zeros(near)
                 near &= near - 1
                 below = tree.below[family * CHILDREN + child]
-                if tree.lowest[family * CHILDREN + child] >= joiner.rows:
-                    continue  # a spare place
                 if below >= 0:
                     families[waiting] = below
                     waiting += 1
@@ -127,11 +124,6 @@ def _join(joiner: Joiner, leaf: int, done: int, stop: int, pairs: InRadius) -> t
         leaf += 1
         done = 0
     return leaf, 0
-
-
-@inlined
-def _rows_of(joiner: Joiner, leaf: int) -> int:
-    return min(LEAF_ROWS, joiner.rows - leaf * LEAF_ROWS)
 
 
 @helper
@@ -157,7 +149,7 @@ def _join_two(joiner: Joiner, leaf: int, other: int, pairs: InRadius) -> None:
     distances = scratch(LEAF_ROWS, np.float64)
     others = tree.leaves[other].ctypes.data
     ours = call(joiner.rows_near_box, (joiner.other_box.ctypes.data, tree.leaves[leaf].ctypes.data, pairs.bound))
-    ours &= (1 << _rows_of(joiner, leaf)) - 1
+    ours &= (1 << rows_in(tree, leaf)) - 1
     length = pairs.length[0]
     while ours:
         place = trailing_zeros(ours)
@@ -165,7 +157,7 @@ def _join_two(joiner: Joiner, leaf: int, other: int, pairs: InRadius) -> None:
         for column in range(len(joiner.point)):
             joiner.point[column] = tree.leaves[leaf, column, place]
         near = call(joiner.walker.to_rows, (joiner.point.ctypes.data, others, distances.ctypes.data, pairs.bound))
-        near &= (1 << (place if other == leaf else _rows_of(joiner, other))) - 1
+        near &= (1 << (place if other == leaf else rows_in(tree, other))) - 1
         row = tree.numbers[leaf, place]
         while near:
             their_place = trailing_zeros(near)

@@ -15,7 +15,7 @@ from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
 from ...kernels.collectors import Collector, admits, bound_of, finish, offer, room
 from ...kernels.filters import Filter
-from .build import CHILDREN, LEAF_ROWS, Nodes
+from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 
 MAX_DEPTH = 10  # more than the largest tree has
 _BOXES = MAX_DEPTH * CHILDREN
@@ -90,14 +90,16 @@ class Budget(NamedTuple):
 
 
 @kernel
-def walk(walker: Walker, queries: np.ndarray, collector: Collector, scope: Filter, budget: Budget) -> tuple[int, int]:
-    """Serve queries until the budget is spent or the collector is full.
+def walk(
+    walker: Walker, queries: np.ndarray, first: int, collector: Collector, scope: Filter, budget: Budget
+) -> tuple[int, int]:
+    """Serve the queries from `first` on, until the budget is spent or the collector is full.
 
-    Returns the queries finished, and the leaves that they read. The next query may have been offered some rows.
+    Returns the next query, which may have been offered some rows, and the leaves that those before it have read.
     """
     leaves = 0
-    for query in range(len(queries)):
-        allowed = budget.at_first + (query + 1) * budget.per_query - leaves
+    for query in range(first, len(queries)):
+        allowed = budget.at_first + (query - first + 1) * budget.per_query - leaves
         read = _walk_one(walker, queries[query].ctypes.data, query, collector, scope, allowed, budget.cancelled)
         if read < 0:
             return query, leaves
@@ -111,26 +113,28 @@ def _walk_one(
     walker: Walker, point: int, query: int, collector: Collector, scope: Filter, allowed: float, cancelled: np.ndarray
 ) -> int:
     """Returns the leaves read, or -1 if it could not finish."""
-    # For each depth down to the current one: a family, and its boxes' distances, infinite once they are dealt with.
+    # For each depth down to the current one: a family, a bit for each child that waits, and its boxes' distances.
     families = scratch(MAX_DEPTH, np.int64)
+    waiting = scratch(MAX_DEPTH, np.int64)
     distances = scratch(_BOXES, np.float64)
     tree = walker.tree
     depth = leaves = families[0] = 0
-    call(walker.to_boxes, (point, tree.boxes[0].ctypes.data, distances.ctypes.data, 0.0))
+    waiting[0] = _near_children(walker, 0, point, distances, bound_of(collector, query, -1))
     while depth >= 0:
         boxes = distances[depth * CHILDREN :]
-        child, distance = _nearest(boxes)
-        if distance >= bound_of(collector, query, -1) or distance == np.inf:
+        bound = bound_of(collector, query, -1)
+        child, lowest_distance = _nearest(boxes, waiting[depth])
+        if waiting[depth] == 0 or lowest_distance >= bound:
             depth -= 1
             continue
+        waiting[depth] ^= 1 << child
         node = families[depth] * CHILDREN + child
-        boxes[child] = np.inf
-        if not admits(collector, query, scope.first_row + tree.lowest[node], distance):
+        if not admits(collector, query, scope.first_row + tree.lowest[node], boxes[child]):
             continue
         if tree.below[node] >= 0:
             depth += 1
             families[depth] = tree.below[node]
-            call(walker.to_boxes, (point, tree.boxes[families[depth]].ctypes.data, boxes[CHILDREN:].ctypes.data, 0.0))
+            waiting[depth] = _near_children(walker, families[depth], point, boxes[CHILDREN:], bound)
         elif room(collector) >= LEAF_ROWS and leaves < allowed and not cancelled[0]:
             _visit(walker, ~tree.below[node], point, query, collector, scope)
             leaves += 1
@@ -139,16 +143,23 @@ def _walk_one(
     return leaves
 
 
-@helper
-def _nearest(distances: np.ndarray) -> tuple[int, float]:
-    """The first of a family's nearest boxes."""
-    child = 0
-    least = distances[0]
-    for i in range(1, CHILDREN):
-        least = min(least, distances[i])
-    for i in range(CHILDREN):  # with no branch, since it could not be predicted
-        child |= (distances[i] == least) << i
-    return trailing_zeros(child), least
+@inlined
+def _near_children(walker: Walker, family: int, point: int, distances: np.ndarray, bound: float) -> int:
+    near = call(walker.to_boxes, (point, walker.tree.boxes[family].ctypes.data, distances.ctypes.data, bound))
+    return near & children_of(walker.tree, family)
+
+
+@inlined
+def _nearest(distances: np.ndarray, waiting: int) -> tuple[int, float]:
+    """A waiting child whose box is the nearest but for its last bits, and a distance that no such box is below.
+
+    Distances are ordered as their bits are, so each child's number can ride in the last three, with no branch.
+    """
+    lowest = 2**63 - 1
+    for child in range(CHILDREN):
+        key = int(np.float64(distances[child]).view(np.int64)) & -CHILDREN | child
+        lowest = min(lowest, key if waiting >> child & 1 else 2**63 - 1)
+    return lowest & (CHILDREN - 1), np.int64(lowest & -CHILDREN).view(np.float64)
 
 
 @inlined
@@ -156,6 +167,7 @@ def _visit(walker: Walker, leaf: int, point: int, query: int, collector: Collect
     distances = scratch(LEAF_ROWS, np.float64)
     rows = walker.tree.leaves[leaf].ctypes.data
     near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(collector, query, -1)))
+    near &= (1 << rows_in(walker.tree, leaf)) - 1
     while near:
         place = trailing_zeros(near)
         near &= near - 1

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends import load_backend, reference
-from accel_knn.backends.cpu import planner
+from accel_knn.backends.cpu.sources.cells.cells import Cells
 from accel_knn.backends.cpu.sources.cells.source import CellSource
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import metric_named
@@ -22,11 +22,11 @@ NORMS = ["euclidean", "cosine", "manhattan", "chebyshev", 1.5, 3.0]
 
 
 @pytest.fixture
-def always(tune, monkeypatch):
+def always(tune, force):
     """Cells of a few rows, which every search of an index uses once it is prepared."""
-    tune(cell_rows=6, most_cell_rows=14, fewest_rows_for_cells=1, queries_per_cell_task=70, cells_handicap=0)
-    tune(cells_read_at_once=2, most_columns_for_a_tree=0, fast_path_values=0, most_rows_to_stream_past=0)
-    monkeypatch.setattr(planner.Planner, "_estimated", lambda *_: planner._Estimate(1e9, 0))
+    tune(cell_rows=6, most_cell_rows=14, cells_min_rows=1, queries_per_cell_task=70, sorted_min_queries=20)
+    tune(cells_read_at_once=2, fast_path_values=0)
+    force(CellSource)
 
 
 def prepared(data, metric="euclidean"):
@@ -113,7 +113,7 @@ def test_any_finite_values(always, metric, source):
 @given(seed=st.integers(0, 2**32), distinct=st.integers(1, 300), share=st.floats(0.05, 1), k=st.integers(1, 50))
 def test_ties_duplicates_and_masks(always, tune, seed, distinct, share, k):
     """Few distinct rows leave some cells empty, and others too large for k-means to split."""
-    tune(fewest_rows_for_duplicates=1 if seed % 2 else 10**9, many_copies=4)
+    tune(duplicates_min_rows=1 if seed % 2 else 10**9, many_copies=4)
     random = np.random.default_rng(seed)
     data = random.integers(-1, 2, (distinct, 8))[random.integers(distinct, size=300)].astype(np.float32)
     mask = (random.random(300) < share) | (np.arange(300) <= k) if seed % 3 else None
@@ -123,7 +123,7 @@ def test_ties_duplicates_and_masks(always, tune, seed, distinct, share, k):
 @pytest.mark.parametrize("radius", [0, 1, 3, np.inf])
 @pytest.mark.parametrize("metric", ["euclidean", "chebyshev"])
 def test_radius_search_with_little_room(always, tiny_pieces, tune, radius, metric):
-    tune(fewest_rows_for_duplicates=1, many_copies=4)
+    tune(duplicates_min_rows=1, many_copies=4)
     data = np.rint(clustered(400, 8))
     data[::3] = 0
     found, expected = prepared(data, metric), ak.Index(data, metric=metric, backend="numpy")
@@ -156,27 +156,29 @@ def test_they_prune_and_keep_little(metric, gap):
     data[::2] += gap * (metric != "cosine")
     block = load_backend("numba").prepare(data, metric_named(metric), np.inf, Job())
     block.prepare_all(Job())
-    source, best = block.planner.cells, ak.Neighbors(np.full((100, 5), np.inf), np.full((100, 5), -1))
+    source, best = (
+        next(each for each in block.planner.sources if each.name == "cells"),
+        ak.Neighbors(np.full((100, 5), np.inf), np.full((100, 5), -1)),
+    )
     block.nearest(data[:100], Scope(), best, job := Job())
     assert_same(best.of(slice(3)), by_full_sort(data, data[:3], 5, metric))
     assert list(job.screened) == ["cells"] and job.measured < 100 * 40
     assert job.screened.total() - job.unread < (0.55 if gap else 0.05) * 100 * len(data)
-    tree = source.cells.tree
+    tree = source._cells.tree
     assert sum(part.nbytes for part in tree) - tree.strips.nbytes < 0.15 * data.nbytes
 
 
-def test_they_are_built_once_enough_queries_have_come_but_never_for_a_small_search(tune):
-    tune(work_that_repays_an_estimate=1e9)
+def test_they_are_built_once_enough_queries_have_come_but_never_for_a_small_search():
     data = clustered(50_000, 20)
-    index, few = ak.Index(data, backend="numba"), tuning.fewest_queries_that_wait - 1
+    index, few = ak.Index(data, backend="numba"), tuning.build_min_queries - 1
     assert "cells" not in index.explain(data[:300], 3).methods
-    assert all("cells" not in index.explain(data[:few], 3).methods for _ in range(40))
+    assert all("cells" not in index.explain(data[:few], 3).methods for _ in range(100))
     assert "cells" in index.explain(data[: few + 1], 3).methods
     assert "cells" in index.explain(data[:few], 3).methods
 
 
 def test_rows_that_spread_evenly_get_none(monkeypatch):
-    monkeypatch.setattr(CellSource, "__init__", None)
+    monkeypatch.setattr(Cells, "__init__", None)
     assert "cells" not in prepared(normal(20_000, 40)).explain(normal(70, 40), 3).methods
 
 
@@ -194,3 +196,15 @@ def test_metrics_that_borrow_a_norms_bounds(always, case):
     index.prepare()
     assert_same(index.search(queries, 5), ak.search(data, queries, 5, backend="numpy", **keywords))
     assert list(index.explain(queries, 5).methods) == ["cells"]
+
+
+@pytest.mark.parametrize("metric", NORMS)
+@pytest.mark.parametrize("k", [1, 40])
+def test_a_few_queries_read_cells_at_once(always, tune, metric, k):
+    tune(fast_path_values=2**14, cell_rows=40, most_cell_rows=60, duplicates_min_rows=1, many_copies=4)
+    data = usable(np.rint(clustered(900, 8)), metric)
+    index, expected = prepared(data, metric), ak.Index(data, backend="numpy", **options(metric))
+    for change in (lambda each: None, lambda each: each.add(data[:3]), lambda each: each.remove([0, 5])):
+        change(index), change(expected)
+        assert_agrees(index.search(data[:3], k), expected.search(data[:3], k), metric)
+        assert "cells" in index.explain(data[:3], k).methods

@@ -128,7 +128,8 @@ def test_long_lists_are_not_read():
     index = ak.Index(rows, metric="cosine", backend="numba")
     expected = ak.search(rows, rows[:9], 5, metric="cosine", backend="numpy")
     ((_, block),) = index._snapshot.corpus.prepared["numba"]
-    block.indexes[0].values[: block.indexes[0].starts[4]] = np.nan
+    (inverted,) = block.planner.sources[0].indexes
+    inverted.values[: inverted.starts[4]] = np.nan
     assert_same(index.search(rows[:9], 5), expected)
 
 

@@ -14,8 +14,9 @@ ROWS, QUERIES = 60_000, 64
 
 
 @pytest.fixture(autouse=True)
-def _scan_every_row(tune):
-    tune(fewest_rows_for_duplicates=10**9, fewest_rows_for_cells=10**9)
+def _scan_every_row(tune, force):
+    tune(duplicates_min_rows=10**9)
+    force(None)
 
 
 def checked_tally(data, queries, metric="euclidean", resident=True):
@@ -78,10 +79,10 @@ def test_popcount_prunes(instruction_set):
 @pytest.mark.parametrize(
     ("columns", "queries", "int8"),
     [
-        (tuning.fewest_columns_for_codes - 1, 64, False),
-        (tuning.fewest_columns_for_codes, 64, True),
-        (20, tuning.queries_that_repay_codes - 1, False),
-        (20, tuning.queries_that_repay_codes, True),
+        (tuning.codes_min_columns - 1, 64, False),
+        (tuning.codes_min_columns, 64, True),
+        (20, tuning.codes_min_queries - 1, False),
+        (20, tuning.codes_min_queries, True),
     ],
 )
 def test_codes_are_made_only_where_they_pay(instruction_set, columns, queries, int8):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends.cpu import block
+from accel_knn.backends.cpu.sources.tree import source
 
 from .....helpers import HARD_DATA, assert_same, full_matrix, hard_data, normal, usable
 
@@ -10,9 +10,9 @@ from .....helpers import HARD_DATA, assert_same, full_matrix, hard_data, normal,
 @pytest.fixture
 def joins(monkeypatch, tune):
     """The number of rows of each block that was joined. The collector fills after every few leaves."""
-    tune(fewest_rows_for_a_tree=1, leaves_per_join_task=4, radius_room_per_query=1)
-    joined, join = [], block.join
-    monkeypatch.setattr(block, "join", lambda *given: joined.append(given[1]) or join(*given))
+    tune(tree_min_rows=1, leaves_per_join_task=4, radius_room=1)
+    joined, join = [], source.join
+    monkeypatch.setattr(source, "join", lambda *given: joined.append(given[0].tree.rows) or join(*given))
     return joined
 
 

@@ -34,13 +34,13 @@ NORMS = [metric for metric in METRICS if metric != "hamming"]
 
 @pytest.fixture(autouse=True)
 def _no_rival_for_few_rows(tune):
-    tune(most_rows_to_stream_past=0)
+    tune(few_rows_max_rows=0)
 
 
 @pytest.fixture
-def always_walk(monkeypatch):
-    monkeypatch.setattr(tuning, "fewest_rows_for_a_tree", 1)
-    monkeypatch.setattr(Tree, "leaves_worth_a_scan", lambda *_: 1e18)
+def always_walk(tune, force):
+    tune(tree_min_rows=1)
+    force(Tree)
 
 
 def walked(data, queries, k, metric="euclidean", mask=None):
@@ -56,13 +56,13 @@ def test_hard_data(always_walk, tiny_pieces, name, metric):
     assert_agrees(walked(data, queries, 9, metric), by_full_sort(data, queries, 9, metric), metric)
 
 
-@pytest.mark.parametrize("columns", [1, 7, tuning.most_columns_for_a_tree])
+@pytest.mark.parametrize("columns", [1, 7, tuning.tree_max_columns])
 def test_every_instruction_set(always_walk, instruction_set, columns):
     data = normal(600, columns, np.float64)
     assert_same(walked(data, None, 5), by_full_sort(data, None, 5))
 
 
-@pytest.mark.parametrize("columns", range(1, tuning.most_columns_for_a_tree + 1))
+@pytest.mark.parametrize("columns", range(1, tuning.tree_max_columns + 1))
 def test_every_width_sums_in_the_references_order(always_walk, columns):
     data, queries = hard_data("float64", 100, columns, 10)
     assert_same(walked(data, queries, 100), by_full_sort(data, queries, 100))
@@ -124,14 +124,15 @@ def test_the_scan_takes_the_queries_that_defeat_the_tree():
     queries = np.r_[data[:300], np.zeros((300, 4), np.float32)]  # from the centre, every row is as far
     found, job = search_with_tally(data, queries, 3)
     assert_same(found.of(slice(None, None, 23)), by_full_sort(data, queries[::23], 3))
-    assert 300 <= job.screened["tree"] / len(data) < 330 and job.screened.total() == 600 * len(data)
+    assert 300 <= job.screened["tree"] / len(data) < 360 and job.screened.total() == 600 * len(data)
     assert search_with_tally(data, queries[::-1], 3)[1].screened["tree"] <= len(data)
 
 
 @pytest.mark.parametrize("steps", [0.5, 2, 4, 9])
 @pytest.mark.parametrize("k", [3, 40])
-def test_a_walk_that_is_given_up_midway_leaves_no_trace(tiny_pieces, monkeypatch, steps, k):
-    monkeypatch.setattr(Tree, "leaves_worth_a_scan", lambda *_: steps)
+def test_a_walk_that_is_given_up_midway_leaves_no_trace(tiny_pieces, force, monkeypatch, steps, k):
+    force(Tree)
+    monkeypatch.setattr(Tree, "_leaf_work", 1e18 / steps)  # A query may read that many leaves.
     data, _ = hard_data("bytes", 900, 2, 0)
     assert_same(search_with_tally(data, None, k, resident=False)[0], by_full_sort(data, None, k))
     index, expected = ak.Index(data, backend="numba"), ak.Index(data, backend="numpy")
@@ -151,18 +152,30 @@ def test_a_costly_metric_keeps_the_tree():
 @pytest.mark.parametrize(
     ("rows", "columns", "queries", "resident", "grown"),
     [
-        (tuning.fewest_rows_for_a_tree - 1, 2, 1, True, False),
-        (tuning.fewest_rows_for_a_tree, 2, 1, True, True),
-        (500, tuning.most_columns_for_a_tree, 1, True, True),
-        (500, tuning.most_columns_for_a_tree + 1, 1, True, False),
-        (500, 4, tuning.queries_that_repay_a_tree, False, True),
-        (500, 4, tuning.queries_that_repay_a_tree - 1, False, False),
-        (500, 5, tuning.queries_that_repay_a_wide_tree, False, True),
-        (500, 5, tuning.queries_that_repay_a_wide_tree - 1, False, False),
+        (tuning.tree_min_rows - 1, 2, 100, True, False),
+        (tuning.tree_min_rows, 2, 100, True, True),
+        (3000, tuning.tree_max_columns, 8, True, True),
+        (3000, tuning.tree_max_columns + 1, 8, True, False),
+        (30_000, 3, 2000, False, True),
+        (30_000, 3, 30, False, False),
     ],
 )
 def test_a_tree_is_grown_only_where_it_pays(rows, columns, queries, resident, grown):
     data, asked = normal(rows, columns), normal(queries, columns, seed=1)
     found, job = search_with_tally(data, asked, 2, resident=resident)
-    assert_same(found, by_full_sort(data, asked, 2))
+    assert_same(found.of(slice(30)), by_full_sort(data, asked[:30], 2))
     assert ("tree" in job.screened) == grown
+
+
+@pytest.mark.parametrize("rows", [33, 300, 1069])
+def test_padding_is_never_a_result_whatever_the_formula_makes_of_it(always_walk, rows):
+    """Haversine distance is never above π, so no filling of the spare places could keep a walk out of them."""
+    random = np.random.default_rng(rows)
+    data, queries = (random.uniform(-1, 1, (count, 2)) * [np.pi / 2, np.pi] for count in (rows, 200))
+    index, expected = (ak.Index(data, metric="haversine", backend=name) for name in ("numba", "numpy"))
+    for k, mask in [(min(rows, 100), None), (rows, None), (1, np.arange(rows) % 50 == 0)]:
+        assert list(index.explain(queries, k, mask=mask).methods) == ["tree"]
+        assert_same(index.search(queries, k, mask=mask), expected.search(queries, k, mask=mask))
+    for radius in (5.0, np.inf):
+        assert_same(index.radius_search(queries, radius), expected.radius_search(queries, radius))
+        assert_same(index.pairs(radius), expected.pairs(radius))

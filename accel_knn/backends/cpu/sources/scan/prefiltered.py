@@ -1,0 +1,66 @@
+"""The scan behind the PCA prefilter, for wide rows that spread in few directions."""
+
+import math
+
+from .....metrics import Bound
+from .....runtime.job import Job
+from ...kernels.space import Space
+from ...screens import pca
+from ...screens.components import best_projection
+from ...screens.int8 import Int8Screen
+from ..base import Demand, Shortcut
+from ..batch import Batch
+
+PCA_MIN_COLUMNS = 96
+PCA_MIN_ROWS = 4096
+_HOPED_SHARE = 0.25  # of the plain screen's time. Images reach about 0.2, and sentence embeddings 0.7
+_WORK_TO_FIND_COMPONENTS = 1e10  # It hardly depends on the number of rows.
+_WORK_TO_SHORTEN_A_VALUE = 100  # beside its multiplications
+
+
+class PrefilteredScan(Shortcut):
+    name = "prefiltered scan"
+    may_give_up = False
+
+    _share: float | None = None  # its screening time over the plain scan's, once the components have been looked for
+    _projection: pca.Projection | None = None
+    _prefilter: pca.PcaScreen | None = None
+
+    def fits(self) -> bool:
+        space = self.space
+        return (
+            bool(space.metric.bounds & (Bound.L2 | Bound.PRODUCT) and space.isa.int8_dot)
+            and PCA_MIN_COLUMNS <= space.rows.columns <= pca.MAX_COLUMNS
+            and len(space.rows) >= PCA_MIN_ROWS
+        )
+
+    def query_work(self, demand: Demand) -> float:
+        share = _HOPED_SHARE if self._share is None else self._share
+        # Where the plain int8 screen fails, so does this one, and the same finer screens take over.
+        gain = self.scan.work_with(share * Int8Screen.cost, demand) / self.scan.work_with(Int8Screen.cost, demand)
+        return self.scan.query_work(demand) * gain
+
+    def setup_work(self) -> float:
+        if self._prefilter:
+            return 0
+        rows = self.space.rows
+        width = self._projection.product.width if self._projection else min(rows.columns // 4, 127)
+        shortening = rows.values.size * (width * self.space.isa.costs.float32 + _WORK_TO_SHORTEN_A_VALUE)
+        return self.scan.setup_work() + shortening + _WORK_TO_FIND_COMPONENTS * (self._share is None)
+
+    def set_up(self, job: Job) -> None:
+        if self._projection:
+            self._prefilter = pca.PcaScreen(self._encoded(job), self._projection, job)
+            return
+        has_codes = isinstance(self.scan.parts(job).screens[0], Int8Screen)
+        found = best_projection(self._encoded(job), job) if has_codes else None
+        self._projection, self._share = found or (None, math.inf)
+
+    def search(self, batch: Batch, work_limit: float) -> None:
+        assert self._prefilter is not None
+        self.scan.search_through([self._prefilter, *self.scan.parts(batch.job).screens], batch)
+
+    def _encoded(self, job: Job) -> Space:
+        """What the int8 codes are made from. Under the inner product, that is the rows' directions."""
+        by_length = self.scan.parts(job).by_length
+        return by_length.rows.directions if by_length else self.space
