@@ -17,7 +17,7 @@ from ....runtime.memory import spans
 from ..codegen.compiler import helper, inlined
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
-from .collectors import Collector, bound_of
+from .result_sets import Collector, bound_of
 from .exact import lengths_of
 from .space import Space
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..codegen.compiler import call, inlined, kernel, prefetch_bytes
-from .collectors import KNearest, ResultSet, finish, offer
+from .result_sets import KNearest, ResultSet, finish, offer
 from .filters import Filter
 from .space import Space
 

@@ -12,7 +12,7 @@ from ....runtime.job import Job
 from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import WORK_PER_THREAD, run_all, threads_for
 from ...protocol import Scope
-from ..kernels.collectors import KNearest, ResultSet
+from ..kernels.result_sets import KNearest, ResultSet
 from ..kernels.filters import Filter
 from ..kernels.listed import PairList, measure_and_offer_all
 from .collectors import RADIUS_ROOM, Collector, Members

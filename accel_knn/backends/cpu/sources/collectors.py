@@ -8,7 +8,7 @@ import numpy as np
 from ....neighbors import Neighbors, merge_into
 from ....runtime.memory import spans
 from ...protocol import Collect
-from ..kernels.collectors import LARGEST_BUFFER, InRadius, KNearest, ResultSet, buffer_size
+from ..kernels.result_sets import LARGEST_BUFFER, InRadius, KNearest, ResultSet, buffer_size
 
 RADIUS_ROOM = 2**16  # pairs that a task of a radius search holds before it hands them over
 _BYTES_PER_PAIR = 48  # in a result set, and in the copies that are made as it is handed over

@@ -22,7 +22,7 @@ from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
 from ..codegen.vectors import Function, Value, minimum, where
 from ..kernels import products
-from ..kernels.collectors import KNearest, finish
+from ..kernels.result_sets import KNearest, finish
 from ..kernels.filters import Filter
 from ..kernels.listed import PairList, measure_and_offer
 from ..kernels.products import Centred, Centring, Panels

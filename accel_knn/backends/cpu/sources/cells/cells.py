@@ -6,7 +6,7 @@ from .....runtime.job import Job
 from .....runtime.memory import spans
 from .....runtime.threads import run_all
 from ...codegen.rows import RowLayout
-from ...kernels.collectors import KNearest, ResultSet
+from ...kernels.result_sets import KNearest, ResultSet
 from ...kernels.exact import VALUES_PER_TASK
 from ...kernels.filters import Filter
 from ...kernels.listed import PairList

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.compiler import call, helper, inlined, kernel, scratch, trailing_zeros
-from ...kernels.collectors import Collector, bound_of, finish, room
+from ...kernels.result_sets import Collector, bound_of, finish, room
 from ...kernels.filters import Filter, allows
 from ...kernels.listed import PairList, measure_and_offer, prefetch_row
 from .layout import CHILDREN, FANOUT, FIRST_CHILD, PARENT_NUMBER, START, STOP, CellTree

@@ -8,7 +8,7 @@ import numpy as np
 from .....neighbors import Neighbors
 from .....runtime.job import Job
 from ....protocol import WIDEST_REORDERED, Scope
-from ...kernels.collectors import LARGEST_BUFFER, KNearest
+from ...kernels.result_sets import LARGEST_BUFFER, KNearest
 from ...kernels.filters import Filter
 from ..base import TRIAL_QUERIES, WORK_PER_NEIGHBOUR, Demand, Shortcut
 from ..batch import Batch

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.compiler import helper, inlined, kernel
-from ...kernels.collectors import Collector, bound_of, finish, room
+from ...kernels.result_sets import Collector, bound_of, finish, room
 from ...kernels.filters import Filter, allows
 from ...kernels.listed import PairList, measure_and_offer
 from .bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie

@@ -10,7 +10,7 @@ from .....runtime.cached import cached_property
 from .....runtime.memory import spans
 from ...codegen.rows import Rows
 from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
-from ...kernels.collectors import Collector
+from ...kernels.result_sets import Collector
 from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ...kernels.filters import Filter
 from ...kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar

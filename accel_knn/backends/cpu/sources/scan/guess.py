@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .....neighbors import Neighbors
-from ...kernels.collectors import KNearest
+from ...kernels.result_sets import KNearest
 from .group import GroupScan
 
 GUESS_MIN_ROWS = 4096

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.compiler import call, helper, inlined, kernel, trailing_zeros
-from ...kernels.collectors import Collector, room
+from ...kernels.result_sets import Collector, room
 from ...kernels.filters import Filter
 from ...kernels.lengths import Lengths, screen_bound, start_chunk
 from ...kernels.listed import PairList, measure_and_offer, prefetch_row

@@ -13,7 +13,7 @@ from .....runtime.memory import SCRATCH_BYTES
 from .... import quantisation
 from ....protocol import Scope
 from ...codegen.tiles import WIDEST_PANEL
-from ...kernels.collectors import KNearest
+from ...kernels.result_sets import KNearest
 from ...kernels.lengths import LongestFirst
 from ...kernels.space import Space
 from ...screens.base import Screen

@@ -9,7 +9,7 @@ from .....neighbors import Neighbors
 from .....runtime.job import Job
 from ....protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ...codegen.compiler import call, kernel, read_only, scratch
-from ...kernels.collectors import KNearest
+from ...kernels.result_sets import KNearest
 from ...kernels.filters import Filter
 from ...kernels.listed import PairList, measure_every_row
 from ...kernels.sorting import insert

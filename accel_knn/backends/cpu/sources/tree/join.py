@@ -17,7 +17,7 @@ from ....protocol import Collect
 from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
-from ...kernels.collectors import InRadius, room
+from ...kernels.result_sets import InRadius, room
 from ..collectors import RADIUS_ROOM
 from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 from .walk import LANES, MAX_DEPTH, Columns, Walker

@@ -13,7 +13,7 @@ from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, 
 from ...codegen.formulas import Merge, Step, VectorPairs
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
-from ...kernels.collectors import Collector, admits, bound_of, finish, offer, room
+from ...kernels.result_sets import Collector, admits, bound_of, finish, offer, room
 from ...kernels.filters import Filter
 from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 
