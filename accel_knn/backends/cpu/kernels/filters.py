@@ -32,17 +32,19 @@ class Filter(NamedTuple):
 
 
 @inlined
-def allows(scope: Filter, query: int, row: int) -> bool:
+def allows(row_filter: Filter, query: int, row: int) -> bool:
     """Whether the group's query may be given the row with that number in the whole data."""
-    number = scope.numbers[query]
-    if row == scope.own_row + number or (len(scope.mask) > 0 and not scope.mask[row - scope.first_row]):
+    number = row_filter.numbers[query]
+    if row == row_filter.own_row + number or (
+        len(row_filter.mask) > 0 and not row_filter.mask[row - row_filter.first_row]
+    ):
         return False
-    if len(scope.excluded_offsets) == 0:
+    if len(row_filter.excluded_offsets) == 0:
         return True
-    low = scope.excluded_offsets[number]
-    length = scope.excluded_offsets[number + 1] - low
+    low = row_filter.excluded_offsets[number]
+    length = row_filter.excluded_offsets[number + 1] - low
     while length > 1:  # a binary search with no branch on the rows, since that could not be predicted
         half = length >> 1
-        low += half & -np.int64(scope.excluded_rows[low + half] <= row)
+        low += half & -np.int64(row_filter.excluded_rows[low + half] <= row)
         length -= half
-    return length == 0 or scope.excluded_rows[low] != row
+    return length == 0 or row_filter.excluded_rows[low] != row

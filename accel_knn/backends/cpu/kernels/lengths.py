@@ -17,8 +17,8 @@ from ....runtime.memory import spans
 from ..codegen.compiler import helper, inlined
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
-from .result_sets import Collector, bound_of
 from .exact import lengths_of
+from .result_sets import ResultSet, bound_of
 from .space import Space
 
 MASK_ROWS_AT_ONCE = 2**16
@@ -79,7 +79,7 @@ def _bands(lengths: np.ndarray) -> np.ndarray:
 
 
 class Lengths(NamedTuple):
-    """What the scan's kernel needs to turn a collector's bounds into a screen's. For other metrics `rows` is empty."""
+    """What the scan's kernel needs to turn a result set's bounds into a screen's. For other metrics `rows` is empty."""
 
     rows: np.ndarray = np.empty(0)
     queries: np.ndarray = np.empty(0)
@@ -99,11 +99,11 @@ def start_chunk(lengths: Lengths, listed: np.ndarray, start: int, stop: int) -> 
 
 
 @inlined
-def screen_bound(lengths: Lengths, collector: Collector, query: int, lowest_row: int) -> float:
+def screen_bound(lengths: Lengths, results: ResultSet, query: int, lowest_row: int) -> float:
     """The bound that a screen gets for a query. It is minus infinity if no row of the chunk is long enough."""
     if len(lengths.rows) == 0:
-        return bound_of(collector, query, lowest_row)
-    bound = bound_of(collector, query, -1)  # Rows come out of order, so any of them may win a tie.
+        return bound_of(results, query, lowest_row)
+    bound = bound_of(results, query, -1)  # Rows come out of order, so any of them may win a tie.
     as_cosine = cosine_bound(bound, lengths.queries[query], lengths.extremes[0], lengths.extremes[1])
     if as_cosine <= 0:
         return -np.inf

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..codegen.compiler import call, inlined, kernel, prefetch_bytes
-from .result_sets import KNearest, ResultSet, finish, offer
 from .filters import Filter
+from .result_sets import KNearest, ResultSet, finish, offer
 from .space import Space
 
 

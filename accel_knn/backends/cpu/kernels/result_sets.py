@@ -1,4 +1,4 @@
-"""Collectors keep the pairs that are near enough: each query's k nearest, or all within a radius.
+"""Result sets keep the pairs that are near enough: each query's k nearest, or all within a radius.
 
 Each is a named tuple of arrays, which kernels use through the functions at the end of this file. They compare
 (distance, row), so rows may be offered in any order, though each only once.
@@ -34,7 +34,7 @@ class KNearest(NamedTuple):
 
     @classmethod
     def over(cls, best: Neighbors) -> "KNearest":
-        """A collector that updates `best` in place."""
+        """A result set that updates `best` in place."""
         queries, k = best.indices.shape
         buffers = queries + 1, buffer_size(k)
         window = np.empty((queries, 2))
@@ -76,8 +76,7 @@ class InRadius(NamedTuple):
         return self.queries[found], self.rows[found], self.distances[found]
 
 
-Collector = KNearest | InRadius
-ResultSet = Collector
+ResultSet = KNearest | InRadius
 
 
 @helper
@@ -142,21 +141,21 @@ def _by_collector(for_k_nearest: Callable[..., Any], for_radius: Callable[..., A
     return inlined({KNearest: for_k_nearest, InRadius: for_radius})
 
 
-# bound_of(collector, query, lowest_row): a row numbered lowest_row or higher can enter only with a distance below this.
+# bound_of(results, query, lowest_row): a row numbered lowest_row or higher can enter only with a distance below this.
 bound_of = _by_collector(_bound_of_list, lambda pairs, query, lowest_row: pairs.bound)
-# admits(collector, query, row, distance): whether that pair is near enough to enter.
+# admits(results, query, row, distance): whether that pair is near enough to enter.
 admits = _by_collector(_list_admits, lambda pairs, query, row, distance: distance < pairs.bound)
-# room(collector): how many more pairs can enter.
+# room(results): how many more pairs can enter.
 room = _by_collector(lambda lists: 2**62, lambda pairs: len(pairs.rows) - pairs.length[0])
-# finish(collector, query): to be called once the query has been offered all its rows.
+# finish(results, query): to be called once the query has been offered all its rows.
 finish = _by_collector(lambda lists, query: _merge_buffer(lists, query), lambda pairs, query: None)
 _add = _by_collector(_add_to_list, _add_to_pairs)
 
 
 @inlined
-def offer(collector: Collector, scope: Filter, query: int, row: int, distance: float) -> bool:
+def offer(results: ResultSet, row_filter: Filter, query: int, row: int, distance: float) -> bool:
     """Keep the pair if it is near enough and in scope. Returns whether it was kept."""
-    kept = admits(collector, query, row, distance) and allows(scope, query, row)
+    kept = admits(results, query, row, distance) and allows(row_filter, query, row)
     if kept:
-        _add(collector, query, row, distance)
+        _add(results, query, row, distance)
     return kept

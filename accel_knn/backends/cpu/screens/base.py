@@ -59,7 +59,7 @@ class Screen:
         return emit(metric.distance, score) < threshold
 
 
-def true_reach(bound: Value, metric: Metric) -> Value:
+def true_radius(bound: Value, metric: Metric) -> Value:
     """If a pair's computed distance is below `bound`, the true norm of its difference is at most this."""
     return emit(metric.norm, bound) * (1 + 2.0**-30) + 2.0**-520
 

@@ -95,11 +95,11 @@ def _costs(trial: np.ndarray, axes: np.ndarray, widths: list[int], isa: Instruct
         dots = Product(points[:count], isa).of(points[count:], job)
         return np.sqrt(np.maximum(own[count:, None] + own[:count] - 2 * dots, 0))
 
-    reach = distances(trial).min(axis=0) + _ROUNDING * (np.sqrt(squares[count:, None]) + np.sqrt(squares[:count]))
+    radius = distances(trial).min(axis=0) + _ROUNDING * (np.sqrt(squares[count:, None]) + np.sqrt(squares[:count]))
 
     def cost(width: int, bounds: np.ndarray) -> float:
         screening = (width + _TILE_OVERHEAD) / (columns + _TILE_OVERHEAD)
-        return screening + RECHECK_SLOWNESS * (bounds <= reach).mean()
+        return screening + RECHECK_SLOWNESS * (bounds <= radius).mean()
 
     def shortened(width: int) -> np.ndarray:
         leading = components[:, :width]

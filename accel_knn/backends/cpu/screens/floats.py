@@ -5,7 +5,7 @@ import numpy as np
 from ....metrics import Bound, Metric
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value
-from .base import Header, Limit, Screen, float32_threshold, true_reach
+from .base import Header, Limit, Screen, float32_threshold, true_radius
 
 
 class Float32Screen(Screen):
@@ -32,9 +32,9 @@ class Float32Screen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = true_reach(bound, metric) + header(0).astype(np.float64)
+        radius = true_radius(bound, metric) + header(0).astype(np.float64)
         allowance = (columns.astype(np.float64) + 16) * 2.0**-23
-        total = reach * reach if Bound.L2 in metric.bounds else reach
+        total = radius * radius if Bound.L2 in metric.bounds else radius
         return [float32_threshold(bound, total * (allowance + 1) + 2.0**-100)]
 
     @staticmethod

@@ -14,7 +14,7 @@ from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Function, Pointer, Value, add_byte_dot, add_byte_pairs, minimum, multiply_add, widened
 from ..kernels.space import Space
 from . import codes
-from .base import Header, Limit, Screen, float32_threshold, true_reach
+from .base import Header, Limit, Screen, float32_threshold, true_radius
 
 
 class Int8Screen(Screen):
@@ -42,10 +42,10 @@ class Int8Screen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = true_reach(bound, metric) * scale
+        radius = true_radius(bound, metric) * scale
         base, residual = (header(word).astype(np.float64) for word in (codes.BASE, codes.RESIDUAL))
-        threshold = reach * (reach + residual * 2) * (1 + quantisation.ALLOWANCE) - base + 2.0**-100
-        residual_factor = (minimum(reach + residual, 2.0**60) * -2).astype(np.float32)
+        threshold = radius * (radius + residual * 2) * (1 + quantisation.ALLOWANCE) - base + 2.0**-100
+        residual_factor = (minimum(radius + residual, 2.0**60) * -2).astype(np.float32)
         return [float32_threshold(bound, threshold), header(codes.STEP) * -2, residual_factor]
 
     @staticmethod

@@ -7,7 +7,7 @@ import numpy as np
 from ....metrics import Metric
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, maximum
-from .base import Header, Limit, float32_threshold, true_reach
+from .base import Header, Limit, float32_threshold, true_radius
 from .floats import Float32Screen
 
 
@@ -30,9 +30,9 @@ class PartialScreen(Float32Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        reach = true_reach(bound, metric) * header(1).astype(np.float64) + header(0).astype(np.float64)
+        radius = true_radius(bound, metric) * header(1).astype(np.float64) + header(0).astype(np.float64)
         allowance = (columns.astype(np.float64) + 16) * 2.0**-23
-        return [float32_threshold(bound, reach * reach * (allowance + 1) + 2.0**-100)]
+        return [float32_threshold(bound, radius * radius * (allowance + 1) + 2.0**-100)]
 
     @staticmethod
     def scores(tile: Tile, limits: list[Limit], metric: Metric) -> Totals:

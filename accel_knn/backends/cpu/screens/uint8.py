@@ -14,7 +14,7 @@ from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, add_byte_differences, minimum, where
 from ..kernels.exact import VALUES_PER_TASK
 from ..kernels.space import Space
-from .base import Header, Limit, Screen, true_reach
+from .base import Header, Limit, Screen, true_radius
 
 _SAMPLE_ROWS = 255
 
@@ -53,7 +53,7 @@ class Uint8Screen(Screen):
 
     @staticmethod
     def limit(bound: Value, metric: Metric, header: Header, columns: Value, scale: Value) -> Limit:
-        threshold = minimum(true_reach(bound, metric) * scale + header(0), 2.0**30)
+        threshold = minimum(true_radius(bound, metric) * scale + header(0), 2.0**30)
         return [where(bound > 0, threshold, -(2.0**30)).astype(np.int64)]
 
     @staticmethod

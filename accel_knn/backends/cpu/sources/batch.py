@@ -12,9 +12,9 @@ from ....runtime.job import Job
 from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import WORK_PER_THREAD, run_all, threads_for
 from ...protocol import Scope
-from ..kernels.result_sets import KNearest, ResultSet
 from ..kernels.filters import Filter
 from ..kernels.listed import PairList, measure_and_offer_all
+from ..kernels.result_sets import KNearest, ResultSet
 from .collectors import RADIUS_ROOM, Collector, Members
 
 QUERIES_PER_TASK = 256  # enough to share the cost of fetching each row

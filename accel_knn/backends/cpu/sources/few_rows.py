@@ -22,10 +22,10 @@ from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
 from ..codegen.vectors import Function, Value, minimum, where
 from ..kernels import products
-from ..kernels.result_sets import KNearest, finish
 from ..kernels.filters import Filter
 from ..kernels.listed import PairList, measure_and_offer
 from ..kernels.products import Centred, Centring, Panels
+from ..kernels.result_sets import KNearest, finish
 from .base import Demand, Shortcut
 from .batch import Batch, Task
 
@@ -139,7 +139,7 @@ class FewRows(Shortcut):
 
 @kernel
 def _assign(
-    steps: Steps, group: int, most_pairs: int, listed: PairList, scope: Filter, lists: KNearest
+    steps: Steps, group: int, most_pairs: int, listed: PairList, row_filter: Filter, lists: KNearest
 ) -> tuple[int, int]:
     """Search `group` queries at a time, and give up at a group whose shortlist is longer than `most_pairs`.
 
@@ -154,7 +154,7 @@ def _assign(
         pairs = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
         if pairs > most_pairs:
             return first, measured
-        measure_and_offer(listed, pairs, lists, scope)
+        measure_and_offer(listed, pairs, lists, row_filter)
         measured += pairs
         for query in range(first, first + count):
             finish(lists, query)

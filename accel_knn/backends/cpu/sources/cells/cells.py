@@ -6,10 +6,10 @@ from .....runtime.job import Job
 from .....runtime.memory import spans
 from .....runtime.threads import run_all
 from ...codegen.rows import RowLayout
-from ...kernels.result_sets import KNearest, ResultSet
 from ...kernels.exact import VALUES_PER_TASK
 from ...kernels.filters import Filter
 from ...kernels.listed import PairList
+from ...kernels.result_sets import KNearest, ResultSet
 from ...kernels.space import Space
 from ...screens.codes import frame_around
 from ..batch import Batch, Task, as_members

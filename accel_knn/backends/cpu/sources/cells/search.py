@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.compiler import call, helper, inlined, kernel, scratch, trailing_zeros
-from ...kernels.result_sets import Collector, bound_of, finish, room
 from ...kernels.filters import Filter, allows
 from ...kernels.listed import PairList, measure_and_offer, prefetch_row
+from ...kernels.result_sets import ResultSet, bound_of, finish, room
 from .layout import CHILDREN, FANOUT, FIRST_CHILD, PARENT_NUMBER, START, STOP, CellTree
 from .vector_code import QUERY_BITS, Geometry
 
@@ -57,28 +57,28 @@ def search_cells(
     geometry: Geometry,
     tree: CellTree,
     group: Group,
-    collector: Collector,
-    scope: Filter,
+    results: ResultSet,
+    row_filter: Filter,
     k: int,
     cells: int,
     trial: bool,
 ) -> bool:
-    """Returns whether it is done. If not, call it again once the collector has room.
+    """Returns whether it is done. If not, call it again once the result set has room.
 
     Each query first reads that many `cells`. In a `trial`, the others are counted but not read.
     """
     if group.counters[NEXT_NODE] < 0:
-        _read_nearest_cells(geometry, tree, group, collector, scope, k, cells)
+        _read_nearest_cells(geometry, tree, group, results, row_filter, k, cells)
         group.counters[NEXT_NODE] = 0
-    _visit_marked_nodes(geometry, tree, group, collector, scope, trial)
-    for query in range(len(scope.numbers)):
-        finish(collector, query)
+    _visit_marked_nodes(geometry, tree, group, results, row_filter, trial)
+    for query in range(len(row_filter.numbers)):
+        finish(results, query)
     return group.counters[NEXT_NODE] == len(tree.nodes)
 
 
 @helper
 def _read_nearest_cells(
-    geometry: Geometry, tree: CellTree, group: Group, collector: Collector, scope: Filter, k: int, cells: int
+    geometry: Geometry, tree: CellTree, group: Group, results: ResultSet, row_filter: Filter, k: int, cells: int
 ) -> None:
     """Each query reads that many cells, or more while it has fewer than k rows, and marks the nodes that are left.
 
@@ -88,16 +88,16 @@ def _read_nearest_cells(
     bounds = scratch(_SLOTS, np.float32)
     first_children = scratch(_MOST_OPENED, np.int64)
     waiting = scratch(_MOST_OPENED, np.int64)  # for each opened node, a bit for each child that has not been read
-    for query in range(len(scope.numbers)):
+    for query in range(len(row_filter.numbers)):
         _load_point(geometry, group, query)
-        _set_limits(geometry, group, collector, query)
+        _set_limits(geometry, group, results, query)
         # At first the only node on offer is the root, in slot 0.
         bounds[:FANOUT] = np.inf
         bounds[0] = -np.inf
         first_children[0], waiting[0] = 0, 1
         opened = 1
         cells_read = 0
-        while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(collector, query, -1) == np.inf):
+        while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(results, query, -1) == np.inf):
             slot = _nearly_lowest(bounds[: opened * FANOUT])
             bound = bounds[slot]
             node = first_children[slot // FANOUT] + slot % FANOUT
@@ -120,9 +120,9 @@ def _read_nearest_cells(
                 # The rows with the lowest scores go first, since the threshold then falls below most of the others.
                 cut = _about_kth_lowest(group.scores[:count], k)
                 for low, high in ((-np.inf, cut), (cut, np.inf)):
-                    _measure(geometry, tree, group, collector, scope, count, low, high)
-                finish(collector, query)
-                _set_limits(geometry, group, collector, query)
+                    _measure(geometry, tree, group, results, row_filter, count, low, high)
+                finish(results, query)
+                _set_limits(geometry, group, results, query)
                 cells_read += 1
         group.counters[NODES_OPENED] += opened - 1
         for slot in range(opened * FANOUT):
@@ -132,9 +132,9 @@ def _read_nearest_cells(
 
 @helper
 def _visit_marked_nodes(
-    geometry: Geometry, tree: CellTree, group: Group, collector: Collector, scope: Filter, only_count: bool
+    geometry: Geometry, tree: CellTree, group: Group, results: ResultSet, row_filter: Filter, only_count: bool
 ) -> None:
-    """Go on from the next node, until all are done or the collector might not have room for another cell's rows.
+    """Go on from the next node, until all are done or the result set might not have room for another cell's rows.
 
     Children come after their parent, so one pass serves all. With `only_count`, the cells are counted but not read.
     """
@@ -148,14 +148,14 @@ def _visit_marked_nodes(
             _count_reading(tree, group, node, readers)
             continue
         while served < readers and not group.cancelled[0]:
-            if room(collector) < len(group.survivors):
+            if room(results) < len(group.survivors):
                 for query in group.readers[served:readers]:
                     _mark(group, node, query)
                 group.counters[NEXT_NODE] = node
                 return
             together = geometry.several if served + geometry.several <= readers else 1
             count = _score(geometry, tree, group, node, served, together)
-            _measure(geometry, tree, group, collector, scope, count, -np.inf, np.inf)
+            _measure(geometry, tree, group, results, row_filter, count, -np.inf, np.inf)
             served += together
     group.counters[NEXT_NODE] = len(tree.nodes)
 
@@ -171,8 +171,8 @@ def _load_point(geometry: Geometry, group: Group, query: int) -> None:
 
 
 @inlined
-def _set_limits(geometry: Geometry, group: Group, collector: Collector, query: int) -> None:
-    bound = bound_of(collector, query, -1)
+def _set_limits(geometry: Geometry, group: Group, results: ResultSet, query: int) -> None:
+    bound = bound_of(results, query, -1)
     call(geometry.set_limits, (bound, geometry.scale, geometry.widening, group.limits[query].ctypes.data))
 
 
@@ -273,8 +273,8 @@ def _measure(
     geometry: Geometry,
     tree: CellTree,
     group: Group,
-    collector: Collector,
-    scope: Filter,
+    results: ResultSet,
+    row_filter: Filter,
     count: int,
     low: float,
     high: float,
@@ -289,11 +289,11 @@ def _measure(
             score = group.scores[i]
             if (low < score) & (score <= min(high, group.limits[query, THRESHOLD])):
                 row = tree.order[group.survivors[i] >> QUERY_BITS]
-                if allows(scope, query, scope.first_row + row):
+                if allows(row_filter, query, row_filter.first_row + row):
                     prefetch_row(listed, row)
                     listed.pairs[waiting, 0], listed.pairs[waiting, 1] = query, row
                     waiting += 1
             i += 1
         group.counters[MEASURED] += waiting
-        for kept in range(measure_and_offer(listed, waiting, collector, scope)):
-            _set_limits(geometry, group, collector, listed.pairs[kept, 0])
+        for kept in range(measure_and_offer(listed, waiting, results, row_filter)):
+            _set_limits(geometry, group, results, listed.pairs[kept, 0])

@@ -8,8 +8,8 @@ import numpy as np
 from .....neighbors import Neighbors
 from .....runtime.job import Job
 from ....protocol import WIDEST_REORDERED, Scope
-from ...kernels.result_sets import LARGEST_BUFFER, KNearest
 from ...kernels.filters import Filter
+from ...kernels.result_sets import LARGEST_BUFFER, KNearest
 from ..base import TRIAL_QUERIES, WORK_PER_NEIGHBOUR, Demand, Shortcut
 from ..batch import Batch
 from ..scan.duplicates import MANY_COPIES, copies_needed

@@ -12,7 +12,7 @@ from ...codegen.formulas import Merge, Step
 from ...codegen.isa import InstructionSet
 from ...codegen.rows import RowLayout
 from ...codegen.vectors import Function, Pointer, Value, absolute, add_word_dot, maximum, minimum, popcount, sqrt, where
-from ...screens.base import true_reach
+from ...screens.base import true_radius
 from .layout import FANOUT, POINT_LANES, STRIP_ROWS, UNIT
 
 QUERY_BITS = 16
@@ -349,7 +349,7 @@ def set_limits_function(metric: Metric, order: float, isa: InstructionSet) -> Fu
     bound, scale, widening, limits_address = code.parameters
     assert metric.bounds & (Bound.NORM | Bound.POWER_NORM)
     # No two points are 2⁵⁰ apart, and the cap keeps the square within float32's range.
-    radius = minimum((true_reach(bound, metric) * scale + 2.0**-37) * (1 + 2.0**-20), 2.0**50)
+    radius = minimum((true_radius(bound, metric) * scale + 2.0**-37) * (1 + 2.0**-20), 2.0**50)
     scored = radius * widening
     for i, limit in enumerate([radius, scored * scored if scoring_order(order) == 2 else scored]):
         (code.pointer(limits_address, np.float64) + i).store(where(bound > 0, limit, -np.inf))

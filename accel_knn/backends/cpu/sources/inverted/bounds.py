@@ -55,7 +55,7 @@ def threshold(kind: int, bound: float, query_size: float, most_overlap: float, a
 
 @helper
 def bound_overlap(kind: int, values: np.ndarray, peaks: np.ndarray) -> tuple[float, float]:
-    """(cap, weight): these values of a query add at most min(cap, weight × a row's reach) to their overlap.
+    """(cap, weight): these values of a query add at most min(cap, weight × a row's partial norm) to their overlap.
 
     `peaks` holds the rows' largest magnitude in each value's column.
     """
@@ -67,8 +67,8 @@ def bound_overlap(kind: int, values: np.ndarray, peaks: np.ndarray) -> tuple[flo
     return cap, 1.0 if kind == Overlap.MANHATTAN else np.sqrt(squares)
 
 
-def reach_of(kind: int, sizes: np.ndarray) -> np.ndarray:
-    """The *reach* of rows with these sizes in some columns: the norm of that part of them."""
+def partial_norm_of(kind: int, sizes: np.ndarray) -> np.ndarray:
+    """The *partial norm* of rows with these sizes in some columns: the norm of that part of them."""
     return sizes if kind == Overlap.MANHATTAN else np.sqrt(sizes + _UNDERFLOW)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from .....inputs.sparse_rows import SparseRows, starts_from
 from .....metrics import Overlap
 from ...codegen.compiler import kernel, read_only
-from .bounds import overlap_term, reach_of, sizes_of
+from .bounds import overlap_term, partial_norm_of, sizes_of
 
 LONG_LIST_SHARES = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # of the rows: the cut-offs for skipping
 
@@ -25,8 +25,8 @@ class InvertedIndex(NamedTuple):
     sizes: np.ndarray  # of each row
     smallest_size: float
     cutoffs: np.ndarray  # Ascending. In tier i, a list with more than cutoffs[i] entries counts as long.
-    reaches: np.ndarray  # (tier, row): the row's reach in the columns whose lists are long in that tier
-    longest_reaches: np.ndarray  # of each tier
+    partial_norms: np.ndarray  # (tier, row): the row's partial norm in the columns whose lists are long in that tier
+    largest_partial_norms: np.ndarray  # of each tier
     most_values: int  # in one row
     every_row: np.ndarray  # the list 0, 1, 2, ...
 
@@ -62,7 +62,7 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
     for grade in range(len(cutoffs), 0, -1):
         graded_sizes[grade - 1] += graded_sizes[grade]
     sizes = graded_sizes[0].copy()
-    reaches = reach_of(kind, graded_sizes[1:])
+    partial_norms = partial_norm_of(kind, graded_sizes[1:])
     return InvertedIndex(
         kind=int(kind),
         first_row=first_row,
@@ -74,8 +74,8 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
         sizes=sizes,
         smallest_size=float(sizes.min()),
         cutoffs=cutoffs,
-        reaches=reaches,
-        longest_reaches=reaches.max(axis=1),
+        partial_norms=partial_norms,
+        largest_partial_norms=partial_norms.max(axis=1),
         most_values=int(points.lengths.max()),
         every_row=np.arange(len(points), dtype=np.uint32),
     )

@@ -1,7 +1,7 @@
 """Searches an inverted index, one query at a time.
 
 Reading a query's lists adds up each row's overlap with it. A row whose overlap can reach the threshold of
-inverted_bounds.py gets its exact distance.
+bounds.py gets its exact distance.
 
 The lists are read from short to long. On reaching each tier of longer lists, the search *seeds*: it measures the rows
 whose overlap so far already reaches the threshold, which raises the threshold. It then skips the remaining, long lists
@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.compiler import helper, inlined, kernel
-from ...kernels.result_sets import Collector, bound_of, finish, room
 from ...kernels.filters import Filter, allows
 from ...kernels.listed import PairList, measure_and_offer
+from ...kernels.result_sets import ResultSet, bound_of, finish, room
 from .bounds import bound_overlap, overlap_term, rounding_allowance, threshold, unlisted_rows_tie
 from .build import InvertedIndex, QueryTerms
 
@@ -29,7 +29,7 @@ class ListSearch(NamedTuple):
 
     inverted: InvertedIndex
     terms: QueryTerms
-    scope: Filter
+    row_filter: Filter
     listed: PairList  # with room for one pair
     overlaps: np.ndarray  # each row's overlap with the present query; all 0 between queries
     entries_per_distance: float  # reading this many list entries takes as long as one exact distance
@@ -40,11 +40,11 @@ class ListSearch(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """How far the search for one query has come. Its unread lists add at most min(cap, weight × reach) to a row."""
+    """How far one query has come. Its unread lists add at most min(cap, weight × partial norm) to a row."""
 
     query: int
     most_overlap: float  # the cap of all its lists
-    tier: int  # the tier in which all the unread lists are long, and whose reaches therefore apply
+    tier: int  # the tier in which all the unread lists are long, and whose partial norms therefore apply
     cap: float
     weight: float
 
@@ -75,24 +75,24 @@ def _set_overlaps(index: InvertedIndex, lists: np.ndarray, overlaps: np.ndarray,
 
 
 @helper
-def _threshold(search: ListSearch, collector: Collector, stage: Stage) -> tuple[float, float]:
+def _threshold(search: ListSearch, results: ResultSet, stage: Stage) -> tuple[float, float]:
     index = search.inverted
     terms = search.terms
-    bound = bound_of(collector, stage.query, search.scope.first_row + index.first_row)
+    bound = bound_of(results, stage.query, search.row_filter.first_row + index.first_row)
     allowance = rounding_allowance(index.most_values + terms.most_values)
     return threshold(index.kind, bound, terms.sizes[stage.query], stage.most_overlap, allowance)
 
 
 @inlined
-def could_enter(overlap: float, reach: float, size: float, stage: Stage, slope: float, offset: float) -> bool:
+def could_enter(overlap: float, partial_norm: float, size: float, stage: Stage, slope: float, offset: float) -> bool:
     """Whether the unread lists could lift a row's overlap to the threshold."""
-    return overlap + min(stage.cap, stage.weight * reach) >= slope * size + offset
+    return overlap + min(stage.cap, stage.weight * partial_norm) >= slope * size + offset
 
 
 @helper
 def _unseen_could_enter(index: InvertedIndex, stage: Stage, slope: float, offset: float) -> bool:
     """Whether some row that is on none of the lists read so far could enter."""
-    return could_enter(0.0, index.longest_reaches[stage.tier], index.smallest_size, stage, slope, offset)
+    return could_enter(0.0, index.largest_partial_norms[stage.tier], index.smallest_size, stage, slope, offset)
 
 
 @helper
@@ -100,55 +100,55 @@ def _count_in_chunk(search: ListSearch, stage: Stage, first_row: int, slope: flo
     """How many rows of a chunk could enter."""
     chunk = slice(first_row, first_row + _CHUNK_ROWS)
     overlaps, sizes = search.overlaps[chunk], search.inverted.sizes[chunk]
-    reaches = search.inverted.reaches[stage.tier][chunk]
+    partial_norms = search.inverted.partial_norms[stage.tier][chunk]
     count = 0
     for row in range(len(overlaps)):
-        count += could_enter(overlaps[row], reaches[row], sizes[row], stage, slope, offset)
+        count += could_enter(overlaps[row], partial_norms[row], sizes[row], stage, slope, offset)
     return count
 
 
 @helper
-def _visit(search: ListSearch, collector: Collector, stage: Stage, rows: np.ndarray) -> bool:
+def _visit(search: ListSearch, results: ResultSet, stage: Stage, rows: np.ndarray) -> bool:
     """Measure and offer those of the rows that could enter and are in scope. True if one turned out to be too far."""
     index = search.inverted
     overlaps = search.overlaps
-    scope = search.scope
-    reaches = index.reaches[stage.tier]
-    slope, offset = _threshold(search, collector, stage)
+    row_filter = search.row_filter
+    partial_norms = index.partial_norms[stage.tier]
+    slope, offset = _threshold(search, results, stage)
     refused = False
     for row in rows:
-        if not could_enter(overlaps[row], reaches[row], index.sizes[row], stage, slope, offset):
+        if not could_enter(overlaps[row], partial_norms[row], index.sizes[row], stage, slope, offset):
             continue
         overlaps[row] = _SETTLED
         search.listed.pairs[0, 0], search.listed.pairs[0, 1] = stage.query, index.first_row + row
-        if allows(scope, stage.query, scope.first_row + index.first_row + row) and not search.cancelled[0]:
+        if allows(row_filter, stage.query, row_filter.first_row + index.first_row + row) and not search.cancelled[0]:
             search.measured[0] += 1
-            if measure_and_offer(search.listed, 1, collector, scope):
-                slope, offset = _threshold(search, collector, stage)
+            if measure_and_offer(search.listed, 1, results, row_filter):
+                slope, offset = _threshold(search, results, stage)
             else:
                 refused = True
     return refused
 
 
 @helper
-def _visit_lists(search: ListSearch, collector: Collector, stage: Stage, lists: np.ndarray) -> None:
+def _visit_lists(search: ListSearch, results: ResultSet, stage: Stage, lists: np.ndarray) -> None:
     for number in lists:
-        _visit(search, collector, stage, search.inverted.rows[_part(search.inverted.starts, number)])
+        _visit(search, results, stage, search.inverted.rows[_part(search.inverted.starts, number)])
 
 
 @helper
-def _visit_every_row(search: ListSearch, collector: Collector, stage: Stage, all_tie: bool) -> None:
+def _visit_every_row(search: ListSearch, results: ResultSet, stage: Stage, all_tie: bool) -> None:
     """`_visit` all rows, and clear the overlaps.
 
     With `all_tie` the rows are equally far. Ties go by row number, so the visit ends once one of them is refused.
     """
     every_row = search.inverted.every_row
-    slope, offset = _threshold(search, collector, stage)
+    slope, offset = _threshold(search, results, stage)
     for first in range(0, len(every_row), _CHUNK_ROWS):
         if _count_in_chunk(search, stage, first, slope, offset):
-            if _visit(search, collector, stage, every_row[first : first + _CHUNK_ROWS]) and all_tie:
+            if _visit(search, results, stage, every_row[first : first + _CHUNK_ROWS]) and all_tie:
                 break
-            slope, offset = _threshold(search, collector, stage)
+            slope, offset = _threshold(search, results, stage)
     search.overlaps[:] = 0
 
 
@@ -166,7 +166,7 @@ def _cost_of_skipping(search: ListSearch, stage: Stage, entries_read: int, slope
 
 
 @helper
-def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) -> bool:
+def _search_listed(search: ListSearch, results: ResultSet, all_read: Stage) -> bool:
     """Settle the rows on the query's lists. True if that has settled all other rows too.
 
     `all_read` is the stage that allows nothing for unread lists. Seeding uses it too, to pick the promising rows.
@@ -187,7 +187,7 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
             while tier < len(index.cutoffs) and length > index.cutoffs[tier]:
                 tier += 1  # The unread lists are long in all tiers below this one.
             if entries_read <= search.seeding_share * entries_left:
-                _visit_lists(search, collector, all_read, lists[:lists_read])
+                _visit_lists(search, results, all_read, lists[:lists_read])
             cap, weight = bound_overlap(index.kind, values[lists_read:], peaks[lists_read:])
             skipping = Stage(stage.query, stage.most_overlap, tier - 1, cap, weight)
             # The alternative is to read on to the next tier, where the bounds are tighter.
@@ -195,7 +195,7 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
             for number in lists[lists_read:]:
                 if tier == len(index.cutoffs) or _length(index, number) <= index.cutoffs[tier]:
                     entries_to_next_tier += _length(index, number)
-            slope, offset = _threshold(search, collector, skipping)
+            slope, offset = _threshold(search, results, skipping)
             if _cost_of_skipping(search, skipping, np.int64(entries_read), slope, offset) < entries_to_next_tier:
                 stage = skipping
                 break
@@ -204,20 +204,20 @@ def _search_listed(search: ListSearch, collector: Collector, all_read: Stage) ->
         entries_read += length
         entries_left -= length
 
-    slope, offset = _threshold(search, collector, stage)
+    slope, offset = _threshold(search, results, stage)
     skipped_unseen = lists_read < len(lists) and _unseen_could_enter(index, stage, slope, offset)
     if skipped_unseen or _ROWS_PER_LIST_ENTRY * entries_read > len(search.overlaps):
-        _visit_every_row(search, collector, stage, np.bool_(False))
+        _visit_every_row(search, results, stage, np.bool_(False))
         return True
-    _visit_lists(search, collector, stage, lists[:lists_read])
+    _visit_lists(search, results, stage, lists[:lists_read])
     _set_overlaps(index, lists[:lists_read], search.overlaps, 0.0)
-    slope, offset = _threshold(search, collector, stage)
+    slope, offset = _threshold(search, results, stage)
     return lists_read < len(lists) or not _unseen_could_enter(index, stage, slope, offset)
 
 
 @kernel
-def search_lists(search: ListSearch, collector: Collector, first: int, unlisted: bool, settled: np.ndarray) -> int:
-    """Search for the queries from `first` on, until the collector may run out of room. Return the next one's number.
+def search_lists(search: ListSearch, results: ResultSet, first: int, unlisted: bool, settled: np.ndarray) -> int:
+    """Search for the queries from `first` on, until the result set may run out of room. Return the next one's number.
 
     A first call settles the rows on each query's lists, and notes in `settled` whether that was enough. A second, with
     `unlisted`, sees to the other rows of the other queries.
@@ -227,17 +227,17 @@ def search_lists(search: ListSearch, collector: Collector, first: int, unlisted:
     for query in range(first, len(settled)):
         if search.cancelled[0]:
             break
-        if room(collector) < len(search.overlaps):
+        if room(results) < len(search.overlaps):
             return query
         own = _part(terms.starts, query)
         most_overlap, _ = bound_overlap(index.kind, terms.values[own], terms.peaks[own])
         all_read = Stage(query, most_overlap, 0, 0.0, 0.0)
         if not unlisted:
-            settled[query] = _search_listed(search, collector, all_read)
+            settled[query] = _search_listed(search, results, all_read)
         elif not settled[query]:
-            slope, offset = _threshold(search, collector, all_read)
+            slope, offset = _threshold(search, results, all_read)
             if _unseen_could_enter(index, all_read, slope, offset):
                 _set_overlaps(index, terms.lists[own], search.overlaps, _SETTLED)
-                _visit_every_row(search, collector, all_read, unlisted_rows_tie(index.kind, terms.sizes[query]))
-        finish(collector, query)
+                _visit_every_row(search, results, all_read, unlisted_rows_tie(index.kind, terms.sizes[query]))
+        finish(results, query)
     return len(settled)

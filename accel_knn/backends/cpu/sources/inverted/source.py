@@ -81,7 +81,7 @@ class InvertedSource(Source):
             arguments = ListSearch(
                 inverted=index,
                 terms=terms_of(points, index),
-                scope=task.row_filter,
+                row_filter=task.row_filter,
                 listed=PairList(space.exact(asked).address, asked.address, space.address, 0, 0, *one_pair),
                 overlaps=overlaps[: len(index.every_row)],
                 entries_per_distance=distance_cost,

@@ -10,11 +10,11 @@ from .....runtime.cached import cached_property
 from .....runtime.memory import spans
 from ...codegen.rows import Rows
 from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
-from ...kernels.result_sets import Collector
 from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ...kernels.filters import Filter
 from ...kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
 from ...kernels.listed import PairList
+from ...kernels.result_sets import ResultSet
 from ...screens.base import Screen
 from ...screens.components import RECHECK_SLOWNESS
 from ...screens.floats import NoScreen
@@ -34,7 +34,7 @@ _NOT_LISTED = np.zeros(0, np.int64)
 class _Pass:
     """The state of one pass down some rows."""
 
-    collector: Collector
+    results: ResultSet
     flush: Callable[[], None]
     tallied: bool  # a pair is tallied only once, however many passes meet it
     rows_seen: int
@@ -46,14 +46,14 @@ class GroupScan:
         batch: Batch,
         screens: list[Screen],
         queries: np.ndarray,
-        scope: Filter,
+        row_filter: Filter,
         by_length: LongestFirst | None,
     ) -> None:
         self.measured = 0
         self._space = space = batch.space
         self._screens = screens if len(queries) >= screens[0].fewest_queries else [NoScreen(space)]
         self._queries = queries
-        self._scope = scope
+        self._row_filter = row_filter
         self._cancelled = batch.cancelled
         self._job = batch.job
         self._by_length = by_length
@@ -62,30 +62,30 @@ class GroupScan:
         most_survivors = most_hits(space.isa) * WIDEST_PANEL + PAIRS_MEASURED_AT_ONCE
         self._exact = PairList.empty(space, queries, most_survivors)
 
-    def run(self, part: slice, collector: Collector, flush: Callable[[], None], tallied: bool = True) -> None:
-        """Offer `collector` the rows of `part`. `flush` is called whenever the collector needs room, and at the end."""
-        state = _Pass(collector, flush, tallied, self._scope.first_row)
+    def run(self, part: slice, results: ResultSet, flush: Callable[[], None], tallied: bool = True) -> None:
+        """Offer `results` the rows of `part`. `flush` is called whenever the result set needs room, and at the end."""
+        state = _Pass(results, flush, tallied, self._row_filter.first_row)
         if self._by_length and self._by_length.order is not None:
-            for listed in self._by_length.listed(part, self._scope.mask):
+            for listed in self._by_length.listed(part, self._row_filter.mask):
                 self._scan(state, 0, listed, 0, len(listed))
             return
-        if len(self._scope.mask) == 0:
+        if len(self._row_filter.mask) == 0:
             self._scan(state, 0, _NOT_LISTED, part.start, part.stop)
             return
         # The screens read only the listed rows, so a mask saves time in proportion to what it leaves out.
-        mask = self._scope.mask[part]
+        mask = self._row_filter.mask[part]
         for span in spans(len(mask), MASK_ROWS_AT_ONCE):
             listed = np.flatnonzero(mask[span]).astype(np.int64, copy=False)
             listed += part.start + span.start
             self._scan(state, 0, listed, 0, len(listed))
 
-    def run_sample(self, numbers: np.ndarray, collector: Collector, flush: Callable[[], None]) -> None:
+    def run_sample(self, numbers: np.ndarray, results: ResultSet, flush: Callable[[], None]) -> None:
         """Offer it the rows with these numbers. If they are not ascending, only the distances found are reliable."""
-        mask = self._scope.mask
+        mask = self._row_filter.mask
         listed = (numbers[mask[numbers]] if len(mask) else numbers).astype(np.int64)
         if self._by_length:
             listed = self._by_length.sorted(listed)
-        self._scan(_Pass(collector, flush, False, 0), 0, listed, 0, len(listed))
+        self._scan(_Pass(results, flush, False, 0), 0, listed, 0, len(listed))
 
     def _scan(self, state: _Pass, stage: int, listed: np.ndarray, place: int, stop: int) -> None:
         """Scan with the screen numbered `stage`, and with finer ones over the stretches where it fails."""
@@ -93,7 +93,7 @@ class GroupScan:
         while place < stop and not self._cancelled[0]:
             screen, recheck = self._prepare(stage, len(listed) > 0)
             reached, measured = scan(
-                screen, recheck, self._exact, state.collector, self._scope, pace, listed, place, stop
+                screen, recheck, self._exact, state.results, self._row_filter, pace, listed, place, stop
             )
             pairs = (reached - place) * len(self._queries) if state.tallied else 0
             self._job.tally(self._screens[stage].name, pairs, measured)

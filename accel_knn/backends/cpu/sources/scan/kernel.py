@@ -1,14 +1,14 @@
-"""The scan's kernel: run a screen down the rows, measure its survivors exactly, and offer them to a collector."""
+"""The scan's kernel: run a screen down the rows, measure its survivors exactly, and offer them to a result set."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ...codegen.compiler import call, helper, inlined, kernel, trailing_zeros
-from ...kernels.result_sets import Collector, room
 from ...kernels.filters import Filter
 from ...kernels.lengths import Lengths, screen_bound, start_chunk
 from ...kernels.listed import PairList, measure_and_offer, prefetch_row
+from ...kernels.result_sets import ResultSet, room
 
 # Survivors wait until there are this many, which gives their rows time to arrive from memory.
 PAIRS_MEASURED_AT_ONCE = 24
@@ -54,8 +54,8 @@ def scan(
     screen: Screening,
     recheck: Recheck,
     exact: PairList,
-    collector: Collector,
-    scope: Filter,
+    results: ResultSet,
+    row_filter: Filter,
     pace: Pace,
     listed: np.ndarray,
     start: int,
@@ -63,23 +63,23 @@ def scan(
 ) -> tuple[int, int]:
     """Scan the rows in range(start, stop), or if `listed` is not empty, those at these places in it.
 
-    Ends early if the budget or the collector's room runs out. Returns the place reached and the pairs measured.
+    Ends early if the budget or the result set's room runs out. Returns the place reached and the pairs measured.
     """
-    queries = len(scope.numbers)
+    queries = len(row_filter.numbers)
     lanes = screen.lanes
     measured = 0
     chunk = pace.first_chunk
-    while start < stop and pace.budget[0] >= 0 and room(collector) >= pace.first_chunk * queries:
-        end = min(stop, start + min(chunk, room(collector) // queries))
+    while start < stop and pace.budget[0] >= 0 and room(results) >= pace.first_chunk * queries:
+        end = min(stop, start + min(chunk, room(results) // queries))
         waiting = 0
         if len(screen.lengths.rows):
             start_chunk(screen.lengths, listed, start, end)
-        first_row = scope.first_row + (listed[start] if len(listed) else start)
+        first_row = row_filter.first_row + (listed[start] if len(listed) else start)
         for panel in range(len(screen.panels)):
             place = end
             first_query = panel * lanes
             for query in range(first_query, min(first_query + lanes, queries)):
-                screen.bounds[query] = screen_bound(screen.lengths, collector, query, first_row)
+                screen.bounds[query] = screen_bound(screen.lengths, results, query, first_row)
                 if screen.bounds[query] > -np.inf:  # Otherwise the chunk has nothing for this query.
                     place = start
             while place < end:
@@ -95,10 +95,10 @@ def scan(
                 waiting += count
                 measured += count
                 if waiting >= PAIRS_MEASURED_AT_ONCE:
-                    pace.budget[0] -= _measure(screen, exact, waiting, collector, scope)
+                    pace.budget[0] -= _measure(screen, exact, waiting, results, row_filter)
                     waiting = 0
         if waiting:
-            pace.budget[0] -= _measure(screen, exact, waiting, collector, scope)
+            pace.budget[0] -= _measure(screen, exact, waiting, results, row_filter)
         pace.budget[0] += pace.budget_per_row * (end - start)
         start = end
         chunk = min(2 * chunk, pace.longest_chunk)
@@ -147,13 +147,13 @@ def _measure(
     screen: Screening,
     exact: PairList,
     count: int,
-    collector: Collector,
-    scope: Filter,
+    results: ResultSet,
+    row_filter: Filter,
 ) -> int:
     """Measure the pairs that wait, offer them, and tighten the bounds. Returns how many were measured in vain."""
-    kept = measure_and_offer(exact, count, collector, scope)
+    kept = measure_and_offer(exact, count, results, row_filter)
     for i in range(kept):
         # Later rows have higher numbers, so the screen need not pass those that only tie with this one.
-        query, next_row = exact.pairs[i, 0], scope.first_row + exact.pairs[i, 1] + 1
-        screen.bounds[query] = screen_bound(screen.lengths, collector, query, next_row)
+        query, next_row = exact.pairs[i, 0], row_filter.first_row + exact.pairs[i, 1] + 1
+        screen.bounds[query] = screen_bound(screen.lengths, results, query, next_row)
     return count - kept

@@ -13,8 +13,8 @@ from .....runtime.memory import SCRATCH_BYTES
 from .... import quantisation
 from ....protocol import Scope
 from ...codegen.tiles import WIDEST_PANEL
-from ...kernels.result_sets import KNearest
 from ...kernels.lengths import LongestFirst
+from ...kernels.result_sets import KNearest
 from ...kernels.space import Space
 from ...screens.base import Screen
 from ...screens.choice import CODES_MIN_QUERIES, first_screen_cost, screens_for

@@ -9,9 +9,9 @@ from .....neighbors import Neighbors
 from .....runtime.job import Job
 from ....protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ...codegen.compiler import call, kernel, read_only, scratch
-from ...kernels.result_sets import KNearest
 from ...kernels.filters import Filter
 from ...kernels.listed import PairList, measure_every_row
+from ...kernels.result_sets import KNearest
 from ...kernels.sorting import insert
 from ...kernels.space import Space
 from ...screens.base import Screen

@@ -8,8 +8,8 @@ from .....metrics import Bound
 from .....neighbors import Neighbors
 from .....runtime.job import Job
 from ....protocol import Collect, Scope
-from ...kernels.result_sets import KNearest, ResultSet
 from ...kernels.filters import Filter
+from ...kernels.result_sets import KNearest, ResultSet
 from ..base import TRIAL_QUERIES, WORK_PER_NEIGHBOUR, Demand, Shortcut
 from ..batch import Batch, Task
 from ..scan.source import PROBE_K

@@ -13,8 +13,8 @@ from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, 
 from ...codegen.formulas import Merge, Step, VectorPairs
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
-from ...kernels.result_sets import Collector, admits, bound_of, finish, offer, room
 from ...kernels.filters import Filter
+from ...kernels.result_sets import ResultSet, admits, bound_of, finish, offer, room
 from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 
 MAX_DEPTH = 10  # more than the largest tree has
@@ -91,26 +91,32 @@ class Budget(NamedTuple):
 
 @kernel
 def walk(
-    walker: Walker, queries: np.ndarray, first: int, collector: Collector, scope: Filter, budget: Budget
+    walker: Walker, queries: np.ndarray, first: int, results: ResultSet, row_filter: Filter, budget: Budget
 ) -> tuple[int, int]:
-    """Serve the queries from `first` on, until the budget is spent or the collector is full.
+    """Serve the queries from `first` on, until the budget is spent or the result set is full.
 
     Returns the next query, which may have been offered some rows, and the leaves that those before it have read.
     """
     leaves = 0
     for query in range(first, len(queries)):
         allowed = budget.at_first + (query - first + 1) * budget.per_query - leaves
-        read = _walk_one(walker, queries[query].ctypes.data, query, collector, scope, allowed, budget.cancelled)
+        read = _walk_one(walker, queries[query].ctypes.data, query, results, row_filter, allowed, budget.cancelled)
         if read < 0:
             return query, leaves
-        finish(collector, query)
+        finish(results, query)
         leaves += read
     return len(queries), leaves
 
 
 @helper
 def _walk_one(
-    walker: Walker, point: int, query: int, collector: Collector, scope: Filter, allowed: float, cancelled: np.ndarray
+    walker: Walker,
+    point: int,
+    query: int,
+    results: ResultSet,
+    row_filter: Filter,
+    allowed: float,
+    cancelled: np.ndarray,
 ) -> int:
     """Returns the leaves read, or -1 if it could not finish."""
     # For each depth down to the current one: a family, a bit for each child that waits, and its boxes' distances.
@@ -119,24 +125,24 @@ def _walk_one(
     distances = scratch(_BOXES, np.float64)
     tree = walker.tree
     depth = leaves = families[0] = 0
-    waiting[0] = _near_children(walker, 0, point, distances, bound_of(collector, query, -1))
+    waiting[0] = _near_children(walker, 0, point, distances, bound_of(results, query, -1))
     while depth >= 0:
         boxes = distances[depth * CHILDREN :]
-        bound = bound_of(collector, query, -1)
+        bound = bound_of(results, query, -1)
         child, lowest_distance = _nearest(boxes, waiting[depth])
         if waiting[depth] == 0 or lowest_distance >= bound:
             depth -= 1
             continue
         waiting[depth] ^= 1 << child
         node = families[depth] * CHILDREN + child
-        if not admits(collector, query, scope.first_row + tree.lowest[node], boxes[child]):
+        if not admits(results, query, row_filter.first_row + tree.lowest[node], boxes[child]):
             continue
         if tree.below[node] >= 0:
             depth += 1
             families[depth] = tree.below[node]
             waiting[depth] = _near_children(walker, families[depth], point, boxes[CHILDREN:], bound)
-        elif room(collector) >= LEAF_ROWS and leaves < allowed and not cancelled[0]:
-            _visit(walker, ~tree.below[node], point, query, collector, scope)
+        elif room(results) >= LEAF_ROWS and leaves < allowed and not cancelled[0]:
+            _visit(walker, ~tree.below[node], point, query, results, row_filter)
             leaves += 1
         else:
             return -1
@@ -163,12 +169,12 @@ def _nearest(distances: np.ndarray, waiting: int) -> tuple[int, float]:
 
 
 @inlined
-def _visit(walker: Walker, leaf: int, point: int, query: int, collector: Collector, scope: Filter) -> None:
+def _visit(walker: Walker, leaf: int, point: int, query: int, results: ResultSet, row_filter: Filter) -> None:
     distances = scratch(LEAF_ROWS, np.float64)
     rows = walker.tree.leaves[leaf].ctypes.data
-    near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(collector, query, -1)))
+    near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(results, query, -1)))
     near &= (1 << rows_in(walker.tree, leaf)) - 1
     while near:
         place = trailing_zeros(near)
         near &= near - 1
-        offer(collector, scope, query, scope.first_row + walker.tree.numbers[leaf, place], distances[place])
+        offer(results, row_filter, query, row_filter.first_row + walker.tree.numbers[leaf, place], distances[place])

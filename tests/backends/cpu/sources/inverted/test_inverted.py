@@ -76,7 +76,7 @@ def misses(matrix, name):
             for row, distance in enumerate(distances[query]):
                 line = from_python(bounds.threshold)(kind, distance, terms.sizes[query], most_overlap, allowance)
                 count += not from_python(could_enter)(
-                    overlaps[row], index.reaches[tier, row], index.sizes[row], stage, *line
+                    overlaps[row], index.partial_norms[tier, row], index.sizes[row], stage, *line
                 )
     return count
 
