@@ -7,7 +7,6 @@ docs/bounds.md proves that no neighbour is lost.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 
@@ -21,9 +20,10 @@ from .protocol import Collect, Scope
 from .reference import ReferenceBlock, by_column, leave_out
 from .shortlists import merge_pairs, shortlist_limit
 
-SCREENED_PAIRS_AT_ONCE = 2**17  # so that their estimates stay in the cache
+SCREENED_PAIRS_AT_ONCE = 2**19  # With a quarter as many, two threads wait for the GIL so long that they gain nothing.
 SCREENED_VALUES_AT_ONCE = 2**19  # of either side
 _QUERIES_AT_ONCE = 512
+_MERGED_PAIRS = 2**16
 _MOST_THREADS = 8  # More would wait for the GIL, and take too much memory.
 _SAMPLED_ROWS = 15
 _FLOAT32_COLUMNS = 4096  # The proof needs an error below 2⁻⁸.
@@ -45,7 +45,7 @@ class ScreenedReferenceBlock(ReferenceBlock):
     def seconds(self, queries: int, job: Job) -> float:
         """Measured on Zen 3, with normal values of 8 to 768 columns."""
         work = self._work(queries)
-        return 2e-3 + work * 1e-11 / min(threads_for(work, job), _MOST_THREADS)
+        return 2e-3 + work * 1.5e-11 / min(threads_for(work, job), _MOST_THREADS)
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
         k = best.indices.shape[1]
@@ -53,23 +53,19 @@ class ScreenedReferenceBlock(ReferenceBlock):
         def search(span: slice, pieces: _Pieces) -> None:
             lists, group = best.of(span), queries[span]
             waiting: list[tuple[np.ndarray, np.ndarray]] = []
-            counts = np.zeros(len(group), int)
             next_merge = 0
             for rows, estimates in pieces:
                 limits = estimates.limits(lists.distances[:, -1])
                 near = estimates.within(limits)
-                if np.count_nonzero(near) > 2 * k * len(group):
+                if np.count_nonzero(near) > 3 * k * len(group):
                     near = estimates.within(np.fmin(limits, estimates.limits_for_nearest(k)))
                 query, row = np.divmod(np.flatnonzero(near), near.shape[1])
                 waiting.append((query, rows.start + row))
-                counts += np.bincount(query, minlength=len(group))
                 # Bounds tighten slowly, so pairs wait until the rows that have been seen have doubled.
-                if rows.stop >= min(next_merge, len(self.rows)) or counts.max() > near.shape[1] // 2:
+                if rows.stop >= min(next_merge, len(self.rows)) or sum(len(row) for _, row in waiting) > _MERGED_PAIRS:
                     query, row = map(np.concatenate, zip(*waiting, strict=True))
-                    order = np.argsort(query, kind="stable")
-                    query, row = query[order], row[order]
-                    merge_pairs(lists, query, scope.first_row + row, self._measure(group, query, row, job))
-                    waiting, counts[:], next_merge = [], 0, 2 * rows.stop
+                    self._merge(lists, group, query, row, scope, job)
+                    waiting, next_merge = [], 2 * rows.stop
 
         self._for_each_group(search, queries, scope, k, job)
 
@@ -85,7 +81,7 @@ class ScreenedReferenceBlock(ReferenceBlock):
 
     def _work(self, queries: int) -> float:
         rows, columns = self.rows.shape
-        return rows * (300 * columns + queries * (3 * columns + 60)) + queries * 40_000 * (30 + columns)
+        return rows * (300 * columns + queries * (3 * columns + 60)) + queries * 30_000 * (60 + columns)
 
     def _for_each_group(
         self, search: Callable[[slice, _Pieces], None], queries: np.ndarray, scope: Scope, k: int, job: Job
@@ -96,7 +92,11 @@ class ScreenedReferenceBlock(ReferenceBlock):
         def pieces(group: slice) -> _Pieces:
             estimates = _Estimates(queries[group], self.rows[:: -(-len(self.rows) // _SAMPLED_ROWS)], self.metric)
             step = min(SCREENED_PAIRS_AT_ONCE // max(group.stop - group.start, 16), longest)
-            for rows in takewhile(lambda _: not cancelled[0], spans(len(self.rows), step)):
+            rows = slice(0, 0)
+            while rows.stop < len(self.rows) and not cancelled[0]:
+                # The first pieces are short, since all their pairs pass until there is a bound.
+                length = max(1, min(step, max(rows.stop, 256, 2 * k)))
+                rows = slice(rows.stop, min(len(self.rows), rows.stop + length))
                 estimates.move_to(self.rows[rows])
                 leave_out(estimates.values, scope, group, rows)
                 yield rows, estimates
@@ -108,11 +108,23 @@ class ScreenedReferenceBlock(ReferenceBlock):
 
         work = self._work(len(queries))
         threads = min(threads_for(work, job), _MOST_THREADS)
-        largest = max(1, min(_QUERIES_AT_ONCE, SCREENED_PAIRS_AT_ONCE // k, longest))
+        largest = max(1, min(_QUERIES_AT_ONCE, 2 * _MERGED_PAIRS // k, longest))
         count = threads * math.ceil(len(queries) / (largest * threads))  # so that the threads finish together
         groups = spans(len(queries), math.ceil(len(queries) / max(1, count)))
         with single_threaded_blas():
             run_all(search_group, groups, job, work, max_threads=threads, cancelled=cancelled)
+
+    def _merge(
+        self, lists: Neighbors, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, scope: Scope, job: Job
+    ) -> None:
+        order = np.argsort(query, kind="stable")
+        # `merge_pairs` gives every query as much room as the one with the most pairs, so those come in instalments.
+        rank = np.arange(len(query)) - np.searchsorted(query[order], query[order])
+        instalment = rank // max(lists.indices.shape[1], _MERGED_PAIRS // len(queries))
+        for number in range(instalment.max(initial=0) + 1):
+            pairs = order[instalment == number]
+            distances = self._measure(queries, query[pairs], rows[pairs], job)
+            merge_pairs(lists, query[pairs], scope.first_row + rows[pairs], distances)
 
     def _measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         job.tally("reference", 0, len(rows))

@@ -28,8 +28,12 @@ _MOST_PREFETCHED = 2048  # bytes
 _LOWERING = f"{__package__}.lowering"
 
 # They are read now, since the package may be upgraded on disk while this process runs.
-_PACKAGE_SOURCE = SourceFiles.read("")
-_KERNEL_COMPILER_SOURCE = SourceFiles.read("backends/cpu/codegen", "arguments.py", "lowering.py", "machine_code.py")
+_IMPORTABLE_SOURCE = SourceFiles.read(
+    "backends/cpu/**/*.py", "backends/*.py", "inputs/*.py", "metrics/*.py", "runtime/*.py"
+)
+_KERNEL_COMPILER_SOURCE = SourceFiles.read(
+    *(f"backends/cpu/codegen/{name}.py" for name in ("arguments", "lowering", "machine_code"))
+)
 
 _compiling = hold_over_fork(threading.RLock())
 _KernelEntry = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
@@ -39,8 +43,8 @@ class Native:
     """Vector code, loaded. Python can `call` it, without the GIL; kernels use its `address`."""
 
     def __init__(self, emit: Callable[..., Function], arguments: tuple[Any, ...]) -> None:
-        # Which methods the generator will call cannot be told beforehand, so any edit of the package counts.
-        path = machine_code.cache_file(emit.__name__, (emit.__module__, arguments, _PACKAGE_SOURCE))
+        # Which methods the generator will call cannot be told beforehand, so all that it could import counts.
+        path = machine_code.cache_file(emit.__name__, (emit.__module__, arguments, _IMPORTABLE_SOURCE))
         if not (content := machine_code.read(path)):
             code = emit(*arguments)
             machine = machine_code.target_machine([f"+{feature}" for feature in code.isa.features])

@@ -27,12 +27,12 @@ class SourceFiles(NamedTuple):
     digest: str  # empty where there is no source to read, as in a zip or a frozen app
 
     @classmethod
-    def read(cls, folder: str, *names: str) -> "SourceFiles":
-        """The files with those names in a folder of the package, or with no names all the source below it."""
-        top = Path(__file__).parents[__name__.count(".") - 1] / folder
-        paths = [top / name for name in names] or sorted(top.rglob("*.py"), key=str)
-        if not (paths and __file__.endswith(".py") and top.is_dir()):
+    def read(cls, *patterns: str) -> "SourceFiles":
+        """The package's files that match."""
+        package = Path(__file__).parents[__name__.count(".") - 1]
+        if not (__file__.endswith(".py") and package.is_dir()):
             return cls("")
+        paths = sorted((path for pattern in patterns for path in package.glob(pattern)), key=str)
         return cls(hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest())
 
 
