@@ -1,9 +1,10 @@
-"""Times the GPU back end beside a tiled matrix product and top-k in PyTorch and CuPy. scripts/check-gpu runs it.
+"""Races the GPU back end against PyTorch and FlashLib, where they import. scripts/check-gpu runs it.
 
-Each peer runs in float32 and again in TF32, which is faster and rounds its inputs to 11 bits.
+Every contender finds the data on the card and prepared: an index for us, lengths or unit vectors for PyTorch. A time is
+the median of repeated calls. Answers are judged against the CPU's.
 """
 
-import math
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -13,186 +14,222 @@ import numpy as np
 
 import accel_knn as ak
 
-JUDGED_QUERIES = 4  # The reference takes seconds for each on the widest rows.
-PEER_QUERIES = 250  # of which a peer's wrong answers are counted, against ours
-LONGEST_PEER_RUN = 5  # seconds
-THREADS = 8
+JUDGED_QUERIES = 64
+PEER_TILE_ENTRIES = 10**9  # PyTorch is timed on as many queries as give it a matrix of this size, and scaled.
 
 
-class GpuWorkload(NamedTuple):
-    name: str
-    columns: int
-    k: int | None  # None asks for the whole matrix
-    target: float | None  # the faster float32 peer's time over ours
-    metric: str = "euclidean"
+class Shape(NamedTuple):
+    title: str
     rows: int = 1_000_000
-    queries: int = 10_000
+    columns: int = 128
+    queries: int = 10_000  # 0 for the rows themselves
+    k: int = 10  # 0 for the whole matrix
+    metric: str | None = "euclidean"  # None for `top_k`
+    kind: str = "normal"
+
+    def shrunk(self):
+        return self._replace(rows=300, columns=min(self.columns, 40), queries=min(self.queries, 3), k=min(self.k, 20))
 
 
-ROWS = [
-    GpuWorkload("128 columns", 128, 10, 5),
-    GpuWorkload("Matrix", 128, None, 0.5, rows=20_000, queries=20_000),
-    GpuWorkload("One query", 128, 10, None, queries=1),
-    GpuWorkload("128 columns, k = 1,000", 128, 1000, 2),
-    GpuWorkload("Hamming, 1,024 bits", 32, 10, 10, "hamming"),
-    GpuWorkload("768 columns", 768, 10, 5),
-    GpuWorkload("768 columns, k = 1,000", 768, 1000, 2),
-]
+SHAPES = {
+    "32": Shape("32 columns", columns=32),
+    "128": Shape("128 columns"),
+    "384-cosine": Shape("384 columns, cosine", columns=384, metric="cosine"),
+    "768": Shape("768 columns", columns=768),
+    "128-k1000": Shape("128 columns, k = 1,000", k=1000),
+    "bits-1024": Shape("Hamming, 1,024 bits", metric="hamming", kind="bits"),
+    "fashion": Shape("Fashion-MNIST, 50,000 × 784", 50_000, kind="fashion_mnist"),
+    "flights": Shape("Flights, 15 columns", kind="flights"),
+    "colours": Shape("Colour patches", kind="colours"),
+    "predict": Shape("100,000 × 32, 500,000 queries, k = 5", 100_000, 32, 500_000, 5),
+    "graph": Shape("200,000 × 128 against itself, k = 15", 200_000, queries=0, k=15),
+    "assign": Shape("1,024 × 128, 1,000,000 queries, k = 1", 1024, queries=1_000_000, k=1),
+    "one-768": Shape("One query, 768 columns", columns=768, queries=1),
+    "small": Shape("10,000 × 128, 100 queries", 10_000, queries=100),
+    "clusters": Shape("100 far clusters", kind="clusters"),
+    "points": Shape("3 columns, 100,000 queries, k = 16", columns=3, queries=100_000, k=16, kind="uniform"),
+    "matrix-128": Shape("Matrix, 20,000 × 20,000, 128 columns", 20_000, 128, 20_000, 0),
+    "matrix-768": Shape("The same, 768 columns", 20_000, 768, 20_000, 0),
+    "matrix-bits": Shape("The same, 1,024 bits", 20_000, 128, 20_000, 0, "hamming", "bits"),
+    "topk-10": Shape("top_k of 10,000 × 100,000", 10_000, 100_000, 0, 10, None),
+    "topk-1000": Shape("The same, k = 1,000", 10_000, 100_000, 0, 1000, None),
+}
 
 
-def generate(row, count, seed):
-    if row.metric == "hamming":
-        return np.random.default_rng(seed).integers(2**32, size=(count, row.columns), dtype=np.uint32)
-    values = np.empty((count, row.columns), np.float32)
-    with ThreadPoolExecutor(THREADS) as pool:
-        for number, part in enumerate(np.array_split(values, THREADS)):
-            pool.submit(np.random.default_rng([seed, number]).standard_normal, dtype=np.float32, out=part)
-    return values
+class NoDataError(Exception):
+    """This machine lacks a set of real rows."""
 
 
-def for_peers(rows, row):
-    """Bits become ±1 in float16, whose product orders rows as Hamming distance does."""
-    if row.metric != "hamming":
-        return rows
-    signs = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float16) - 1
-    return signs[rows.view(np.uint8)].reshape(len(rows), -1)
+def make_rows(shape):
+    """The data and the queries, as NumPy arrays."""
+    count, chance = shape.rows + shape.queries, np.random.default_rng(0)
+    try:
+        if shape.kind in ("fashion_mnist", "flights"):
+            from accel_knn.bench.workloads import Problem
+
+            from . import real_rows
+
+            arrays = getattr(real_rows, shape.kind)(Problem(shape.rows, shape.columns, shape.queries))
+            return arrays["data"], arrays["queries"]
+        if shape.kind == "colours":
+            from sklearn.datasets import load_sample_images
+
+            windows = [np.lib.stride_tricks.sliding_window_view(it, (3, 3, 3)) for it in load_sample_images().images]
+            rows = chance.permutation(np.concatenate(windows).reshape(-1, 27))[:count].astype(np.float32)
+    except (ImportError, OSError) as error:
+        raise NoDataError(error) from error
+    if shape.kind == "bits":
+        rows = chance.integers(256, size=(count, shape.columns), dtype=np.uint8)
+    elif shape.kind == "uniform":
+        rows = chance.random((count, shape.columns), np.float32)
+    elif shape.kind != "colours":
+        rows = np.empty((count, shape.columns), np.float32)
+        with ThreadPoolExecutor() as pool:
+            for generator, part in zip(chance.spawn(16), np.array_split(rows, 16), strict=True):
+                pool.submit(generator.standard_normal, dtype=np.float32, out=part)
+    if shape.kind == "clusters":
+        rows += 30 * chance.standard_normal((100, shape.columns), np.float32)[chance.integers(100, size=count)]
+    return (rows[: -shape.queries], rows[-shape.queries :]) if shape.queries else (rows, rows)
 
 
-def torch_peer(data, queries, row, tf32, on_gpu):
-    """A function that yields the answers of one tile of queries after another, and one that fetches such a tile."""
+def peers(data, queries, shape, place):
+    """For each peer, a call that returns its indices or its matrix, and the share of the queries that it answers."""
+    if not find_spec("torch"):
+        return {}
     import torch
 
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
-    x, q = (torch.from_numpy(rows).to("cuda" if on_gpu else "cpu") for rows in (data, queries))
-    lengths = (x * x).sum(axis=1)
+    def prepared(rows):
+        rows = torch.from_numpy(rows).to(place)
+        if shape.metric == "hamming":  # The product of ±1 orders rows as Hamming distance does.
+            bits = rows[..., None] >> torch.arange(8, dtype=torch.uint8, device=place) & 1
+            return bits.reshape(len(rows), -1).half() * 2 - 1
+        return torch.nn.functional.normalize(rows) if shape.metric == "cosine" else rows
 
-    def tiles():
-        if row.k is None:
-            yield torch.cdist(q, x, compute_mode="use_mm_for_euclid_dist")
-            return
-        for tile in q.split(1000):
-            scores = tile @ x.T if row.metric == "hamming" else torch.addmm(lengths, tile, x.T, beta=-1, alpha=2)
-            yield scores.topk(row.k).indices
+    x = prepared(data)
+    if shape.metric is None:
+        return {"torch.topk": (lambda: x.topk(shape.k, largest=False).indices, 1)}
+    q, k = prepared(queries) if shape.queries else x, shape.k + (not shape.queries)
+    tile, lengths = q[: PEER_TILE_ENTRIES // len(x)] if shape.k else q, (x * x).sum(1)
 
-    return tiles, lambda tile: tile.cpu().numpy()
+    def by_product(precision):
+        torch.set_float32_matmul_precision(precision)
+        if shape.metric == "hamming":
+            return (tile @ x.T).topk(k).indices if shape.k else tile @ x.T
+        return torch.addmm(lengths, tile, x.T, beta=-1, alpha=2).topk(k).indices if shape.k else torch.cdist(q, x)
 
-
-def cupy_peer(data, queries, row, tf32, on_gpu):
-    xp = __import__("cupy") if on_gpu else np
-    if on_gpu:  # what CUPY_TF32=1 sets, which is read only once
-        linalg = xp._core._routines_linalg
-        linalg.set_compute_type(np.float32, linalg.COMPUTE_TYPE_TF32 if tf32 else linalg.COMPUTE_TYPE_DEFAULT)
-    x, q = xp.asarray(data), xp.asarray(queries)
-    lengths = (x * x).sum(axis=1)
-
-    def tiles():
-        if row.k is None:
-            squares = (-2 * q) @ x.T
-            squares += lengths
-            squares += (q * q).sum(axis=1, keepdims=True)
-            yield xp.sqrt(xp.maximum(squares, 0, out=squares), out=squares)
-            return
-        for start in range(0, len(q), PEER_QUERIES):
-            scores = (-2 * q[start : start + PEER_QUERIES]) @ x.T
-            if row.metric != "hamming":
-                scores += lengths
-            nearest = xp.argpartition(scores, row.k, axis=1)[:, : row.k]
-            order = xp.argsort(xp.take_along_axis(scores, nearest, axis=1), axis=1)
-            yield xp.take_along_axis(nearest, order, axis=1)
-
-    return tiles, lambda tile: tile.get() if on_gpu else tile
+    precisions = {"float16": "high"} if shape.metric == "hamming" else {"float32": "highest", "TF32": "high"}
+    found = {f"PyTorch {name}": (lambda it=it: by_product(it), len(tile) / len(q)) for name, it in precisions.items()}
+    if place == "cuda" and find_spec("flashlib") and 0 < shape.k <= 128 and x.shape[1] <= 1024:
+        for name in ["bfloat16"] if shape.metric == "hamming" else ["float32", "bfloat16"]:
+            rows = x.to(getattr(torch, name))
+            asked = q.to(rows.dtype) if shape.queries else rows
+            found[f"FlashLib {name}"] = (lambda q=asked, x=rows: __import__("flashlib").flash_knn(q, x, k)[1], 1)
+    return found
 
 
-def best_time(tiles, wait, repeats, limit=math.inf):
-    """The quickest of several runs, and the first tile. A run that outlasts `limit` ends there, with no time."""
-    first = next(tiles())  # This also compiles.
-    times = []
-    for _ in range(repeats):
+def timed(call, wait, seconds):
+    """The median of up to 25 calls within about that time, in milliseconds, and the answer. The first call compiles."""
+    answer, times = call(), []
+    while not times or (len(times) < 25 and sum(times) < seconds):
+        del answer
         wait()
         start = time.perf_counter()
-        for _ in tiles():
-            wait()
-            if time.perf_counter() - start > limit:
-                return min(times, default=None), first
+        answer = call()
+        wait()
         times.append(time.perf_counter() - start)
-    return min(times), first
+    return 1e3 * statistics.median(times), answer
 
 
-def true_matrix(data, queries, row):
-    """By the reference, whose threads share out the rows."""
-    queries = queries if row.metric == "hamming" else queries.astype(np.float64)
-
-    def measure(part):
-        return ak.pairwise_distances(queries, part, metric=row.metric, backend="numpy")
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        return np.hstack(list(pool.map(measure, np.array_split(data, THREADS))))
+def solve(data, queries, shape, backend):
+    """Our answer with no index, as a list of arrays."""
+    if shape.metric is None:
+        return ak.top_k(data, shape.k, backend=backend)
+    if not shape.k:
+        return [ak.pairwise_distances(queries, data, metric=shape.metric, backend=backend)]
+    return ak.search(data, queries, shape.k, metric=shape.metric, backend=backend)
 
 
-def is_exact(answer, truth, row):
-    """The bits of the first queries' neighbours, or for the matrix the contract's error."""
-    if row.k is None:
-        return bool(np.allclose(answer[0], truth, rtol=1e-5, atol=0))
-    nearest = np.argsort(truth, axis=1, kind="stable")[:, : row.k]
-    return all(map(np.array_equal, answer, (np.take_along_axis(truth, nearest, axis=1), nearest)))
+def true_answer(data, queries, shape, backend):
+    """For the judged queries. A matrix is in float64."""
+    asked = queries[:JUDGED_QUERIES]
+    if shape.metric is None:
+        return solve(asked, None, shape, backend)
+    if not shape.queries:  # Among these rows, each is its own nearest.
+        return [part[:, 1:] for part in solve(data, asked, shape._replace(k=shape.k + 1), backend)]
+    return solve(data, asked if shape.k or shape.kind == "bits" else asked.astype(np.float64), shape, backend)
 
 
-def wrong_share(found, index, queries, truth, row):
+def is_exact(answer, truth, shape):
+    """The same bits, or for a matrix the contract's error."""
+    tolerance = 0 if shape.k else 1e-5
+    return all(np.allclose(found, true, rtol=tolerance, atol=0) for found, true in zip(answer, truth, strict=True))
+
+
+def wrong_share(found, data, queries, truth, shape):
     """The share of queries with a row beyond their k-th neighbour, or of entries beyond the contract's error."""
-    if row.k is None:
-        return float(np.mean(~np.isclose(found[: len(truth)], truth, rtol=1e-5, atol=0)))
-    asked = queries[: len(found)]
-    theirs = index.search(asked, row.k, candidates=found).distances[:, -1]
-    return float(np.mean(theirs > index.search(asked, row.k).distances[:, -1]))
+    if not shape.k:
+        distances = (8 * shape.columns - found.astype(float)) / 2 if shape.kind == "bits" else found
+        return float(np.mean(~np.isclose(distances, truth[0], rtol=1e-5, atol=0)))
+    if shape.metric is None:
+        farthest = np.take_along_axis(data[: len(found)], found, axis=1).max(axis=1)
+    else:
+        farthest = [
+            solve(data[rows], query[None], shape._replace(k=len(rows)), "numpy").distances[0, -1]
+            for query, rows in zip(queries, found, strict=False)
+        ]
+    return float(np.mean(farthest > truth[0][:, -1] * (1 + 1e-9 * np.sign(truth[0][:, -1]))))
 
 
-def measure(row, on_gpu):
-    """One row's figures, in seconds. Without `on_gpu` the peers run on the CPU, only to exercise their code."""
+def measure(shape, on_gpu):
+    """One shape's figures. Without `on_gpu` the peers run on the CPU, only to exercise their code."""
     import cupy
 
-    def wait():
-        if on_gpu:
-            cupy.cuda.runtime.deviceSynchronize()
+    wait, seconds = (cupy.cuda.runtime.deviceSynchronize, 0.5) if on_gpu else (lambda: None, 0)
+    data, queries = make_rows(shape)
+    truth = true_answer(data, queries, shape, "numba" if on_gpu else "numpy")
+    figures = {"title": shape.title, "peers": {}}
 
-    def release_memory():
-        cupy.get_default_memory_pool().free_all_blocks()
-        if on_gpu and find_spec("torch"):
-            __import__("torch").cuda.empty_cache()
+    rows, asked = cupy.asarray(data), cupy.asarray(queries) if shape.queries else None
+    if shape.metric and shape.k:
+        index = ak.Index(rows, metric=shape.metric, backend="cupy", copy=False)
+        index.prepare()
+        figures["ms"], answer = timed(lambda index=index, asked=asked: index.search(asked, shape.k), wait, seconds)
+        del index
+    else:
+        figures["ms"], answer = timed(lambda rows=rows, asked=asked: solve(rows, asked, shape, "cupy"), wait, seconds)
+    figures["exact"] = is_exact([part[:JUDGED_QUERIES].get() for part in answer], truth, shape)
+    figures["ms_from_numpy"], answer = timed(
+        lambda: solve(data, queries if shape.queries else None, shape, "cupy"), wait, 0
+    )
+    figures["exact"] &= is_exact([part[:JUDGED_QUERIES] for part in answer], truth, shape)
+    del rows, asked, answer
+    cupy.get_default_memory_pool().free_all_blocks()
 
-    def ours(data, queries, index=None):
-        if row.k is None:
-            yield [ak.pairwise_distances(queries, data, backend="cupy")]
-        elif index:
-            yield index.search(queries, row.k)
-        else:
-            yield ak.search(data, queries, row.k, metric=row.metric, backend="cupy")
-
-    repeats = 1 if not on_gpu else 20 if row.queries == 1 else 3
-    data = generate(row, row.rows, 0)
-    queries = generate(row, row.queries, 1)
-    truth = true_matrix(data, queries[:JUDGED_QUERIES], row)
-    on_card = cupy.asarray(data), cupy.asarray(queries)
-    index = ak.Index(on_card[0], metric=row.metric, backend="cupy", copy=False)
-
-    seconds, found = best_time(lambda: ours(*on_card, index), wait, repeats)
-    with_transfers, from_host = best_time(lambda: ours(data, queries), wait, min(2, repeats))
-    answers = [part[:JUDGED_QUERIES].get() for part in found], [part[:JUDGED_QUERIES] for part in from_host]
-    figures = {**row._asdict(), "exact": all(is_exact(answer, truth, row) for answer in answers)}
-    figures |= {"seconds": seconds, "seconds_with_transfers": with_transfers, "peers": {}}
-    del found, from_host
-
-    peers = {"torch": torch_peer, "cupy": cupy_peer} if find_spec("torch") else {"cupy": cupy_peer}
-    peer_rows = [for_peers(each, row) for each in (data, queries)]
-    for precision in ["float16"] if row.metric == "hamming" else ["float32", "TF32"]:
-        fastest = math.inf
-        for name, prepare in peers.items():
-            release_memory()
-            tiles, fetch = prepare(*peer_rows, row, precision == "TF32", on_gpu)
-            limit = min(LONGEST_PEER_RUN, 2 * fastest)
-            their_seconds, first = best_time(tiles, wait, repeats, limit)
-            wrong = wrong_share(fetch(first[:PEER_QUERIES]), index, queries, truth, row)
-            figures["peers"][f"{name} {precision}"] = {"seconds": their_seconds, "stopped_after": limit, "wrong": wrong}
-            fastest = min(fastest, their_seconds or math.inf)
-            del tiles, first
-        figures[f"speed_up_over_{precision}"] = fastest / seconds if fastest < math.inf else None
+    for name, (call, share) in peers(data, queries, shape, "cuda" if on_gpu else "cpu").items():
+        try:
+            ms, found = timed(call, wait, seconds / 2)
+            wrong = wrong_share(found[:JUDGED_QUERIES].cpu().numpy(), data, queries, truth, shape)
+            figures["peers"][name] = {"ms": ms / share, "wrong": wrong}
+        except Exception as error:  # A peer may lack the memory, or a kernel for this shape.
+            figures["peers"][name] = {"error": repr(error)[:200]}
     return figures
+
+
+def table(rows):
+    """Markdown. The peer is the quickest that gets at least half of its answers right."""
+    lines = [
+        "| Job | Exact | Ours, ms | From NumPy, no index | Peer | Its ms | Its wrong answers | Its time over ours |",
+        "| --- " * 8 + "|",
+    ]
+    for row in rows:
+        cells = [row["title"], "yes" if row["exact"] else "NO", *(_figure(row[it]) for it in ("ms", "ms_from_numpy"))]
+        fair = {name: peer for name, peer in row["peers"].items() if peer.get("wrong", 1) <= 0.5}
+        if name := min(fair, key=lambda name: fair[name]["ms"], default=None):
+            peer = fair[name]
+            cells += [name, _figure(peer["ms"]), f"{peer['wrong']:.0%}", _figure(peer["ms"] / row["ms"])]
+        lines.append("| " + " | ".join(cells + [""] * (8 - len(cells))) + " |")
+    return "\n".join(lines)
+
+
+def _figure(number):
+    return "" if np.isnan(number) else f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -11,11 +11,13 @@ from collections import Counter
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
 from accel_knn.backends.cuda.selftest import FAMILIES
 from accel_knn.backends.cuda.source import source_hash
+from benchmarks import gpu
 
 from ...emulator.build import CACHE, COMPILER
 from ...helpers import ROOT
@@ -57,15 +59,36 @@ def test_the_dry_run_needs_no_other_package(bare_python, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads((tmp_path / "report.json").read_text())
     outcomes = Counter(name.partition(":")[0] for name, outcome in report["checks"].items() if outcome == "passed")
-    assert outcomes["kernels"] == len(FAMILIES) and outcomes["tests"] >= 8 and outcomes["benchmark"] == 7
-    assert "Emulated GPU" in report["card"] and report["kernel_source"] == source_hash()
-    assert [row["exact"] for row in report["rows"]] == [True] * 7
-    assert report["rows"][0]["peers"] == ["cupy float32", "cupy TF32"]
+    assert outcomes["kernels"] == len(FAMILIES) and outcomes["tests"] >= 8
+    assert outcomes["race"] == len(report["rows"]) >= 18 and all(row["exact"] for row in report["rows"])
+    text = (tmp_path / "report.md").read_text("utf-8")
+    assert done.stdout.endswith(text + "\n") and "Emulated GPU" in text and source_hash() in text
+    assert "| 128 columns | yes |  |  |" in text  # The emulator's times mean nothing.
+
+
+@pytest.mark.parametrize("name", ["384-cosine", "bits-1024", "graph", "matrix-128", "matrix-bits", "topk-10"])
+def test_the_peers_solve_the_same_problem(emulator, name):
+    pytest.importorskip("torch")
+    figures = gpu.measure(gpu.SHAPES[name].shrunk(), on_gpu=False)
+    assert figures["exact"] and {peer.get("wrong", peer) == 0 for peer in figures["peers"].values()} == {True}
+
+
+def test_wrong_answers_are_counted_and_the_table_takes_the_quickest_fair_peer():
+    shape = gpu.SHAPES["128"].shrunk()
+    data, queries = gpu.make_rows(shape)
+    truth = gpu.true_answer(data, queries, shape, "numpy")
+    found = truth.indices.copy()
+    found[0, 0] = np.setdiff1d(range(len(data)), found[0])[0]
+    assert gpu.wrong_share(found, data, queries, truth, shape) == 1 / 3
+    assert not gpu.is_exact([truth.distances, found], truth, shape)
+    peers = {"a": {"ms": 1, "wrong": 0.9}, "b": {"ms": 5, "wrong": 0.1}, "c": {"ms": 9, "wrong": 0}, "d": {"error": ""}}
+    row = {"title": "Job", "exact": True, "ms": 2, "ms_from_numpy": 1234.5, "peers": peers}
+    assert gpu.table([row]).endswith("| Job | yes | 2 | 1,234 | b | 5 | 10% | 2.5 |")
 
 
 def test_a_faulty_family_is_shown_with_its_values_and_stops_no_other(bare_python, tmp_path):
     copy = tmp_path / "checkout"
-    for folder in ("accel_knn", "scripts", "tests"):
+    for folder in ("accel_knn", "benchmarks", "scripts", "tests"):
         shutil.copytree(ROOT / folder, copy / folder)
     CACHE.mkdir(parents=True, exist_ok=True)
     (copy / "build").symlink_to(CACHE.parent)
@@ -73,7 +96,8 @@ def test_a_faulty_family_is_shown_with_its_values_and_stops_no_other(bare_python
     kernel.write_text(kernel.read_text().replace("fmaf(q - x, q - x, sum)", "fmaf(q + x, q - x, sum)"))
     done = bare_python(copy / "scripts/check-gpu", "--dry-run", "--stages", "kernels", "--output", tmp_path)
     checks = json.loads((tmp_path / "report.json").read_text())["checks"]
-    assert done.returncode == 1 and [name for name in checks if checks[name] != "passed"] == ["kernels: float32 matrix"]
+    failed = [name for name in checks if checks[name] != "passed"]
+    assert done.returncode == 1 and failed == ["kernels: float32 matrix", "kernels: sliced matrix"]  # which needs it
     assert re.search(r"values differ, such as \S+ for \S+ at \[0, 1\]", done.stdout)
 
 
