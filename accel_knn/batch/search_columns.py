@@ -22,7 +22,7 @@ _SHORTEST_BLOB = 65  # characters; a SHA-256 digest has 64
 
 
 def choose_columns(table: Table, drop: Sequence[str], keep: Sequence[str], of_bits: bool, notes: Notes) -> list[str]:
-    """The names of the coordinates, in the table's order. `of_bits` says that the metric compares bits."""
+    """The names of the coordinates, in the order of `keep` or else the table's. `of_bits` says that the metric compares bits."""
     for name in {*drop} & {*keep}:
         raise ValueError(f"{quoted(name)} can be only one of an id, dropped and kept.")
     offered = [name for name in table.names if name not in drop]
@@ -32,15 +32,17 @@ def choose_columns(table: Table, drop: Sequence[str], keep: Sequence[str], of_bi
     booleans = [name for name in others if is_boolean(table.stored(name))]
     numbers = [name for name in others if name not in vectors and _holds_numbers(table, name)]
     if {*keep} & {*vectors, *numbers}:  # Naming a column that would be used anyway can only mean "just these".
+        order = list(dict.fromkeys(keep))
         used = set(keep)
     else:
+        order = table.names
         used = {*keep, *_usual_columns(table, vectors, numbers, booleans, of_bits)}
         if not vectors:
             _refuse_leftovers(table, [name for name in others if name not in used], used)
     if left_out := [name for name in offered if name not in used]:
         reason = f", whose rows are in {listing([*used])}" if len(used) == 1 else ""
         notes.say(f"Left out of {table.source}{reason}: {listing(left_out)}.")
-    return [name for name in table.names if name in used]
+    return [name for name in order if name in used]
 
 
 def _is_identifier(table: Table, name: str) -> bool:

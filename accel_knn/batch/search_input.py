@@ -1,47 +1,45 @@
 """The data and the queries of a search, from files in any format."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..files import array_files
+from ..files import array_files, libsvm
 from ..files.columnar import PARQUET_SUFFIXES
 from ..files.coordinates import Coordinates, Meaning, is_whole
-from ..files.formats import check_room_for, read_file
+from ..files.folders import is_folder
+from ..files.formats import check_room_for, open_file, read_file
 from ..files.notes import Notes, listing, quoted
 from ..files.opening import NPY_SIGNATURE, STANDARD_STREAM, head_of, open_bytes, source_name
 from ..files.parquet_shards import ParquetShard, range_index_names, read_column
-from ..files.shards import Shard, Shards, shard_paths
+from ..files.shards import Shards, shard_paths
 from ..files.table import ReadOptions, Table
 from ..files.vector_cells import vector_cells
-from ..metrics import HAMMING, Metric
+from ..inputs.sparse_rows import SparseRows, is_sparse
+from ..metrics import HAMMING, HAVERSINE, Metric
 from ..metrics.bits import holds_packed_bits
 from ..runtime.memory import check_fits
 from .search_columns import choose_columns
 
-_SHARD_READERS: dict[str, Callable[[Path], Shard]] = {
-    ".npy": array_files.NpyShard,
-    **dict.fromkeys(array_files.TEXMEX_TYPES, array_files.TexmexShard),
-    **dict.fromkeys(array_files.BIG_ANN_TYPES, array_files.BigAnnShard),
-}
 _WITH_MEMBER = re.compile(r"(.+\.(?:npz|h5|hdf5)):(.+)", re.IGNORECASE)
+_MOST_DENSE_LIBSVM_COLUMNS = 1_000
 
 
 class SearchRows(NamedTuple):
-    rows: np.ndarray | Shards
+    rows: Any  # an array, `SparseRows`, or rows that stay in their files
     files: list[Path]
     coordinates: Coordinates | None = None  # if the rows come from a table
     has_header: bool = False
-    is_sparse: bool = False  # a column that the file lacks holds zeros
     ids: pa.Array | None = None
+    libsvm_file: libsvm.Libsvm | None = None
 
 
 def file_and_member(path: Path) -> tuple[Path, str | None]:
@@ -58,6 +56,7 @@ class SearchReader:
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     id_column: str | None = None
+    dtype: str | None = None  # of a big-ann file whose name does not give it
 
     def read_both(self, data_path: Path, queries_path: Path | None) -> tuple[SearchRows, SearchRows]:
         """The data, and queries with the same columns and type. With no path for them, they are the data."""
@@ -71,31 +70,59 @@ class SearchReader:
         queries = self.read(queries_path, data)
         if self.id_column and queries.ids is None:
             self.notes.say(f"{source_name(queries_path)} has no {quoted(self.id_column)}, so queries count from 0.")
-        if data.is_sparse and queries.is_sparse:
-            data = _padded(data, queries)
+        if data.libsvm_file and queries.libsvm_file and data.rows.shape[1] != queries.rows.shape[1]:
+            places = libsvm.places_in([data.libsvm_file, queries.libsvm_file])
+            data = self._from_libsvm(data.libsvm_file, places, data_path, None)
+        if isinstance(data.rows, SparseRows) and isinstance(queries.rows, SparseRows):
+            width = max(data.rows.width, queries.rows.width)  # A sparse file does not show its last, empty columns.
+            data, queries = (side._replace(rows=replace(side.rows, width=width)) for side in (data, queries))
+        if self.metric == HAVERSINE and data.has_header and not queries.has_header and data.coordinates:
+            self.notes.say(f"{source_name(queries_path)} has no names, and is read as {listing(data.coordinates.names)}.")
         return _with_one_width_of_bits(data, queries) if self.metric.compares_bits else (data, queries)
 
     def read(self, path: Path, data: SearchRows | None = None) -> SearchRows:
         """A file or a folder of shards. If these are the queries, `data` is what they must match."""
         path, member = file_and_member(path)
-        is_folder = path != STANDARD_STREAM and path.is_dir()
-        files = shard_paths(path, [*_SHARD_READERS, *PARQUET_SUFFIXES], self.notes) if is_folder else [path]
-        suffixes = sorted({file.suffix.lower() for file in files})
-        if all(suffix in PARQUET_SUFFIXES for suffix in suffixes):
+        files = shard_paths(path, self._shard_kind, self.notes) if is_folder(path) else [path]
+        kinds = sorted({self._shard_kind(file) or "" for file in files})
+        if kinds == [".parquet"]:
             return self._read_parquet(files, data)
-        if len({_SHARD_READERS.get(suffix) for suffix in suffixes}) > 1:
-            raise ValueError(f"{path} mixes {' and '.join(suffixes)} files. Shards must be of one kind.")
-        if reader := _SHARD_READERS.get(suffixes[0]):
-            return SearchRows(Shards([reader(file) for file in files]), files)
-        if suffixes[0] in array_files.HDF5_SUFFIXES:
-            return SearchRows(Shards([array_files.Hdf5Shard(path, member)]), files)
-        if suffixes[0] == ".npz":
-            return SearchRows(array_files.read_npz(path, member), files)
+        if len(kinds) > 1:
+            raise ValueError(f"{path} mixes {' and '.join(kinds)} files. Shards must be of one kind.")
+        if shards := list(filter(None, (array_files.open_shard(file, self.dtype) for file in files))):
+            return SearchRows(Shards(shards), files)
+        if path.suffix.lower() in (".npz", *array_files.HDF5_SUFFIXES):
+            rows = (array_files.read_npz if path.suffix.lower() == ".npz" else array_files.open_hdf5)(path, member)
+            return SearchRows(SparseRows.from_scipy(rows, str(path)) if is_sparse(rows) else rows, files)
         if path == STANDARD_STREAM:
             with open_bytes(path) as stream:
                 if head_of(stream).startswith(NPY_SIGNATURE):
                     return SearchRows(array_files.read_npy(stream, source_name(path)), files)
-        return self._read_table(path, data)
+        expected = data.coordinates.names if data and data.coordinates and data.has_header else ()
+        options = replace(self.options, expected_names=expected)
+        check_room_for(path, with_text=False)
+        with open_file(path, options) as (reader, content):
+            if reader is not libsvm.read_libsvm:
+                return self._from_tables(reader(*content, options, self.notes), path, data)
+            file = libsvm.parse_libsvm(*content)
+        together = [file, data.libsvm_file] if data and data.libsvm_file else [file]
+        return self._from_libsvm(file, libsvm.places_in(together, expected), path, data)
+
+    def _shard_kind(self, path: Path) -> str | None:
+        suffix = path.suffix.lower()
+        if suffix in PARQUET_SUFFIXES:
+            return ".parquet"
+        return suffix if suffix == ".bin" and self.dtype else array_files.shard_kind(path)
+
+    def _from_libsvm(self, file: libsvm.Libsvm, places: range, path: Path, data: SearchRows | None) -> SearchRows:
+        """A narrow file is a table like any other. A wide one stays sparse, and all its columns are searched."""
+        needs_table = self.keep or self.drop or self.id_column not in (None, libsvm.LABEL)
+        counts_bits = self.metric == HAMMING and (file.values.data != 1).any()
+        if needs_table or counts_bits or len(places) <= _MOST_DENSE_LIBSVM_COLUMNS:
+            return self._from_tables(file.tables(places), path, data)._replace(libsvm_file=file)
+        rows = SparseRows.from_scipy(file.matrix(places).astype(bool if self.metric == HAMMING else float), file.source)
+        ids = self._checked_ids([file.labels], file.source, data) if self.id_column else None
+        return SearchRows(rows, [path], ids=ids, libsvm_file=file)
 
     def _read_parquet(self, files: list[Path], data: SearchRows | None) -> SearchRows:
         """The start of the largest file decides which columns are used."""
@@ -104,16 +131,14 @@ class SearchReader:
         if not len(sample) and data is None:
             raise ValueError(f"{sample.source} has column names but no rows.")
         id_name = self._id_name(sample, data, range_index_names(largest))
-        ids = self._checked_ids([read_column(file, id_name) for file in files], sample, data) if id_name else None
+        ids = self._checked_ids([read_column(file, id_name) for file in files], sample.source, data) if id_name else None
         coordinates = self._coordinates(sample, id_name, data)
         rows = Shards([ParquetShard(file, coordinates, self.options.decimal or ".") for file in files])
         return SearchRows(rows, files, coordinates, has_header=True, ids=ids)
 
-    def _read_table(self, path: Path, data: SearchRows | None) -> SearchRows:
+    def _from_tables(self, batches: Iterable[Table], path: Path, data: SearchRows | None) -> SearchRows:
         """The first batch decides which columns are used. Only the numbers of each batch are kept."""
-        expected = data.coordinates.names if data and data.coordinates and data.has_header else ()
-        check_room_for(path, with_text=False)
-        tables = filter(len, read_file(path, replace(self.options, expected_names=expected), self.notes))
+        tables = filter(len, batches)
         first = next(tables, None)
         if first is None:
             raise ValueError(f"{source_name(path)} has column names but no rows.")
@@ -132,8 +157,8 @@ class SearchReader:
         rows = np.concatenate(parts)
         if self.metric == HAMMING and rows.dtype.kind == "u":  # the narrowest type has the fewest words to compare
             rows = rows.astype(bool if rows.max() <= 1 else np.min_scalar_type(rows.max()))
-        checked = self._checked_ids(ids, first, data) if ids else None
-        return SearchRows(rows, [path], coordinates, first.has_header, first.label_name is not None, checked)
+        checked = self._checked_ids(ids, first.source, data) if ids else None
+        return SearchRows(rows, [path], coordinates, first.has_header, checked)
 
     def _id_name(self, table: Table, data: SearchRows | None, unstored: Sequence[str] = ()) -> str | None:
         """The data must have the column, and the queries need not. `unstored` names those that `table` omits."""
@@ -150,6 +175,7 @@ class SearchReader:
             resolve = _resolve_those_present if data and data.coordinates else Table.resolve_all
             drop = [*resolve(table, self.drop), *filter(None, [id_name])]
             names = choose_columns(table, drop, resolve(table, self.keep), self.metric.compares_bits, self.notes)
+            names = self.metric.column_order(tuple(names))
         vector_names = frozenset(filter(table.holds_vectors, names))
         return Coordinates(names, vector_names, self._meaning(table, names, data), self.metric.allows_nan)
 
@@ -171,10 +197,10 @@ class SearchReader:
                 return Meaning.FLOAT_BITS
         return Meaning.PACKED_BITS
 
-    def _checked_ids(self, parts: list[pa.Array], table: Table, data: SearchRows | None) -> pa.Array:
+    def _checked_ids(self, parts: list[pa.Array], source: str, data: SearchRows | None) -> pa.Array:
         """Integers where no spelling is lost that way, and otherwise text. The queries' ids may repeat."""
         ids = pa.concat_arrays([part.cast(pa.string()) for part in parts])
-        what = f"The column {quoted(self.id_column)} of {table.source}"
+        what = f"The column {quoted(self.id_column)} of {source}"
         if (row := pc.index(pc.equal(pc.utf8_trim_whitespace(ids.fill_null("")), ""), True).as_py()) >= 0:
             raise ValueError(f"{what} has no id for row {row}, counting from 0.")
         counts = ids.value_counts()
@@ -194,7 +220,7 @@ def _is_typed_as_bits(column: pa.Array) -> bool:
 
 def _names_like(data: SearchRows, table: Table) -> Sequence[str] | None:
     """The queries' columns that match the data's by name or by position. None if they must be chosen afresh."""
-    if data.coordinates is None or not data.has_header or (data.is_sparse and table.label_name):
+    if data.coordinates is None or not data.has_header or (data.libsvm_file and table.label_name):
         return None
     names = data.coordinates.names
     missing = table.lacking(names)
@@ -215,23 +241,10 @@ def _resolve_those_present(table: Table, wanted: Sequence[str]) -> list[str]:
     return found
 
 
-def _padded(data: SearchRows, queries: SearchRows) -> SearchRows:
-    """Sparse queries have all of the data's columns, and may have more, in which the data are 0."""
-    assert data.coordinates and queries.coordinates
-    names = data.coordinates.names
-    wider = queries.coordinates.names
-    if len(wider) == len(names):
-        return data
-    check_fits(len(data.rows) * len(wider) * data.rows.dtype.itemsize, "Widening the data", "Use fewer rows.")
-    rows = np.zeros((len(data.rows), len(wider)), data.rows.dtype)
-    rows[:, np.isin(wider, names)] = data.rows
-    return data._replace(rows=rows)
-
-
 def _with_one_width_of_bits(data: SearchRows, queries: SearchRows) -> tuple[SearchRows, SearchRows]:
     """A table's whole numbers have no width of their own, and leading zeros change no count of bits."""
     dtypes = data.rows.dtype, queries.rows.dtype
-    if not (data.coordinates or queries.coordinates) or not all(
+    if dtypes[0] == dtypes[1] or not (data.coordinates or queries.coordinates) or not all(
         dtype == np.bool_ or holds_packed_bits(dtype) for dtype in dtypes
     ):
         return data, queries

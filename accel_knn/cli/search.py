@@ -1,4 +1,5 @@
 import sys
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..files.opening import keep_pandas_unloaded
-from ..metrics import metric_named
+from ..metrics import HAVERSINE, metric_named
 from ..runtime.job import Job
 from . import long_runs, options
 
@@ -44,6 +45,22 @@ Id = Annotated[
     typer.Option("--id", help="A column to write in place of row numbers.", metavar="COLUMN", show_default=False),
 ]
 Keep = Annotated[list[str] | None, typer.Option(help="The columns to search, with commas.", show_default=False)]
+Degrees = Annotated[
+    bool, typer.Option("--degrees", help="For haversine: places are in degrees. Distances are radians all the same.")
+]
+SkipZeroRows = Annotated[
+    bool, typer.Option("--skip-zero-rows", help="Leave out rows and queries of zeros, which cosine refuses.")
+]
+
+
+class BigAnnType(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    UINT8 = "uint8"
+    INT8 = "int8"
+
+
+Dtype = Annotated[BigAnnType | None, typer.Option(help="Of a big-ann file whose name hides it.", show_default=False)]
 
 
 def search(
@@ -57,6 +74,9 @@ def search(
     id_column: Id = None,
     drop: options.Drop = None,
     keep: Keep = None,
+    degrees: Degrees = False,
+    skip_zero_rows: SkipZeroRows = False,
+    dtype: Dtype = None,
     backend: options.Backend = "auto",
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -71,6 +91,7 @@ def search(
     """Find each query's nearest rows, with the numbers as they stand. Rows count from 0."""
     keep_pandas_unloaded()
     from ..batch.file_search import FileSearch
+    from ..batch.search_adjustments import in_radians, naming_the_options, without_zero_rows
     from ..batch.search_input import SearchReader, file_and_member
     from ..files.neighbor_files import NEIGHBOR_SUFFIXES, Answer, NeighborWriter
     from ..files.notes import Notes
@@ -82,17 +103,26 @@ def search(
     files, members = zip(*(file_and_member(path) for path in (data, queries) if path), strict=True)
     parts = long_runs.part_folder(output, files, NEIGHBOR_SUFFIXES, resume)
     chosen_metric = metric_named(metric.lower(), p)
+    if degrees and chosen_metric != HAVERSINE:
+        raise ValueError("--degrees is for --metric haversine.")
     job = Job(jobs, sys.stderr.isatty())
     reading = options.read_options(header, delimiter, decimal, encoding, sheet)
     notes = Notes()
 
-    reader = SearchReader(chosen_metric, reading, notes, drop or (), keep or (), id_column)
+    reader = SearchReader(chosen_metric, reading, notes, drop or (), keep or (), id_column, dtype)
     base, wanted = reader.read_both(data, queries)
-    work = FileSearch(base.rows, wanted.rows if queries else None, chosen_metric, k, radius, batch_size)
+    sides = {"data": base} | ({"queries": wanted} if queries else {})
+    for name, side in sides.items():
+        side = in_radians(side, name) if degrees else side
+        sides[name] = without_zero_rows(side, name, notes) if skip_zero_rows else side
+    base, wanted = sides["data"], sides.get("queries", sides["data"])
+    with naming_the_options():
+        work = FileSearch(base.rows, wanted.rows if queries else None, chosen_metric, k, radius, batch_size)
     suffix = parts.suffix if parts else output_suffix(Path(output))
     writer = NeighborWriter(suffix, chosen_metric.name, len(base.rows), radius is not None, base.ids, wanted.ids)
     if parts:
         settings = {"k": k, "radius": radius, "metric": chosen_metric.name, "p": chosen_metric.p, "id": id_column}
+        settings |= {"degrees": degrees, "skip_zero_rows": skip_zero_rows, "dtype": dtype}
         typed = long_runs.as_typed(reading, drop=drop, keep=keep, batch_size=work.batch_size, **settings)
         inputs = {"the data": base.files, "the queries": wanted.files if queries else []}
         parts.identify(inputs, typed | {"the array after the colon": members if any(members) else None})
@@ -100,7 +130,7 @@ def search(
     def write_part(path: Path, answer: Answer) -> None:
         writer.write(path, [answer], answer.queries.stop - answer.queries.start)
 
-    with long_runs.cluster(scheduler, jobs) as client:
+    with naming_the_options(), long_runs.cluster(scheduler, jobs) as client:
         find = work.on_the_cluster(backend, job) if client else work.in_this_process(backend, job)
         if parts:
             parts.fill(work.batches, partial(work.answers, find=find, job=job), write_part)

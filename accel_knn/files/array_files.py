@@ -17,13 +17,43 @@ import numpy as np
 
 from ..runtime.memory import check_fits, spans
 from .notes import listing, quoted
-from .shards import Shard
+from .opening import STANDARD_STREAM
+from .shards import Shard, Shards
 
 TEXMEX_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
-BIG_ANN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
+BIG_ANN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".hbin": "<f2", ".u8bin": "u1", ".i8bin": "i1"}
+BIG_ANN_DTYPES = ("float32", "float16", "uint8", "int8")
 HDF5_SUFFIXES = (".h5", ".hdf5")
 # NumPy parses a header as Python source, so one flipped bit can raise any of these.
 _DAMAGED_NPY = (ValueError, TypeError, SyntaxError, TokenError, OverflowError, EOFError)
+
+
+def shard_kind(path: Path) -> str | None:
+    """The suffix that names a bare matrix's format. big-ann adds to its names, as in base.fbin.crop_nb_1000."""
+    suffixes = [suffix.lower() for suffix in path.suffixes if not suffix.startswith(".crop_nb_")]
+    return next((suffix for suffix in suffixes[-1:] if suffix in (".npy", *TEXMEX_TYPES, *BIG_ANN_TYPES)), None)
+
+
+def open_shard(path: Path, dtype: str | None = None) -> Shard | None:
+    """None if the file is no bare matrix. `dtype` is for one in big-ann's layout whose name does not give the type."""
+    kind = shard_kind(path)
+    if kind == ".npy":
+        return NpyShard(path)
+    if kind in TEXMEX_TYPES:
+        return TexmexShard(path, kind)
+    if kind in BIG_ANN_TYPES:
+        return BigAnnShard(path, np.dtype(BIG_ANN_TYPES[kind]))
+    if path == STANDARD_STREAM or not path.is_file():
+        return None
+    count, width, *_ = *np.fromfile(path, "<u4", 2).tolist(), 0, 0
+    sizes = {name: 8 + count * width * np.dtype(name).itemsize for name in BIG_ANN_DTYPES}
+    fitting = [name for name, size in sizes.items() if count * width and size == path.stat().st_size]
+    if dtype and (fitting or path.suffix.lower() == ".bin"):
+        return BigAnnShard(path, np.dtype(dtype).newbyteorder("<"))
+    if fitting:
+        options = " or ".join(f"--dtype {name}" for name in fitting)
+        raise ValueError(f"{path} has big-ann's layout, {count:,} × {width:,}, but its name gives no type. Pass {options}.")
+    return None
 
 
 class _PlainShard(Shard):
@@ -73,9 +103,9 @@ class BigAnnShard(_PlainShard):
 
     _offset = 8
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, dtype: np.dtype) -> None:
         super().__init__(path)
-        self.dtype = np.dtype(BIG_ANN_TYPES[path.suffix.lower()])
+        self.dtype = dtype
         self.shape = tuple(np.fromfile(path, "<u4", 2).tolist())
         if len(self.shape) < 2 or not self.shape[1]:
             raise ValueError(f"{path} is truncated or not {path.suffix}: it starts with no counts of rows and columns.")
@@ -85,9 +115,9 @@ class BigAnnShard(_PlainShard):
 class TexmexShard(Shard):
     """Each row is its length as an int32, and then its values."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kind: str) -> None:
         super().__init__(path)
-        self.dtype = np.dtype(TEXMEX_TYPES[path.suffix.lower()])
+        self.dtype = np.dtype(TEXMEX_TYPES[kind])
         size = path.stat().st_size
         width = int(np.fromfile(path, "<i4", 1).sum())
         self._row_bytes = 4 + width * self.dtype.itemsize
@@ -109,48 +139,74 @@ class TexmexShard(Shard):
 
 
 class Hdf5Shard(Shard):
-    def __init__(self, path: Path, dataset: str | None) -> None:
+    def __init__(self, path: Path, name: str, stored: Any) -> None:
         super().__init__(path)
-        with self._opened() as file:
-            matrices: list[str] = []
-            file.visititems(lambda name, item: matrices.append(name) if hasattr(item, "shape") else None)
-            self._dataset = _member(path, dataset and dataset.lstrip("/"), matrices)
-            stored = file[self._dataset]
-            self.shape = _matrix_shape(stored, f"{path}:{self._dataset}")
-            self.dtype = stored.dtype
+        self._name = name
+        self.shape = _matrix_shape(stored, f"{path}:{name}")
+        self.dtype = stored.dtype
 
     def runs(self, cuts: Sequence[slice]) -> Iterator[np.ndarray]:
         for cut in cuts:
-            with self._opened() as file:
-                stored = file[self._dataset]
+            with _opened_hdf5(self._whole_path) as file:
+                stored = file[self._name]
                 rows = stored[cut] if stored.ndim == 2 else stored[:][None]
             yield rows
 
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        try:
-            import h5py
-        except ImportError:
-            raise ValueError(f"{self.path} is an HDF5 file, which needs h5py: install the extra 'hdf5'.") from None
-        try:
-            with h5py.File(self._whole_path, "r") as file:
-                yield file
-        except (OSError, KeyError, RuntimeError) as error:
-            raise ValueError(f"{self.path} is damaged or not an HDF5 file ({error}).") from None
+
+def open_hdf5(path: Path, name: str | None) -> Any:
+    """A dataset as `Shards`, or ann-benchmarks' sets as a SciPy matrix."""
+    with _opened_hdf5(path) as file:
+        names: list[str] = []
+        file.visititems(lambda name, item: names.append(name) if hasattr(item, "shape") else None)
+        name = _member(path, name and name.lstrip("/"), names)
+        if file[name].ndim != 1 or f"size_{name}" not in names:
+            return Shards([Hdf5Shard(path, name, file[name])])
+        check_fits(3 * file[name].nbytes, f"Reading {path}:{name}", "Use fewer rows.")
+        return _sets(file[name][:], file[f"size_{name}"][:], f"{path}:{name}")
 
 
-def read_npz(path: Path, name: str | None) -> np.ndarray:
-    """One array of the archive, whole."""
+def _sets(members: np.ndarray, sizes: np.ndarray, source: str) -> Any:
+    """The members of all the sets stand end to end."""
+    from scipy.sparse import csr_array
+
+    are_counts = all(part.dtype.kind in "iu" and part.min(initial=0) >= 0 for part in (members, sizes))
+    if not are_counts or sizes.sum() != len(members):
+        raise ValueError(f"{source} is damaged: it must list the members of sets whose sizes stand beside it.")
+    starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    shape = len(sizes), int(members.max(initial=0)) + 1
+    return csr_array((np.ones(len(members), bool), members.astype(np.int64), starts), shape)
+
+
+@contextmanager
+def _opened_hdf5(path: Path) -> Iterator[Any]:
+    try:
+        import h5py
+    except ImportError:
+        raise ValueError(f"{path} is an HDF5 file, which needs h5py: install the extra 'hdf5'.") from None
+    path.stat()  # A missing file is not a damaged one.
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged or not an HDF5 file ({error}).") from None
+
+
+def read_npz(path: Path, name: str | None) -> Any:
+    """One array of the archive, or the sparse matrix that SciPy saved in it, whole."""
     try:
         with ZipFile(path) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
             if {"format", "shape", "data"} <= members.keys():
-                raise ValueError(f"{path} is a sparse matrix of SciPy's, which the command does not read.")
+                from scipy.sparse import load_npz
+
+                check_fits(3 * members["data"].file_size, f"Reading {path}", "Use fewer rows.")
+                with _naming_damage(str(path)):
+                    return load_npz(path)
             name = _member(path, name, list(members))
             check_fits(members[name].file_size, f"Reading {path}", "Save the array as .npy, which is read in pieces.")
             with archive.open(members[name]) as stream:
                 return read_npy(stream, f"{path}:{name}")
-    except (BadZipFile, zlib.error) as error:
+    except (BadZipFile, KeyError, zlib.error) as error:
         raise ValueError(f"{path} is damaged or not an .npz archive ({error}).") from None
 
 

@@ -3,8 +3,9 @@
 import codecs
 import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from ..runtime.memory import check_fits
 from .arff import is_arff, read_arff
@@ -19,13 +20,14 @@ from .text import Text
 from .word_vectors import is_word_vectors, read_word_vectors
 from .workbook import read_workbook
 
-TextReader = Callable[[Text, ReadOptions, Notes], Iterator[Table]]
+Reader = Callable[..., Iterator[Table]]
 
 _BINARY_READERS = {
     **dict.fromkeys(PARQUET_SUFFIXES, read_parquet),
     **dict.fromkeys([".arrow", ".arrows", ".feather"], read_arrow),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], read_workbook),
 }
+_SIGNATURES = [(PARQUET_SIGNATURE, read_parquet), (ARROW_SIGNATURE, read_arrow)]
 # Each with the test that knows it by its first lines. Any other text is a table with separators.
 _TEXT_READERS = [
     (is_arff, read_arff),
@@ -37,16 +39,30 @@ _TEXT_READERS = [
 
 def read_file(path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
     """The file's rows in order, in at least one table. The path "-" is standard input."""
+    with open_file(path, options) as (reader, content):
+        yield from reader(*content, options, notes)
+
+
+@contextmanager
+def open_file(path: Path, options: ReadOptions) -> Iterator[tuple[Reader, tuple[Any, ...]]]:
+    """The file's reader, and its first arguments: a `Text`, or a stream of bytes and its name."""
     source = source_name(path)
-    reader = _BINARY_READERS.get(format_suffix(path))
-    with open_bytes(path, unpack=reader is None) as stream:
-        for signature, known in [(PARQUET_SIGNATURE, read_parquet), (ARROW_SIGNATURE, read_arrow)]:
-            reader = known if reader is None and signature.match(head_of(stream)) else reader
-        if reader:
-            yield from reader(stream, source, options, notes)
+    suffix = format_suffix(path)
+    with open_bytes(path, unpack=suffix not in _BINARY_READERS) as stream:
+        head = head_of(stream)
+        by_signature = (reader for signature, reader in _SIGNATURES if signature.match(head))
+        if reader := _BINARY_READERS.get(suffix) or next(by_signature, None):
+            yield reader, (stream, source)
             return
-        refuse_binary(head_of(stream), source, is_utf8=codecs.lookup(options.encoding).name.startswith("utf-8"))
-        yield from _read_text(stream, path, options, notes)
+        refuse_binary(head, source, is_utf8=codecs.lookup(options.encoding).name.startswith("utf-8"))
+        try:
+            text = Text(io.TextIOWrapper(stream, options.encoding), source)
+            yield _text_reader(text, suffix, options), (text,)
+        except UnicodeError:
+            raise ValueError(
+                f"{source} is not {options.encoding.removesuffix('-sig').upper()} text. "
+                "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            ) from None
 
 
 def check_room_for(path: Path, *, with_text: bool) -> None:
@@ -60,19 +76,7 @@ def check_room_for(path: Path, *, with_text: bool) -> None:
     check_fits(int(needed), what, "Use a sample of its rows.")
 
 
-def _read_text(stream: IO[bytes], path: Path, options: ReadOptions, notes: Notes) -> Iterator[Table]:
-    decoded = io.TextIOWrapper(stream, options.encoding)
-    try:
-        text = Text(decoded, source_name(path))
-        yield from _text_reader(text, format_suffix(path), options)(text, options, notes)
-    except UnicodeError:
-        raise ValueError(
-            f"{source_name(path)} is not {options.encoding.removesuffix('-sig').upper()} text. "
-            "Save it as UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None
-
-
-def _text_reader(text: Text, suffix: str, options: ReadOptions) -> TextReader:
+def _text_reader(text: Text, suffix: str, options: ReadOptions) -> Reader:
     if suffix == ".arff":
         return read_arff
     if options.delimiter or not text.first_lines:

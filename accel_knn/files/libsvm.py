@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,44 +17,77 @@ LABEL = "label"
 _CELLS_AT_ONCE = 2**22
 _FEATURE = re.compile(r"feature ([0-9]+)")
 _LABEL_NUMBER = re.compile(r"[-+.,0-9e]+")
-_LINE = re.compile(r"\s*([+-]?[\w.]+(e[+-][0-9]+)?(,[0-9]+)*)(\s+qid:[0-9]+)?(\s+[0-9]+:[\w.+-]+)*+\s*")
+_LINE = re.compile(r"([+-]?[\w.]+(e[+-][0-9]+)?(,[0-9]+)*|[0-9]+:[\w.+-]+)(\s+qid:[0-9]+)?(\s+[0-9]+:[\w.+-]+)*+")
+_TIMES = re.compile(r"([0-9]+:[0-9][0-9]\s*)+")
+
+
+class Libsvm(NamedTuple):
+    """A whole file."""
+
+    source: str
+    lines: np.ndarray
+    labels: pa.Array  # blank where a line has none
+    values: Any  # a SciPy matrix, whose columns are the places as the file counts them
+
+    def matrix(self, places: range) -> Any:
+        self.values.resize(len(self.lines), places.stop)
+        return self.values[:, places.start :]
+
+    def tables(self, places: range) -> Iterator[Table]:
+        """A column is named after its place, so files agree whether they count from 0 or from 1, and however wide."""
+        check_width(len(places), self.source)
+        names = [*(f"feature {place}" for place in places), LABEL]
+        values = self.matrix(places)
+        if (values.data % 1 == 0).all() and (abs(values.data) <= 2**53).all():
+            values = values.astype(np.int64)
+        numbers = frozenset(names[:-1])
+        for span in spans(len(self.lines), _CELLS_AT_ONCE // len(names)):
+            columns = [*map(pa.array, values[span].toarray("F").T), self.labels[span]]
+            yield Table(self.source, names, columns, self.lines[span], declared_numbers=numbers, label_name=LABEL)
 
 
 def is_libsvm(lines: list[str]) -> bool:
     rows = [row for row in map(_without_comment, lines) if row]
     matching = [row for row in rows if _LINE.fullmatch(row)]
-    return 2 * len(matching) > len(rows) and any(":" in row for row in matching)
+    has_pairs = any(":" in row and len(row.split()) > 1 and not _TIMES.fullmatch(row) for row in matching)
+    return 2 * len(matching) > len(rows) and has_pairs
 
 
 def read_libsvm(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]:
-    """A column is named after its place, so files agree whether they count from 0 or from 1, and however wide."""
+    file = parse_libsvm(text)
+    return file.tables(places_in([file], options.expected_names))
+
+
+def places_in(files: Sequence[Libsvm], names: Sequence[str] = ()) -> range:
+    """The places that cover these files and the features among these names."""
+    used = [1, *(int(found[1]) for found in map(_FEATURE.fullmatch, names) if found)]
+    used += [int(end(file.values.indices, initial=1)) for file in files for end in (np.min, np.max)]
+    return range(min(used), max(used) + 1)
+
+
+def parse_libsvm(text: Text) -> Libsvm:
+    from scipy.sparse import vstack
+
+    numbers: list[int] = []
+    labels = []
     blocks = []
     for lines in text.filled_lines():
-        rows = {
-            number: _without_comment(line).split(None, 1) for number, line in lines.items() if _without_comment(line)
-        }
-        for number, row in rows.items():
-            # A title would pass for the label of a row of zeros, and a first value for the label that a line lacks.
-            if ":" in row[0] or (len(row) == 1 and not _LABEL_NUMBER.fullmatch(row[0])):
+        pairs = {}
+        for number, line in lines.items():
+            if not (row := _without_comment(line)):
+                continue
+            label, *rest = ("", row) if ":" in row.split(None, 1)[0] else row.split(None, 1)
+            if not rest and not _LABEL_NUMBER.fullmatch(label):  # A title would pass for a row of zeros.
                 raise ValueError(f"{text.source}, line {number} is not LIBSVM, as most lines are.")
-        if rows:
-            labels = pa.array([row[0] for row in rows.values()], pa.string())
-            values = _values({number: "".join(row[1:]) for number, row in rows.items()}, text.source)
-            blocks.append((np.array(list(rows), np.int64), labels, values))
-    expected = [int(found[1]) for found in map(_FEATURE.fullmatch, options.expected_names) if found]
-    first = min(1, *expected, *(values.indices.min(initial=1) for _, _, values in blocks))
-    last = max(1, *expected, *(int(values.indices.max(initial=1)) for _, _, values in blocks))
-    check_width(last - first + 1, text.source)
-    names = [*(f"feature {place}" for place in range(first, last + 1)), LABEL]
-    is_whole = all((values.data % 1 == 0).all() and (abs(values.data) <= 2**53).all() for _, _, values in blocks)
-    for numbers, labels, values in blocks:
-        values = values.astype(np.int64) if is_whole else values
-        values.resize(len(numbers), last + 1)
-        for span in spans(len(numbers), _CELLS_AT_ONCE // len(names)):
-            columns = [*map(pa.array, values[span].toarray("F").T[first:]), labels[span]]
-            yield Table(
-                text.source, names, columns, numbers[span], declared_numbers=frozenset(names[:-1]), label_name=LABEL
-            )
+            labels.append(label)
+            pairs[number] = "".join(rest)
+        numbers += pairs
+        if pairs:
+            blocks.append(_values(pairs, text.source))
+    width = max(block.shape[1] for block in blocks)
+    for block in blocks:
+        block.resize(block.shape[0], width)
+    return Libsvm(text.source, np.array(numbers, np.int64), pa.array(labels, pa.string()), vstack(blocks, "csr"))
 
 
 def _without_comment(line: str) -> str:

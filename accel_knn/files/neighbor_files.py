@@ -64,7 +64,7 @@ class NeighborWriter:
         batches = (answer.found for answer in answers)
         with replacing(path) as draft, draft.open("wb") as file:
             if self.suffix == ".npz":
-                self._write_npz(file, batches)
+                self._write_npz(file, answers)
             elif self.suffix in BIG_ANN_SUFFIXES:
                 self._write_big_ann(file, batches, queries, draft.parent)
             else:
@@ -87,34 +87,28 @@ class NeighborWriter:
             }
             yield pa.table(columns)
 
-    def _named(self, indices: np.ndarray) -> np.ndarray:
-        if self.ids is None:
-            return indices
-        ids = self.ids.take(indices.ravel()).to_numpy(zero_copy_only=False).reshape(indices.shape)
-        if ids.dtype != object:
-            return ids
-        text = np.dtype((str, pc.max(pc.utf8_length(self.ids)).as_py()))  # NumPy would pickle Python's strings
-        check_fits(ids.size * text.itemsize, "An array of these ids", "Write a table.")
-        return ids.astype(text)
-
-    def _write_npz(self, file: IO[bytes], batches: Iterable[Neighbors | RadiusNeighbors]) -> None:
+    def _write_npz(self, file: IO[bytes], answers: Iterable[Answer]) -> None:
+        queries = []
         distances = []
         indices = []
         counts = []
-        for found in batches:
+        for span, found in answers:
+            queries.append(np.arange(span.start, span.stop))
             distances.append(found.distances)
-            indices.append(self._named(found.indices))
+            indices.append(_named(found.indices, self.ids))
             counts.append(np.diff(_offsets(found)))
             held = sum(part.nbytes for part in distances + indices)
             check_fits(held, "Joining the neighbours", "Write a table or a folder, not .npz.")
         arrays = {"distances": np.concatenate(distances), "indices": np.concatenate(indices)}
+        if self.query_ids is not None:
+            arrays["queries"] = _named(np.concatenate(queries), self.query_ids)
         if self.by_radius:
             arrays["offsets"] = np.cumsum(np.concatenate([[0], *counts]))
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
     def _write_indices(self, file: IO[bytes], batches: Iterable[Neighbors | RadiusNeighbors], queries: int) -> None:
         for number, found in enumerate(batches):
-            indices = self._named(found.indices)
+            indices = _named(found.indices, self.ids)
             k = indices.shape[1]
             if self.suffix == ".ivecs":
                 indices = np.insert(indices.astype("<i4"), 0, k, axis=1)
@@ -133,7 +127,7 @@ class NeighborWriter:
         with tempfile.TemporaryFile(dir=folder) as scores:  # they follow the last id
             for found in batches:
                 counts.append(np.diff(_offsets(found)))
-                file.write(self._named(found.indices).astype("<u4").tobytes())
+                file.write(_named(found.indices, self.ids).astype("<u4").tobytes())
                 scores.write(_as_float32(score(found.distances), self.suffix).tobytes())
             scores.seek(0)
             shutil.copyfileobj(scores, file)
@@ -143,6 +137,17 @@ class NeighborWriter:
             raise ValueError(f"A {self.suffix} file cannot count to {header.max():,}. Write another format.")
         file.seek(0)
         file.write(header.astype("<u4").tobytes())
+
+
+def _named(rows: np.ndarray, ids: pa.Array | None) -> np.ndarray:
+    if ids is None:
+        return rows
+    named = ids.take(rows.ravel()).to_numpy(zero_copy_only=False).reshape(rows.shape)
+    if named.dtype != object:
+        return named
+    text = np.dtype((str, pc.max(pc.utf8_length(ids)).as_py()))  # NumPy would pickle Python's strings.
+    check_fits(named.size * text.itemsize, "An array of these ids", "Write a table.")
+    return named.astype(text)
 
 
 def _offsets(found: Neighbors | RadiusNeighbors) -> np.ndarray:

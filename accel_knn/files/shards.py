@@ -5,7 +5,7 @@ A file is open only while it is read. So a folder may hold any number, and `Shar
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -139,14 +139,14 @@ def _one_ahead(read: Callable[[slice], np.ndarray], cuts: Sequence[slice]) -> It
     yield ahead.pop().result()
 
 
-def shard_paths(folder: Path, suffixes: Collection[str], notes: Notes) -> list[Path]:
+def shard_paths(folder: Path, is_shard: Callable[[Path], object], notes: Notes) -> list[Path]:
     entries = entries_of(folder)
     for inner in filter(Path.is_dir, entries):
         raise ValueError(f"{folder} holds the folder {inner.name}. Shards must lie side by side in one folder.")
-    paths = [path for path in entries if path.suffix.lower() in suffixes]
+    paths = [path for path in entries if is_shard(path)]
     if not paths:
         raise ValueError(f"The folder {folder} holds no .npy or .parquet file, and no other kind of shard.")
-    if left_out := [path.name for path in entries if path.suffix.lower() not in suffixes]:
+    if left_out := [path.name for path in entries if not is_shard(path)]:
         notes.say(f"Left out of {folder}, as they are not shards: {listing(left_out)}.")
     return paths
 
