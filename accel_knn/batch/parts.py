@@ -1,5 +1,6 @@
 """An output folder with a part for each batch, from which an interrupted run can go on."""
 
+import errno
 import hashlib
 import json
 import re
@@ -44,6 +45,7 @@ class PartFolder:
         self.written = 0
         self.kept = 0
         self.damaged = 0
+        self._has_no_locks = False
         self._folder = folder
         self._resume = resume
         self._record: dict[str, object] = {}
@@ -110,7 +112,8 @@ class PartFolder:
         parts = self.written + self.kept
         kept = f", {self.kept:,} from the earlier run" * bool(self.kept)
         damaged = f", {self.damaged:,} made again for want of a matching checksum" * bool(self.damaged)
-        return f"{parts:,} part{'s' * (parts != 1)}{kept}{damaged}"
+        unlocked = "; its file system has no locks, so nothing kept a second run out" * self._has_no_locks
+        return f"{parts:,} part{'s' * (parts != 1)}{kept}{damaged}{unlocked}"
 
     def _check_contents(self) -> None:
         folder = self._folder
@@ -136,14 +139,22 @@ class PartFolder:
 
     @contextmanager
     def _held_alone(self) -> Iterator[None]:
-        """The operating system holds the lock, so a run that is killed leaves the folder free."""
+        """The operating system holds the lock, so a run that is killed leaves the folder free.
+
+        Some network file systems have no locks. A lock made of a file's existence would outlive a killed run, so there
+        the run goes on without one, and says so.
+        """
         is_new = not self._folder.exists()
         self._folder.mkdir(exist_ok=True)
-        lock = FileLock(self._folder / LOCK)
+        lock = FileLock(self._folder / LOCK, fallback_to_soft=False)
         try:
             lock.acquire(blocking=False)
         except Timeout:
             raise ValueError(f"Another run is writing to {self._folder}. Wait for it, or write elsewhere.") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+            self._has_no_locks = True
         try:
             yield
         finally:

@@ -1,5 +1,6 @@
 """Output folders, and finishing a run that was interrupted."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -203,3 +204,15 @@ def test_a_bad_query_is_refused_before_any_search(searched):
     np.save("queries.npy", np.vstack([normal(65, 4), [[np.inf] * 4]]))
     assert "Row 65 of queries" in refusal(*SEARCH, "-o", "out")
     assert not searched
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks(code, monkeypatch):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    Path("out").mkdir()
+    Path("out/_lock").touch()  # as a killed run leaves it
+    assert "7 parts; its file system has no locks" in printed(*SEARCH, "--backend", "numpy", "-o", "out")
+    assert not Path("out/_lock").exists()
