@@ -9,9 +9,10 @@ from ..engine.driver import Search
 from ..files.neighbor_files import Answer
 from ..files.shards import Shards
 from ..inputs.bad_rows import counting_from
-from ..inputs.rows import wrap
+from ..inputs.rows import Piece, Rows, wrap
 from ..inputs.validation import check_k, check_radius
 from ..metrics import Metric
+from ..metrics.sparse import check_rows
 from ..neighbors import Neighbors, RadiusNeighbors
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans
@@ -31,15 +32,15 @@ class FileSearch:
 
     def __init__(
         self,
-        data: np.ndarray | Shards,
-        queries: np.ndarray | Shards | None,
+        data: Piece | Rows,
+        queries: Piece | Rows | None,
         metric: Metric,
         k: int | None,
         radius: float | None = None,
         batch_size: int | None = None,
     ) -> None:
-        self._data = data
-        self._queries = data if queries is None else queries
+        self._data = wrap(data)
+        self._queries = self._data if queries is None else wrap(queries)
         self._leaves_itself_out = queries is None
         self._metric = metric
         self._radius = radius
@@ -47,13 +48,14 @@ class FileSearch:
             check_k(k, len(data) - self._leaves_itself_out, "other rows" if self._leaves_itself_out else "rows")
         # Where a query's own row will be removed from its list, one more neighbour is needed.
         self._searched_k = None if k is None else min(len(data), k + self._leaves_itself_out)
-        affordable = max(1, FILE_BATCH_BYTES // (8 * self._queries.shape[1] + 16 * (k or 1)))
+        values_in_a_row = self._queries.size // max(1, len(self._queries))
+        affordable = max(1, FILE_BATCH_BYTES // (8 * values_in_a_row + 16 * (k or 1)))
         self._check_queries(spans(len(self._queries), affordable))
         self.batch_size = batch_size or min(BATCH_QUERIES, affordable)
         self.batches = spans(len(self._queries), self.batch_size) or [slice(0, 0)]
 
     def in_this_process(self, backend: str, job: Job) -> Find:
-        corpus = Corpus.streamed(wrap(self._data), "data", self._metric, backend)
+        corpus = Corpus.streamed(self._data, "data", self._metric, backend)
 
         def find(queries: np.ndarray) -> Neighbors | RadiusNeighbors:
             if self._searched_k is not None:
@@ -67,7 +69,9 @@ class FileSearch:
         from ..distributed.cluster import searcher
 
         assert self._searched_k is not None
-        return searcher(self._data, self._searched_k, self._metric, backend, job)
+        if self._data.starts is not None or self._queries.starts is not None:
+            raise ValueError("A cluster takes no sparse rows. Leave out --scheduler.")
+        return searcher(self._data.unwrapped, self._searched_k, self._metric, backend, job)
 
     def answers(self, batches: Iterable[slice], find: Find, job: Job) -> Iterator[Answer]:
         batches = list(batches)
@@ -86,15 +90,15 @@ class FileSearch:
     def _check_queries(self, cuts: list[slice]) -> None:
         name = "data" if self._leaves_itself_out else "queries"
         try:
-            self._metric.check(self._data[:0], "data")
+            check_rows(self._data[:0], "data", self._metric)
             self._metric.check_pair(self._data[:0], self._queries[:0], ("the data", "queries"))
             if self._radius is not None:
                 check_radius(self._radius, self._metric.can_be_negative)
         except TypeError as error:  # here it is the files' types that are wrong, not the calling code's
             raise ValueError(str(error)) from None
-        for cut, rows in zip(cuts, wrap(self._queries).read(cuts) if cuts else (), strict=True):
+        for cut, rows in zip(cuts, self._queries.read(cuts) if cuts else (), strict=True):
             with counting_from(cut.start):
-                self._metric.check(rows, name)
+                check_rows(rows, name, self._metric)
 
 
 def _without_own_rows(found: Neighbors | RadiusNeighbors, own_rows: np.ndarray) -> Neighbors | RadiusNeighbors:

@@ -22,7 +22,7 @@ _SHORTEST_BLOB = 65  # characters; a SHA-256 digest has 64
 
 
 def choose_columns(table: Table, drop: Sequence[str], keep: Sequence[str], of_bits: bool, notes: Notes) -> list[str]:
-    """The names of the coordinates, in the order of `keep` or else the table's. `of_bits` says that the metric compares bits."""
+    """The coordinates' names, in the order of `keep` or else the table's. `of_bits` is for metrics on bits."""
     for name in {*drop} & {*keep}:
         raise ValueError(f"{quoted(name)} can be only one of an id, dropped and kept.")
     offered = [name for name in table.names if name not in drop]

@@ -24,7 +24,7 @@ from ..files.shards import Shards, shard_paths
 from ..files.table import ReadOptions, Table
 from ..files.vector_cells import vector_cells
 from ..inputs.sparse_rows import SparseRows, is_sparse
-from ..metrics import HAMMING, HAVERSINE, Metric
+from ..metrics import HAMMING, Metric
 from ..metrics.bits import holds_packed_bits
 from ..runtime.memory import check_fits
 from .search_columns import choose_columns
@@ -76,8 +76,10 @@ class SearchReader:
         if isinstance(data.rows, SparseRows) and isinstance(queries.rows, SparseRows):
             width = max(data.rows.width, queries.rows.width)  # A sparse file does not show its last, empty columns.
             data, queries = (side._replace(rows=replace(side.rows, width=width)) for side in (data, queries))
-        if self.metric == HAVERSINE and data.has_header and not queries.has_header and data.coordinates:
-            self.notes.say(f"{source_name(queries_path)} has no names, and is read as {listing(data.coordinates.names)}.")
+        if self.metric.name == "haversine" and data.has_header and not queries.has_header and data.coordinates:
+            self.notes.say(
+                f"{source_name(queries_path)} has no names, and is read as {listing(data.coordinates.names)}."
+            )
         return _with_one_width_of_bits(data, queries) if self.metric.compares_bits else (data, queries)
 
     def read(self, path: Path, data: SearchRows | None = None) -> SearchRows:
@@ -131,7 +133,9 @@ class SearchReader:
         if not len(sample) and data is None:
             raise ValueError(f"{sample.source} has column names but no rows.")
         id_name = self._id_name(sample, data, range_index_names(largest))
-        ids = self._checked_ids([read_column(file, id_name) for file in files], sample.source, data) if id_name else None
+        ids = (
+            self._checked_ids([read_column(file, id_name) for file in files], sample.source, data) if id_name else None
+        )
         coordinates = self._coordinates(sample, id_name, data)
         rows = Shards([ParquetShard(file, coordinates, self.options.decimal or ".") for file in files])
         return SearchRows(rows, files, coordinates, has_header=True, ids=ids)
@@ -244,8 +248,10 @@ def _resolve_those_present(table: Table, wanted: Sequence[str]) -> list[str]:
 def _with_one_width_of_bits(data: SearchRows, queries: SearchRows) -> tuple[SearchRows, SearchRows]:
     """A table's whole numbers have no width of their own, and leading zeros change no count of bits."""
     dtypes = data.rows.dtype, queries.rows.dtype
-    if dtypes[0] == dtypes[1] or not (data.coordinates or queries.coordinates) or not all(
-        dtype == np.bool_ or holds_packed_bits(dtype) for dtype in dtypes
+    if (
+        dtypes[0] == dtypes[1]
+        or not (data.coordinates or queries.coordinates)
+        or not all(dtype == np.bool_ or holds_packed_bits(dtype) for dtype in dtypes)
     ):
         return data, queries
     # A signed array must stay as it is, since widening it would repeat its sign bit.

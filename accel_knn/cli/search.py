@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..files.opening import keep_pandas_unloaded
-from ..metrics import HAVERSINE, metric_named
+from ..metrics import metric_named
 from ..runtime.job import Job
 from . import long_runs, options
 
@@ -103,7 +103,7 @@ def search(
     files, members = zip(*(file_and_member(path) for path in (data, queries) if path), strict=True)
     parts = long_runs.part_folder(output, files, NEIGHBOR_SUFFIXES, resume)
     chosen_metric = metric_named(metric.lower(), p)
-    if degrees and chosen_metric != HAVERSINE:
+    if degrees and chosen_metric.name != "haversine":
         raise ValueError("--degrees is for --metric haversine.")
     job = Job(jobs, sys.stderr.isatty())
     reading = options.read_options(header, delimiter, decimal, encoding, sheet)

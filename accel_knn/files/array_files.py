@@ -45,14 +45,16 @@ def open_shard(path: Path, dtype: str | None = None) -> Shard | None:
         return BigAnnShard(path, np.dtype(BIG_ANN_TYPES[kind]))
     if path == STANDARD_STREAM or not path.is_file():
         return None
-    count, width, *_ = *np.fromfile(path, "<u4", 2).tolist(), 0, 0
+    count, width = np.resize(np.fromfile(path, "<u4", 2), 2).tolist()
     sizes = {name: 8 + count * width * np.dtype(name).itemsize for name in BIG_ANN_DTYPES}
     fitting = [name for name, size in sizes.items() if count * width and size == path.stat().st_size]
     if dtype and (fitting or path.suffix.lower() == ".bin"):
         return BigAnnShard(path, np.dtype(dtype).newbyteorder("<"))
     if fitting:
         options = " or ".join(f"--dtype {name}" for name in fitting)
-        raise ValueError(f"{path} has big-ann's layout, {count:,} × {width:,}, but its name gives no type. Pass {options}.")
+        raise ValueError(
+            f"{path} has big-ann's layout, {count:,} × {width:,}, but its name gives no type. Pass {options}."
+        )
     return None
 
 

@@ -17,6 +17,11 @@ NEAREST = ak.search(np.radians([LATITUDES, LONGITUDES]).T, None, 1, metric="have
 ROWS = np.random.default_rng(0).integers(1, 100, (30, 4))
 
 
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def assert_finds(expected, *arguments):
     found = pairs(*arguments, "-k", expected.indices.shape[1])
     assert found["index"].tolist() == expected.indices.ravel().tolist()

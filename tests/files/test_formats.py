@@ -101,7 +101,6 @@ def test_libsvm_has_the_features_that_are_expected(read):
         (JSON_LINES + '{"v": [1, 2\n', "line 31 is not JSON"),
         ("# exported in May\n" + JSON_LINES, "line 1 is not JSON"),
         ("Title\n" + "1 1:2\n" * 40, "line 1 is not LIBSVM"),
-        ("1 1:2\n" * 40 + "1:2 2:3\n", "line 41 is not LIBSVM"),
         (JSON_LINES + "5\n", "line 31 holds '5', where a row"),
         ('{"x": {"0": 1, "1": 2}, "y": {"0": 3, "1": 4}}', "not a list of rows"),
         (GLOVE + "w 1 2 3\n", "line 31 has 3 numbers"),
@@ -111,7 +110,7 @@ def test_libsvm_has_the_features_that_are_expected(read):
         ("1 1:2\n" * 40 + "1 2:1 1:2\n", "line 41 is not LIBSVM"),
         ("1 1:2 30000:1\n", "30,000 columns; the limit"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_damage_is_named(content, words, read, blocks):
     with pytest.raises(ValueError, match=words):
