@@ -82,6 +82,12 @@ def places(problem: Problem) -> Arrays:
     }
 
 
+def clouds(problem: Problem) -> Arrays:
+    """As many clouds as the problem has queries. Each one's points are their own queries."""
+    points = np.random.default_rng(0).standard_normal((problem.queries, problem.rows, problem.columns), np.float32)
+    return {"data": points, "queries": points}
+
+
 def labelled_for_each_k(problem: Problem) -> Arrays:
     """A row's class is the largest of its first four columns. The values of k take the place of the queries."""
     data = standard_normal(problem)["data"]

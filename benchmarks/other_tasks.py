@@ -10,10 +10,9 @@ import numpy as np
 
 import accel_knn as ak
 from accel_knn.bench.contenders import BY_BLOCKS, indices_alone, peers_for
-from accel_knn.bench.judge import score_values
 from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Task, one_array
 
-from .search_tasks import Build
+from .search_tasks import Build, checked_graph, checked_search, score_values
 
 _FOLDS = 5
 
@@ -31,6 +30,10 @@ def _task(
     return replace(Task(lambda problem: [ours, *peers(problem)], reference, score), **fields)
 
 
+def _reference(build: Build) -> Contender:
+    return Contender("accel_knn", "accel_knn", build)
+
+
 def _on_top_of_peers(job: Callable[[Build, Problem, Arrays], Run], problem: Problem) -> list[Contender]:
     return [replace(peer, build=partial(job, peer.build), read=one_array) for peer in peers_for(problem)]
 
@@ -42,10 +45,15 @@ def _our_matrix(backend: str, problem: Problem, arrays: Arrays) -> Run:
     return lambda chosen: ak.pairwise_distances(arrays["queries"][chosen], arrays["data"], backend=backend)
 
 
+def _our_symmetric_matrix(problem: Problem, arrays: Arrays) -> Run:
+    return lambda every_row: ak.pairwise_distances(arrays["data"], backend="numba")
+
+
 def _faiss_squares(problem: Problem, arrays: Arrays) -> Run:
     import faiss
 
-    return lambda chosen: faiss.pairwise_distances(arrays["queries"][chosen], arrays["data"])
+    x, y = (arrays[name].astype(np.float32, copy=False) for name in ("queries", "data"))
+    return lambda chosen: faiss.pairwise_distances(x[chosen], y)
 
 
 def _roots(squares: np.ndarray) -> Answer:
@@ -55,7 +63,8 @@ def _roots(squares: np.ndarray) -> Answer:
 def _scikit_learn_matrix(problem: Problem, arrays: Arrays) -> Run:
     from sklearn.metrics import euclidean_distances
 
-    return lambda chosen: euclidean_distances(arrays["queries"][chosen], arrays["data"])
+    others = None if arrays["data"] is arrays["queries"] else arrays["data"]
+    return lambda chosen: euclidean_distances(arrays["queries"][chosen], others)
 
 
 MATRIX = _task(
@@ -67,6 +76,12 @@ MATRIX = _task(
     peers_tolerance=1e-5,
     tolerance=1e-5,
     judged_queries=32,
+)
+SYMMETRIC_MATRIX = replace(
+    MATRIX,
+    contenders=lambda problem: [
+        replace(each, build=_our_symmetric_matrix) if each.ours else each for each in MATRIX.contenders(problem)
+    ],
 )
 
 
@@ -186,7 +201,11 @@ def _sweep_peers(problem: Problem) -> list[Contender]:
     return [cached, *(replace(peer, queries_per_core=None) for peer in scans)]
 
 
-SWEEP = _task(_our_sweep, _sweep_peers, peers_tolerance=1e-9, reference=None)
+def _reference_sweep(problem: Problem, arrays: Arrays) -> Run:
+    return _peer_sweep(checked_search, problem, arrays)(slice(None)).__getitem__
+
+
+SWEEP = _task(_our_sweep, _sweep_peers, peers_tolerance=1e-9, reference=_reference(_reference_sweep), tolerance=1e-12)
 
 
 # Outliers and imputation.
@@ -203,6 +222,12 @@ def _scikit_learn_outlier_factors(algorithm: str, problem: Problem, arrays: Arra
     return lambda _: model.fit(arrays["data"]).negative_outlier_factor_
 
 
+def _reference_outlier_factors(problem: Problem, arrays: Arrays) -> Run:
+    distances, rows = checked_graph(problem, arrays)
+    density = 1 / (np.maximum(distances, distances[rows, -1]).mean(axis=1) + 1e-10)
+    return (-density[rows].mean(axis=1) / density).__getitem__
+
+
 OUTLIERS = _task(
     _our_outlier_factors,
     lambda problem: [
@@ -210,7 +235,8 @@ OUTLIERS = _task(
         for algorithm, setting in (("kd_tree", "k-d tree"), ("brute", "scan"))
     ],
     peers_tolerance=1e-6,
-    reference=None,
+    reference=_reference(_reference_outlier_factors),
+    tolerance=1e-12,
 )
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,24 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-import accel_knn as ak
 from accel_knn.bench.contenders import REFERENCE_SEARCH
-from accel_knn.bench.judge import score_neighbors, score_values
+from accel_knn.bench.judge import WrongAnswerError, score_neighbors
 from accel_knn.bench.worker import fair_environment
 from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Task, standard_normal
+
+from .search_tasks import Build, score_values
 
 # For each library: its module, and code that sets `found` to (distances, indices) from `data`, `queries` and `k`.
 _SEARCHES = {
     "FAISS": (
         "faiss",
-        "import faiss\n"
-        "faiss.cvar.distance_compute_blas_threshold = 0\n"
-        "found = faiss.knn(queries.astype('float32'), data.astype('float32'), k)",
-    ),
-    "scikit-learn": (
-        "sklearn",
-        "from sklearn.neighbors import NearestNeighbors\n"
-        "found = NearestNeighbors(algorithm='brute').fit(data).kneighbors(queries, k)",
+        "import faiss\nfaiss.cvar.distance_compute_blas_threshold = 0\nfound = faiss.knn(queries, data, k)",
     ),
     "intelex": (
         "sklearnex",
@@ -51,7 +46,9 @@ class _Folder:
 
 
 def _python(folder: Path, *arguments: str, **variables: str) -> Path:
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=os.environ | variables, capture_output=True)
+    # Without its cached bytecode, which pip writes when it installs, a package would be slow to import.
+    environment = os.environ | variables | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True)
     if done.returncode:
         raise ChildProcessError(done.stderr.decode(errors="replace")[-300:])
     return folder
@@ -72,17 +69,14 @@ def saved_arrays(problem: Problem) -> Arrays:
     folder = _Folder()
     for name, values in arrays.items():
         np.save(folder.path / name, values)
+    _script(_OUR_SEARCH, problem, {"folder": folder.path}, ACCEL_KNN_BACKEND="numba")(slice(None))  # fills the cache
+    (folder.path / "found.npz").unlink()
     return arrays | {"folder": folder}
 
 
 def _script(search: str, problem: Problem, arrays: Arrays, **variables: str) -> Run:
     program = _SEARCH_SCRIPT.format(search=search, k=problem.k)
     return lambda _: _python(arrays["folder"], "-c", program, **variables)
-
-
-def _with_a_warm_cache(problem: Problem, arrays: Arrays) -> Run:
-    ak.search(arrays["data"], arrays["queries"], problem.k, backend="numba")  # fills the cache
-    return _script(_OUR_SEARCH, problem, arrays)
 
 
 def _with_an_empty_cache(problem: Problem, arrays: Arrays) -> Run:
@@ -101,36 +95,46 @@ def _saved_answer(names: list[str], folder: Path) -> Answer:
     return answer
 
 
-def _fresh_contenders(problem: Problem) -> list[Contender]:
-    ours = partial(Contender, "accel_knn", "accel_knn", read=partial(_saved_answer, ["indices", "distances"]))
-    return [
-        ours(_with_a_warm_cache, setting="warm cache"),
-        ours(_with_an_empty_cache, setting="empty cache"),
-        *(
-            Contender(library, module, partial(_script, search), partial(_saved_answer, ["indices"]))
-            for library, (module, search) in _SEARCHES.items()
-        ),
+def _fresh_process(*ours: tuple[str, Build]) -> Task:
+    contenders = [
+        Contender("accel_knn", "accel_knn", build, partial(_saved_answer, ["indices", "distances"]), setting)
+        for setting, build in ours
     ]
+    contenders += [
+        Contender(library, module, partial(_script, search), partial(_saved_answer, ["indices"]))
+        for library, (module, search) in _SEARCHES.items()
+    ]
+    return Task(lambda problem: contenders, REFERENCE_SEARCH, score_neighbors)
 
 
-FRESH_PROCESS = Task(_fresh_contenders, REFERENCE_SEARCH, score_neighbors)
+_WARM = "warm cache", partial(_script, _OUR_SEARCH)
+WARM_PROCESS = _fresh_process(_WARM)
+WARM_AND_COLD_PROCESS = _fresh_process(_WARM, ("empty cache", _with_an_empty_cache))
 
 
 # From a CSV file to a CSV file of predictions. Each side starts from a saved model.
 
 _CLASSES = np.array(["no", "yes"])
 _AS_THE_PEERS = ["--metric=euclidean", "--scale=minmax", "--weights=uniform", "--column-weights=equal", "--no-balance"]
-# Arrow reads and writes CSV faster than pandas does, and the peers scan faster in float32.
+# Polars loads, reads and writes CSV faster than pandas or Arrow, and the peers scan faster in float32.
 _PREDICT_SCRIPT = """
-import numpy as np, pyarrow as pa, pyarrow.csv
-model, new, k = np.load("peer.npz"), pa.csv.read_csv("new.csv"), {k}
+import numpy as np, polars as pl
+model, new, k = np.load("peer.npz"), pl.read_csv("new.csv"), {k}
 data = model["scaled"]
-queries = ((np.column_stack(new.drop_columns("id").columns) - model["lowest"]) / model["spread"]).astype("float32")
+queries = np.ascontiguousarray((new.drop("id").to_numpy() - model["lowest"]) / model["spread"], "float32")
 {search}
 yes = model["labels"][found[1]].mean(axis=1)
 answers = dict(id=new["id"], prediction=np.where(yes > 0.5, "yes", "no"), confidence=np.maximum(yes, 1 - yes))
-pa.csv.write_csv(pa.table(answers), "predictions.csv")
+pl.DataFrame(answers).write_csv("predictions.csv")
 """
+_PREDICT = ["-m", "accel_knn", "predict", "ours.model", "new.csv", "-o", "predictions.csv"]
+
+
+def _fit(folder: Path, k: int) -> None:
+    options = ["-k", str(k), *_AS_THE_PEERS, "-o", "ours.model"]
+    _python(folder, "-m", "accel_knn", "fit", "train.csv", *options, **fair_environment())
+    _python(folder, *_PREDICT, "--backend=numba")  # fills the cache
+    (folder / "predictions.csv").unlink()
 
 
 def saved_tables_and_models(problem: Problem) -> Arrays:
@@ -148,8 +152,7 @@ def saved_tables_and_models(problem: Problem) -> Arrays:
 
     write_table("train.csv", rows, label=_CLASSES[labels])
     write_table("new.csv", new, id=np.arange(len(new)))
-    options = ["-k", str(problem.k), *_AS_THE_PEERS]
-    _python(folder.path, "-m", "accel_knn", "fit", "train.csv", *options, "-o", "ours.model", **fair_environment())
+    _fit(folder.path, problem.k)
     lowest = rows.min(axis=0)
     spread = np.ptp(rows, axis=0)
     scaled = (rows - lowest) / spread
@@ -158,9 +161,7 @@ def saved_tables_and_models(problem: Problem) -> Arrays:
 
 
 def _our_predictions(problem: Problem, arrays: Arrays) -> Run:
-    return lambda _: _python(
-        arrays["folder"], "-m", "accel_knn", "predict", "ours.model", "new.csv", "-o", "predictions.csv"
-    )
+    return lambda _: _python(arrays["folder"], *_PREDICT)
 
 
 def _peer_predictions(search: str, problem: Problem, arrays: Arrays) -> Run:
@@ -195,3 +196,44 @@ CSV_TO_CSV = Task(
     partial(score_values, tolerance=1e-6),
     tolerance=1e-6,
 )
+
+
+# Figures that have no peer.
+
+# A process inherits its parent's peak, so a small process of its own starts the one that is measured.
+_PEAK_SCRIPT = """
+import pathlib, resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+pathlib.Path("peak").write_text(str(peak))
+"""
+_LEVELS = (12, 300)
+_CHECKED_ROWS = 16
+
+
+def peak_megabytes_with_categories(problem: Problem) -> list[float]:
+    """Of `accel-knn predict`, where two of the columns are categories."""
+    random = np.random.default_rng(0)
+    count = problem.rows + problem.queries
+    columns = {f"x{place}": random.normal(size=count).round(4) for place in range(problem.columns - len(_LEVELS))}
+    for levels in _LEVELS:
+        columns[f"one of {levels}"] = np.char.add("level ", random.integers(levels, size=count).astype(str))
+    table = pa.table(columns | {"label": _CLASSES[(columns["x0"] > random.normal(size=count)).astype(int)]})
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        pa.csv.write_csv(table[: problem.rows], folder / "train.csv")
+        pa.csv.write_csv(table[problem.rows :].drop_columns("label"), folder / "new.csv")
+        _fit(folder, problem.k)
+        (ours,) = _saved_shares_of_yes(_python(folder, "-c", _PEAK_SCRIPT, *_PREDICT))
+        pa.csv.write_csv(table[problem.rows :][:_CHECKED_ROWS].drop_columns("label"), folder / "new.csv")
+        (expected,) = _saved_shares_of_yes(_python(folder, *_PREDICT, "--backend=numpy"))
+        if not np.array_equal(ours[:_CHECKED_ROWS], expected):
+            raise WrongAnswerError("Our answer differs from the reference's.")
+        return [int((folder / "peak").read_text()) / 1e6]
+
+
+def warm_up_seconds(problem: None) -> list[float]:
+    with TemporaryDirectory() as empty:
+        start = time.perf_counter()
+        _python(Path(empty), "-m", "accel_knn", "warm-up", ACCEL_KNN_CACHE_DIR=empty)
+        return [time.perf_counter() - start]

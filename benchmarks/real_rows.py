@@ -84,6 +84,11 @@ def one_hot_flights() -> np.ndarray:
     return np.hstack([(numbers - numbers.min(axis=0)) / np.ptp(numbers, axis=0), flags])
 
 
+def two_columns_of_flights(problem: Problem) -> Arrays:
+    chosen = [_FLIGHT_NUMBERS.index(name) for name in ("dep_time", "air_time")]
+    return {name: np.ascontiguousarray(rows[:, chosen]) for name, rows in flights(problem).items()}
+
+
 def flights_with_gaps(problem: Problem) -> Arrays:
     """A tenth of the cells are missing, and the rows are their own queries."""
     rows = flights(problem)["data"].astype(np.float64)
@@ -98,6 +103,10 @@ def _read_fashion_mnist(name: str, header_bytes: int) -> np.ndarray:
 
 def _images(part: str) -> np.ndarray:
     return _read_fashion_mnist(f"{part}-images-idx3", 16).reshape(-1, 784)
+
+
+def pixels(problem: Problem) -> Arrays:
+    return {"data": _images("train")[: problem.rows].copy(), "queries": _images("t10k")[: problem.queries].copy()}
 
 
 def fashion_mnist(problem: Problem) -> Arrays:
@@ -169,6 +178,13 @@ def sentences() -> np.ndarray:
     return embedded(short_definitions())
 
 
+@_cached
+def all_sentences() -> np.ndarray:
+    """Every definition and every example."""
+    parts = {part.strip(' "') for text in definitions() for part in text.split(";")}
+    return embedded(sorted(parts - {""}))
+
+
 def sentences_of_many_lengths(problem: Problem) -> Arrays:
     random = np.random.default_rng(0)
     return {
@@ -177,13 +193,13 @@ def sentences_of_many_lengths(problem: Problem) -> Arrays:
     }
 
 
-def tf_idf(**options) -> Callable[[Problem], Arrays]:
+def tf_idf(name: str, **options) -> Callable[[Problem], Arrays]:
     """Sparse rows for the definitions, by scikit-learn's `TfidfVectorizer` with these options."""
 
     def make(problem: Problem) -> Arrays:
         from sklearn.feature_extraction.text import TfidfVectorizer
 
-        path = cache_folder() / f"tf_idf_{options['analyzer']}.npz"
+        path = cache_folder() / f"tf_idf_{name}.npz"
         if not path.exists():
             rows = _shuffled(TfidfVectorizer(dtype=np.float32, **options).fit_transform(definitions()))
             rows.sort_indices()

@@ -1,26 +1,30 @@
 """Writes the tables of docs/speed.md and the README from the data file. Each goes between two marks in its page."""
 
 import re
+from itertools import compress
 from pathlib import Path
 
-from .rows import PUBLISHED, Row
+from accel_knn import __version__
+
+from .rows import HEADLINE, PUBLISHED, Row, Solo
+
+_SHAPE = "Rows × columns, queries"
 
 
 def lead(figures: dict) -> float:
     return figures["peer_seconds"] / figures["seconds"]
 
 
-def summary(row: Row, figures: dict) -> str:
-    """One line for the terminal."""
-    return (
-        f"{row.name}: {_verdict(row, figures).replace('*', '')}, target {_target(row)}; "
-        f"ours {_duration(figures['seconds'])}, {_peer(figures)} {_duration(figures['peer_seconds'])}"
-    )
+def cells(row: Row | Solo, figures: dict) -> list[str]:
+    """The row's line in a table."""
+    start = [row.name + _mark([figures]), _shape(figures) if "rows" in figures else ""]
+    if isinstance(row, Solo):
+        return [*start, row.wording.format(*figures["values"]), "", ""]
+    return [*start, _duration(figures["seconds"]), _peer(figures), _rounded(lead(figures))]
 
 
 def write_pages(results: dict, root: Path) -> None:
-    tables = {name: _tables_of_group(rows, results) for name, rows in PUBLISHED.items()}
-    _fill(root / "docs" / "speed.md", tables)
+    _fill(root / "docs" / "speed.md", {group: _tables_of_group(group, results) for group in PUBLISHED})
     _fill(root / "README.md", {"speed": _readme_table(results)})
 
 
@@ -32,41 +36,54 @@ def _fill(page: Path, parts: dict[str, str]) -> None:
     page.write_text(text, "utf-8")
 
 
-def _tables_of_group(rows: list[Row], results: dict) -> str:
-    headings = ["Workload", "Rows × columns, queries", "Ours", "Fastest peer", "Its time", "Lead", "Target"]
+def _tables_of_group(group: str, results: dict) -> str:
     tables = []
     for cpu, measured in results.items():
-        lines = [_line(row, measured["rows"][row.name]) for row in rows if row.name in measured["rows"]]
-        if lines:
-            tables.append(f"{cpu}:\n\n{_table(headings, lines)}")
-    return "\n\n".join(tables)
-
-
-def _line(row: Row, figures: dict) -> list[str]:
-    times = _duration(figures["seconds"]), _peer(figures), _duration(figures["peer_seconds"])
-    return [row.name, _shape(figures), *times, _verdict(row, figures), _target(row)]
+        rows = {row: measured["rows"][row.name] for row in PUBLISHED[group] if row.name in measured["rows"]}
+        if group == "more":
+            rows = {row: figures for row, figures in rows.items() if lead(figures) < 1 and not row.against}
+        if rows:
+            lines = [cells(*entry) for entry in rows.items()]
+            table = _table(["Workload", _SHAPE, "Ours", "Fastest peer", "Lead"], lines)
+            tables.append(f"{table}\n\n{cpu}; {_versions(list(rows.values()))}.")
+    return "\n\n".join(tables) or "Not measured yet."
 
 
 def _readme_table(results: dict) -> str:
     lines = []
+    shown = []
     cpus = {}
-    for row in (row for rows in PUBLISHED.values() for row in rows if row.in_readme):
+    for row in HEADLINE:
         by_cpu = {cpu: measured["rows"][row.name] for cpu, measured in results.items() if row.name in measured["rows"]}
         if by_cpu:
             ordered = sorted(by_cpu.values(), key=lead)
             ends = dict.fromkeys(_rounded(lead(figures)) for figures in (ordered[0], ordered[-1]))
             peers = dict.fromkeys(figures["peer"] for figures in ordered)
-            lines.append([row.name, _shape(ordered[0]), ", ".join(peers), f"{' to '.join(ends)}×"])
+            lines.append([row.name + _mark(ordered), _shape(ordered[0]), ", ".join(peers), f"{' to '.join(ends)}×"])
+            shown += ordered
             cpus |= by_cpu
     if not lines:
         return ""
     where = "Measured on one CPU" if len(cpus) == 1 else f"The range over {len(cpus)} CPUs"
-    headings = ["Workload", "Rows × columns, queries", "Fastest peer", "Lead"]
-    return f"{_table(headings, lines)}\n\n{where}: {'; '.join(cpus)}."
+    table = _table(["Workload", _SHAPE, "Fastest peer", "Lead"], lines)
+    return f"{table}\n\n{where}: {'; '.join(cpus)}; {_versions(shown)}."
+
+
+def _mark(measurements: list[dict]) -> str:
+    """A dagger if another version than this one took any of them."""
+    return "†" if any(figures.get("version", __version__) != __version__ for figures in measurements) else ""
+
+
+def _versions(measurements: list[dict]) -> str:
+    found = {figures["version"] for figures in measurements}
+    others = " or ".join(sorted(found - {__version__}))
+    return ", ".join([*[f"version {__version__}"] * (__version__ in found), *[f"† version {others}"] * bool(others)])
 
 
 def _table(headings: list[str], lines: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, ["---"] * len(headings), *lines])
+    """Without its empty columns."""
+    used = [any(column) for column in zip(*lines, strict=True)]
+    return "\n".join(f"| {' | '.join(compress(line, used))} |" for line in [headings, ["---"] * len(used), *lines])
 
 
 def _shape(figures: dict) -> str:
@@ -74,26 +91,8 @@ def _shape(figures: dict) -> str:
 
 
 def _peer(figures: dict) -> str:
-    remarks = []
-    if figures["peer_wrong"]:
-        remarks.append(f"{figures['peer_wrong']:.1%} wrong")
-        if figures["peer_recall"] is not None:
-            remarks.append(f"recall {figures['peer_recall']:.2%}")
-    if figures["peer_share"] < 1:
-        remarks.append(f"scaled from {figures['peer_share']:.1%} of the queries")
-    return f"{figures['peer']} ({', '.join(remarks)})" if remarks else figures["peer"]
-
-
-def _verdict(row: Row, figures: dict) -> str:
-    text = f"**{_rounded(lead(figures))}**{'' if lead(figures) >= row.target else ', missed'}"
-    if row.most_bytes:
-        size = figures["bytes_over_input"]
-        text += f"; {size:.2f}× the input's bytes{'' if size <= row.most_bytes else ', missed'}"
-    return text
-
-
-def _target(row: Row) -> str:
-    return f"{row.target:.3g}" + (f"; at most {row.most_bytes}×" if row.most_bytes else "")
+    name = figures["peer"] + ("\\*" if figures["peer_share"] < 1 else "")
+    return f"{name} ({figures['peer_wrong']:.1%} wrong)" if figures["peer_wrong"] else name
 
 
 def _rounded(ratio: float) -> str:

@@ -10,19 +10,21 @@ from pathlib import Path
 
 from llvmlite.binding import get_host_cpu_name
 
+from accel_knn import __version__
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.bench.comparison import Comparison, Result
 from accel_knn.runtime.atomic import replacing
 from accel_knn.runtime.cores import usable_cores
 
-from .rows import GROUPS, Row
+from .rows import GROUPS, Row, Solo
 
 ROOT = Path(__file__).parent.parent
 DATA_FILE = ROOT / "docs" / "speed.json"
 _PACKAGES = [
     *("numpy", "numba", "faiss-cpu", "scikit-learn", "scikit-learn-intelex", "scipy", "pykdtree", "usearch"),
-    *("pynndescent", "sparse-dot-topn", "FPSim2"),
+    *("pynndescent", "sparse-dot-topn", "FPSim2", "polars", "torch"),
 ]
+_FAR_BEHIND = 1.5  # times the fastest peer's time
 
 
 def cpu_name() -> str:
@@ -46,7 +48,7 @@ def figures_of(row: Row, own: Comparison, baseline: Comparison | None) -> dict:
             raise ModuleNotFoundError(f"No peer is installed, or none finished. {' '.join(own.failures)}")
         peer = min(peers, key=lambda result: getattr(result, row.phase))
         peer_name = peer.library
-    rows, columns = own.shape
+    *_, rows, columns = own.shape
     return {
         "rows": rows,
         "columns": columns,
@@ -57,27 +59,54 @@ def figures_of(row: Row, own: Comparison, baseline: Comparison | None) -> dict:
         "peer_share": peer.share,
         "peer_wrong": peer.wrong,
         "peer_recall": peer.recall,
-        "bytes_over_input": ours.held_bytes / own.input_bytes if row.most_bytes else None,
+        "bytes_over_input": ours.held_bytes / own.input_bytes,
         "contenders": [asdict(result) for result in own.results],
+        "left_out": own.left_out,
         "failures": own.failures,
     }
 
 
 def _our_result(comparison: Comparison, setting: str | None) -> Result:
-    return next(result for result in comparison.results if result.ours and setting in (None, result.setting))
+    return next(result for result in comparison.results if result.ours and result.name.endswith(setting or ""))
 
 
 def load(path: Path) -> dict:
     return json.loads(path.read_text("utf-8")) if path.exists() else {}
 
 
-def save(path: Path, row: Row, figures: dict | None) -> None:
+def _rows_here(everything: dict) -> dict:
+    return everything.get(cpu_name(), {}).get("rows", {})
+
+
+def up_to_date(path: Path) -> set[str]:
+    """The names of the rows that this version has measured on this CPU."""
+    return {name for name, figures in _rows_here(load(path)).items() if figures["version"] == __version__}
+
+
+def far_behind(everything: dict, rows: list[Row]) -> frozenset[str]:
+    """The peers that had no chance in any of these rows, when this CPU last measured them."""
+
+    def in_row(row: Row) -> frozenset[str]:
+        figures = _rows_here(everything).get(row.name, {})
+        seconds = {each["name"]: each[row.phase] for each in figures.get("contenders", []) if not each["ours"]}
+        slow = [name for name in seconds if seconds[name] > _FAR_BEHIND * min(seconds.values())]
+        return frozenset([*slow, *figures.get("left_out", [])])
+
+    return frozenset.intersection(*map(in_row, rows)) if rows else frozenset()
+
+
+def save(path: Path, row: Row | Solo, figures: dict | None) -> None:
     """Replace this CPU's figures for one row. A row that failed has none, and loses its old ones."""
     everything = load(path)
-    old = everything.get(cpu_name(), {}).get("rows", {})
-    new = old | {row.name: figures and figures | {"commit": _commit()}}
-    declared = [each.name for group in GROUPS.values() for each in group]
-    everything[cpu_name()] = {"versions": _versions(), "rows": {name: new[name] for name in declared if new.get(name)}}
+    new = _rows_here(everything) | {row.name: figures and figures | {"version": __version__, "commit": _commit()}}
+    rows = {each.name: new[each.name] for group in GROUPS.values() for each in group if new.get(each.name)}
+    packages = everything.get(cpu_name(), {}).get("packages", {}) | {__version__: _versions()}
+    in_use = {figures["version"] for figures in rows.values()}
+    everything[cpu_name()] = {"packages": {key: packages[key] for key in sorted(in_use)}, "rows": rows}
+    write(path, everything)
+
+
+def write(path: Path, everything: dict) -> None:
     with replacing(path) as draft:
         draft.write_text(_as_json(everything) + "\n", "utf-8")
 
@@ -87,7 +116,9 @@ def _as_json(value: object, indent: str = "") -> str:
     inner = indent + " "
     if isinstance(value, float):
         return f"{value:.4g}"
-    if isinstance(value, list) and value:
+    if isinstance(value, list) and not any(isinstance(entry, dict) for entry in value):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    if isinstance(value, list):
         return "[\n" + ",\n".join(inner + _as_json(entry, inner) for entry in value) + f"\n{indent}]"
     if not isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)

@@ -1,12 +1,10 @@
 """The tasks whose answer is each query's k nearest rows."""
 
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -20,14 +18,37 @@ from accel_knn.bench.contenders import (
     our_search,
     peers_for,
 )
-from accel_knn.bench.judge import score_neighbors, score_values
-from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Task
+from accel_knn.bench.judge import WrongAnswerError, score_neighbors
+from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Score, Task
 from accel_knn.runtime.cores import usable_cores
 
 Build = Callable[[Problem, Arrays], Run]
 
+_CHECKED_QUERIES = 16
+
 PREPARED = our_contender(partial(our_search, prepared=True), "prepared")
 UNPREPARED = our_contender(our_search, "not prepared")
+
+
+def score_values(
+    problem: Problem, arrays: Arrays, queries: np.ndarray, ours: Answer, given: Answer, tolerance: float = 0.0
+) -> Score:
+    """A query is wrong if any of its values differs from ours."""
+    alike = np.isclose(given[0], ours[0], rtol=tolerance, atol=0).reshape(len(queries), -1)
+    return Score(float(1 - alike.all(axis=1).mean()))
+
+
+def checked(found: ak.Neighbors, reference: Callable[[np.ndarray], ak.Neighbors]) -> ak.Neighbors:
+    """`found`, once it has the reference's bits on a sample of the queries."""
+    sample = np.linspace(0, len(found.indices) - 1, _CHECKED_QUERIES).astype(int)
+    if not all(np.array_equal(part[sample], true) for part, true in zip(found, reference(sample), strict=True)):
+        raise WrongAnswerError("Our answer differs from the reference's.")
+    return found
+
+
+def checked_search(problem: Problem, arrays: Arrays) -> Run:
+    """For a job whose answer rests on more neighbours than the reference can find in good time."""
+    return lambda _: checked(our_search(problem, arrays)(slice(None)), REFERENCE_SEARCH.build(problem, arrays))
 
 
 def searched_by(ours: list[Contender], peers: Callable[[Problem], list[Contender]] = lambda problem: []) -> Task:
@@ -49,18 +70,16 @@ def _prepared_index(backend: str, problem: Problem, arrays: Arrays) -> ak.Index:
 
 SEARCH = searched_by([PREPARED], peers_for)
 SEARCH_AND_BUILD = searched_by([PREPARED, UNPREPARED], peers_for)
+FAISS_SEARCH = searched_by([PREPARED], lambda problem: [each for each in peers_for(problem) if each.module == "faiss"])
 OUR_SEARCH = searched_by([PREPARED])
 
 
 # Our own search in other forms.
 
 
-def _plain_scan(problem: Problem, arrays: Arrays) -> Run:
-    """An index settles when it is made whether it may ever build cells or a prefilter."""
-    with patch.multiple(
-        "accel_knn.backends.cpu.planner", FEWEST_ROWS_FOR_CELLS=sys.maxsize, FEWEST_ROWS_FOR_PCA=sys.maxsize
-    ):
-        return our_search(problem, arrays, prepared=True)
+def _without_an_index(problem: Problem, arrays: Arrays) -> Run:
+    search = partial(ak.search, k=problem.k, metric=problem.metric, backend="numba")
+    return lambda chosen: search(arrays["data"], arrays["queries"][chosen])
 
 
 def _on_threads(threads: int, problem: Problem, arrays: Arrays) -> Run:
@@ -79,7 +98,7 @@ def _after_removal(backend: str, problem: Problem, arrays: Arrays) -> Run:
     return lambda chosen: index.search(arrays["queries"][chosen], problem.k)
 
 
-PLAIN_SCAN = searched_by([our_contender(_plain_scan, "plain scan")])
+NO_INDEX = searched_by([our_contender(_without_an_index)], peers_for)
 ONE_THREAD = searched_by([our_contender(partial(_on_threads, 1), "one thread")])
 TWO_THREADS = searched_by([our_contender(partial(_on_threads, 2), "two threads")])
 EXCLUDING = _on_each_backend(_excluding)
@@ -99,6 +118,10 @@ def _reference_graph(problem: Problem, arrays: Arrays) -> Run:
     return lambda rows: ak.search(
         data, data[rows], problem.k, metric=problem.metric, exclude=rows[:, None], backend="numpy"
     )
+
+
+def checked_graph(problem: Problem, arrays: Arrays) -> ak.Neighbors:
+    return checked(_our_graph(problem, arrays)(slice(None)), _reference_graph(problem, arrays))
 
 
 def _with_own_row(build: Build, problem: Problem, arrays: Arrays) -> Run:
@@ -132,6 +155,9 @@ def _graph_against(peers: Callable[[Problem], list[Contender]]) -> Task:
 
 
 GRAPH = _graph_against(peers_for)
+GRAPH_AGAINST_PYKDTREE = _graph_against(
+    lambda problem: [each for each in peers_for(problem) if each.module == "pykdtree"]
+)
 GRAPH_AGAINST_APPROXIMATE = _graph_against(lambda problem: [Contender("PyNNDescent", "pynndescent", _nn_descent)])
 
 
@@ -203,6 +229,44 @@ SPARSE_SEARCH = searched_by(
         Contender("sparse_dot_topn", "sparse_dot_topn", _sparse_dot_topn, _padded_lists, queries_per_core=BY_BLOCKS),
         Contender("scikit-learn", "sklearn", _scikit_learn_sparse, indices_alone, queries_per_core=BY_BLOCKS),
     ],
+)
+
+
+# Many small clouds of points, each searched for its own points. A cloud takes the place of a query.
+
+
+def _our_clouds(problem: Problem, arrays: Arrays) -> Run:
+    return lambda chosen: ak.search(arrays["data"][chosen], arrays["queries"][chosen], problem.k, backend="numba")
+
+
+def _reference_clouds(problem: Problem, arrays: Arrays) -> Run:
+    def search(chosen: np.ndarray) -> ak.Neighbors:
+        found = [ak.search(arrays["data"][i], arrays["queries"][i], problem.k, backend="numpy") for i in chosen]
+        return ak.Neighbors(*map(np.stack, zip(*found, strict=True)))
+
+    return search
+
+
+def _torch_clouds(mode: str, problem: Problem, arrays: Arrays) -> Run:
+    import torch
+
+    data, queries = torch.from_numpy(arrays["data"]), torch.from_numpy(arrays["queries"])
+    return lambda chosen: torch.cdist(queries[chosen], data[chosen], compute_mode=mode).topk(problem.k, largest=False)
+
+
+def _torch_indices(found: Any) -> Answer:
+    return (found.indices.numpy(),)
+
+
+CLOUDS = Task(
+    lambda problem: [
+        our_contender(_our_clouds),
+        Contender("PyTorch", "torch", partial(_torch_clouds, "use_mm_for_euclid_dist"), _torch_indices, "products"),
+        Contender("PyTorch", "torch", partial(_torch_clouds, "donot_use_mm_for_euclid_dist"), _torch_indices, "direct"),
+    ],
+    our_contender(_reference_clouds),
+    score_values,
+    judged_queries=200,
 )
 
 

@@ -5,7 +5,6 @@ the fastest take equal turns on all of them. Taking turns lets a busy spell of t
 """
 
 import pickle
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -15,29 +14,26 @@ from typing import Literal
 
 import numpy as np
 
-from ..runtime.cores import usable_cores
 from .judge import Judge
 from .worker import ContenderError, Order, Turn, Workers
-from .workloads import Arrays, Contender, Score, Workload, contender_name
+from .workloads import Arrays, Contender, Score, Workload
 
-Phase = Literal["search", "first_call", "with_build"]
+Phase = Literal["search", "with_build"]
 
 _NEAR_THE_FASTEST = 1.2
-_MOST_TURNS = 7
 # A finalist whose call would outlast the first of these stays on a share, which takes about the second.
-_LONGEST_CALL_SECONDS = 20
-_CUT_CALL_SECONDS = 3
+_LONGEST_CALL_SECONDS = 3
+_CUT_CALL_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
 class Result:
     """A contender's best seconds in each phase."""
 
+    name: str
     library: str
-    setting: str
     ours: bool
     search: float  # any call
-    first_call: float  # on a new index
     with_build: float  # a new index and its first call
     turns: int
     share: float  # of the queries. If it is below 1, the seconds are scaled up from it.
@@ -45,16 +41,13 @@ class Result:
     recall: float | None
     held_bytes: int
 
-    @property
-    def name(self) -> str:
-        return contender_name(self.library, self.setting)
-
 
 @dataclass(frozen=True)
 class Comparison:
     results: list[Result]
     failures: list[str]  # of peers
-    shape: tuple[int, int]  # of the data
+    left_out: list[str]  # the peers that were not timed
+    shape: tuple[int, ...]  # of the data
     queries: int  # in one call
     input_bytes: int
     reference_seconds: float  # for one call, scaled up from its sample
@@ -75,9 +68,8 @@ def compare(
         race.run_heats()
         race.run_final(phases)
     data = arrays["data"]
-    queries = workload.problem.batch or arrays["queries"].shape[0]
-    input_bytes = data.size * data.dtype.itemsize
-    return Comparison(race.results(), race.failures, data.shape, queries, input_bytes, judge.reference_seconds)
+    sizes = data.shape, workload.problem.batch or arrays["queries"].shape[0], data.size * data.dtype.itemsize
+    return Comparison(race.results(), race.failures, race.left_out, *sizes, judge.reference_seconds)
 
 
 class _Race:
@@ -98,69 +90,54 @@ class _Race:
         self._file = _saved(arrays, folder / "arrays")
         self._small_arrays = workload.make(workload.problem.shrunk())  # kept, since they may own temporary files
         self._small_file = _saved(self._small_arrays, folder / "small")
-        entrants = [each for each in workload.task.contenders(workload.problem) if workload.enters(each)]
+        entrants = workload.task.contenders(workload.problem)
         self._turns: dict[Contender, list[Turn]] = {each: [] for each in entrants if find_spec(each.module)}
+        self._warm: set[Contender] = set()
         self.failures: list[str] = []
+        self.left_out: list[str] = []
 
     def run_heats(self) -> None:
-        batch = self._workload.problem.batch
+        problem = self._workload.problem
         for contender in list(self._turns):
-            if contender.queries_per_core is None:
+            if contender.name in self._workload.left_out or self._is_hopeless(contender.family):
+                self.left_out.append(contender.name)
+                del self._turns[contender]
+            elif contender.queries_per_core is None:
                 self._take_turn(contender, self._total)
             else:
-                self._take_turn(contender, batch or usable_cores() * contender.queries_per_core)
+                self._take_turn(contender, problem.batch or problem.threads * contender.queries_per_core)
 
     def run_final(self, phases: Sequence[Phase]) -> None:
         shares = {each: self._final_share(each) for each in self._turns if self._is_finalist(each, phases)}
         for contender, queries in shares.items():
             if self._turns[contender][0].queries != queries:  # Only a heat on the final's queries counts as a turn.
                 self._turns[contender] = []
-        start = time.perf_counter()
-        round_seconds = 0.0
-        for turn in range(max(_MOST_TURNS, self._workload.turns)):
-            round_start = time.perf_counter()
-            if turn >= self._workload.turns and round_start + round_seconds - start >= self._workload.seconds:
-                return
+        for turn in range(self._workload.turns):
             for contender, queries in shares.items():
                 if contender in self._turns and len(self._turns[contender]) <= turn:
                     self._take_turn(contender, queries)
-            round_seconds = time.perf_counter() - round_start
 
     def results(self) -> list[Result]:
-        peers = [contender for contender in self._turns if not contender.ours]
         results = []
         for contender, turns in self._turns.items():
-            score = Score(0.0)
-            if not contender.ours:
-                fastest = min(turns, key=lambda turn: min(turn.call_seconds))
-                answer = fastest.answers[int(np.argmin(fastest.call_seconds))]
-                score = self._judge.score(answer, is_first_peer=contender is peers[0])
-            results.append(
-                Result(
-                    contender.library,
-                    contender.setting,
-                    contender.ours,
-                    self._seconds(contender, "search"),
-                    self._seconds(contender, "first_call"),
-                    self._seconds(contender, "with_build"),
-                    len(turns),
-                    turns[-1].queries / self._total,
-                    score.wrong,
-                    score.recall,
-                    turns[-1].held_bytes,
-                )
-            )
+            fastest = min(turns, key=lambda turn: min(turn.call_seconds))
+            answer = fastest.answers[int(np.argmin(fastest.call_seconds))]
+            score = Score(0.0) if contender.ours else self._judge.score(answer)
+            who = contender.name, contender.library, contender.ours
+            seconds = self._seconds(contender, "search"), self._seconds(contender, "with_build")
+            share = turns[-1].queries / self._total
+            results.append(Result(*who, *seconds, len(turns), share, *score, turns[-1].held_bytes))
         return results
 
     def _take_turn(self, contender: Contender, queries: int) -> None:
         self._announce(f"Timing {contender.name}")
         workload = self._workload
-        calls = None if workload.task.changes_the_index else workload.calls
+        repeats = not workload.task.changes_the_index
         order = Order(
-            contender, workload.problem, self._file, self._judge.judged, queries, calls, workload.shortest_seconds
+            contender, workload.problem, self._file, self._judge.judged, queries, repeats, workload.shortest_seconds
         )
         try:
-            if not self._turns[contender]:
+            if contender not in self._warm:
                 self._warm_up(order)
             turn = self._workers.take_turn(order)
         except ContenderError as error:
@@ -176,16 +153,24 @@ class _Race:
 
     def _warm_up(self, order: Order) -> None:
         """Solve a small problem, so that no time is counted for importing the library or compiling its code."""
+        self._warm.add(order.contender)
         small = order.problem.shrunk()
         self._workers.take_turn(
-            replace(order, problem=small, arrays_file=self._small_file, queries=self._total, calls=None)
+            replace(order, problem=small, arrays_file=self._small_file, queries=self._total, repeats=False)
         )
 
     def _seconds(self, contender: Contender, phase: Phase) -> float:
         turns = self._turns[contender]
         if phase == "search":
             return min(min(turn.call_seconds) for turn in turns)
-        return min(turn.call_seconds[0] + (turn.build_seconds if phase == "with_build" else 0) for turn in turns)
+        return min(turn.call_seconds[0] + turn.build_seconds for turn in turns)
+
+    def _is_hopeless(self, family: str) -> bool:
+        seconds = {
+            peer: self._seconds(peer, "search") for peer, turns in self._turns.items() if turns and not peer.ours
+        }
+        kin = [seconds[peer] for peer in seconds if family and peer.family == family]
+        return bool(kin) and min(kin) > self._workload.hopeless * min(seconds.values())
 
     def _is_finalist(self, contender: Contender, phases: Sequence[Phase]) -> bool:
         """We are. Of the peers, so is each library's best setting, if no other library's is much faster."""

@@ -1,6 +1,7 @@
 """The contenders for a search of the k nearest rows: our back ends, and each peer with the settings worth trying."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..index import Index
-from ..runtime.cores import usable_cores
 from .workloads import Answer, Arrays, Contender, Problem, Run
 
 Find = Callable[[np.ndarray], Any]  # from queries to (distances, indices)
@@ -28,9 +28,9 @@ _FAISS_BLOCKS = [(4096, 1024), (512, 4096)]  # queries × rows in one matrix pro
 _FAISS_BIT_BLOCK_BYTES = 2**19
 _NORM_ORDERS = {"euclidean": 2, "cosine": 2, "manhattan": 1, "chebyshev": np.inf}
 _SCIPY_TREES: dict[str, dict[str, Any]] = {
-    "balanced": {},
-    "unbalanced": {"balanced_tree": False, "leafsize": 32},
     "quick build": {"balanced_tree": False, "compact_nodes": False, "leafsize": 32},
+    "unbalanced": {"balanced_tree": False, "leafsize": 32},
+    "balanced": {},
 }
 _WIDEST_FOR_PYKDTREE = 127  # It refuses more columns.
 
@@ -50,7 +50,7 @@ def our_contender(build: Callable[[Problem, Arrays], Run], setting: str = "") ->
 
 
 def our_search(problem: Problem, arrays: Arrays, backend: str = "numba", prepared: bool = False) -> Run:
-    index = Index(arrays["data"], metric=problem.metric, backend=backend)
+    index = Index(arrays["data"], metric=problem.metric, backend=backend, n_jobs=problem.jobs)
     if prepared:
         index.prepare()
     return lambda chosen: index.search(arrays["queries"][chosen], problem.k)
@@ -61,7 +61,8 @@ REFERENCE_SEARCH = our_contender(partial(our_search, backend="numpy"))
 
 def peers_for(problem: Problem) -> list[Contender]:
     """Every peer that has the metric. Trees enter at every width, since they often win on real tables."""
-    return [*_faiss_peers(problem), *_scikit_learn_peers(problem), *_tree_peers(problem), *_bit_peers(problem)]
+    trees = (replace(peer, family="trees") for peer in _tree_peers(problem))
+    return [*_faiss_peers(problem), *_scikit_learn_peers(problem), *trees, *_bit_peers(problem)]
 
 
 def _faiss_peers(problem: Problem) -> Iterator[Contender]:
@@ -84,7 +85,7 @@ def _tree_peers(problem: Problem) -> Iterator[Contender]:
     if problem.metric not in _NORM_ORDERS:
         return
     for setting, options in _SCIPY_TREES.items():
-        yield _peer("cKDTree", "scipy", partial(_scipy_tree, options, usable_cores()), setting, ONE_BY_ONE)
+        yield _peer("cKDTree", "scipy", partial(_scipy_tree, options, problem.threads), setting, ONE_BY_ONE)
     if (problem.batch or problem.queries) < 1000:  # Starting its threads can take longer than so few queries do.
         yield _peer("cKDTree", "scipy", partial(_scipy_tree, _SCIPY_TREES["unbalanced"], 1), "one thread", ONE_BY_ONE)
     if _NORM_ORDERS[problem.metric] == 2:
@@ -153,7 +154,7 @@ def _scikit_learn(package: str, algorithm: str, problem: Problem, rows: np.ndarr
         n_neighbors=problem.k,
         algorithm=algorithm,
         metric=problem.metric.replace("cosine", "euclidean"),
-        n_jobs=usable_cores() if algorithm == "ball_tree" else None,  # The others use every core by themselves.
+        n_jobs=problem.threads if algorithm == "ball_tree" else problem.jobs and problem.threads,
     )
     return model.fit(rows).kneighbors
 
@@ -172,7 +173,9 @@ def _usearch(problem: Problem, rows: np.ndarray) -> Find:
     usearch = import_module("usearch.index")
 
     def find(queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        matches = usearch.search(rows, queries, problem.k, usearch.MetricKind.Hamming, exact=True)
+        matches = usearch.search(
+            rows, queries, problem.k, usearch.MetricKind.Hamming, exact=True, threads=problem.threads
+        )
         return matches.distances, np.atleast_2d(matches.keys)
 
     return find

@@ -12,7 +12,6 @@ from .workloads import Answer, Arrays, Problem, Score, Task
 # The reference is slow, so it gets as many queries as this many values allow, within the two limits.
 _REFERENCE_VALUES = 2 * 10**8
 _REFERENCE_QUERIES = (8, 64)
-_MOST_DISAGREEMENT = 0.01  # with a peer that stands in for the reference, and may break ties another way
 
 
 class WrongAnswerError(RuntimeError):
@@ -38,26 +37,21 @@ class Judge:
         self.reference_seconds = (time.perf_counter() - start) * (problem.batch or total) / len(self._sample)
 
     def accept_ours(self, answer: Answer) -> None:
-        if self._expected and not self._agree(tuple(part[self._sample] for part in answer), self._expected):
+        if not self._agree(tuple(part[self._sample] for part in answer), self._expected):
             raise WrongAnswerError("Our answer differs from the reference's.")
         if self._ours and not self._agree(answer, self._ours):
             raise WrongAnswerError("Two of our answers differ.")
         self._ours = answer
 
-    def score(self, answer: Answer, is_first_peer: bool = False) -> Score:
+    def score(self, answer: Answer) -> Score:
         """A peer's answer, which may cover only the first queries."""
         assert self._ours
         count = len(answer[0])
         ours = tuple(part[:count] for part in self._ours)
-        score = self._task.score(self._problem, self._arrays, self.judged[:count], ours, answer)
-        if is_first_peer and self._expected is None and score.wrong > _MOST_DISAGREEMENT:
-            raise WrongAnswerError(f"Our answer differs from the first peer's for {score.wrong:.1%} of the queries.")
-        return score
+        return self._task.score(self._problem, self._arrays, self.judged[:count], ours, answer)
 
-    def _reference_answer(self, queries: np.ndarray, total: int) -> Answer | None:
+    def _reference_answer(self, queries: np.ndarray, total: int) -> Answer:
         reference = self._task.reference
-        if reference is None:
-            return None
         run = reference.build(self._problem, self._arrays)
         if not self._task.changes_the_index:
             return reference.read(run(queries))
@@ -66,7 +60,7 @@ class Judge:
 
     def _agree(self, answer: Answer, expected: Answer) -> bool:
         return all(
-            given.shape == wanted.shape and not _differ(given, wanted, self._task.tolerance).any()
+            given.shape == wanted.shape and np.allclose(given, wanted, rtol=self._task.tolerance, atol=0)
             for given, wanted in zip(answer, expected, strict=True)
         )
 
@@ -90,17 +84,6 @@ def score_neighbors(problem: Problem, arrays: Arrays, queries: np.ndarray, ours:
         last = true_distances[place, -1]
         hits[place] = (distances < last).sum() + min((distances == last).sum(), (true_distances[place] == last).sum())
     return Score(float((hits < k).mean()), float(hits.mean() / k))
-
-
-def score_values(
-    problem: Problem, arrays: Arrays, queries: np.ndarray, ours: Answer, given: Answer, tolerance: float = 0.0
-) -> Score:
-    """A query is wrong if any of its values differs from ours."""
-    return Score(float(_differ(given[0], ours[0], tolerance).reshape(len(queries), -1).any(axis=1).mean()))
-
-
-def _differ(given: np.ndarray, wanted: np.ndarray, tolerance: float) -> np.ndarray:
-    return ~np.isclose(given, wanted, rtol=tolerance, atol=0) if tolerance else given != wanted
 
 
 def _evenly_spaced(total: int, count: int) -> np.ndarray:

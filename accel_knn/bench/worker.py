@@ -35,7 +35,7 @@ class Order:
     arrays_file: Path
     judged: np.ndarray  # the queries whose answers are sent back, in ascending order
     queries: int  # how many of the first queries to start with
-    calls: int | None  # the fewest, or None for exactly one
+    repeats: bool  # whether a short call may be made again
     shortest_seconds: float  # A share of the queries grows, and a whole call is repeated, until this has passed.
 
 
@@ -64,7 +64,7 @@ class Workers:
                 [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=fair_environment(),
+                env=fair_environment(order.problem.jobs and order.problem.threads),
             )
         process = self._processes[module]
         timer = threading.Timer(self._longest_turn_seconds or threading.TIMEOUT_MAX, process.kill)
@@ -93,7 +93,7 @@ def _ask(process: subprocess.Popen, order: Order) -> Any:
     return pickle.load(process.stdout)
 
 
-def fair_environment() -> dict[str, str]:
+def fair_environment(threads: int | None = None) -> dict[str, str]:
     """FAISS's OpenBLAS misreads newer CPUs, and runs several times slower, unless it is told their family."""
     from llvmlite.binding import get_host_cpu_features
 
@@ -101,6 +101,8 @@ def fair_environment() -> dict[str, str]:
     for feature, family in (("avx2", "Haswell"), ("avx512bw", "SkylakeX")):
         if get_host_cpu_features().get(feature):
             environment["OPENBLAS_CORETYPE"] = family
+    if threads:
+        environment |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
     # A worker must find the modules that define its contenders.
     return environment | {"PYTHONPATH": os.pathsep.join(str(Path(folder).resolve()) for folder in sys.path)}
 
@@ -136,9 +138,7 @@ def _take_turn(order: Order, arrays: Arrays) -> Turn:
         nearly_enough = 2 * calls[0][0] >= order.shortest_seconds
         queries = min(total, queries * (2 if nearly_enough else 4))
         calls = [_timed_call(order, run, queries)]
-    while order.calls and queries == total and len(calls) < _MOST_CALLS:
-        if len(calls) >= order.calls and sum(seconds for seconds, _ in calls) >= order.shortest_seconds:
-            break
+    while order.repeats and len(calls) < _MOST_CALLS and sum(call[0] for call in calls) < order.shortest_seconds:
         calls.append(_timed_call(order, run, queries))
 
     scale = (order.problem.batch or total) / queries

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..runtime.job import Job
 from ..runtime.memory import allocate_result
 
 Arrays = dict[str, Any]  # "data", "queries", and whatever else the task needs
@@ -26,6 +27,11 @@ class Problem:
     # The queries in one call, if not all. A short call is timed as the mean of many. Each has new queries, since the
     # CPU's caches and branch predictor would learn a repeated one.
     batch: int | None = None
+    jobs: int | None = None  # as `n_jobs`, for every contender
+
+    @property
+    def threads(self) -> int:
+        return Job(self.jobs).threads
 
     def shrunk(self) -> "Problem":
         """A small problem of the same kind, which loads the code before the timing starts."""
@@ -48,6 +54,7 @@ class Contender:
     setting: str = ""
     # The smallest share of the queries that shows its speed, for each core. None if the job cannot be cut.
     queries_per_core: int | None = None
+    family: str = ""  # Once one of a family has proved hopeless, the others are not timed.
 
     @property
     def ours(self) -> bool:
@@ -55,11 +62,7 @@ class Contender:
 
     @property
     def name(self) -> str:
-        return contender_name(self.library, self.setting)
-
-
-def contender_name(library: str, setting: str) -> str:
-    return f"{library}, {setting}" if setting else library
+        return f"{self.library}, {self.setting}" if self.setting else self.library
 
 
 class Score(NamedTuple):
@@ -72,8 +75,7 @@ class Task:
     """A kind of job, and how its answers are judged."""
 
     contenders: Callable[[Problem], Sequence[Contender]]
-    # None if the job cannot be cut down for the reference. Then our answer must agree with the first peer's.
-    reference: Contender | None
+    reference: Contender
     score: Callable[[Problem, Arrays, np.ndarray, Answer, Answer], Score]  # also given: queries, our answer, a peer's
     tolerance: float = 0.0  # relative, between our answer and the reference's
     judged_queries: int = 1000
@@ -85,11 +87,10 @@ class Workload:
     task: Task
     problem: Problem
     make: Callable[[Problem], Arrays]
-    enters: Callable[[Contender], bool] = lambda contender: True
-    turns: int = 2  # the fewest for each finalist; each has a new index
-    calls: int = 1  # the fewest in a turn
+    turns: int = 2  # for each finalist; each has a new index
     shortest_seconds: float = 0.1  # of the calls in a heat or a turn
-    seconds: float = 0.0  # The finalists take further turns while these fit in this time.
+    hopeless: float = 20  # times the fastest peer's time. On real tables, the first tree took up to 10 where one won.
+    left_out: frozenset[str] = frozenset()  # the names of peers
 
 
 def standard_normal(problem: Problem) -> Arrays:

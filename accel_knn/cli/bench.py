@@ -1,10 +1,13 @@
 """`accel-knn bench`: this machine's back ends beside the installed peers."""
 
+import json
+import math
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -14,9 +17,6 @@ from ..inputs.validation import check_k
 from ..metrics import metric_named
 from . import options
 from .terminal import say, say_grid
-
-if TYPE_CHECKING:
-    from ..bench.comparison import Comparison
 
 GENERATED_ROWS = 100_000
 GENERATED_COLUMNS = 128
@@ -47,6 +47,9 @@ def bench(
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="Neighbours per query.")] = 10,
     metric: Annotated[str, typer.Option(help="The distance to search by.")] = "euclidean",
     rounds: Annotated[int, typer.Option(min=1, help="Turns each. The best counts; the first may load code.")] = 3,
+    jobs: Annotated[int | None, typer.Option(help="Threads for every contender.", show_default="all cores")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Time and show the hopeless contenders too.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     drop: options.Drop = None,
     keep: Keep = None,
     header: options.Header = None,
@@ -74,33 +77,49 @@ def bench(
         notes = Notes()
         reading = options.read_options(header, delimiter, decimal, encoding, sheet)
         base, wanted = SearchReader(measure, reading, notes, drop or (), keep or ()).read_both(data, query_file)
-        say(notes)
+        say(notes, error=as_json)
         arrays = searches.users_arrays(base.rows, wanted.rows if query_file else None, queries, measure)
         count, width = arrays["data"].shape
         problem = Problem(count, width, len(arrays["queries"]), check_k(k, count), measure.name)
         make = partial(searches.first_rows, arrays)
 
-    workload = Workload(searches.ON_EVERY_BACKEND, problem, make, turns=rounds)
+    problem = replace(problem, jobs=jobs)
+    job = {"rows": problem.rows, "columns": problem.columns, "queries": problem.batch or problem.queries, "k": k}
+    summary: dict[str, Any] = job | {"metric": measure.name, "threads": problem.threads}
+    workload = Workload(searches.ON_EVERY_BACKEND, problem, make, rounds)
+    workload = replace(workload, hopeless=math.inf) if everyone else workload
     with Console(stderr=True).status("Making the data") as status, closing(Workers()) as workers:
-        comparison = compare(workload, workers, announce=lambda step: status.update(escape(step)))
-    asked = problem.batch or problem.queries
-    _show(f"{problem.rows:,} × {problem.columns:,} rows, {asked:,} queries, k = {k}, {measure.name}", comparison)
-    say([f"Our search: {searches.explanation(workload)}."])
+        comparison = compare(workload, workers, ["search", "with_build"], lambda step: status.update(escape(step)))
+    summary["contenders"], summary["left_out"] = searches.standings(comparison, workload.hopeless)
+    summary |= {"failures": comparison.failures, "explanation": searches.explanation(workload)}
+    summary["reference_seconds"] = comparison.reference_seconds
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _show(summary, everyone)
 
 
-def _show(title: str, comparison: "Comparison") -> None:
-    fastest = min(comparison.reference_seconds, *(result.search for result in comparison.results))
+def _show(summary: dict[str, Any], with_reference: bool) -> None:
+    fastest = min((line["search_seconds"] for line in summary["contenders"]), default=summary["reference_seconds"])
 
     def timing(seconds: float, scaled: bool) -> list[str]:
         return [f"{seconds * 1e3:,.3f} ms{'*' if scaled else ' '}", f"{seconds / fastest:,.1f}"]
 
-    lines: dict[str, list[str]] = {}  # each of our back ends, and each peer's best setting
-    for result in sorted(comparison.results, key=lambda result: result.search):
-        name = f"accel_knn {result.setting}" if result.ours else result.name
-        line = [name, *timing(result.search, result.share < 1), f"{result.with_build * 1e3:,.1f} ms"]
-        line += [f"{result.wrong:.1%}", f"{max(0, result.held_bytes) / 1e6:,.0f} MB"]
-        lines.setdefault(name if result.ours else result.library, line)
-    reference = ["accel_knn numpy", *timing(comparison.reference_seconds, True), "", "0.0%", ""]
-    headings = ["Contender", "Search", "× fastest", "With the build", "Wrong answers", "Index"]
-    say_grid(title, headings, [*lines.values(), reference])
-    say(["", "* Scaled up from a share of the queries.", *comparison.failures])
+    lines = [
+        [
+            line["name"],
+            *timing(line["search_seconds"], line["share_timed"] < 1),
+            f"{line['with_build_seconds'] * 1e3:,.1f} ms",
+            f"{line['share_wrong']:.1%}",
+            f"{line['index_bytes'] / 1e6:,.0f} MB",
+        ]
+        for line in summary["contenders"]
+    ]
+    if with_reference:
+        lines.append(["accel_knn numpy", *timing(summary["reference_seconds"], True), "", "0.0%", ""])
+    title = "{rows:,} × {columns:,} rows, {queries:,} queries, k = {k}, {metric}, {threads} threads".format(**summary)
+    say_grid(title, ["Contender", "Search", "× fastest", "With the build", "Wrong answers", "Index"], lines)
+    say(["", "* Scaled up from a share of the queries.", *summary["failures"]])
+    if summary["left_out"]:
+        say([f"Left out as hopeless on these rows: {', '.join(summary['left_out'])}. Add --all to see them."])
+    say([f"Our search: {summary['explanation']}."])

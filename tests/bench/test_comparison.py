@@ -10,6 +10,7 @@ import pytest
 from accel_knn.bench.comparison import compare
 from accel_knn.bench.contenders import REFERENCE_SEARCH, indices_alone
 from accel_knn.bench.judge import WrongAnswerError, score_neighbors
+from accel_knn.bench.searches import standings
 from accel_knn.bench.worker import ContenderError, Order, Turn, Workers
 from accel_knn.bench.workloads import Contender, Problem, Task, Workload, standard_normal
 from accel_knn.runtime.cores import usable_cores
@@ -22,8 +23,8 @@ def among(*contenders, **fields):
     return Workload(task, PROBLEM, standard_normal, **fields)
 
 
-def peer(library, build=REFERENCE_SEARCH.build, setting=""):
-    return Contender(library, "numpy", build, indices_alone, setting, queries_per_core=4)
+def peer(library, build=REFERENCE_SEARCH.build, setting="", family=""):
+    return Contender(library, "numpy", build, indices_alone, setting, queries_per_core=4, family=family)
 
 
 class ScriptedWorkers:
@@ -41,7 +42,7 @@ class ScriptedWorkers:
         return Turn(build, [search], [order.contender.read(found)], queries, 0)
 
 
-SECONDS = {"accel_knn": (0, 1), "tree, a": (9, 2), "tree, b": (9, 2.1), "close": (9, 2.2), "scan": (0, 5)}
+SECONDS = {"accel_knn": (0, 1), "tree, a": (9, 2), "tree, b": (9, 2.1), "close": (9, 2.2), "scan": (0, 2.9)}
 PEERS = [peer("tree", setting="a"), peer("tree", setting="b"), peer("close"), peer("scan")]
 
 
@@ -55,7 +56,29 @@ def test_the_fastest_peers_take_as_many_whole_turns_as_we_do(phase, finalists):
 
 def test_a_very_slow_finalist_stays_on_a_share():
     _, slow = compare(among(REFERENCE_SEARCH, peer("scan")), ScriptedWorkers(SECONDS | {"scan": (0, 30)})).results
-    assert (slow.turns, slow.share) == (2, 0.1)
+    assert (slow.turns, slow.share) == (2, 0.05)
+
+
+@pytest.mark.parametrize(("seconds", "left_out"), [(57, ["close"]), (59, ["tree, b", "close"])])
+def test_a_hopeless_peer_keeps_its_family_out(seconds, left_out):
+    trees = [peer("tree", setting=setting, family="trees") for setting in "ab"]
+    workload = among(REFERENCE_SEARCH, peer("scan"), *trees, peer("close"), left_out=frozenset(["close"]))
+    comparison = compare(workload, ScriptedWorkers(SECONDS | {"tree, a": (0, seconds)}))
+    assert comparison.left_out == left_out
+    assert len(comparison.results) == 5 - len(left_out)
+
+
+def test_the_command_shows_a_prepared_search_and_the_whole_cost_of_a_single_one():
+    ours = [replace(REFERENCE_SEARCH, setting=setting) for setting in ("numba", "numba, once")]
+    seconds = SECONDS | {"accel_knn, numba": (8, 1), "accel_knn, numba, once": (0, 1.5), "scan": (0, 50)}
+    comparison = compare(among(*ours, *PEERS), ScriptedWorkers(seconds | {"tree, b": (3, 2.1)}))
+    lines, left_out = standings(comparison, hopeless=20)
+    assert [(line["name"], line["search_seconds"], line["with_build_seconds"]) for line in lines] == [
+        ("accel_knn numba", 1, 1.5),
+        ("tree, a", 2, 5.1),
+        ("close", 2.2, 11.2),
+    ]
+    assert left_out == ["scan"]
 
 
 def raising(problem, arrays):
@@ -91,7 +114,18 @@ def test_a_peer_that_fails_is_reported_and_the_others_go_on(workers):
 
 def test_our_timed_answers_are_the_judged_ones(workers):
     with pytest.raises(WrongAnswerError):
-        compare(among(replace(REFERENCE_SEARCH, build=wrong_on_a_later_call), calls=2), workers)
+        compare(among(replace(REFERENCE_SEARCH, build=wrong_on_a_later_call), shortest_seconds=1), workers)
+
+
+def on_one_thread(problem, arrays):
+    assert os.environ["OMP_NUM_THREADS"] == "1" and problem.threads == 1
+    return REFERENCE_SEARCH.build(problem, arrays)
+
+
+def test_the_number_of_threads_reaches_a_peer_s_process():
+    workload = replace(among(REFERENCE_SEARCH, peer("one", on_one_thread), turns=1), problem=replace(PROBLEM, jobs=1))
+    with closing(Workers()) as workers:
+        assert compare(workload, workers).failures == []
 
 
 def test_a_turn_that_never_ends_is_stopped(tmp_path):

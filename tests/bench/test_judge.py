@@ -11,9 +11,11 @@ from accel_knn.bench.workloads import Problem, standard_normal
 PROBLEM = Problem(200, 6, 100, k=4)
 
 
-def judge_and_answer(problem=PROBLEM, arrays=None, task=ON_EVERY_BACKEND):
+def judge_and_answer(problem=PROBLEM, arrays=None):
     arrays = arrays or standard_normal(problem)
-    return Judge(task, problem, arrays), REFERENCE_SEARCH.read(REFERENCE_SEARCH.build(problem, arrays)(slice(None)))
+    return Judge(ON_EVERY_BACKEND, problem, arrays), REFERENCE_SEARCH.read(
+        REFERENCE_SEARCH.build(problem, arrays)(slice(None))
+    )
 
 
 def test_one_wrong_bit_of_ours_is_fatal():
@@ -49,21 +51,11 @@ def test_a_peer_may_break_ties_otherwise_but_not_drop_a_nearer_row():
     assert judge.score((np.array([[3, 2]]),)) == (1, 0.5)
 
 
-@pytest.mark.parametrize("task", [ON_EVERY_BACKEND, replace(ON_EVERY_BACKEND, reference=None)])
-def test_a_peer_that_finds_a_nearer_row_exposes_us(task):
-    judge, (rows, distances) = judge_and_answer(replace(PROBLEM, k=1), task=task)
+def test_a_peer_that_finds_a_nearer_row_exposes_us():
+    judge, (rows, distances) = judge_and_answer(replace(PROBLEM, k=1))
     ours = rows.copy(), distances.copy()
     ours[0][2] += 1
     ours[1][2] += 1
     judge.accept_ours(ours)
     with pytest.raises(WrongAnswerError, match="nearer row"):
         judge.score((rows,))
-
-
-def test_with_no_reference_we_must_agree_with_the_first_peer():
-    judge, ours = judge_and_answer(task=replace(ON_EVERY_BACKEND, reference=None))
-    judge.accept_ours(ours)
-    other = (ours[0][::-1],)
-    assert judge.score(other).wrong > 0.9
-    with pytest.raises(WrongAnswerError, match="first peer"):
-        judge.score(other, is_first_peer=True)

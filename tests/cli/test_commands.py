@@ -30,7 +30,7 @@ def test_demo():
 
 
 def test_bench():
-    printed = accel_knn("bench", "--rows", "2000", "--columns", "20", "--queries", "50", "--rounds", "1").stdout
+    printed = accel_knn("bench", "--rows", "2000", "--columns", "20", "--queries", "50", "--rounds=1", "--all").stdout
     for name in ("accel_knn numba", "accel_knn numpy", "scikit-learn"):
         assert re.search(f"{name}.* ms.* 0.0%", printed)
 

@@ -54,11 +54,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, isa:
         matrix = ByteMatrix.if_it_fits(*arguments) or ProductMatrix.if_it_pays(*arguments)
     chosen = matrix or DirectMatrix(*arguments)
     in_place = out.strides[1] == out.itemsize and out.flags.aligned
-    mirrors = (
-        x.__array_interface__ == y.__array_interface__
-        and in_place
-        and x.shape[1] * metric.column_work >= MIRROR_MIN_WORK
-    )
+    mirrors = y is x and in_place and x.shape[1] * metric.column_work >= MIRROR_MIN_WORK
 
     def fill_piece(task: tuple[slice, slice]) -> None:
         x_span, y_span = task
