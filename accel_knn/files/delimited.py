@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from .cells import read_number
+from .cells import folded, read_number
 from .layout import Layout, Record, find_layout, first_records
 from .notes import Notes, quoted
 from .table import MAX_CELL_CHARACTERS, ReadOptions, Table, joined
@@ -37,7 +37,7 @@ class Dialect:
 
 def read_delimited(text: Text, options: ReadOptions, notes: Notes) -> Iterator[Table]:
     block = text.read_block()
-    dialect = Dialect(options.delimiter) if options.delimiter else _detect_dialect(block)
+    dialect = Dialect(options.delimiter) if options.delimiter else _detect_dialect(block, options.expected_names)
     delimited = DelimitedText(text, dialect)
     records = delimited.records(block)
     sample = first_records(records, text.source)
@@ -68,10 +68,14 @@ def _refuse_quoted_lines(sample: list[Record], source: str) -> None:
             )
 
 
-def _detect_dialect(block: str) -> Dialect:
+def _detect_dialect(block: str, expected_names: Sequence[str]) -> Dialect:
     block = "\n".join(block.split("\n", 2_000)[:2_000])
+    header = folded(block.lstrip().partition("\n")[0]).strip('"')
     block = _QUOTED_CELL.sub('"text"', block)  # separators and line breaks inside quotes must not count
     block = _BARE_VECTOR.sub("vector", block)
+    # Under one name, "3500 cc" and "34,50" are one cell each, unless they are R's row names beside a value.
+    if header in map(folded, expected_names) and not re.search(r'\n"text"[ ,;\t]', block):
+        return Dialect(";" if "," in block else ",")
     # The sample is the end of the first 200 lines, since a title at their start would mislead.
     lines = [line[:_SNIFFED_CHARACTERS].strip(" ") for line in block.split("\n", 200)[:200] if line.strip()] or [""]
     lines = lines[-max(2, _SNIFFED_CHARACTERS // max(1, *map(len, lines))) :]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..inputs.frames import tensors_as_lists
 from ..runtime.memory import check_fits
 from .cells import MISSING
 
@@ -62,10 +63,8 @@ def is_vector(cell: str) -> bool:
 
 
 def vector_cells(column: pa.Array) -> VectorCells:
-    if permutation := getattr(column.type, "permutation", None):  # A tensor's axes may be stored in another order.
-        entries, lengths = vector_cells(column.storage)
-        stored = np.arange(len(entries)).reshape(-1, *column.type.shape)
-        return VectorCells(entries.take(stored.transpose(0, *np.add(permutation, 1)).ravel()), lengths)
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        column = tensors_as_lists(column)
     column = getattr(column, "storage", column)
     if pa.types.is_struct(column.type):
         return _from_spark(column)

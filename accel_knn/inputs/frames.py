@@ -173,12 +173,23 @@ def _polars_cells(series: Any) -> _Cells:
     return _Cells(lambda span: series[span].to_arrow())
 
 
+def tensors_as_lists(tensors: Any) -> Any:
+    """Each of Arrow's tensors as a list, row after row. Its axes may be stored in another order than that."""
+    lists, kind = tensors.storage, tensors.type
+    if not kind.permutation:
+        return lists
+    size = lists.type.list_size
+    stored = np.arange(lists.offset * size, (lists.offset + len(lists)) * size).reshape(-1, *kind.shape)
+    values = lists.values.take(stored.transpose(0, *np.add(kind.permutation, 1)).ravel())
+    return lists.from_arrays(values, size, mask=lists.is_null())
+
+
 def _from_arrow(cells: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     arrow = load("pyarrow")
     if isinstance(cells, arrow.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if isinstance(cells.type, arrow.FixedShapeTensorType):
-        cells = cells.storage
+        cells = tensors_as_lists(cells)
     if arrow.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if hasattr(cells.type, "value_field"):  # Every kind of list has one.

@@ -211,3 +211,9 @@ def test_a_mark_that_could_be_either_is_not_guessed(marks, tmp_path):
 def test_limits(make, message, blocks, tmp_path):
     with pytest.raises(ValueError, match=re.compile(message)):
         table_of(make(), tmp_path)
+
+
+@pytest.mark.parametrize("cell", ["3500 cc", "R$ 34,50", "New York", '"2,699"', "1 May 2024 13:45"])
+def test_one_expected_column_is_not_cut_up(cell, tmp_path):
+    table, _ = table_of(f"x\n{cell}\n{cell}\n", tmp_path, expected_names=["x", "y"])
+    assert (table.names, table["x"].to_pylist()) == (["x"], [cell.strip('"')] * 2)

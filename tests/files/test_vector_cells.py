@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import accel_knn as ak
 from accel_knn.files.columnar import frame_table
 from accel_knn.files.notes import Notes
 from accel_knn.files.reading import read_table
@@ -97,6 +98,7 @@ def test_a_tensor_is_read_in_its_logical_order(permutation):
     expected = [tensor.transpose(permutation).ravel() for tensor in stored]
     with_a_gap = column.take(pa.array([1, None, 0]))
     np.testing.assert_array_equal(frame_table({"v": with_a_gap}).vectors("v")[::-2], expected)
+    assert ak.search(expected, pa.table({"v": column[1:]}), 1, backend="numpy").distances.tolist() == [[0]]
 
 
 def test_columns_of_frames():
