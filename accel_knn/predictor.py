@@ -111,7 +111,7 @@ class Predictor:
                 continue
             if voters.are_merged and nearest is not None:
                 search_rows(queries, k)
-            yield from voters.round_each(queries, search_voters if voters.are_merged else search_rows, k)
+            yield from voters.neighborhoods(queries, search_voters if voters.are_merged else search_rows, k)
 
     @cached_property
     def _voters(self) -> Voters:

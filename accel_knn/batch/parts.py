@@ -28,7 +28,7 @@ RECORD = "_run.json"
 CHECKSUMS = "_checksums"  # a line for each finished part, as sha256sum writes it, and a comment with its input's
 LOCK = "_lock"
 FINISHED = "_SUCCESS"
-LARGEST_HASHED_INPUT = 1024 * MB
+HASHED_INPUT_MAX_BYTES = 1024 * MB
 
 
 class _Checksums(NamedTuple):
@@ -98,7 +98,7 @@ class PartFolder:
                 file.write(checksums[path.name].lines(path.name))
             self.written += 1
 
-        with self._held_alone():
+        with self._locked():
             self._check_contents()  # another run may have come and gone since the last check
             checksums = self._read_checksums()
             with write_behind(finish) as start_writing:
@@ -138,7 +138,7 @@ class PartFolder:
         )
 
     @contextmanager
-    def _held_alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """The operating system holds the lock, so a run that is killed leaves the folder free.
 
         Some network file systems have no locks. A lock made of a file's existence would outlive a killed run, so there
@@ -194,7 +194,7 @@ def require_files(paths: Iterable[Path]) -> None:
 def _fingerprint(paths: Sequence[Path]) -> str:
     """A hash of the files' content or, if reading all of that would take long, of their names, sizes and times."""
     require_files(paths)
-    if sum(path.stat().st_size for path in paths) > LARGEST_HASHED_INPUT:
+    if sum(path.stat().st_size for path in paths) > HASHED_INPUT_MAX_BYTES:
         described: list[object] = [[path.name, *stamp(path)] for path in paths]
     else:
         described = [[path.suffix.lower(), _sha256(path)] for path in paths]

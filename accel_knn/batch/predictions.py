@@ -66,7 +66,7 @@ def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int,
         yield from map(whole.part, spans(len(table), size) or [slice(0, 0)])
 
 
-def filled(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
     """The same rows, `size` at a time. How the input was cut then has no say in which rows share a part."""
     held: list[Batch] = []
     is_first = True

@@ -37,7 +37,7 @@ def predict(
     """Predict every row of files of any length."""
     keep_pandas_unloaded()
     from ..batch.parts import require_files
-    from ..batch.predictions import BATCH_ROWS, Batch, Extras, batch_rows, batches_of, filled, predict_batch
+    from ..batch.predictions import BATCH_ROWS, Batch, Extras, batch_rows, batches_of, predict_batch, rebatched
     from ..files.notes import Notes
     from ..files.reading import read_batches
     from ..files.writing import TABLE_SUFFIXES, is_text_output, output_suffix, table_writer, write_tables
@@ -80,7 +80,7 @@ def predict(
 
             return in_order(client, predict_batch, fitted, batches)
 
-        batches = filled(read(), size) if parts else read()
+        batches = rebatched(read(), size) if parts else read()
         if all(path != STANDARD_STREAM and (path.is_file() or path.is_dir()) for path in new):
             batches = stack.enter_context(read_ahead(batches))
         if parts:

@@ -1,6 +1,7 @@
 """What every estimator shares: its parameters, and its fitted rows."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -24,24 +25,20 @@ ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 UseNeighbors = Callable[[np.ndarray, Neighbors], None]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
-    def __init__(
-        self,
-        algorithm: str,
-        leaf_size: int,
-        metric: Any,
-        p: float,
-        metric_params: dict[str, Any] | None,
-        n_jobs: int | None,
-        backend: str,
-    ) -> None:
-        self.algorithm = algorithm  # It and leaf_size are scikit-learn's. Neither could change an exact answer.
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.backend = backend
+    """Estimators are dataclasses, since scikit-learn wants an `__init__` that only stores each of its parameters.
+
+    A pickle from before a parameter existed gets the default, which stands in the class.
+    """
+
+    algorithm: str = "auto"  # It and leaf_size are scikit-learn's. Neither could change an exact answer.
+    leaf_size: int = 30
+    metric: Any = "minkowski"
+    p: float = 2
+    metric_params: dict[str, Any] | None = None
+    n_jobs: int | None = None
+    backend: str = "auto"
 
     def _in_batches(self, lookup: Lookup, use: UseNeighbors, outputs: int, progress: bool) -> None:
         """Call `use` with every query's neighbours, a batch at a time, so that they are never all in memory."""
@@ -65,7 +62,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         self.n_samples_fit_, self.n_features_in_ = fitted.shape
         self.effective_metric_, self.effective_metric_params_ = fitted.effective_metric
 
-    def _search(self, X: ArrayLike | None) -> Lookup:
+    def _lookup(self, X: ArrayLike | None) -> Lookup:
         """Checked queries. None stands for the fitted rows, each of which leaves itself out."""
         check_is_fitted(self)
         fitted = self._fitted.on(self.backend)

@@ -1,6 +1,7 @@
 """The classifiers: a vote among the k nearest rows, or among those within a radius."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -85,7 +86,7 @@ class ClassifierBase(ClassifierMixin, SupervisedBase):
         >>> model.predict_with_confidence([[1]])
         (array([7]), array([0.75]))
         """
-        lookup = self._search(X)
+        lookup = self._lookup(X)
         shape = (len(lookup), len(self._labels))
         way_out = "Predict fewer rows at a time."
         labels, confidence = allocate_result(shape, self._classes[0].dtype, np.float64, way_out=way_out)
@@ -115,7 +116,7 @@ class ClassifierBase(ClassifierMixin, SupervisedBase):
         ndarray of shape (queries, classes), or a list with one for each output
             The columns are in the order of `classes_`.
         """
-        lookup = self._search(X)
+        lookup = self._lookup(X)
         shares = self._empty_probabilities(len(lookup))
 
         def share_out(queries: np.ndarray, near: Neighborhood) -> None:
@@ -179,6 +180,7 @@ class ClassifierBase(ClassifierMixin, SupervisedBase):
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsClassifier(ClassifierBase, KNeighborsBase):
     """Predicts the class with the most weight among the nearest rows.
 
@@ -216,28 +218,12 @@ class KNeighborsClassifier(ClassifierBase, KNeighborsBase):
     array([[0.67, 0.33]])
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weights = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        ties: str = "nearest",
-        temperature: float = 1.0,
-        include_ties: bool = False,
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.n_neighbors = n_neighbors
-        self.include_ties = include_ties
-        self.weights = weights
-        self.ties = ties
-        self.temperature = temperature
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Weights = "uniform"
+    ties: str = "nearest"
+    temperature: float = 1.0
+    include_ties: bool = False
 
 
 # imbalanced-learn's OneSidedSelection and CondensedNearestNeighbour accept only instances of scikit-learn's class,
@@ -245,6 +231,7 @@ class KNeighborsClassifier(ClassifierBase, KNeighborsBase):
 sklearn.neighbors.KNeighborsClassifier.register(KNeighborsClassifier)
 
 
+@dataclass(eq=False, repr=False)
 class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
     """Predicts the class with the most weight among the rows within a radius.
 
@@ -272,28 +259,12 @@ class RadiusNeighborsClassifier(ClassifierBase, RadiusNeighborsBase):
     array([ 0,  1, -1])
     """
 
-    def __init__(
-        self,
-        radius: float = 1.0,
-        *,
-        weights: Weights = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: Any = "minkowski",
-        outlier_label: Any = None,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        ties: str = "nearest",
-        temperature: float = 1.0,
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.radius = radius
-        self.weights = weights
-        self.outlier_label = outlier_label
-        self.ties = ties
-        self.temperature = temperature
+    radius: float = 1.0
+    _: KW_ONLY
+    weights: Weights = "uniform"
+    outlier_label: Any = None
+    ties: str = "nearest"
+    temperature: float = 1.0
 
     def _fit_outlier_labels(self, classes: tuple[np.ndarray, ...], labels: tuple[np.ndarray, ...]) -> None:
         given = self.outlier_label

@@ -115,4 +115,4 @@ def _own_rows(fitted: NeighborsBase, include_self: bool | str, mode: str) -> Loo
         include_self = mode == "connectivity"
     if not isinstance(include_self, bool | np.bool_):
         raise ValueError(f"include_self must be True, False or 'auto', not {include_self!r}.")
-    return replace(fitted._search(None), leaves_self_out=not include_self)
+    return replace(fitted._lookup(None), leaves_self_out=not include_self)

@@ -1,6 +1,6 @@
 """`KNNImputer`: fills each gap in a table from the nearest rows that have a value there."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -33,6 +33,7 @@ _NAN_EUCLIDEAN = METRICS["nan_euclidean"]
 
 
 @default_float_flags
+@dataclass(eq=False, repr=False, kw_only=True)
 class KNNImputer(TransformerMixin, BaseEstimator):
     """Fills each missing value with the mean of that column over the nearest fitted rows that have it.
 
@@ -69,28 +70,15 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     array([ 1., 15.])
     """
 
-    def __init__(
-        self,
-        *,
-        missing_values: Any = np.nan,
-        n_neighbors: int = 5,
-        weights: Weights = "uniform",
-        metric: Any = "nan_euclidean",
-        copy: bool = True,
-        add_indicator: bool = False,
-        keep_empty_features: bool = False,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-    ) -> None:
-        self.missing_values = missing_values
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.metric = metric
-        self.copy = copy
-        self.add_indicator = add_indicator
-        self.keep_empty_features = keep_empty_features
-        self.n_jobs = n_jobs
-        self.backend = backend
+    missing_values: Any = np.nan
+    n_neighbors: int = 5
+    weights: Weights = "uniform"
+    metric: Any = "nan_euclidean"
+    copy: bool = True
+    add_indicator: bool = False
+    keep_empty_features: bool = False
+    n_jobs: int | None = None
+    backend: str = "auto"
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Keep a copy of the rows from which gaps will be filled.

@@ -54,7 +54,7 @@ class KNeighborsBase(NeighborsBase):
         >>> ak.NearestNeighbors(n_neighbors=2).fit([[0], [3], [4]]).kneighbors([[1]])
         Neighbors(distances=array([[1., 2.]]), indices=array([[0, 1]]))
         """
-        found = self._nearest(self._search(X), n_neighbors, progress)
+        found = self._nearest(self._lookup(X), n_neighbors, progress)
         return found if return_distance else found.indices
 
     def kneighbors_graph(
@@ -82,7 +82,7 @@ class KNeighborsBase(NeighborsBase):
                [0., 0., 1.],
                [0., 1., 0.]])
         """
-        return self._nearest_graph(self._search(X), n_neighbors, mode)
+        return self._nearest_graph(self._lookup(X), n_neighbors, mode)
 
     def _nearest(self, lookup: Lookup, k: int | None, progress: bool = False) -> Neighbors:
         job = Job(self.n_jobs, progress)

@@ -1,9 +1,10 @@
 """`LocalOutlierFactor`: how much sparser the data are round a row than round its neighbours."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +24,7 @@ from .fitted.base import Lookup
 from .nearest import KNeighborsBase
 
 _AUTOMATIC_OFFSET = -1.5  # The threshold of the method's paper.
-_SMALLEST_REACH = 1e-10  # Added to each mean reach, as in scikit-learn, so that duplicates have a finite density.
+_MIN_REACHABILITY = 1e-10  # Added to each mean reach, as in scikit-learn, so that duplicates have a finite density.
 _FACTOR_OF_DUPLICATES = 1e7
 
 
@@ -42,6 +43,7 @@ def _detects_outliers(estimator: "LocalOutlierFactor") -> bool:
     return True
 
 
+@dataclass(eq=False, repr=False)
 class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
     """Finds the rows round which the data are much sparser than round their neighbours.
 
@@ -76,24 +78,10 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
     array([ 1,  1, -1,  1])
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 20,
-        *,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: Any = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        contamination: float | str = "auto",
-        novelty: bool = False,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.n_neighbors = n_neighbors
-        self.contamination = contamination
-        self.novelty = novelty
+    n_neighbors: int = 20
+    _: KW_ONLY
+    contamination: float | str = "auto"
+    novelty: bool = False
 
     @default_float_flags
     def fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -205,7 +193,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
         ndarray of shape (queries,)
             Minus each row's outlier factor, so that lower is more abnormal.
         """
-        lookup = self._search(X)
+        lookup = self._lookup(X)
         (scores,) = allocate_result((len(lookup),), np.float64, way_out="Score fewer rows at a time.")
 
         def score(batch: np.ndarray, found: Neighbors) -> None:
@@ -217,7 +205,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
 
     def _density(self, found: Neighbors) -> np.ndarray:
         reaches = np.maximum(found.distances, self._kth_distances[found.indices])
-        return 1 / (_mean_in_order(reaches) + _SMALLEST_REACH)
+        return 1 / (_mean_in_order(reaches) + _MIN_REACHABILITY)
 
     def _score(self, neighbours: np.ndarray, densities: np.ndarray) -> np.ndarray:
         return -_mean_in_order(self._densities[neighbours] / densities[:, None])
@@ -242,7 +230,4 @@ def _check_distances(found: Neighbors) -> None:
 
 def _mean_in_order(terms: np.ndarray) -> np.ndarray:
     """Each row's mean, added nearest first. The order in `mean` is NumPy's to choose, and the last bit with it."""
-    total = terms[:, 0].copy()
-    for column in terms.T[1:]:
-        total += column
-    return total / terms.shape[1]
+    return np.cumsum(terms, axis=1)[:, -1] / terms.shape[1]

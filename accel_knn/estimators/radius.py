@@ -64,7 +64,7 @@ class RadiusNeighborsBase(NeighborsBase):
         >>> list(indices)
         [array([0, 1, 2]), array([], dtype=int64)]
         """
-        offsets, distances, indices = self._within(self._search(X), radius, sort_results, progress)
+        offsets, distances, indices = self._within(self._lookup(X), radius, sort_results, progress)
 
         def by_query(values: np.ndarray) -> np.ndarray:
             return np.fromiter((values[start:stop] for start, stop in pairwise(offsets)), object, len(offsets) - 1)
@@ -97,7 +97,7 @@ class RadiusNeighborsBase(NeighborsBase):
         >>> ak.NearestNeighbors(radius=2).fit([[0], [3], [4]]).radius_neighbors_graph([[1]]).toarray()
         array([[1., 1., 0.]])
         """
-        return self._radius_graph(self._search(X), radius, mode, sort_results)
+        return self._radius_graph(self._lookup(X), radius, mode, sort_results)
 
     def _radius_graph(self, lookup: Lookup, radius: Any, mode: str, by_distance: bool) -> Any:
         check_mode(mode)

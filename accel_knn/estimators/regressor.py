@@ -1,7 +1,8 @@
 """The regressors: a weighted mean over the k nearest rows, or over those within a radius."""
 
 import warnings
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,7 +53,7 @@ class RegressorBase(RegressorMixin, SupervisedBase):
         -------
         float64 ndarray of shape (queries,) or (queries, outputs)
         """
-        lookup = self._search(X)
+        lookup = self._lookup(X)
         outputs = self._targets[0].size
         (predictions,) = allocate_result((len(lookup), outputs), np.float64, way_out="Predict fewer rows at a time.")
         outliers = 0
@@ -79,6 +80,7 @@ class RegressorBase(RegressorMixin, SupervisedBase):
         return by_output if self._targets.ndim == 2 else by_output[:, 0]
 
 
+@dataclass(eq=False, repr=False)
 class KNeighborsRegressor(RegressorBase, KNeighborsBase):
     """Predicts the weighted mean of the nearest rows' targets.
 
@@ -97,28 +99,14 @@ class KNeighborsRegressor(RegressorBase, KNeighborsBase):
     array([5.])
     """
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: Weights = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        temperature: float = 1.0,
-        include_ties: bool = False,
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.n_neighbors = n_neighbors
-        self.include_ties = include_ties
-        self.weights = weights
-        self.temperature = temperature
+    n_neighbors: int = 5
+    _: KW_ONLY
+    weights: Weights = "uniform"
+    temperature: float = 1.0
+    include_ties: bool = False
 
 
+@dataclass(eq=False, repr=False)
 class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsBase):
     """Predicts the weighted mean of the targets within a radius. A query with no neighbour gets NaN, with a warning.
 
@@ -138,21 +126,7 @@ class RadiusNeighborsRegressor(RegressorBase, RadiusNeighborsBase):
     array([3., 9.])
     """
 
-    def __init__(
-        self,
-        radius: float = 1.0,
-        *,
-        weights: Weights = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        temperature: float = 1.0,
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.radius = radius
-        self.weights = weights
-        self.temperature = temperature
+    radius: float = 1.0
+    _: KW_ONLY
+    weights: Weights = "uniform"
+    temperature: float = 1.0

@@ -24,8 +24,8 @@ UseNeighborhood = Callable[[np.ndarray, Neighborhood], None]
 
 class SupervisedBase(NeighborsBase):
     weights: Weights
-    # Estimators that have no such parameter get these, and so do pickles from before it existed.
-    temperature: float = 1.0
+    temperature: float
+    # These stand in where an estimator has no such parameter.
     ties: str = "nearest"
     include_ties: bool = False
 
@@ -78,7 +78,7 @@ class SupervisedBase(NeighborsBase):
 
         with job.running("Predicting", len(lookup)):
             for span in spans(len(lookup), step):
-                for queries, near in voters.round_each(np.arange(span.start, span.stop), search, k, own_rows):
+                for queries, near in voters.neighborhoods(np.arange(span.start, span.stop), search, k, own_rows):
                     use(queries, near)
                     job.advance(len(queries))
 

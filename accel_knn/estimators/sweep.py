@@ -127,7 +127,7 @@ def _stand_ins(model: Any, held_out: object, queries: Any, ks: list[int]) -> Ite
         numbers.append(some)
         answers.append(answers_at(near, ks, model._rule))
 
-    model.set_params(n_neighbors=max(ks))._for_each_neighborhood(model._search(queries), keep)
+    model.set_params(n_neighbors=max(ks))._for_each_neighborhood(model._lookup(queries), keep)
     for at_k in zip(*answers, strict=True):
         yield (_Classified if is_classifier(model) else _Regressed)(model, held_out, numbers, at_k)
 

@@ -1,5 +1,6 @@
 """The estimators that only find neighbours."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -8,12 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..inputs.validation import check_k
 from ..runtime.floats import default_float_flags
+from .base import NeighborsBase
 from .nearest import KNeighborsBase
 from .radius import RadiusNeighborsBase
 from .sparse_graphs import check_mode
 
 
 @default_float_flags
+@dataclass(eq=False, repr=False, kw_only=True)
 class NearestNeighbors(KNeighborsBase, RadiusNeighborsBase):
     """Finds the nearest fitted rows, or those within a radius.
 
@@ -51,22 +54,8 @@ class NearestNeighbors(KNeighborsBase, RadiusNeighborsBase):
     array([[0, 1]])
     """
 
-    def __init__(
-        self,
-        *,
-        n_neighbors: int = 5,
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: Any = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.n_neighbors = n_neighbors
-        self.radius = radius
+    n_neighbors: int = 5
+    radius: float = 1.0
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Index the rows.
@@ -86,7 +75,30 @@ class NearestNeighbors(KNeighborsBase, RadiusNeighborsBase):
 
 
 @default_float_flags
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KNeighborsBase):
+class GraphTransformerBase(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+    mode: str
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Index the rows.
+
+        Parameters
+        ----------
+        X, y
+            As for `NearestNeighbors.fit`.
+
+        Returns
+        -------
+        self
+        """
+        check_mode(self.mode)
+        self._keep_rows(X, self._index_rows(X))
+        self._n_features_out = self.n_samples_fit_
+        return self
+
+
+@default_float_flags
+@dataclass(eq=False, repr=False, kw_only=True)
+class KNeighborsTransformer(GraphTransformerBase, KNeighborsBase):
     """Turns rows into a sparse graph of their nearest fitted rows, for estimators with `metric="precomputed"`.
 
     Parameters
@@ -107,39 +119,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
            [0., 1., 0.]])
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: Any = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.mode = mode
-        self.n_neighbors = n_neighbors
-
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index the rows.
-
-        Parameters
-        ----------
-        X, y
-            As for `NearestNeighbors.fit`.
-
-        Returns
-        -------
-        self
-        """
-        check_mode(self.mode)
-        self._keep_rows(X, self._index_rows(X))
-        self._n_features_out = self.n_samples_fit_
-        return self
+    mode: str = "distance"
+    n_neighbors: int = 5
 
     def transform(self, X: ArrayLike) -> Any:
         """Link each query to its neighbours among the fitted rows.
@@ -159,7 +140,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
 
 
 @default_float_flags
-class RadiusNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RadiusNeighborsBase):
+@dataclass(eq=False, repr=False, kw_only=True)
+class RadiusNeighborsTransformer(GraphTransformerBase, RadiusNeighborsBase):
     """Turns rows into a sparse graph of the fitted rows within a radius, for estimators with `metric="precomputed"`.
 
     Parameters
@@ -177,39 +159,8 @@ class RadiusNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMix
     array([[2., 1., 2.]])
     """
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        radius: float = 1.0,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: Any = "minkowski",
-        p: float = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-    ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs, backend)
-        self.mode = mode
-        self.radius = radius
-
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Index the rows.
-
-        Parameters
-        ----------
-        X, y
-            As for `NearestNeighbors.fit`.
-
-        Returns
-        -------
-        self
-        """
-        check_mode(self.mode)
-        self._keep_rows(X, self._index_rows(X))
-        self._n_features_out = self.n_samples_fit_
-        return self
+    mode: str = "distance"
+    radius: float = 1.0
 
     def transform(self, X: ArrayLike) -> Any:
         """Link each query to its neighbours among the fitted rows.

@@ -18,8 +18,8 @@ from .summary import Summary, class_shares
 from .trial import Trial
 from .wording import SCORE_TITLES, figure
 
-MOST_POINTS = 4_000
-MOST_BARS = 25
+MAX_POINTS = 4_000
+MAX_BARS = 25
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c6d31", "#b5bd00", "#17365d"]
 GREY = "#999999"  # for the classes past the largest ten
 PALE = "#c9ced8"
@@ -95,8 +95,8 @@ def weight_bars(summary: Summary) -> Bars:
     weights = sorted(summary["feature_weights"].items(), key=lambda item: -item[1])
     caption = "How much a difference in each column counts towards the distance. "
     caption += "All count the same." if summary["column_weights"] == "equal" else "Learnt from the training rows."
-    caption += f" The first {MOST_BARS} of {len(weights):,} are shown." * (len(weights) > MOST_BARS)
-    return Bars(caption, [(shown(name, 24), weight) for name, weight in weights[:MOST_BARS]])
+    caption += f" The first {MAX_BARS} of {len(weights):,} are shown." * (len(weights) > MAX_BARS)
+    return Bars(caption, [(shown(name, 24), weight) for name, weight in weights[:MAX_BARS]])
 
 
 def _score_against_k(summary: Summary) -> Chart:
@@ -137,7 +137,7 @@ def _roc_curves(trial: Trial, summary: Summary) -> Chart:
 
 def _sample(trial: Trial) -> tuple[np.ndarray, str]:
     """The rows to draw, in random order so that no class is always on top, and a sentence for the caption."""
-    rows = np.random.default_rng(trial.plan.seed).permutation(sample(trial.test, MOST_POINTS, trial.plan.seed))
+    rows = np.random.default_rng(trial.plan.seed).permutation(sample(trial.test, MAX_POINTS, trial.plan.seed))
     return rows, f" A sample of {len(rows):,} of the {len(trial.test):,} rows is shown." * (len(rows) < len(trial.test))
 
 

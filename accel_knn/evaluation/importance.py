@@ -10,12 +10,12 @@ from ..features.cleaning import Cleaning, Scale
 from ..features.dataset import Dataset
 
 _TREES = 40
-_SMALLEST_LEAF = 3
+_MIN_LEAF_ROWS = 3
 # A split on noise removes about as much impurity as one row of its node holds, and seldom four times as much.
 _CHANCE_GAIN = 4
 _SHARE_FOR_CHANCE = 0.05  # Gains within chance still count a little, since a small table may have no others.
-_MOST_ONE_HOT = 32  # A feature with more categories is summed up by their mean labels.
-_MOST_MEAN_LABELS = 8
+_MAX_ONE_HOT = 32  # A feature with more categories is summed up by their mean labels.
+_MAX_MEAN_LABELS = 8
 _MEAN_LABEL_FOLDS = 5
 
 
@@ -32,7 +32,7 @@ def importances(data: Dataset, seed: int) -> np.ndarray:
     widths = [block.shape[1] for block in blocks]
     tried = max(1, round(min(0.3 * sum(widths), 2 * np.sqrt(sum(widths)))))
     kind = ExtraTreesClassifier if data.classifies else ExtraTreesRegressor
-    forest = kind(_TREES, min_samples_leaf=_SMALLEST_LEAF, max_features=tried, random_state=random.integers(2**31))
+    forest = kind(_TREES, min_samples_leaf=_MIN_LEAF_ROWS, max_features=tried, random_state=random.integers(2**31))
     forest.fit(np.hstack(blocks), labels)
     gains = np.sum([_gains(tree.tree_) for tree in forest], axis=0)
     totals = np.bincount(np.repeat(np.arange(len(blocks)), widths), gains)
@@ -61,11 +61,11 @@ def _category_columns(codes: np.ndarray, labels: np.ndarray, data: Dataset, rand
     Trees can fit any labels with enough one-hot columns, so a postcode would look important even where it is not.
     """
     distinct, codes = np.unique(codes, return_inverse=True)
-    if len(distinct) <= _MOST_ONE_HOT:
+    if len(distinct) <= _MAX_ONE_HOT:
         return codes[:, None] == np.arange(len(distinct))
     if data.classifies:
         sizes = np.bincount(labels)
-        commonest = np.argsort(-sizes, kind="stable")[: min(_MOST_MEAN_LABELS, max(1, np.count_nonzero(sizes) - 1))]
+        commonest = np.argsort(-sizes, kind="stable")[: min(_MAX_MEAN_LABELS, max(1, np.count_nonzero(sizes) - 1))]
         outcomes = (labels[:, None] == commonest).astype(np.float64)
     else:
         outcomes = labels[:, None]

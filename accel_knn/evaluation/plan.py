@@ -14,7 +14,7 @@ from ..predictor import Machine
 from ..voting.weights import check_weights
 from .splits import first_identical_row
 
-FEWEST_ROWS_TO_CHOOSE = 30  # With fewer distinct rows, chance would make the choice, so only k is chosen.
+SELECTION_MIN_ROWS = 30  # With fewer distinct rows, chance would make the choice, so only k is chosen.
 
 
 class Scoring(StrEnum):
@@ -95,7 +95,7 @@ class Plan:
         `scoring` stays None only if a rare class may yet decide it.
         """
         self.check_task(data)
-        may_choose = len(np.unique(first_identical_row(data.values))) >= FEWEST_ROWS_TO_CHOOSE
+        may_choose = len(np.unique(first_identical_row(data.values))) >= SELECTION_MIN_ROWS
         features = data.schema.features
         has_numbers = any(feature.role in (Role.NUMBERS, Role.DATES) for feature in features)
         scoring = self.scoring

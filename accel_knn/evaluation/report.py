@@ -14,8 +14,8 @@ from .charts import charts, weight_bars
 from .summary import Summary, mistaken_rows
 from .trial import KEPT_NEIGHBOURS, Trial
 
-MOST_MISTAKES = 1_000
-MOST_FEATURES = 30
+MAX_MISTAKES = 1_000
+MAX_FEATURES = 30
 
 
 class Mistake(NamedTuple):
@@ -41,11 +41,11 @@ def write_report(path: Path, trial: Trial, summary: Summary, notes: Iterable[str
         headline=wording.headline(summary),
         grids=wording.score_grids(summary),
         confusion=wording.confusion_grid(summary) if summary["classes"] else None,
-        shaded=len(summary["classes"] or ()) <= wording.MOST_CLASSES_IN_MATRIX,
+        shaded=len(summary["classes"] or ()) <= wording.MAX_CLASSES_IN_MATRIX,
         missing=wording.missing_grid(summary),
         weights=weight_bars(summary),
         charts=list(charts(trial, summary)),
-        mistakes_title=wording.mistakes_grid(summary, MOST_MISTAKES).title,
+        mistakes_title=wording.mistakes_grid(summary, MAX_MISTAKES).title,
         mistakes=_mistakes(trial, summary),
     )
     with replacing(path) as draft:
@@ -55,10 +55,10 @@ def write_report(path: Path, trial: Trial, summary: Summary, notes: Iterable[str
 def _mistakes(trial: Trial, summary: Summary) -> Iterator[Mistake]:
     test = trial.test
     weights = summary["feature_weights"]
-    heaviest = set(sorted(weights, key=lambda name: -weights[name])[:MOST_FEATURES])
+    heaviest = set(sorted(weights, key=lambda name: -weights[name])[:MAX_FEATURES])
     features = [name for name in weights if name in heaviest]
     columns = [*test.schema.identifiers[:1], test.target.name, *features]
-    for row, each in zip(mistaken_rows(trial), summary["mistakes"][:MOST_MISTAKES], strict=False):
+    for row, each in zip(mistaken_rows(trial), summary["mistakes"][:MAX_MISTAKES], strict=False):
         yield Mistake(
             shown(each.get("id", "")),
             _line(test, row),
@@ -78,7 +78,7 @@ def _with_neighbours(trial: Trial, row: int, columns: list[str]) -> wording.Grid
     title = (
         f"The nearest {KEPT_NEIGHBOURS} of its {k} neighbours" if k > KEPT_NEIGHBOURS else f"Its neighbours, k = {k}"
     )
-    title += f" (the {MOST_FEATURES} features that weigh most)" * (len(trial.data.schema.features) > MOST_FEATURES)
+    title += f" (the {MAX_FEATURES} features that weigh most)" * (len(trial.data.schema.features) > MAX_FEATURES)
     title += ". A saved model does not keep their cells" * bool(trial.saved)
     return wording.Grid(title, ["Line", "Distance", *map(shown, columns)], rows)
 

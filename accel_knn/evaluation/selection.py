@@ -17,20 +17,20 @@ from ..features.dataset import Dataset
 from ..predictor import Settings, trained
 from ..voting.votes import Vote, class_votes, weighted_means
 from .importance import importances
-from .plan import FEWEST_ROWS_TO_CHOOSE, ColumnWeights, Plan, Scoring
+from .plan import SELECTION_MIN_ROWS, ColumnWeights, Plan, Scoring
 from .scoring import baseline_of, beats, score
 from .splits import Split, folds, sample
 
-ROWS_TO_CHOOSE_A_SPACE = 4000  # the sample that gives the columns' weights and the scaling
-ROWS_TO_SCORE_A_SPACE = 1600  # rows of that sample that are held out and predicted
-ROWS_TO_SCORE_VOTES = 6000  # rows that are held out and predicted to choose k
+SPACE_SAMPLE_ROWS = 4000  # the sample that gives the columns' weights and the scaling
+SPACE_TEST_ROWS = 1600  # rows of that sample that are held out and predicted
+VOTE_TEST_ROWS = 6000  # rows that are held out and predicted to choose k
 
-ALMOST_NEVER = 0.1  # A class of which a smaller share is found is almost never predicted.
+MIN_RECALL = 0.1  # A class of which a smaller share is found is almost never predicted.
 _USUAL_METRICS = ("euclidean", "manhattan")
-_KS_FOR_A_SPACE = (1, 3, 6, 12, 24, 40)
+_SPACE_KS = (1, 3, 6, 12, 24, 40)
 # Column weights are learnt from the same rows that then score them, which flatters them. To make up for that, their
 # loss is raised by a share of this constant × the weights' power / √rows.
-_WEIGHTS_HANDICAP = 0.6
+_COLUMN_WEIGHT_PENALTY = 0.6
 
 
 class Candidate(NamedTuple):
@@ -65,7 +65,7 @@ def select(data: Dataset, plan: Plan) -> Selection:
     """`plan` has been through `Plan.suited_to`."""
     spaces = _choose_spaces(data, plan)
     selection, outcome = _choose_votes(data, plan, spaces, plan.scoring or Scoring.ACCURACY)
-    if plan.scoring is None and (recall := _recall_of_rarest(*outcome)) < ALMOST_NEVER:
+    if plan.scoring is None and (recall := _recall_of_rarest(*outcome)) < MIN_RECALL:
         balanced, (truth, predicted) = _choose_votes(data, plan, spaces, Scoring.BALANCED_ACCURACY)
         # Where the features say nothing, balanced votes would only trade right answers for guesses. The margin is wide,
         # since this is the best of many scores.
@@ -77,7 +77,7 @@ def select(data: Dataset, plan: Plan) -> Selection:
 
 def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
     """The best for each of the plan's metrics, or the best of all if it names none. A large table is sampled."""
-    data = data.take(sample(data, ROWS_TO_CHOOSE_A_SPACE, plan.seed))
+    data = data.take(sample(data, SPACE_SAMPLE_ROWS, plan.seed))
     importance = importances(data, plan.seed) if any(each.power for each in plan.column_weights) else None
 
     def space(metric: str, scale: Scale, strength: ColumnWeights) -> _Space:
@@ -87,7 +87,7 @@ def _choose_spaces(data: Dataset, plan: Plan) -> list[_Space]:
 
     if plan.metrics and len(plan.scales) == len(plan.column_weights) == 1:
         return [space(metric, plan.scales[0], plan.column_weights[0]) for metric in plan.metrics]
-    splits = _inner_folds(data, plan, ROWS_TO_SCORE_A_SPACE)
+    splits = _inner_folds(data, plan, SPACE_TEST_ROWS)
 
     @cache
     def loss(metric: str, scale: Scale, strength: ColumnWeights) -> float:
@@ -120,10 +120,10 @@ def _loss(data: Dataset, splits: list[Split], space: _Space, plan: Plan) -> floa
 
     measure = squared_errors if data.classifies else squared_differences
     fewest = min(len(split.train) for split in splits)
-    ks = sorted({min(max(k, plan.ks[0]), plan.ks[-1], fewest) for k in _KS_FOR_A_SPACE})
+    ks = sorted({min(max(k, plan.ks[0]), plan.ks[-1], fewest) for k in _SPACE_KS})
     errors = _sweep(data, splits, space.settings, ks, [_Votes(plan.weights[-1], False)], plan, measure)
-    handicap = 1 + _WEIGHTS_HANDICAP * space.column_weights.power / np.sqrt(len(data))
-    return float(errors.mean(axis=2).min() * handicap)
+    penalty = 1 + _COLUMN_WEIGHT_PENALTY * space.column_weights.power / np.sqrt(len(data))
+    return float(errors.mean(axis=2).min() * penalty)
 
 
 def _choose_votes(
@@ -136,7 +136,7 @@ def _choose_votes(
         only = Candidate(settings, spaces[0].column_weights, np.empty(0))
         return Selection({settings.metric: only}, only, [], scoring), (np.empty(0), np.empty(0))
 
-    splits = _inner_folds(data, plan, ROWS_TO_SCORE_VOTES)
+    splits = _inner_folds(data, plan, VOTE_TEST_ROWS)
     truth = np.concatenate([data.labels[split.test] for split in splits])
     fewest = min(len(split.train) for split in splits)
     ks = [k for k in plan.ks if k <= fewest] or [*plan.ks]
@@ -161,7 +161,7 @@ def _choose_votes(
     winner = _best(np.array([score(scoring, truth, each) for each in predictions]), scoring)
     by_metric = {each.settings.metric: each for each in candidates}
     selection = Selection(by_metric, candidates[winner], ks, scoring)
-    if scoring == scoring.leading and len(truth) >= FEWEST_ROWS_TO_CHOOSE:
+    if scoring == scoring.leading and len(truth) >= SELECTION_MIN_ROWS:
         selection = replace(selection, beats_baseline=beats(scoring, truth, predictions[winner], baseline_of(data)))
     return selection, (truth, predictions[winner])
 
@@ -194,14 +194,14 @@ def _sweep(
     return np.concatenate(by_fold, axis=2)
 
 
-def _inner_folds(data: Dataset, plan: Plan, most_rows: int) -> list[Split]:
-    """As many of the folds as it takes to hold out `most_rows`. The last may hold out only some of its own."""
+def _inner_folds(data: Dataset, plan: Plan, max_rows: int) -> list[Split]:
+    """As many of the folds as it takes to hold out `max_rows`. The last may hold out only some of its own."""
     splits = []
     for train, test in folds(data, plan.folds, plan.seed):
-        if most_rows > 0:
-            kept = np.random.default_rng(plan.seed).permutation(len(test))[:most_rows]
+        if max_rows > 0:
+            kept = np.random.default_rng(plan.seed).permutation(len(test))[:max_rows]
             splits.append(Split(train, test[np.sort(kept)]))
-        most_rows -= len(test)
+        max_rows -= len(test)
     return splits
 
 

@@ -26,12 +26,12 @@ def first_identical_row(values: np.ndarray) -> np.ndarray:
 
 def folds(data: Dataset, count: int, seed: int) -> list[Split]:
     """`count` splits, or one for each distinct row if those are fewer."""
-    place = _places_in_deck(data, seed)
+    place = _stratified_ranks(data, seed)
     return [Split.holding_out(place % count == fold) for fold in range(min(count, place.max() + 1))]
 
 
 def holdout(data: Dataset, share: float, seed: int) -> Split:
-    place = _places_in_deck(data, seed)
+    place = _stratified_ranks(data, seed)
     split = Split.holding_out(np.floor((place + 1) * share + 0.5) > np.floor(place * share + 0.5))
     if not (len(split.train) and len(split.test)):
         raise ValueError(f"Holding out {share:g} of {len(data):,} rows leaves none for training or none for testing.")
@@ -57,7 +57,7 @@ def _commonest(codes: np.ndarray, group: np.ndarray) -> np.ndarray:
     return codes[rows[np.diff(group[rows], prepend=-1) > 0]]
 
 
-def _places_in_deck(data: Dataset, seed: int) -> np.ndarray:
+def _stratified_ranks(data: Dataset, seed: int) -> np.ndarray:
     """Each row's place when groups of identical rows are shuffled, and then sorted by class and size.
 
     Dealing the groups out in that order, like cards, gives every fold its share of each class and of the large groups.

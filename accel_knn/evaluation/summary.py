@@ -13,7 +13,7 @@ from .selection import Candidate, Selection
 from .trial import Trial
 
 Summary = dict[str, Any]
-_LARGEST_ERRORS = 100
+_MAX_LISTED_ERRORS = 100
 
 
 def describe(data: Dataset) -> Summary:
@@ -90,7 +90,7 @@ def mistaken_rows(trial: Trial) -> np.ndarray:
     predictions = trial.predictions
     truth = trial.test.labels
     if not trial.test.classifies:
-        return np.argsort(-np.abs(predictions.predicted - truth), kind="stable")[:_LARGEST_ERRORS]
+        return np.argsort(-np.abs(predictions.predicted - truth), kind="stable")[:_MAX_LISTED_ERRORS]
     wrong = np.flatnonzero(predictions.predicted != truth)
     return wrong[np.argsort(-predictions.confidence[wrong], kind="stable")]
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ..files.notes import quoted, shown
 from .plan import Scoring
-from .selection import ALMOST_NEVER
+from .selection import MIN_RECALL
 from .summary import Summary
 
-MOST_CLASSES_IN_MATRIX = 30
+MAX_CLASSES_IN_MATRIX = 30
 NO_BETTER = "In cross-validation this model is no better than the baseline."
 SCORE_TITLES = {
     Scoring.ACCURACY: "Accuracy",
@@ -50,7 +50,7 @@ def warnings(summary: Summary) -> list[str]:
             f"{show(summary[scoring])}, and always answering {answer} gives {show(summary[f'baseline_{scoring}'])}."
         )
     tested = {name: each["recall"] for name, each in summary.get("per_class", {}).items() if each["rows"]}
-    if missed := [f"{quoted(name)} ({recall:.1%})" for name, recall in tested.items() if recall < ALMOST_NEVER]:
+    if missed := [f"{quoted(name)} ({recall:.1%})" for name, recall in tested.items() if recall < MIN_RECALL]:
         advice = "" if summary["balanced"] else " --scoring balanced_accuracy gives every class the same say."
         lines.append(f"It finds almost none of the rows of {_some(missed, 5)}.{advice}")
     return lines
@@ -156,11 +156,11 @@ def score_grids(summary: Summary) -> list[Grid]:
 def confusion_grid(summary: Summary) -> Grid:
     names = list(map(shown, summary["classes"]))
     matrix = summary["confusion_matrix"]
-    if len(names) <= MOST_CLASSES_IN_MATRIX:
+    if len(names) <= MAX_CLASSES_IN_MATRIX:
         rows = [[name, *map(str, counts)] for name, counts in zip(names, matrix, strict=True)]
         return Grid("Confusion matrix (rows: actual; columns: predicted)", ["", *names], rows)
     cells = [(count, i, j) for i, counts in enumerate(matrix) for j, count in enumerate(counts) if count and i != j]
-    rows = [[names[i], names[j], str(count)] for count, i, j in sorted(cells, reverse=True)[:MOST_CLASSES_IN_MATRIX]]
+    rows = [[names[i], names[j], str(count)] for count, i, j in sorted(cells, reverse=True)[:MAX_CLASSES_IN_MATRIX]]
     return Grid("Commonest confusions (--json has the whole matrix)", ["Actual", "Predicted", "Rows"], rows)
 
 

@@ -16,7 +16,7 @@ from ..neighbors import Neighbors
 from ..runtime.memory import spans
 
 NEIGHBOURS_PER_VOTE = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
-_WIDENING = 4  # A search for four times as many neighbours takes well under twice as long.
+_WIDENING = 4  # 40 neighbours took 1.5 times as long as 10, on 16,000 × 64 normal values (Zen 3).
 
 # Gives that many of the nearest voters, for the queries with these numbers.
 SearchVoters = Callable[[np.ndarray, int], Neighbors]
@@ -71,7 +71,7 @@ class Voters:
     def are_merged(self) -> bool:
         return len(self.rows) < len(self.voter_of_row)
 
-    def round_each(
+    def neighborhoods(
         self, queries: np.ndarray, search: SearchVoters, k: int, leaves_self_out: bool = False, width: int = 0
     ) -> Iterator[tuple[np.ndarray, Neighborhood]]:
         """Some of the queries at a time, in no order, with every voter up to their k-th distance.
@@ -100,7 +100,7 @@ class Voters:
                     asked[tied],
                     _in_fixed_order(k, *(part[..., tied, needed] for part in (distances, targets, counts))),
                 )
-            yield from self.round_each(asked[~is_whole], search, k, leaves_self_out, _WIDENING * width)
+            yield from self.neighborhoods(asked[~is_whole], search, k, leaves_self_out, _WIDENING * width)
 
     def _leave_out(self, rows: np.ndarray, voters: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> None:
         """Take each query's own row out of the count, and the mean, of the voter that it belongs to."""

@@ -174,7 +174,7 @@ def test_a_renamed_folder_does_not_get_parts_of_two_formats():
 
 def test_a_small_input_is_known_by_its_content_and_a_large_one_by_its_time(monkeypatch):
     printed(*SEARCH, "-o", "small"), os.utime("data.npy", (1, 1)), printed(*SEARCH, "-o", "small", "--resume")
-    monkeypatch.setattr(parts, "LARGEST_HASHED_INPUT", 10)
+    monkeypatch.setattr(parts, "HASHED_INPUT_MAX_BYTES", 10)
     printed(*SEARCH, "-o", "large"), printed(*SEARCH, "-o", "large", "--resume"), os.utime("data.npy", (2, 2))
     assert "the data changed" in refusal(*SEARCH, "-o", "large", "--resume")
 

@@ -115,7 +115,7 @@ def test_a_large_table_is_chosen_on_samples_that_keep_a_rare_class(dataset, tune
     data = rare_class(dataset, 4, 900)
     rows = sample(data, 200, 0)
     assert 170 < len(rows) < 240 and data.labels[rows].mean() > data.labels.mean()
-    tune(rows_to_choose_a_space=200, rows_to_score_a_space=70, rows_to_score_votes=250, neighbours_per_vote=2000)
+    tune(space_sample_rows=200, space_test_rows=70, vote_test_rows=250, neighbours_per_vote=2000)
     selection = selected(data)
     np.testing.assert_allclose(selection.best.scores * 250, np.rint(selection.best.scores * 250))
     assert selection.best.scores.max() > 0.96
