@@ -16,12 +16,14 @@ from .corpus.snapshot import Snapshot
 from .engine.driver import Search
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
+from .engine.groups import nearest_in_groups
 from .engine.preparation import prepare
 from .inputs import Rows, as_rows
+from .inputs.groups import Groups, as_groups, naming_clouds
 from .inputs.rows import wrap
 from .inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
 from .inputs.validation import MAX_COLUMNS, check_k
-from .metrics import MetricParams, metric_named
+from .metrics import Metric, MetricParams, metric_named
 from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
 from .runtime.floats import default_float_flags
@@ -48,6 +50,8 @@ def search(
     metric: str = "euclidean",
     p: float | None = None,
     metric_params: MetricParams = None,
+    groups: ArrayLike | None = None,
+    query_groups: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     exclude: IdLists | None = None,
     candidates: IdLists | None = None,
@@ -59,8 +63,12 @@ def search(
 
     Parameters
     ----------
-    data : array-like or sparse matrix of shape (rows, columns)
-        The rows to search. A read-only memory map may be larger than memory.
+    data : array-like or sparse matrix of shape (rows, columns), or array-like of shape (clouds, rows, columns)
+        The rows to search. A read-only memory map may be larger than memory. Each cloud of 3-D data is searched for
+        the same cloud of 3-D queries, and its rows are numbered from 0.
+    groups, query_groups : array-like of numbers or of text, optional
+        A label for each row, and for each query unless `queries` is None, in any order. A query meets only the rows
+        that have its label.
     queries, k, mask, exclude, candidates, progress
         As for `Index.search`, with row numbers as ids.
     metric, p, metric_params, backend, n_jobs
@@ -69,20 +77,49 @@ def search(
     Returns
     -------
     Neighbors
-        `distances` and `indices`, each of shape (queries, k), nearest first.
+        `distances` and `indices`, each of shape (queries, k) or (clouds, queries, k), nearest first.
 
     Examples
     --------
     >>> import accel_knn as ak
+    >>> ak.search([[0], [1], [5], [9]], None, k=1, groups=["a", "b", "a", "b"]).indices.ravel()
+    array([2, 3, 0, 1])
     >>> ak.search([[0, 0], [3, 4], [6, 8]], [[3, 0]], k=2)
     Neighbors(distances=array([[3., 4.]]), indices=array([[0, 1]]))
     """
-    chosen_metric = metric_named(metric, p, metric_params)
     job = Job(n_jobs, progress)
-    rows = as_rows(data, "data", column_order=chosen_metric.column_order, kept=True)
-    corpus = Corpus.in_place(rows, "data", chosen_metric, backend, job)
+    snapshot, asked, grouped = opened(
+        data, queries, groups, query_groups, metric_named(metric, p, metric_params), backend, job
+    )
+    filters = _Filters(mask, exclude, candidates)
+    if grouped is None:
+        return _nearest(snapshot, asked, k, filters, job)
+    if any(each is not None for each in filters):
+        raise ValueError("A search of groups or clouds takes no mask, exclude or candidates. Drop those rows first.")
+    return search_groups(snapshot.corpus, asked, grouped, k, job)
+
+
+def opened(
+    data: Any, queries: Any, labels: Any, query_labels: Any, metric: Metric, backend: str, job: Job
+) -> tuple[Snapshot, Rows | None, Groups | None]:
+    """The arguments of a search that has no index."""
+    rows = as_rows(data, "data", dimensions=(2, 3), column_order=metric.column_order, kept=True)
+    with naming_clouds(rows):
+        corpus = Corpus.in_place(rows, "data", metric, backend, job)
     snapshot = Snapshot(corpus, Ids.row_numbers(len(rows)), rows.column_names)
-    return _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), job)
+    asked = None if queries is None else snapshot.rows_from(queries, "queries", (1, 2, 3))
+    return snapshot, asked, as_groups(rows, asked, labels, query_labels)
+
+
+def search_groups(
+    corpus: Corpus, queries: Rows | None, groups: Groups, k: int, job: Job, may_fall_short: bool = False
+) -> Neighbors:
+    """The result has the shape that the queries were given in."""
+    asked = corpus.rows if queries is None else queries
+    with naming_clouds(asked):
+        checked = Search.checked(corpus, queries, "queries", None, job)
+    found = nearest_in_groups(checked, groups, k, job, may_fall_short)
+    return Neighbors(*(each.reshape(*asked.leading_shape, k) for each in found))
 
 
 @default_float_flags
@@ -541,7 +578,7 @@ class Index:
         return Job(self._n_jobs if n_jobs is None else n_jobs, progress)
 
 
-def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, filters: _Filters, job: Job) -> Neighbors:
+def _nearest(snapshot: Snapshot, queries: ArrayLike | Rows | None, k: int, filters: _Filters, job: Job) -> Neighbors:
     checked, one_query = _check_search(snapshot, queries, filters, job)
     if checked.mask is not None and filters.mask is None:
         check_k(k, len(snapshot.ids))  # The driver's message would speak of a mask, which only hides removed rows.
@@ -552,7 +589,7 @@ def _nearest(snapshot: Snapshot, queries: ArrayLike | None, k: int, filters: _Fi
 
 
 def _check_search(
-    snapshot: Snapshot, queries: ArrayLike | None, filters: _Filters, job: Job | None = None
+    snapshot: Snapshot, queries: ArrayLike | Rows | None, filters: _Filters, job: Job | None = None
 ) -> tuple[Search, bool]:
     """The search, and whether its queries were given as one 1-D row."""
     rows = None if queries is None else snapshot.rows_from(queries, "queries")

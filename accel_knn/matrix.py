@@ -8,9 +8,10 @@ from .backends.protocol import FoundNaNError
 from .backends.request import Request
 from .corpus import places
 from .corpus.checks import check_spread, check_values
-from .engine.matrices import WAY_OUT, fill_matrix
+from .engine.matrices import WAY_OUT, fill_matrices, fill_matrix
 from .inputs import as_rows
 from .inputs.bad_rows import refuse_rounding, refuse_rows
+from .inputs.groups import count_clouds, naming_clouds
 from .inputs.validation import check_k, checked_out
 from .metrics import MetricParams, metric_named
 from .neighbors import Neighbors
@@ -38,19 +39,19 @@ def pairwise_distances(
 
     Parameters
     ----------
-    X : array-like or sparse matrix of shape (m, columns)
-    Y : array-like or sparse matrix of shape (n, columns), optional
+    X : array-like or sparse matrix of shape (m, columns), or array-like of shape (clouds, m, columns)
+    Y : array-like or sparse matrix of shape (n, columns), or (clouds, n, columns) if `X` is 3-D, optional
         By default `X`, which gives a symmetric matrix.
     metric, p, metric_params, backend, n_jobs
         As for `Index`.
-    out : ndarray of shape (m, n), optional
-        The matrix to fill, which may be a memory map. It must have the result's type and overlap no input.
+    out : ndarray, optional
+        The matrix to fill, which may be a memory map. It must have the result's shape and type, and overlap no input.
     progress : bool, default False
         Show a bar on standard error.
 
     Returns
     -------
-    ndarray of shape (m, n)
+    ndarray of shape (m, n) or (clouds, m, n)
         int32 for Hamming distance, and otherwise float64, or for most metrics float32 if both inputs are float32.
 
     Examples
@@ -62,27 +63,34 @@ def pairwise_distances(
     """
     chosen_metric = metric_named(metric, p, metric_params)
     job = Job(n_jobs, progress)
-    y = as_rows(X if Y is None else Y, "X" if Y is None else "Y", column_order=chosen_metric.column_order, out=out)
+    y = as_rows(
+        X if Y is None else Y,
+        "X" if Y is None else "Y",
+        dimensions=(2, 3),
+        column_order=chosen_metric.column_order,
+        out=out,
+    )
     names = y.column_names
     x = y = places.reachable(y, backend)
     if Y is not None:
-        x = as_rows(
-            X, "X", may_be_empty=True, column_order=lambda own: names or chosen_metric.column_order(own), out=out
+        order = (lambda _: names) if names else chosen_metric.column_order
+        x = places.reachable(
+            as_rows(X, "X", dimensions=(2, 3), may_be_empty=True, column_order=order, out=out), backend
         )
-        x = places.reachable(x, backend)
-    shape = (len(x), len(y))
+    fill = fill_matrix if count_clouds(x, y, ("X", "Y")) is None else fill_matrices
+    shape = (*x.leading_shape, y.leading_shape[-1])
     dtype = chosen_metric.matrix_dtype(x.dtype, y.dtype)
     if out is None:
         (out,) = places.allocate_on(x.card, shape, dtype, way_out=WAY_OUT)
     else:
         out = checked_out(out, shape, dtype, x, y)
-    check_values(x, "X", chosen_metric, job)
-    if Y is not None:
-        check_values(y, "Y", chosen_metric, job)
-        chosen_metric.check_pair(x.unwrapped, y.unwrapped, ("X", "Y"))
+    for name, rows in {"X": x}.items() if Y is None else {"X": x, "Y": y}.items():
+        with naming_clouds(rows):
+            check_values(rows, name, chosen_metric, job)
+    chosen_metric.check_pair(x.unwrapped, y.unwrapped, ("X", "Y"))
     check_spread("X" if Y is None else "X and Y", chosen_metric, x, y)
     with job.running("Measuring", out.size):
-        fill_matrix(x, y, chosen_metric, out, backend, job)
+        fill(x, y, chosen_metric, out, backend, job)
     return out
 
 

@@ -14,8 +14,8 @@ from ..metrics.weighted import Weighted
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans
-from .protocol import Backend, Block, Collect, RowLists, Scope
-from .reference import ReferenceBlock
+from .protocol import Backend, Block, Collect, QueryGroups, RowLists, Scope
+from .reference import ReferenceBackend, ReferenceBlock
 
 SPARE_IMAGE_CANDIDATES = 1  # asked for beyond k, to show that no other row can tie with the k-th
 IMAGE_CANDIDATES_AT_ONCE = 2**18
@@ -39,10 +39,30 @@ class ImageBackend:
         centre = _centre_of(rows)
         images, sizes = images_of(rows, centre, metric)
         inner = self.inner.prepare(images, metric.plain, expected_queries, job)
-        # If the metric is well conditioned, a row near a query has about the query's size. The bound then needs no
-        # allowance for the largest row, and no outlier can loosen it.
-        follows_query = _rounding(metric) * metric.condition <= 2.0**-22
-        return ImageBlock(rows, metric, centre, 0.0 if follows_query else float(sizes.max()), inner)
+        return ImageBlock(rows, metric, centre, _row_size(metric, sizes), inner)
+
+    def nearest_in_groups(
+        self, rows: np.ndarray, queries: np.ndarray, groups: QueryGroups, metric: Metric, best: Neighbors, job: Job
+    ) -> None:
+        assert isinstance(metric, Weighted)
+        centre = _centre_of(rows)
+        (images, row_sizes), (query_images, sizes) = (images_of(side, centre, metric) for side in (rows, queries))
+        k = best.indices.shape[1]
+        wanted = k + SPARE_IMAGE_CANDIDATES
+        for span in spans(len(queries), IMAGE_CANDIDATES_AT_ONCE // wanted):
+            some, lists = groups.of(span), best.of(span)
+            shape = len(lists.indices), wanted
+            candidates = Neighbors(np.empty(shape), np.empty(shape, np.int64))
+            by_place = some._replace(first_numbers=some.starts)
+            self.inner.nearest_in_groups(images, query_images[span], by_place, metric.plain, candidates, job)
+            lists.distances[:], lists.indices[:] = np.inf, -1
+            merge_into(lists, _measured(candidates.indices, ReferenceBlock(rows, metric), queries[span]))
+            lists.indices[:] += (some.first_numbers - some.starts)[:, None] * (lists.indices >= 0)
+            reach = _reach(metric, lists.distances[:, -1], 2 * sizes[span] + _row_size(metric, row_sizes))
+            if len(tied := np.flatnonzero(candidates.distances[:, -1] < reach)):
+                exact = lists.of(tied)
+                ReferenceBackend().nearest_in_groups(rows, queries[span][tied], some.of(tied), metric, exact, job)
+                lists.distances[tied], lists.indices[tied] = exact
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         assert isinstance(metric, Weighted)
@@ -110,10 +130,7 @@ class ImageBlock:
 
     def reach(self, distance: np.ndarray | np.float64, query_size: np.ndarray | np.float64) -> np.ndarray:
         """If a row is at most `distance` from a query of this size, their images are less than this far apart."""
-        underflow = 2.0**-500 * max(1, self.metric.gains.max())
-        with np.errstate(over="ignore", under="ignore"):
-            rounding = _rounding(self.metric) * (2 * query_size + self.row_size)
-            return np.asarray((distance + rounding + underflow) * (1 + 2.0**-20))
+        return _reach(self.metric, distance, 2 * query_size + self.row_size)
 
     def _settle(
         self,
@@ -133,10 +150,7 @@ class ImageBlock:
         self.inner.nearest(images[group], _scope_of(group, scope), candidates, job)
 
         is_row = candidates.indices >= 0
-        distances = np.full(is_row.shape, np.inf)
-        query = group[np.nonzero(is_row)[0]]
-        distances[is_row] = self.measure(queries, query, candidates.indices[is_row] - scope.first_row, Job(1))
-        merge_into(merged, Neighbors(distances, candidates.indices))
+        merge_into(merged, _measured(candidates.indices, self, queries[group], scope.first_row))
 
         # Every other row's image is at least as far as the last candidate's.
         settled = ~is_row[:, -1] | (candidates.distances[:, -1] >= self.reach(merged.distances[:, -1], sizes[group]))
@@ -155,6 +169,28 @@ class ImageBlock:
         with np.errstate(under="ignore"):
             bound = float(np.nextafter(best.distances[0, -1], np.inf))
         self.within(query, scope, bound, merge, job)
+
+
+def _measured(candidates: np.ndarray, block: Block, queries: np.ndarray, first_row: int = 0) -> Neighbors:
+    """Each query's candidates with their distances. Row -1 is infinitely far."""
+    is_row = candidates >= 0
+    distances = np.full(is_row.shape, np.inf)
+    distances[is_row] = block.measure(queries, np.nonzero(is_row)[0], candidates[is_row] - first_row, Job(1))
+    return Neighbors(distances, candidates)
+
+
+def _reach(metric: Weighted, distance: np.ndarray | np.float64, sizes: np.ndarray | np.float64) -> np.ndarray:
+    underflow = 2.0**-500 * max(1, metric.gains.max())
+    with np.errstate(over="ignore", under="ignore"):
+        return np.asarray((distance + _rounding(metric) * sizes + underflow) * (1 + 2.0**-20))
+
+
+def _row_size(metric: Weighted, sizes: np.ndarray) -> float:
+    """If the metric is well conditioned, a row near a query has about the query's size.
+
+    The bound then needs no allowance for the largest row, and no outlier can loosen it.
+    """
+    return 0.0 if _rounding(metric) * metric.condition <= 2.0**-22 else float(sizes.max())
 
 
 def _rounding(metric: Weighted) -> float:

@@ -72,6 +72,18 @@ class Scope:
         return excluded + (self.own_row is not None)
 
 
+class QueryGroups(NamedTuple):
+    """For each query, the consecutive rows that it meets. Every field is a contiguous array of int64."""
+
+    starts: np.ndarray
+    sizes: np.ndarray
+    left_out: np.ndarray  # the place within the group of a row that the query leaves out, or -1
+    first_numbers: np.ndarray  # the number that the group's first row has in a result
+
+    def of(self, queries: slice | np.ndarray) -> "QueryGroups":
+        return QueryGroups(*(field[queries] for field in self))
+
+
 # Takes equally long arrays of query numbers, row numbers and float64 distances, in any order, from any thread.
 # It copies what it keeps, and may raise to end the scan.
 Collect = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
@@ -134,6 +146,14 @@ class Backend(Protocol):
         """May keep `rows`, and beside each up to `prepared_bytes`.
 
         They come from `Metric.data_operand`, so unlike queries they may be float16, bfloat16, int8 or uint8.
+        """
+
+    def nearest_in_groups(
+        self, rows: np.ndarray, queries: np.ndarray, groups: QueryGroups, metric: Metric, best: Neighbors, job: Job
+    ) -> None:
+        """Overwrite `best` with each query's nearest rows of its group. Groups are dense, and too small to prepare.
+
+        Where a group has too few rows, the list ends with row -1 at infinity. The caller moves the progress bar.
         """
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:

@@ -11,7 +11,7 @@ from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from ..neighbors import Neighbors, merge_into
 from ..runtime.job import Job
 from ..runtime.memory import spans
-from .protocol import Collect, FoundNaNError, Scope
+from .protocol import Collect, FoundNaNError, QueryGroups, Scope
 from .reference_sparse import REFERENCE_TERMS, sparse_measure, sparse_pieces
 
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
@@ -162,6 +162,21 @@ class ReferenceBackend:
 
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> ReferenceBlock:
         return ReferenceBlock(rows, metric)
+
+    def nearest_in_groups(
+        self, rows: np.ndarray, queries: np.ndarray, groups: QueryGroups, metric: Metric, best: Neighbors, job: Job
+    ) -> None:
+        k = best.indices.shape[1]
+        block = ReferenceBlock(rows, metric)
+        for span in spans(len(queries), REFERENCE_TERMS // max(k, int(groups.sizes.max()))):
+            starts, sizes, left_out, first_numbers = (field[:, None] for field in groups.of(span))
+            places = np.arange(max(k, sizes.max()))
+            query, place = np.nonzero((places < sizes) & (places != left_out))
+            piece = np.full((len(sizes), len(places)), np.inf)
+            piece[query, place] = block.measure(queries[span], query, starts[query, 0] + place, Job(1))
+            nearest = np.argsort(piece, axis=1, kind="stable")[:, :k]
+            best.distances[span] = np.take_along_axis(piece, nearest, axis=1)
+            best.indices[span] = np.where(best.distances[span] < np.inf, first_numbers + nearest, -1)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         for x_span, y_span, piece in _pieces(x, y, metric, job):

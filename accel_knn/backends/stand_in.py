@@ -20,7 +20,7 @@ from ..runtime import background
 from ..runtime.background import Attempt, NotReadyError, Work
 from ..runtime.job import Job
 from ..runtime.memory import MB
-from .protocol import Backend, BackendUnavailableError, Block, Collect, Scope, SelfJoining
+from .protocol import Backend, BackendUnavailableError, Block, Collect, QueryGroups, Scope, SelfJoining
 from .reference import ReferenceBlock
 from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
@@ -51,6 +51,12 @@ class StandInBackend:
             with suppress(NotReadyError):
                 Attempt(partial(block.rehearsal, rows[:256], 1)).run(block.compiled, job)
         return block
+
+    def nearest_in_groups(
+        self, rows: np.ndarray, queries: np.ndarray, groups: QueryGroups, metric: Metric, best: Neighbors, job: Job
+    ) -> None:
+        backend = _tried(Attempt(), self.compiled.load) or self.reference.load()
+        backend.nearest_in_groups(rows, queries, groups, metric, best, job)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         self.compiled.load().pairwise(x, y, metric, out, job)

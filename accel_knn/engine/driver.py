@@ -109,7 +109,7 @@ class Search:
         shape = (len(self.queries), self.check_k(k))
         dtypes = (self.corpus.metric.distance_dtype, np.int64)
         way_out = "Search fewer queries at a time, or lower k."
-        search = self._placed(shape[1], job)
+        search = self.placed(shape[1], job)
         result = Neighbors(*places.allocate_on(search.queries.card, shape, *dtypes, way_out=way_out))
         search._fill_nearest(result, job)
         if search is self:
@@ -123,7 +123,7 @@ class Search:
         """
         bound = self._bound(radius)
         most = math.inf if k is None else check_k(k, None)
-        search = self._placed(None, job)
+        search = self.placed(None, job)
         if self.candidates:
             return search._nearest_below(bound, int(min(most, self._lengths(self.candidates).max(initial=1))), job)
         if most < len(self.corpus.rows):
@@ -135,9 +135,9 @@ class Search:
 
     def close_pairs(self, radius: float, job: Job) -> ClosePairs:
         """For rows that are their own queries: each pair within `radius` once, sorted by both rows."""
-        return close_pairs(self._placed(None, job).corpus, self._bound(radius), job)
+        return close_pairs(self.placed(None, job).corpus, self._bound(radius), job)
 
-    def _placed(self, k: int | None, job: Job) -> "Search":
+    def placed(self, k: int | None, job: Job) -> "Search":
         """This search, or a copy on the host if its arrays lie on a GPU and the CPU would be done sooner even so."""
         corpus = self.corpus
         # Listed candidates are far fewer than the pairs of a scan, and never repay a copy of the rows.

@@ -2,6 +2,7 @@
 
     __init__.py     `as_rows`, the one way in, and `as_array` for what is no matrix of rows
     rows.py         `Rows`, and its kinds: dense, sparse, on a GPU, or stored until they are read
+    groups.py       the clouds of a 3-D array, and labels of groups
     arrays.py       arrays, tensors and nested lists
     frames.py       pandas, Polars and Arrow tables; columns.py matches their columns by name
     sparse_rows.py  SciPy's matrices

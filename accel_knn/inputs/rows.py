@@ -161,7 +161,7 @@ class CheckedWhenRead(StoredRows):
 
     def __init__(self, rows: Rows, check: Callable[[Piece], None]) -> None:
         super().__init__(rows.shape, rows.dtype)
-        self.starts, self.file = rows.starts, rows.file
+        self.starts, self.file, self.leading_shape = rows.starts, rows.file, rows.leading_shape
         self._rows = rows
         self._check = check
         self._passed = 0  # The rows before this one have passed. A race between threads can only lower it.

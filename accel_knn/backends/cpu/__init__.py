@@ -13,12 +13,15 @@ import numpy as np
 
 from ...inputs.sparse_rows import SparseRows
 from ...metrics import Metric
+from ...neighbors import Neighbors
 from ...runtime.job import Job
 from ...runtime.loading import load
+from ..protocol import QueryGroups
 from .block import CpuBlock
 from .codegen import isa
 from .codegen.machine_code import host_cpu
 from .kernels import pairwise, selection
+from .kernels.groups import nearest_in_groups
 from .kernels.pair_sorter import CompiledPairSorter
 from .kernels.space import Space
 from .kernels.sparse_exact import SparseSpace
@@ -46,6 +49,11 @@ class NumbaBackend:
         scan = Scan(Space.of(rows, metric, self.isa, job), expected_queries)
         shortcuts = [source for kind in SHORTCUTS if (source := kind(scan)).fits()]
         return CpuBlock(scan.space, Planner([scan, *shortcuts], expected_queries, job))
+
+    def nearest_in_groups(
+        self, rows: np.ndarray, queries: np.ndarray, groups: QueryGroups, metric: Metric, best: Neighbors, job: Job
+    ) -> None:
+        nearest_in_groups(rows, queries, groups, metric, best, self.isa, job)
 
     def pairwise(self, x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, job: Job) -> None:
         fill = sparse_pairwise if isinstance(x, SparseRows) else pairwise.pairwise

@@ -14,7 +14,7 @@ from ...metrics import EUCLIDEAN, metric_named
 from ...neighbors import Neighbors
 from ...runtime.dtypes import bfloat16
 from ...runtime.job import Job
-from ..protocol import Backend, Scope
+from ..protocol import Backend, QueryGroups, Scope
 from ..reference import ReferenceBackend
 from .backend import CudaBackend
 from .device import INSTALL, Device
@@ -126,6 +126,15 @@ def _listed(backend: Backend) -> np.ndarray:
     return block.measure(rows[:9], np.arange(90) // 10, np.arange(90) * 7, Job())
 
 
+def _in_groups(backend: Backend) -> np.ndarray:
+    rows = _rows(11)[:90]
+    starts = np.arange(90) // 30 * 30
+    groups = QueryGroups(starts, np.full(90, 30), np.arange(90) - starts, starts)
+    best = Neighbors(np.empty((90, _K)), np.empty((90, _K), np.int64))
+    backend.nearest_in_groups(rows, rows, groups, EUCLIDEAN, best, Job())
+    return np.hstack(best)
+
+
 def _on_arrays(backend: Backend) -> np.ndarray:
     """What arrays.py does to the caller's arrays, beside the same in NumPy."""
     rows = _subnormal_rows()[:50]
@@ -150,6 +159,7 @@ def _joined(*cases: Case) -> Case:
 
 FAMILIES = {
     "arrays": KernelFamily(_on_arrays),
+    "search of groups": KernelFamily(_in_groups),
     "selection": KernelFamily(
         partial(_smallest, np.float32, _K),
         variants=tuple(partial(_smallest, *each) for each in [(np.float64, 2000), (np.float16, _K), (np.int8, _K)]),

@@ -1,0 +1,246 @@
+"""Each query's nearest rows within a small group, for thousands of groups in one call.
+
+Every pair gets its exact total. On so few rows a sorted list would spend its time on mispredicted branches, so rows are
+put in order by counting the smaller distances. In all but the smallest groups, most rows are dropped before that: the
+rows are dealt into piles, and the k-th smallest of the piles' minima is at least the k-th smallest of all.
+"""
+
+import operator
+import sys
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ....metrics import Metric
+from ....metrics.base import PARTIAL_SUMS
+from ....neighbors import Neighbors
+from ....runtime.job import Job
+from ....runtime.memory import SCRATCH_BYTES, spans
+from ....runtime.threads import run_all, threads_for
+from ...protocol import QueryGroups
+from ..codegen.compiler import native
+from ..codegen.formulas import Merge, Step, emit
+from ..codegen.isa import InstructionSet
+from ..codegen.rows import Row
+from ..codegen.tiles import PanelShape, Tile, Totals, aligned
+from ..codegen.vectors import Function, Pointer, Value, absolute, maximum, minimum, where
+from .space import Space
+
+_PANEL = 16  # rows; every array below is read and padded in steps of this many items
+_SPARE = 48  # candidates beyond the piles' number that are ranked at once; it keeps many ties from costing their square
+_TASKS_PER_THREAD = 4
+_MOST_WORK_PER_TASK = 2e9
+
+
+def nearest_in_groups(
+    rows: np.ndarray,
+    queries: np.ndarray,
+    groups: QueryGroups,
+    metric: Metric,
+    best: Neighbors,
+    isa: InstructionSet,
+    job: Job,
+) -> None:
+    points = Space.of(rows, metric, isa, job).rows.points(slice(None))
+    asked = points if queries is rows else Space.of(queries, metric, isa, job).rows.points(slice(None))
+    columns, k = points.shape[1], best.indices.shape[1]
+    function = _nearest_function(metric, points.dtype, asked.dtype, columns if columns <= PARTIAL_SUMS else 0, isa)
+    room = (max(int(groups.sizes.max()), 4 * k) + _SPARE) // _PANEL * _PANEL + 4 * _PANEL
+    scratch_shape = (len(_Scratch.__annotations__) + columns, room)
+
+    def search(span: slice) -> None:
+        arrays = points, asked[span], *groups.of(span), *best.of(span), aligned(np.empty, scratch_shape, np.float64)
+        function.call(*(array.ctypes.data for array in arrays), room, span.stop - span.start, columns, k)
+
+    work = int(groups.sizes.sum()) * (columns * max(16, metric.column_work) + 30) + len(queries) * k * 500
+    tasks = max(_TASKS_PER_THREAD * threads_for(work, job), int(work / _MOST_WORK_PER_TASK))
+    max_threads = max(1, SCRATCH_BYTES // (8 * room * scratch_shape[0]))
+    run_all(search, spans(len(queries), -(-len(queries) // tasks)), job, work, max_threads=max_threads)
+
+
+@dataclass(frozen=True)
+class _ShortTile(Tile):
+    """For rows with at most one column in each partial sum. Loops over so few columns would take most of the time."""
+
+    known_columns: int = 0
+
+    def fold(self, step: Step, merge: Merge, *constants: Totals) -> Totals:
+        code, lanes = self.panel.code, self.shape.lanes
+        nothing = code.constant(-0.0, self.panel.dtype, lanes)  # Unlike adding 0, adding this takes no instruction.
+
+        def total(vector: int, first: int = 0, stride: int = 1) -> Value:
+            if first + stride < self.known_columns:
+                return merge(total(vector, first, 2 * stride), total(vector, first + stride, 2 * stride))
+            packed = (self.panel + first * _PANEL + vector * lanes).load(lanes)
+            item = self.rows[0].load(code.integer(first), self.panel.dtype).broadcast(lanes)
+            return step(nothing, packed, item, *(constant[vector] for constant in constants))
+
+        return [total(vector) for vector in range(self.shape.vectors)]
+
+
+@dataclass(frozen=True)
+class _Scratch:
+    """One thread's arrays. The group's rows follow them, packed in panels."""
+
+    totals: Pointer  # of each row
+    keys: Pointer  # of the piles or the candidates
+    places: Pointer  # of the candidates, in their group
+    ranks: Pointer
+    taken: Pointer  # for each rank, how many equal keys have been given a slot
+    sorted_keys: Pointer
+    sorted_places: Pointer
+
+    @property
+    def lanes(self) -> int:
+        return self.keys.code.isa.vector_bytes // 8
+
+    def vectors(self, items: Pointer) -> list[Value]:
+        return [(items + lane).load(self.lanes) for lane in range(0, _PANEL, self.lanes)]
+
+    def store(self, items: Pointer, vectors: list[Value]) -> None:
+        for number, vector in enumerate(vectors):
+            (items + number * vector.lanes).store(vector)
+
+    def filled(self, number: float, dtype: type = np.float64) -> list[Value]:
+        return [self.keys.code.constant(number, dtype, self.lanes)] * (_PANEL // self.lanes)
+
+    def rank(self, count: Value) -> None:
+        """Set each key's rank to the number of keys that are smaller."""
+        code = count.code
+
+        def rank_panel(first: Value) -> None:
+            keys = self.vectors(self.keys + first)
+
+            def compare(other: Value, *ranks: Value) -> list[Value]:
+                key = (self.keys + other).load()
+                return [rank + (key < own).astype(np.int64) for rank, own in zip(ranks, keys, strict=True)]
+
+            self.store(self.ranks + first, code.for_range(0, count, 1, compare, self.filled(0, np.int64)))
+            self.store(self.taken + first, self.filled(0, np.int64))
+
+        code.for_range(0, count, _PANEL, rank_panel)
+
+    def sort(self, count: Value) -> None:
+        """Sort the candidates by key. Equal ones keep their order."""
+
+        def move(candidate: Value) -> None:
+            rank = (self.ranks + candidate).load()
+            earlier = (self.taken + rank).load()
+            (self.taken + rank).store(earlier + 1)
+            slot = minimum(rank + earlier, count)
+            (self.sorted_keys + slot).store((self.keys + candidate).load())
+            (self.sorted_places + slot).store((self.places + candidate).load())
+
+        self.rank(count)
+        count.code.for_range(0, count, 1, move)
+
+    def limit(self, size: Value, piles: Value, k: Value, metric: Metric) -> Value:
+        """A total beyond which a row is farther than the k-th nearest."""
+        code = size.code
+
+        def least_of_piles(first: Value) -> None:
+            def lower(row: Value, *least: Value) -> list[Value]:
+                return [row + piles, *map(minimum, self.vectors(self.totals + row), least)]
+
+            _, *least = code.repeat(lambda row, *_: row < size, lower, [first, *self.filled(np.inf)])
+            self.store(self.keys + first, least)
+
+        def raise_to_kth(first: Value, highest: Value) -> list[Value]:
+            ranked = zip(self.vectors(self.ranks + first), self.vectors(self.keys + first), strict=True)
+            return [reduce(maximum, (where(rank < k, key, -np.inf) for rank, key in ranked), highest)]
+
+        code.for_range(0, piles, _PANEL, least_of_piles)
+        self.rank(piles)
+        kth = code.for_range(0, piles, _PANEL, raise_to_kth, self.filled(-np.inf)[:1])[0].reduce(maximum)
+        # A slightly larger total may round to the same distance, and then win the tie.
+        beyond = kth + absolute(kth) * 2.0**-40 + sys.float_info.min
+        return where(emit(metric.distance, kth) < emit(metric.distance, beyond), beyond, sys.float_info.max)
+
+    def list_within(self, limit: Value, first: Value, count: Value) -> list[Value]:
+        """Append to the candidates those of a panel's rows whose total is within the limit."""
+
+        def append(lane: Value, count: Value) -> list[Value]:
+            (self.keys + count).store((self.totals + first + lane).load())
+            (self.places + count).store(first + lane)
+            return [count + 1]
+
+        within = [(totals <= limit).bits() for totals in self.vectors(self.totals + first)]
+        mask = reduce(operator.or_, (bits << number * self.lanes for number, bits in enumerate(within)))
+        return [first + _PANEL, *first.code.for_each_bit(mask, append, [count])]
+
+    def select(self, size: Value, k: Value, metric: Metric) -> Value:
+        """Put the nearest of the rows whose totals are known at the start of the sorted arrays. Returns how many."""
+        code = size.code
+        piles = (k * 2 + _PANEL - 1) & -_PANEL
+        everything = [code.constant(sys.float_info.max, np.float64)]  # but the padding, which is infinite
+        (limit,) = code.when(piles < size, lambda: [self.limit(size, piles, k, metric)], everything)
+
+        def restore(first: Value) -> None:
+            self.store(self.keys + first, self.vectors(self.sorted_keys + first))
+            self.store(self.places + first, self.vectors(self.sorted_places + first))
+
+        def to_distances(first: Value) -> None:
+            (self.keys + first).store(emit(metric.distance, (self.keys + first).load(self.lanes)))
+
+        def merge_more(first: Value, kept: Value) -> list[Value]:
+            def has_room(first: Value, count: Value) -> Value:
+                return (first < size) & (count < piles + _SPARE)
+
+            code.for_range(0, kept, _PANEL, restore)
+            first, count = code.repeat(has_room, partial(self.list_within, limit), [first, kept])
+            (self.keys + count).store(self.filled(0)[0])  # Stale bits might be subnormal, and slow.
+            code.for_range(kept, count, self.lanes, to_distances)
+            self.sort(count)
+            return [first, minimum(count, k)]
+
+        return code.repeat(lambda first, _: first < size, merge_more, [code.integer(0)] * 2)[1]
+
+
+@native
+def _nearest_function(
+    metric: Metric, row_dtype: np.dtype, query_dtype: np.dtype, known_columns: int, isa: InstructionSet
+) -> Function:
+    """f(rows, queries, *`QueryGroups`, *`Neighbors`, scratch, its arrays' length, number of queries, columns, k)"""
+    code = Function(np.int64, [np.int64] * 13, isa)
+    *addresses, room, count, columns, k = code.parameters
+    dtypes: list[Any] = [row_dtype, query_dtype, *[np.int64] * 4, np.float64, np.int64, np.float64]
+    rows, queries, *groups, distances, indices, memory = map(code.pointer, addresses, dtypes)
+    kinds = np.float64, np.float64, np.int64, np.int64, np.int64, np.float64, np.int64
+    scratch = _Scratch(*((memory + room * number).view(kind) for number, kind in enumerate(kinds)))
+    panels = (memory + room * len(kinds)).view(np.uint32 if metric.compares_bits else np.float64)
+    lanes = isa.vector_bytes // panels.dtype.itemsize
+    tile_type = partial(_ShortTile, known_columns=known_columns) if known_columns else Tile
+
+    def pack(start: Value, size: Value) -> list[Value]:
+        def pack_row(place: Value) -> None:
+            items = rows + (start + minimum(place, size - 1)) * columns  # The last row fills the last panel.
+            lane = panels + (place & -_PANEL) * columns + (place & _PANEL - 1)
+            code.for_range(0, columns, 1, lambda column: (lane + column * _PANEL).store((items + column).load()))
+
+        return code.for_range(0, (size + _PANEL - 1) & -_PANEL, 1, pack_row)
+
+    def search(query: Value, packed_start: Value) -> list[Value]:
+        start, size, left_out, first_number = ((field + query).load() for field in groups)
+
+        def measure(first: Value) -> None:
+            asked = [Row(queries + query * columns)]
+            tile = tile_type(asked, panels + first * columns, PanelShape(lanes, _PANEL // lanes), columns, False)
+            scratch.store(scratch.totals + first, tile.totals(metric))
+
+        def write(slot: Value) -> None:
+            (distances + query * k + slot).store(where(slot < found, (scratch.sorted_keys + slot).load(), np.inf))
+            number = first_number + (scratch.sorted_places + slot).load()
+            (indices + query * k + slot).store(where(slot < found, number, -1))
+
+        code.when(start.differs(packed_start), partial(pack, start, size), [])
+        code.for_range(0, size, _PANEL, measure)
+        scratch.store(scratch.totals + size, scratch.filled(np.inf))
+        (scratch.totals + where(left_out < 0, size, left_out)).store(code.constant(np.inf, np.float64))
+        found = scratch.select(size, k, metric)
+        code.for_range(0, k, 1, write)
+        return [start]
+
+    code.for_range(0, count, 1, search, [code.integer(-1)])
+    return code.finish(count)

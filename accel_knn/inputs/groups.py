@@ -1,0 +1,108 @@
+"""Which rows and which queries belong together: the clouds of a 3-D array, or those with the same label."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..runtime.gpu_arrays import to_host
+from .bad_rows import BadRowError
+from .rows import Rows
+from .sparse_rows import starts_from
+
+
+class Partition(NamedTuple):
+    """Rows sorted by group. Group g has those from `offsets[g]` to below `offsets[g + 1]`, in their given order."""
+
+    offsets: np.ndarray
+    order: np.ndarray | None = None  # the position of each sorted row, or None if they were given sorted
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+
+class Groups(NamedTuple):
+    rows: Partition
+    queries: Partition
+    labels: np.ndarray | None  # None for the clouds of a 3-D array, in each of which the rows are numbered from 0
+
+    def name(self, group: int) -> str:
+        return f"cloud {group}" if self.labels is None else f"group {self.labels[group : group + 1].tolist()[0]!r}"
+
+
+def as_groups(data: Rows, queries: Rows | None, labels: Any, query_labels: Any) -> Groups | None:
+    """None if the search has no groups. With None for `queries`, the rows are their own."""
+    if count_clouds(data, data if queries is None else queries, ("data", "queries")) is not None:
+        if labels is not None or query_labels is not None:
+            raise ValueError("3-D data are grouped by their first axis, so they take no groups or query_groups.")
+        return Groups(_clouds_of(data), _clouds_of(data if queries is None else queries), None)
+    if labels is None and query_labels is None:
+        return None
+    if labels is None or (query_labels is None) != (queries is None):
+        raise ValueError("Give groups with a label for each row, and query_groups with one for each query, if any.")
+    distinct, rows = _partition(labels, "groups", len(data))
+    if queries is None:
+        return Groups(rows, rows, distinct)
+    asked, by_query = _partition(query_labels, "query_groups", len(queries))
+    if len(asked) and _is_text(asked) != _is_text(distinct):
+        raise TypeError("groups and query_groups must both hold numbers, or both hold text.")
+    places = np.searchsorted(distinct, asked).clip(max=len(distinct) - 1)
+    if len(unknown := asked[distinct[places] != asked]):
+        raise ValueError(f"query_groups has the label {unknown[:1].tolist()[0]!r}, which no row has in groups.")
+    sizes = np.zeros(len(distinct), np.int64)
+    sizes[places] = by_query.sizes
+    return Groups(rows, Partition(starts_from(sizes), by_query.order), distinct)
+
+
+def count_clouds(first: Rows, second: Rows, names: tuple[str, str]) -> int | None:
+    """The length of the first axis if both were given as 3-D arrays, or None if neither was."""
+    clouds = first.leading_shape[:-1]
+    if clouds != second.leading_shape[:-1]:
+        shapes = [(*rows.leading_shape, rows.shape[1]) for rows in (first, second)]
+        raise ValueError(
+            f"{names[0]} has shape {shapes[0]} and {names[1]} has {shapes[1]}. If one is 3-D (clouds × rows × columns) "
+            "both must be, with equally many clouds."
+        )
+    return clouds[0] if clouds else None
+
+
+@contextmanager
+def naming_clouds(rows: Rows) -> Iterator[None]:
+    """Use while rows are checked, so that a bad row of a 3-D array gets its number within its cloud."""
+    try:
+        yield
+    except BadRowError as error:
+        if len(rows.leading_shape) == 2:
+            cloud, row = divmod(int(error.args[0]), rows.leading_shape[1])
+            error.args = row, f"cloud {cloud} of {error.args[1]}"
+        raise
+
+
+def _clouds_of(rows: Rows) -> Partition:
+    clouds, size = rows.leading_shape
+    return Partition(np.arange(clouds + 1) * size)
+
+
+def _partition(given: Any, name: str, count: int) -> tuple[np.ndarray, Partition]:
+    """The distinct labels in ascending order, and the rows that have each."""
+    labels = np.asarray(to_host(given))
+    if labels.dtype.kind == "U" and isinstance(given, list | tuple):  # NumPy makes text of numbers beside text.
+        labels = np.array(given, object)
+    if labels.shape != (count,) and (labels.ndim, count) != (0, 1):
+        raise ValueError(f"{name} must have one label for each of the {count:,} rows, but has shape {labels.shape}.")
+    labels = labels.reshape(count)
+    try:
+        if len(missing := np.flatnonzero(labels != labels)):
+            raise BadRowError(missing[0], f"{name} has no label.")
+        order = None if (labels[1:] >= labels[:-1]).all() else np.argsort(labels, kind="stable")
+    except TypeError:
+        raise TypeError(f"{name} must hold only numbers or only text, and no missing value.") from None
+    labels = labels if order is None else labels[order]
+    firsts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1])[:count])
+    return labels[firsts], Partition(np.append(firsts, count), order)
+
+
+def _is_text(labels: np.ndarray) -> bool:
+    return isinstance(labels[0], str | bytes)
