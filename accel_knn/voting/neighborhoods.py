@@ -52,20 +52,14 @@ class Voters:
         # Merging takes a second index, which a few stray copies do not repay.
         if first_copies is None or np.square(np.bincount(first_copies)).sum() < 2 * count:
             return cls(targets, targets, np.arange(count), np.ones(count, np.int64), np.arange(count))
-        are_classes = targets.dtype.kind != "f"
         order = np.lexsort((*targets, first_copies))  # Quantities are then added in one order, whatever the rows'.
-        keys = np.vstack([first_copies, *(targets if are_classes else ())])[:, order]
+        keys = np.vstack([first_copies, *(targets if targets.dtype.kind != "f" else ())])[:, order]
         is_first = np.diff(keys, prepend=-1).any(axis=0)
         starts = np.flatnonzero(is_first)
-        counts = np.diff(starts, append=count)
         voter_of_row = np.empty(count, np.int64)
         voter_of_row[order] = np.cumsum(is_first) - 1
-        if are_classes:
-            return cls(targets, targets[:, order[starts]], order[starts], counts, voter_of_row)
-        scale = 0.5 ** count.bit_length()  # so that no sum overflows
-        with np.errstate(under="ignore"):
-            means = np.add.reduceat(targets[:, order] * scale, starts, axis=1) / (counts * scale)
-        return cls(targets, means, order[starts], counts, voter_of_row)
+        merged, counts = _runs(targets[:, order], np.ones(count, np.int64), starts)
+        return cls(targets, merged, order[starts], counts, voter_of_row)
 
     @property
     def are_merged(self) -> bool:
@@ -98,7 +92,7 @@ class Voters:
                 needed = slice(is_within[tied].sum(axis=1).max())
                 yield (
                     asked[tied],
-                    _in_fixed_order(k, *(part[..., tied, needed] for part in (distances, targets, counts))),
+                    _pooled(k, *(part[..., tied, needed] for part in (distances, targets, counts))),
                 )
             yield from self.neighborhoods(asked[~is_whole], search, k, leaves_self_out, _WIDENING * width)
 
@@ -112,12 +106,37 @@ class Voters:
             targets[:, query, place] = means + (means - self.row_targets[:, rows[query]]) / others
 
 
-def _in_fixed_order(k: int, distances: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> Neighborhood:
-    """Equally far voters go by their targets, so that the order of the rows decides no tied vote and no last bit."""
+def _pooled(k: int, distances: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> Neighborhood:
+    """Equally far voters become one for each class, or one with their mean, so that a sweep of k has few to count.
+
+    They go by their targets, so the order of the rows decides no tied vote and no last bit.
+    """
     distances = np.where(counts > 0, distances, np.inf)
     order = np.lexsort((counts, *targets[::-1], distances))
     query = np.arange(len(order))[:, None]
-    return Neighborhood(k, distances[query, order], targets[:, query, order], counts[query, order])
+    distances, targets, counts = distances[query, order], targets[:, query, order], counts[query, order]
+    is_first = np.ones(order.shape, bool)
+    is_first[:, 1:] = distances[:, 1:] != distances[:, :-1]
+    if targets.dtype.kind != "f":
+        is_first[:, 1:] |= np.diff(targets).any(axis=0)
+    starts = np.flatnonzero(is_first)
+    pools = is_first.sum(axis=1)
+    is_pool = np.arange(pools.max()) < pools[:, None]
+    pooled = np.full(is_pool.shape, np.inf), np.zeros((len(targets), *is_pool.shape), targets.dtype), 0 * is_pool
+    pooled[0][is_pool] = distances.ravel()[starts]
+    pooled[1][:, is_pool], pooled[2][is_pool] = _runs(targets.reshape(len(targets), -1), counts.ravel(), starts)
+    return Neighborhood(k, *pooled)
+
+
+def _runs(targets: np.ndarray, counts: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each run of voters, their class or their mean, and their count."""
+    totals = np.add.reduceat(counts, starts)
+    if targets.dtype.kind != "f":
+        return targets[:, starts], totals
+    scales = np.ldexp(1.0, 1 - np.frexp(2 * totals - 1)[1])  # At most 1 / total, so that no sum overflows.
+    with np.errstate(under="ignore"):
+        terms = targets * (counts * scales.repeat(np.diff(starts, append=len(counts))))
+        return np.add.reduceat(terms, starts, axis=1) / (np.maximum(totals, 1) * scales), totals
 
 
 def first_copies(rows_at: Callable[[np.ndarray], Any], count: int, step: int) -> np.ndarray:
