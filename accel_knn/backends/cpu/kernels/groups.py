@@ -24,12 +24,13 @@ from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step, emit
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row
-from ..codegen.tiles import PanelShape, Tile, Totals, aligned
+from ..codegen.tiles import PanelShape, Tile, Totals, aligned_zeros
 from ..codegen.vectors import Function, Pointer, Value, absolute, maximum, minimum, where
 from .space import Space
 
 _PANEL = 16  # rows; every array below is read and padded in steps of this many items
 _SPARE = 48  # candidates beyond the piles' number that are ranked at once; it keeps many ties from costing their square
+_STRETCH = 64 * _PANEL  # rows whose panels are the bits of one integer
 _TASKS_PER_THREAD = 4
 _MOST_WORK_PER_TASK = 2e9
 
@@ -51,7 +52,7 @@ def nearest_in_groups(
     scratch_shape = (len(_Scratch.__annotations__) + columns, room)
 
     def search(span: slice) -> None:
-        arrays = points, asked[span], *groups.of(span), *best.of(span), aligned(np.empty, scratch_shape, np.float64)
+        arrays = points, asked[span], *groups.of(span), *best.of(span), aligned_zeros(scratch_shape, np.float64)
         function.call(*(array.ctypes.data for array in arrays), room, span.stop - span.start, columns, k)
 
     work = int(groups.sizes.sum()) * (columns * max(16, metric.column_work) + 30) + len(queries) * k * 500
@@ -64,18 +65,17 @@ def nearest_in_groups(
 class _ShortTile(Tile):
     """For rows with at most one column in each partial sum. Loops over so few columns would take most of the time."""
 
-    known_columns: int = 0
+    items: tuple[Value, ...] = ()  # the query's, each in every lane
 
     def fold(self, step: Step, merge: Merge, *constants: Totals) -> Totals:
         code, lanes = self.panel.code, self.shape.lanes
         nothing = code.constant(-0.0, self.panel.dtype, lanes)  # Unlike adding 0, adding this takes no instruction.
 
         def total(vector: int, first: int = 0, stride: int = 1) -> Value:
-            if first + stride < self.known_columns:
+            if first + stride < len(self.items):
                 return merge(total(vector, first, 2 * stride), total(vector, first + stride, 2 * stride))
             packed = (self.panel + first * _PANEL + vector * lanes).load(lanes)
-            item = self.rows[0].load(code.integer(first), self.panel.dtype).broadcast(lanes)
-            return step(nothing, packed, item, *(constant[vector] for constant in constants))
+            return step(nothing, packed, self.items[first], *(constant[vector] for constant in constants))
 
         return [total(vector) for vector in range(self.shape.vectors)]
 
@@ -118,23 +118,34 @@ class _Scratch:
                 return [rank + (key < own).astype(np.int64) for rank, own in zip(ranks, keys, strict=True)]
 
             self.store(self.ranks + first, code.for_range(0, count, 1, compare, self.filled(0, np.int64)))
-            self.store(self.taken + first, self.filled(0, np.int64))
 
         code.for_range(0, count, _PANEL, rank_panel)
 
     def sort(self, count: Value) -> None:
         """Sort the candidates by key. Equal ones keep their order."""
+        code = count.code
 
-        def move(candidate: Value) -> None:
-            rank = (self.ranks + candidate).load()
-            earlier = (self.taken + rank).load()
-            (self.taken + rank).store(earlier + 1)
-            slot = minimum(rank + earlier, count)
+        def move(candidate: Value, slot: Value) -> None:
             (self.sorted_keys + slot).store((self.keys + candidate).load())
             (self.sorted_places + slot).store((self.places + candidate).load())
 
+        def move_to_rank(candidate: Value, sum_of_ranks: Value) -> list[Value]:
+            move(candidate, rank := (self.ranks + candidate).load())
+            return [sum_of_ranks + rank]
+
+        def move_behind_equals(candidate: Value) -> None:
+            rank = (self.ranks + candidate).load()
+            earlier = (self.taken + rank).load()
+            (self.taken + rank).store(earlier + 1)
+            move(candidate, minimum(rank + earlier, count))
+
+        def sort_ties() -> list[Value]:
+            code.for_range(0, count, _PANEL, lambda first: self.store(self.taken + first, self.filled(0, np.int64)))
+            return code.for_range(0, count, 1, move_behind_equals)
+
         self.rank(count)
-        count.code.for_range(0, count, 1, move)
+        (sum_of_ranks,) = code.for_range(0, count, 1, move_to_rank, [code.integer(0)])
+        code.when(sum_of_ranks * 2 < count * (count - 1), sort_ties, [])  # Equal keys share the lowest of their ranks.
 
     def limit(self, size: Value, piles: Value, k: Value, metric: Metric) -> Value:
         """A total beyond which a row is farther than the k-th nearest."""
@@ -158,8 +169,17 @@ class _Scratch:
         beyond = kth + absolute(kth) * 2.0**-40 + sys.float_info.min
         return where(emit(metric.distance, kth) < emit(metric.distance, beyond), beyond, sys.float_info.max)
 
-    def list_within(self, limit: Value, first: Value, count: Value) -> list[Value]:
-        """Append to the candidates those of a panel's rows whose total is within the limit."""
+    def near_panels(self, limit: Value, start: Value, stop: Value) -> Value:
+        """A bit for each panel of those rows, which is set if it holds a total within the limit."""
+
+        def add(first: Value, bits: Value, bit: Value) -> list[Value]:
+            is_near = (reduce(minimum, self.vectors(self.totals + first)) <= limit).bits().differs(0)
+            return [bits | where(is_near, bit, 0), bit << 1]
+
+        return start.code.for_range(start, stop, _PANEL, add, [start.code.integer(0), start.code.integer(1)])[0]
+
+    def list_within(self, limit: Value, first: Value, count: Value) -> Value:
+        """Append to the `count` candidates those of a panel's rows whose total is within the limit."""
 
         def append(lane: Value, count: Value) -> list[Value]:
             (self.keys + count).store((self.totals + first + lane).load())
@@ -168,34 +188,44 @@ class _Scratch:
 
         within = [(totals <= limit).bits() for totals in self.vectors(self.totals + first)]
         mask = reduce(operator.or_, (bits << number * self.lanes for number, bits in enumerate(within)))
-        return [first + _PANEL, *first.code.for_each_bit(mask, append, [count])]
+        return first.code.for_each_bit(mask, append, [count])[0]
 
     def select(self, size: Value, k: Value, metric: Metric) -> Value:
-        """Put the nearest of the rows whose totals are known at the start of the sorted arrays. Returns how many."""
+        """Put the nearest of the rows whose totals are known at the start of the sorted arrays. Returns how many.
+
+        The first `kept` candidates are the nearest so far, and have distances as keys. The others still have totals.
+        """
         code = size.code
-        piles = (k * 2 + _PANEL - 1) & -_PANEL
+        piles = (where(size > k * 8, k * 2, k) + _PANEL - 1) & -_PANEL  # More piles give a tighter limit.
         everything = [code.constant(sys.float_info.max, np.float64)]  # but the padding, which is infinite
         (limit,) = code.when(piles < size, lambda: [self.limit(size, piles, k, metric)], everything)
+
+        def to_distances(first: Value) -> None:
+            (self.keys + first).store(emit(metric.distance, (self.keys + first).load(self.lanes)))
+
+        def sort_candidates(kept: Value, count: Value) -> Value:
+            code.for_range(kept, count, self.lanes, to_distances)
+            self.sort(count)
+            return minimum(count, k)
 
         def restore(first: Value) -> None:
             self.store(self.keys + first, self.vectors(self.sorted_keys + first))
             self.store(self.places + first, self.vectors(self.sorted_places + first))
 
-        def to_distances(first: Value) -> None:
-            (self.keys + first).store(emit(metric.distance, (self.keys + first).load(self.lanes)))
-
-        def merge_more(first: Value, kept: Value) -> list[Value]:
-            def has_room(first: Value, count: Value) -> Value:
-                return (first < size) & (count < piles + _SPARE)
-
+        def make_room(kept: Value, count: Value) -> list[Value]:
+            kept = sort_candidates(kept, count)
             code.for_range(0, kept, _PANEL, restore)
-            first, count = code.repeat(has_room, partial(self.list_within, limit), [first, kept])
-            (self.keys + count).store(self.filled(0)[0])  # Stale bits might be subnormal, and slow.
-            code.for_range(kept, count, self.lanes, to_distances)
-            self.sort(count)
-            return [first, minimum(count, k)]
+            return [kept, kept]
 
-        return code.repeat(lambda first, _: first < size, merge_more, [code.integer(0)] * 2)[1]
+        def list_panel(start: Value, panel: Value, kept: Value, count: Value) -> list[Value]:
+            kept, count = code.when(count > piles + _SPARE, partial(make_room, kept, count), [kept, count])
+            return [kept, self.list_within(limit, start + panel * _PANEL, count)]
+
+        def list_stretch(start: Value, *counts: Value) -> list[Value]:
+            near = self.near_panels(limit, start, minimum(start + _STRETCH, size))
+            return code.for_each_bit(near, partial(list_panel, start), counts)
+
+        return sort_candidates(*code.for_range(0, size, _STRETCH, list_stretch, [code.integer(0)] * 2))
 
 
 @native
@@ -211,7 +241,6 @@ def _nearest_function(
     scratch = _Scratch(*((memory + room * number).view(kind) for number, kind in enumerate(kinds)))
     panels = (memory + room * len(kinds)).view(np.uint32 if metric.compares_bits else np.float64)
     lanes = isa.vector_bytes // panels.dtype.itemsize
-    tile_type = partial(_ShortTile, known_columns=known_columns) if known_columns else Tile
 
     def pack(start: Value, size: Value) -> list[Value]:
         def pack_row(place: Value) -> None:
@@ -224,9 +253,12 @@ def _nearest_function(
     def search(query: Value, packed_start: Value) -> list[Value]:
         start, size, left_out, first_number = ((field + query).load() for field in groups)
 
+        asked = Row(queries + query * columns)
+        items = tuple(asked.load(code.integer(i), panels.dtype).broadcast(lanes) for i in range(known_columns))
+        tile_type = partial(_ShortTile, items=items) if items else Tile
+
         def measure(first: Value) -> None:
-            asked = [Row(queries + query * columns)]
-            tile = tile_type(asked, panels + first * columns, PanelShape(lanes, _PANEL // lanes), columns, False)
+            tile = tile_type([asked], panels + first * columns, PanelShape(lanes, _PANEL // lanes), columns, False)
             scratch.store(scratch.totals + first, tile.totals(metric))
 
         def write(slot: Value) -> None:
