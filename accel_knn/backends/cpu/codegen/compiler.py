@@ -20,7 +20,7 @@ import numpy as np
 from ....runtime import background
 from ....runtime.loading import hold_over_fork, load
 from . import machine_code
-from .arguments import CONSTANTS, classes_in, type_of
+from .arguments import CONSTANTS, classes_in, flattened, parameters_of, type_of
 from .fingerprint import SourceFiles
 from .vectors import Function
 
@@ -45,15 +45,24 @@ class Native:
     def __init__(self, emit: Callable[..., Function], arguments: tuple[Any, ...]) -> None:
         # Which methods the generator will call cannot be told beforehand, so all that it could import counts.
         path = machine_code.cache_file(emit.__name__, (emit.__module__, arguments, _IMPORTABLE_SOURCE))
-        if not (content := machine_code.read(path)):
+        if not (compiled := machine_code.read(path)):
             code = emit(*arguments)
             machine = machine_code.target_machine([f"+{feature}" for feature in code.isa.features])
             compiled = machine.emit_object(machine_code.parse(str(code.module), machine))
-            content = b"%s\n%s" % (" ".join(dtype.char for dtype in code.signature).encode(), compiled)
-            machine_code.write(path, content)
-        signature, _, compiled = content.partition(b"\n")
+            compiled = b"%s\n%s" % (type(code.parameters).__name__.encode(), compiled)
+            machine_code.write(path, compiled)
+        declaration, _, compiled = compiled.partition(b"\n")
+        self._declaration = declaration.decode()
+        self._function: Any = None
         self.address = machine_code.link(compiled)
-        self.call = ctypes.CFUNCTYPE(*map(np.ctypeslib.as_ctypes_type, signature.decode().split()))(self.address)
+
+    def call(self, arguments: tuple[Any, ...]) -> int:
+        if type(arguments).__name__ != self._declaration:
+            raise TypeError(f"This function takes a {self._declaration}, not a {type(arguments).__name__}.")
+        if self._function is None:
+            kinds = [ctypes.c_double if kind is float else ctypes.c_int64 for kind in parameters_of(type(arguments))]
+            self._function = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(self.address)
+        return self._function(*flattened(arguments))
 
 
 def native(emit: Callable[..., Function]) -> Callable[..., Native]:

@@ -14,13 +14,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from numba.extending import intrinsic, overload
 
 from ....runtime.loading import hold_over_fork
 from . import machine_code
-from .arguments import C_CONTIGUOUS, CONSTANTS, F_CONTIGUOUS, WRITEABLE, ArrayType, TupleType
+from .arguments import C_CONTIGUOUS, CONSTANTS, F_CONTIGUOUS, WRITEABLE, Address, ArrayType, TupleType, parameters_of
 from .vectors import emit_prefetch
 
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # No kernel allocates, so arrays need no reference counts.
@@ -227,14 +228,32 @@ def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any], s
 
 @intrinsic
 def call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at `address`. One compiled scan thus serves every screen, type and instruction set."""
+    """Call the vector code at `address`. One compiled scan thus serves every screen, type and instruction set."""
+    if not isinstance(arguments, types.BaseNamedTuple):
+        raise TypingError("Vector code takes the named tuple that declares its parameters.")
+    declared = list(parameters_of(arguments.instance_class))
+    for kind, given in zip(declared, _leaves(arguments), strict=True):
+        if not isinstance(given, {int: types.Integer, float: types.Float, Address: (types.Integer, types.Array)}[kind]):
+            raise TypingError(f"{arguments.instance_class.__name__} declares {kind} where it is given {given}.")
 
     def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        values = [builder.extract_value(operands[1], i) for i in range(len(arguments))]
+        def passed(value: Any, kind: Any) -> list[Any]:
+            if isinstance(kind, types.BaseTuple):
+                items = zip(cgutils.unpack_tuple(builder, value), kind, strict=True)
+                return [each for item in items for each in passed(*item)]
+            if isinstance(kind, types.Array):
+                return [builder.ptrtoint(context.make_array(kind)(context, builder, value).data, _I64)]
+            return [context.cast(builder, value, kind, types.float64 if isinstance(kind, types.Float) else types.int64)]
+
+        values = passed(operands[1], arguments)
         function = ir.FunctionType(_I64, [value.type for value in values])
         return builder.call(builder.inttoptr(operands[0], function.as_pointer()), values)
 
     return types.int64(types.int64, arguments), emit
+
+
+def _leaves(kind: Any) -> list[Any]:
+    return [leaf for item in kind for leaf in _leaves(item)] if isinstance(kind, types.BaseTuple) else [kind]
 
 
 @intrinsic

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from .arguments import Address
 from .rows import Row
 from .tiles import CHUNK_BYTES, PanelShape, Tile
 from .vectors import Function, Pointer, Value, minimum, where
 
-PARAMETERS = [np.int64] * 8  # the first ones of a function that has a `MatrixLoop`
 _TILES_AHEAD = 2  # how early the memory for a tile's entries is fetched
 
 
@@ -19,11 +20,23 @@ def chunk_width(columns: int, dtype: np.dtype, shape: PanelShape) -> int:
     return max(1, CHUNK_BYTES // 2 // (columns * dtype.itemsize * shape.queries)) * shape.queries
 
 
-def loop_arguments(x: np.ndarray, panels: np.ndarray, out: np.ndarray, shape: PanelShape) -> tuple[int, ...]:
-    """The values of `PARAMETERS`. `out` has a row for each row of `x`, and its entries in a row are adjacent."""
-    addresses = x.ctypes.data, panels.ctypes.data, out.ctypes.data
-    columns = x.shape[1]
-    return *addresses, *out.shape, out.strides[0] // out.itemsize, columns, chunk_width(columns, panels.dtype, shape)
+class LoopCall(NamedTuple):
+    """The parameters of a function that has a `MatrixLoop`. One that has more names these `loop`."""
+
+    x: Address
+    panels: Address
+    out: Address  # a row for each row of `x`. A row's entries are adjacent.
+    height: int
+    width: int
+    stride: int
+    columns: int
+    chunk: int
+
+
+def loop_arguments(x: np.ndarray, panels: np.ndarray, out: np.ndarray, shape: PanelShape) -> LoopCall:
+    (height, width), columns = out.shape, x.shape[1]
+    stride = out.strides[0] // out.itemsize
+    return LoopCall(x, panels, out, height, width, stride, columns, chunk_width(columns, panels.dtype, shape))
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class MatrixLoop:
     def of(
         cls, code: Function, x_type: np.dtype, lane_type: np.dtype, out_type: np.dtype, shape: PanelShape, rows: int
     ) -> "MatrixLoop":
-        x, panels, out, height, width, stride, columns, chunk = code.parameters[: len(PARAMETERS)]
+        x, panels, out, height, width, stride, columns, chunk = getattr(code.parameters, "loop", code.parameters)
         pointers = code.pointer(x, x_type), code.pointer(panels, lane_type), code.pointer(out, out_type)
         spare_tile = code.stack(rows * shape.queries, out_type)
         return cls(*pointers, height, width, stride, columns, chunk, shape, rows, spare_tile)

@@ -18,6 +18,7 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from ....runtime.dtypes import is_bfloat16, is_narrow
+from .arguments import parameters_of, with_values
 from .isa import InstructionSet
 from .machine_code import ENTRY
 
@@ -289,15 +290,17 @@ class Pointer:
 class Function:
     """A C function under construction. Control flow threads a list of values, its state, through callbacks."""
 
-    def __init__(self, result: DTypeLike, parameters: Sequence[DTypeLike], isa: InstructionSet) -> None:
+    def __init__(self, declaration: type, isa: InstructionSet) -> None:
+        """It returns an int64. arguments.py says how its parameters are declared."""
         self.module = ir.Module()
         self.isa = isa
-        self.signature: list[Any] = [np.dtype(dtype) for dtype in (result, *parameters)]
-        llvm_types = [_llvm_type(dtype) for dtype in self.signature]
-        function = ir.Function(self.module, ir.FunctionType(llvm_types[0], llvm_types[1:]), ENTRY)
+        dtypes = [np.dtype(np.float64 if kind is float else np.int64) for kind in parameters_of(declaration)]
+        function = ir.Function(self.module, ir.FunctionType(ir.IntType(64), map(_llvm_type, dtypes)), ENTRY)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
-        self.parameters = [Value(self, *pair) for pair in zip(function.args, self.signature[1:], strict=True)]
+        self.parameters = with_values(
+            declaration, (Value(self, *pair) for pair in zip(function.args, dtypes, strict=True))
+        )
 
     def constant(self, number: float | Sequence[float], dtype: DTypeLike, lanes: int = 1) -> Value:
         numbers = np.broadcast_to(np.array(number, dtype), lanes).tolist()
@@ -380,7 +383,7 @@ class Function:
         return self.repeat(lambda rest, *_: rest.differs(0), advance, [mask, *state])[1:]
 
     def finish(self, result: Value) -> Function:
-        self.builder.ret(result.astype(self.signature[0]).raw)
+        self.builder.ret(result.astype(np.int64).raw)
         return self
 
     def _join(self, *arrivals: tuple[Any, list[Value]]) -> list[Value]:

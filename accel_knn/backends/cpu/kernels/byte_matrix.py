@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from ....metrics import Bound, Metric
 from ....runtime.job import Job
-from ..codegen import matrix_loop
+from ..codegen.arguments import Address
 from ..codegen.compiler import Native, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
-from ..codegen.matrix_loop import MatrixLoop
+from ..codegen.matrix_loop import LoopCall, MatrixLoop
 from ..codegen.rows import Rows
 from ..codegen.tiles import Totals
 from ..codegen.vectors import Function, Value, add_byte_dot, add_word_dot, maximum, minimum
@@ -51,7 +52,7 @@ class ByteMatrix:
         def encode(rows: np.ndarray, is_x: bool, span: slice, words: np.ndarray) -> None:
             words[:, -1 - _WORDS_PER_STEP :] = 0  # The last step may go beyond the last column.
             function = _encoding_function(rows.dtype, is_x, isa)
-            if not function.call(rows[span].ctypes.data, columns, middle, words.ctypes.data, *words.shape):
+            if not function.call(_ByteEncodingCall(rows[span], columns, middle, words, *words.shape)):
                 raise _NotBytesError
 
         columns_per_step = _WORDS_PER_STEP * _WORD.itemsize // _code_dtype(isa).itemsize
@@ -67,7 +68,7 @@ class ByteMatrix:
         return self.sides.y
 
     def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> None:
-        self.sides.fill(self.function, x_span, y_span, out)
+        self.function.call(self.sides.loop(x_span, y_span, out))
 
 
 def _code_dtype(isa: InstructionSet) -> np.dtype:
@@ -75,13 +76,22 @@ def _code_dtype(isa: InstructionSet) -> np.dtype:
     return np.dtype(np.int8 if isa.int8_dot and not isa.int8_dot.widen else np.int16)
 
 
+class _ByteEncodingCall(NamedTuple):
+    rows: Address
+    columns: int
+    middle: int  # of the values' range
+    words: Address  # to fill
+    height: int  # of the words
+    width: int
+
+
 @native
 def _encoding_function(dtype: np.dtype, is_x: bool, isa: InstructionSet) -> Function:
-    """f(rows, columns, the middle of their range, words to fill, their height and width) -> whether all are bytes
+    """Returns whether all values are bytes.
 
     A row's words are its values less the middle, and last its share of |a|² + |b|².
     """
-    code = Function(np.int64, [np.int64] * 6, isa)
+    code = Function(_ByteEncodingCall, isa)
     rows_address, columns, middle, words_address, height, width = code.parameters
     rows, words = code.pointer(rows_address, dtype), code.pointer(words_address, _WORD)
     # If the instruction takes y's bytes as unsigned, a·b comes out too large by bias × Σa. x's share makes up for it.
@@ -111,8 +121,8 @@ def _encoding_function(dtype: np.dtype, is_x: bool, isa: InstructionSet) -> Func
 
 @native
 def _fill_function(metric: Metric, dtype: np.dtype, isa: InstructionSet) -> Function:
-    """f(*`loop_arguments`). Sums may wrap round on the way, which does not change the squared distance."""
-    code = Function(np.int64, matrix_loop.PARAMETERS, isa)
+    """Sums may wrap round on the way, which does not change the squared distance."""
+    code = Function(LoopCall, isa)
     loop = MatrixLoop.of(code, _WORD, _WORD, dtype, widest_shape(_WORD, isa), tile_rows(isa))
     add_dot = add_byte_dot if _code_dtype(isa) == np.int8 else add_word_dot
 

@@ -1,6 +1,7 @@
 """Exact distances of listed pairs, with the reference's bits. The pairs that survive a screen are measured here."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ....metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
+from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet
@@ -58,13 +60,18 @@ class ListedPairs(VectorPairs):
         return code.for_range(0, self.columns, SECTION_COLUMNS, one_section, [code.constant(0, self.dtype)] * count)
 
 
+class ExactCall(NamedTuple):
+    queries: Address  # from `Space.comparable`
+    rows: Address  # `Rows.address`
+    pairs: Address  # (query, row) numbers
+    size: int  # of that list
+    distances: Address  # to fill
+
+
 @native
 def exact_distances(metric: Metric, query_dtype: np.dtype, layout: RowLayout, isa: InstructionSet) -> Function:
-    """f(queries, `Rows.address`, a list of (query, row) numbers, its length, distances to fill) -> that length
-
-    The queries must come from `Space.comparable`.
-    """
-    code = Function(np.int64, [np.int64] * 5, isa)
+    """Measures the pairs of a list, and returns their number."""
+    code = Function(ExactCall, isa)
     queries_address, rows_address, list_address, count, distances_address = code.parameters
     rows = layout.at(rows_address)
     queries = RowTable(code.pointer(queries_address, query_dtype), rows.columns, rows.columns)
@@ -95,14 +102,14 @@ def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job | None) -> Rows:
 def lengths_of(values: np.ndarray, isa: InstructionSet, job: Job | None) -> np.ndarray:
     """Each row's exact distance from the origin. With no job they are measured at once, on this thread."""
     rows = Rows(values)
-    measure = exact_distances(EUCLIDEAN, values.dtype, rows.layout, isa).call
+    measure = exact_distances(EUCLIDEAN, values.dtype, rows.layout, isa)
     origin = np.zeros(rows.columns, values.dtype)
     lengths = np.empty(len(rows))
 
     def measure_span(span: slice) -> None:
         pairs = np.zeros((span.stop - span.start, 2), np.int64)
         pairs[:, 1] = np.arange(span.start, span.stop)
-        measure(origin.ctypes.data, rows.address, pairs.ctypes.data, len(pairs), lengths[span].ctypes.data)
+        measure.call(ExactCall(origin, rows.address, pairs, len(pairs), lengths[span]))
 
     if job is None:
         measure_span(slice(0, len(rows)))

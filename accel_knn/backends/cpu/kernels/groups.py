@@ -9,7 +9,7 @@ import operator
 import sys
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ....runtime.job import Job
 from ....runtime.memory import SCRATCH_BYTES, spans
 from ....runtime.threads import run_all, threads_for
 from ...protocol import QueryGroups
+from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step, emit
 from ..codegen.isa import InstructionSet
@@ -53,7 +54,7 @@ def nearest_in_groups(
 
     def search(span: slice) -> None:
         arrays = points, asked[span], *groups.of(span), *best.of(span), aligned_zeros(scratch_shape, np.float64)
-        function.call(*(array.ctypes.data for array in arrays), room, span.stop - span.start, columns, k)
+        function.call(_NearestCall._make([*arrays, room, span.stop - span.start, columns, k]))
 
     work = int(groups.sizes.sum()) * (columns * max(16, metric.column_work) + 30) + len(queries) * k * 500
     tasks = max(_TASKS_PER_THREAD * threads_for(work, job), int(work / _MOST_WORK_PER_TASK))
@@ -228,12 +229,28 @@ class _Scratch:
         return sort_candidates(*code.for_range(0, size, _STRETCH, list_stretch, [code.integer(0)] * 2))
 
 
+class _NearestCall(NamedTuple):
+    rows: Address
+    queries: Address
+    starts: Address  # These four are the `QueryGroups`.
+    sizes: Address
+    left_out: Address
+    first_numbers: Address
+    distances: Address
+    indices: Address
+    scratch: Address
+    room: int  # in each of its arrays
+    query_count: int
+    columns: int
+    k: int
+
+
 @native
 def _nearest_function(
     metric: Metric, row_dtype: np.dtype, query_dtype: np.dtype, known_columns: int, isa: InstructionSet
 ) -> Function:
-    """f(rows, queries, *`QueryGroups`, *`Neighbors`, scratch, its arrays' length, number of queries, columns, k)"""
-    code = Function(np.int64, [np.int64] * 13, isa)
+    """Fills each query's list with the nearest rows of its group."""
+    code = Function(_NearestCall, isa)
     *addresses, room, count, columns, k = code.parameters
     dtypes: list[Any] = [row_dtype, query_dtype, *[np.int64] * 4, np.float64, np.int64, np.float64]
     rows, queries, *groups, distances, indices, memory = map(code.pointer, addresses, dtypes)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..codegen.compiler import call, inlined, kernel, prefetch_bytes
+from .exact import ExactCall
 from .filters import Filter
 from .result_sets import KNearest, ResultSet, finish, offer
 from .space import Space
@@ -38,7 +39,7 @@ def prefetch_row(listed: PairList, row: int) -> None:
 def measure_and_offer(listed: PairList, count: int, results: ResultSet, row_filter: Filter) -> int:
     """Do that with the first `count` pairs. Those that were kept move to the front, and their number is returned."""
     pairs = listed.pairs
-    call(listed.function, (listed.queries, listed.rows, pairs.ctypes.data, count, listed.distances.ctypes.data))
+    call(listed.function, ExactCall(listed.queries, listed.rows, pairs, count, listed.distances))
     kept = 0
     for i in range(count):
         query, row = pairs[i, 0], pairs[i, 1]

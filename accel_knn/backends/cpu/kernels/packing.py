@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ..codegen.compiler import Native, native
+from ..codegen.arguments import Address
+from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
-from ..codegen.matrix_loop import MatrixLoop, loop_arguments
+from ..codegen.matrix_loop import LoopCall, MatrixLoop, loop_arguments
 from ..codegen.tiles import PanelShape, Totals, aligned
 from ..codegen.vectors import Function, Pointer, Value, minimum
 from .products import tile_rows
@@ -37,13 +39,13 @@ def packed(
     often the largest, as with principal components.
     """
     panels = aligned(np.empty, (-(-rows // lanes), words, lanes), dtype)
-    transpose = _transposing_function(dtype.itemsize, lanes, isa).call
+    transpose = _transposing_function(dtype.itemsize, lanes, isa)
 
     def pack(span: slice) -> None:
         encoded = np.empty((span.stop - span.start, words), dtype)
         encode(span, encoded)
-        last_word = panels[span.start // lanes, -1].ctypes.data
-        transpose(encoded.ctypes.data, *encoded.shape, words, last_word, -lanes, words * lanes)
+        last_word = panels[span.start // lanes, -1]
+        transpose.call(_TransposingCall(encoded, len(encoded), words, words, last_word, -lanes, words * lanes))
 
     step = max(1, PACKED_BYTES_PER_TASK // panels[0].nbytes) * lanes
     run_all(pack, spans(rows, step), job, WORK_PER_PACKED_VALUE * panels.size)
@@ -55,10 +57,9 @@ def copy_transposed(source: np.ndarray, target: np.ndarray, isa: InstructionSet)
     size = source.itemsize
     lanes = 64 // size  # so that a cache line is written at once
     whole = len(source) // lanes * lanes
-    _transposing_function(size, lanes, isa).call(
-        source.ctypes.data, whole, source.shape[1], source.strides[0] // size,
-        target.ctypes.data, target.strides[0] // size, lanes,
-    )  # fmt: skip
+    stride, column_stride = source.strides[0] // size, target.strides[0] // size
+    arguments = _TransposingCall(source, whole, source.shape[1], stride, target, column_stride, lanes)
+    _transposing_function(size, lanes, isa).call(arguments)
     target[:, whole:] = source[whole:].T
 
 
@@ -77,11 +78,11 @@ class PackedSides:
         x_panels = packed(*x, words, dtype, tile_rows(isa), isa, job)
         return cls(x_panels, packed(*y, words, dtype, shape.queries, isa, job), shape)
 
-    def fill(self, function: Native, x_span: slice, y_span: slice, out: np.ndarray, *arguments: int) -> int:
-        """Call a function that has a `MatrixLoop`. Each span must start at the edge of a panel."""
+    def loop(self, x_span: slice, y_span: slice, out: np.ndarray) -> LoopCall:
+        """Each span must start at the edge of a panel."""
         x = self.x[x_span.start // self.x.shape[2] :]
         y = self.y[y_span.start // self.shape.queries :]
-        return function.call(*loop_arguments(x, y, out, self.shape), *arguments)
+        return loop_arguments(x, y, out, self.shape)
 
 
 def for_each_packed_tile(loop: MatrixLoop, body: Callable[["PackedTile"], None]) -> None:
@@ -123,13 +124,20 @@ class PackedTile:
         (self.upcoming + word * self.upcoming_bytes_per_word).prefetch()
 
 
+class _TransposingCall(NamedTuple):
+    source: Address
+    height: int
+    width: int
+    stride: int
+    target: Address
+    column_stride: int
+    group_stride: int  # between groups of rows in the target
+
+
 @native
 def _transposing_function(itemsize: int, lanes: int, isa: InstructionSet) -> Function:
-    """f(source, its height, width and stride, target, its stride between columns, and between groups of rows)
-
-    Copies each column of each group of `lanes` rows to adjacent items. A short last group repeats its last row.
-    """
-    code = Function(np.int64, [np.int64] * 7, isa)
+    """Copies each column of each group of `lanes` rows to adjacent items. A short last group repeats its last row."""
+    code = Function(_TransposingCall, isa)
     source_address, height, width, stride, target_address, column_stride, group_stride = code.parameters
     source, target = (code.pointer(address, f"f{itemsize}") for address in (source_address, target_address))
     tail = width & -_BLOCK

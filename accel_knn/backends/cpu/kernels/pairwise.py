@@ -11,10 +11,9 @@ from ....metrics import Bound, Metric, Numbers, Pairs
 from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
-from ..codegen import matrix_loop
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
-from ..codegen.matrix_loop import MatrixLoop, chunk_width, loop_arguments
+from ..codegen.matrix_loop import LoopCall, MatrixLoop, chunk_width, loop_arguments
 from ..codegen.tiles import WIDEST_PANEL, PanelShape
 from ..codegen.vectors import Function, Value
 from .byte_matrix import ByteMatrix
@@ -118,7 +117,7 @@ class DirectMatrix:
 
     def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> None:
         panels = self.panels[y_span.start // self._shape.queries :]
-        self._function.call(*loop_arguments(self._x[x_span], panels, out, self._shape))
+        self._function.call(loop_arguments(self._x[x_span], panels, out, self._shape))
         if out.itemsize < panels.itemsize and np.isinf(out).any():
             raise OverflowError
 
@@ -138,7 +137,7 @@ class Product:
         out = np.empty((len(x), self.width), x.dtype)
 
         def fill(span: slice) -> None:
-            self._function.call(*loop_arguments(x[span], self._panels, out[span], self._shape))
+            self._function.call(loop_arguments(x[span], self._panels, out[span], self._shape))
 
         run_all(fill, spans(len(x), TASK_ROWS), job or Job(1), x.nbytes * self.width if job else 0)
         return out
@@ -171,8 +170,8 @@ def _in_float32_range(rows: np.ndarray) -> bool:
 def _fill_function(
     metric: Metric, x_dtype: np.dtype, lane_dtype: np.dtype, out_dtype: np.dtype, shape: PanelShape, isa: InstructionSet
 ) -> Function:
-    """f(*`loop_arguments`)"""
-    code = Function(np.int64, matrix_loop.PARAMETERS, isa)
+    """Fills a matrix by the metric's formula."""
+    code = Function(LoopCall, isa)
     # Bit counts are unsigned in the tile, and too small for the sign to matter.
     stored_dtype = np.dtype(np.uint32) if out_dtype == np.int32 else out_dtype
     loop = MatrixLoop.of(code, x_dtype, lane_dtype, stored_dtype, shape, isa.tile_rows)

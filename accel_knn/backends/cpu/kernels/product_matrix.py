@@ -6,16 +6,17 @@ An entry whose proved error is beyond the contract, as between nearly equal rows
 from dataclasses import dataclass
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from ....metrics import Bound, Metric
 from ....runtime.job import Job
-from ..codegen import matrix_loop
+from ..codegen.arguments import Address
 from ..codegen.compiler import Native, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
-from ..codegen.matrix_loop import MatrixLoop
+from ..codegen.matrix_loop import LoopCall, MatrixLoop
 from ..codegen.rows import Row, RowLayout, Rows
 from ..codegen.vectors import Function, Pointer, Value, minimum, multiply_add, where
 from . import products
@@ -64,9 +65,8 @@ class ProductMatrix:
         floor = margin_per_error * products.error_floor(dtype)
 
         def encode(rows: Rows, span: slice, words: np.ndarray) -> None:
-            addresses = centre.ctypes.data, weights.ctypes.data, words.ctypes.data
             function = _encoding_function(rows.layout, centre.dtype, dtype, isa)
-            function.call(rows.address, span.start, len(words), *addresses, floor)
+            function.call(_EncodingCall(rows.address, span.start, len(words), centre, weights, words, floor))
 
         def matrix_of(x: Rows, y: Rows) -> ProductMatrix:
             encoders = (partial(encode, x), len(x)), (partial(encode, y), len(y))
@@ -84,8 +84,8 @@ class ProductMatrix:
 
     def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> int:
         """Returns the number of products that were refused."""
-        originals = self.x.address, x_span.start, self.y.address, y_span.start
-        refused = self.sides.fill(self.function, x_span, y_span, out, *originals)
+        loop = self.sides.loop(x_span, y_span, out)
+        refused = self.function.call(_FillCall(loop, self.x.address, x_span.start, self.y.address, y_span.start))
         if refused < 0:
             raise OverflowError
         return refused
@@ -109,10 +109,20 @@ def _spaced_sample(rows: Rows) -> Rows:
     return Rows(rows.values[chosen], None if rows.factors is None else rows.factors[chosen])
 
 
+class _EncodingCall(NamedTuple):
+    rows: Address  # `Rows.address`
+    first_row: int
+    size: int
+    centre: Address
+    weights: Address  # of the columns, in a margin
+    words: Address  # to fill
+    floor: float  # of a margin
+
+
 @native
 def _encoding_function(layout: RowLayout, centre_dtype: np.dtype, dtype: np.dtype, isa: InstructionSet) -> Function:
-    """f(`Rows.address`, first row, rows to do, centre, the columns' weights in a margin, words to fill, its floor)"""
-    code = Function(np.int64, [*[np.int64] * 6, np.float64], isa)
+    """Centres some rows, and gives each its squared length and its margin."""
+    code = Function(_EncodingCall, isa)
     rows_address, first, count, *addresses, floor = code.parameters
     centre, weights, words = map(code.pointer, addresses, (centre_dtype, np.dtype(np.float64), dtype))
     rows = layout.at(rows_address)
@@ -145,16 +155,21 @@ def _float32_square(x: Row, y: Row, columns: Value) -> Value:
     return square
 
 
+class _FillCall(NamedTuple):
+    loop: LoopCall
+    x: Address  # `Rows.address`
+    x_first_row: int
+    y: Address
+    y_first_row: int
+
+
 @native
 def _fill_function(
     metric: Metric, x_layout: RowLayout, y_layout: RowLayout, dtype: np.dtype, isa: InstructionSet
 ) -> Function:
-    """f(*`loop_arguments`, x's `Rows.address`, its first row, the same two of y) -> the number of refused products
-
-    That number is negative if a distance is too large for `dtype`.
-    """
-    code = Function(np.int64, [*matrix_loop.PARAMETERS, *[np.int64] * 4], isa)
-    x_address, x_first, y_address, y_first = code.parameters[-4:]
+    """Returns the number of refused products, or a negative one if a distance is too large for `dtype`."""
+    code = Function(_FillCall, isa)
+    _, x_address, x_first, y_address, y_first = code.parameters
     shape = widest_shape(dtype, isa)
     tile_rows = products.tile_rows(isa)
     loop = MatrixLoop.of(code, dtype, dtype, dtype, shape, tile_rows)

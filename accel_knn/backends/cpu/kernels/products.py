@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,13 @@ from ....runtime.job import Job
 from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ..codegen import matrix_loop
+from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
-from ..codegen.matrix_loop import MatrixLoop
+from ..codegen.matrix_loop import LoopCall, MatrixLoop
 from ..codegen.rows import Row, RowLayout, Rows
 from ..codegen.tiles import PanelShape, Totals
 from ..codegen.vectors import Function, Pointer, Value, multiply_add, where
-
-PRODUCT_PARAMETERS = [*matrix_loop.PARAMETERS, np.int64, np.int64]  # the last two: each side's squared lengths
 
 _SECTION_COLUMNS = 64  # Each section is summed on its own, so that no term passes through many roundings.
 _COLUMNS_PER_STEP = 4
@@ -102,15 +101,11 @@ class Panels:
     def width(self) -> int:
         return len(self.lengths)
 
-    def arguments(self, x: Centred, out: np.ndarray, first: int = 0) -> tuple[int, ...]:
-        """The values of `PRODUCT_PARAMETERS` that fill `out` with `x` against these rows, from row `first` on."""
-        loop = matrix_loop.loop_arguments(x.values, self.values[first // self.shape.queries :], out, self.shape)
-        return *loop, x.lengths.ctypes.data, self.lengths[first:].ctypes.data
-
     def squared_distances(self, x: Centred) -> np.ndarray:
         """A row for each row of `x`, and a column for each lane."""
         out = np.empty((len(x.values), self.width), self.values.dtype)
-        product_function(out.dtype, self.shape, self.isa).call(*self.arguments(x, out))
+        loop = matrix_loop.loop_arguments(x.values, self.values, out, self.shape)
+        product_function(out.dtype, self.shape, self.isa).call(ProductCall(loop, x.lengths, self.lengths))
         return out
 
 
@@ -129,13 +124,10 @@ class Centring:
         count = span.stop - span.start
         centred = Centred(np.empty((count, len(self.centre)), self.dtype), np.empty(count, self.dtype))
         function = centring_function(rows.layout, self.centre.dtype, self.dtype, self.isa)
-        function.call(span.start, count, *self.arguments(rows, centred))
+        function.call(
+            CentringCall(span.start, count, rows.address, 0, rows.columns, self.centre, centred.values, centred.lengths)
+        )
         return centred
-
-    def arguments(self, rows: Rows, out: Centred) -> tuple[int, ...]:
-        """Those of `centring_function`, from the third on."""
-        addresses = self.centre.ctypes.data, out.values.ctypes.data, out.lengths.ctypes.data
-        return rows.address, 0, rows.columns, *addresses
 
     def packed(self, rows: Rows, job: Job) -> Panels:
         shape = panel_shape(len(rows), self.dtype, self.isa)
@@ -152,10 +144,21 @@ class Centring:
         return Panels(values, lengths, shape, self.isa)
 
 
+class CentringCall(NamedTuple):
+    first_row: int
+    size: int
+    rows: Address  # `Rows.address`
+    first_column: int
+    columns: int
+    centre: Address
+    values: Address  # to fill
+    lengths: Address  # to fill
+
+
 @native
 def centring_function(layout: RowLayout, centre_dtype: np.dtype, dtype: np.dtype, isa: InstructionSet) -> Function:
-    """f(first row, rows to do, `Rows.address`, first column, columns to do, centre, values to fill, lengths to fill)"""
-    code = Function(np.int64, [np.int64] * 8, isa)
+    """Centres some columns of some rows."""
+    code = Function(CentringCall, isa)
     first_row, count, rows_address, first_column, columns, *addresses = code.parameters
     centre, values, lengths = map(code.pointer, addresses, (centre_dtype, dtype, dtype))
     rows = layout.at(rows_address)
@@ -242,12 +245,21 @@ def squared_distance(dot: Value, x_length: Value, y_length: Value) -> Value:
     return multiply_add(dot, dot.code.constant(-2, dot.dtype), x_length + y_length)
 
 
+class ProductCall(NamedTuple):
+    loop: LoopCall
+    x_lengths: Address  # squared
+    y_lengths: Address
+
+
 @native
 def product_function(dtype: np.dtype, shape: PanelShape, isa: InstructionSet) -> Function:
-    """f(*`Panels.arguments`) fills a matrix with squared distances."""
-    code = Function(np.int64, PRODUCT_PARAMETERS, isa)
+    """Fills a matrix with squared distances."""
+    code = Function(ProductCall, isa)
     loop = MatrixLoop.of(code, dtype, dtype, dtype, shape, tile_rows(isa))
-    x_lengths, y_lengths = (code.pointer(address, dtype) for address in code.parameters[-2:])
+    x_lengths, y_lengths = (
+        code.pointer(code.parameters.x_lengths, dtype),
+        code.pointer(code.parameters.y_lengths, dtype),
+    )
 
     def vectors_at(start: Pointer) -> list[Value]:
         return [(start + vector * shape.lanes).load(shape.lanes) for vector in range(shape.vectors)]

@@ -11,7 +11,7 @@ from ....runtime.threads import run_all
 from ..codegen.compiler import Native
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Rows
-from .exact import EXACT_OVERHEAD_COLUMNS, VALUES_PER_TASK, exact_distances, unit_rows
+from .exact import EXACT_OVERHEAD_COLUMNS, VALUES_PER_TASK, ExactCall, exact_distances, unit_rows
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Space:
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         """`Block.measure`. Each pair is read once, so no screen would repay itself."""
         queries = self.comparable(queries, job)
-        exact = self.exact(queries).call
+        exact = self.exact(queries)
         distances = np.empty(len(rows))
 
         def measure_span(span: slice) -> None:
             pairs = np.column_stack([query[span], rows[span]]).astype(np.int64, copy=False)
-            exact(queries.ctypes.data, self.rows.address, pairs.ctypes.data, len(pairs), distances[span].ctypes.data)
+            exact.call(ExactCall(queries, self.rows.address, pairs, len(pairs), distances[span]))
             job.tally("listed", len(pairs), len(pairs))
             job.advance(len(pairs))
 

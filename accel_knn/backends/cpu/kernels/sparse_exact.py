@@ -19,6 +19,7 @@ from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout
 from ..codegen.vectors import Function, Pointer, Value, minimum, where
+from .exact import ExactCall
 
 MERGED_VALUES_PER_TASK = 2**20  # of a task that computes exact distances
 
@@ -98,7 +99,7 @@ class SparseSpace:
         pairs = np.empty((*result.shape, 2), np.int64)
         pairs[..., 0] = query
         pairs[..., 1] = row
-        self.exact(queries).call(queries.address, self.address, pairs.ctypes.data, result.size, result.ctypes.data)
+        self.exact(queries).call(ExactCall(queries.address, self.address, pairs, result.size, result))
         return result
 
 
@@ -185,11 +186,8 @@ def _if_else_zero(condition: Value, value: Value) -> Value:
 
 @native
 def sparse_distances(metric: Metric, query_layout: RowLayout, row_layout: RowLayout, isa: InstructionSet) -> Function:
-    """f(queries, rows, a list of (query, row) numbers, its length, distances to fill) -> that length
-
-    The first two arguments are the addresses of `SparseSpace`s.
-    """
-    code = Function(np.int64, [np.int64] * 5, isa)
+    """Measures the pairs of a list, and returns their number. Both sides are given by `SparseSpace.address`."""
+    code = Function(ExactCall, isa)
     queries, rows, list_address, count, distances_address = code.parameters
     listed = code.pointer(list_address, np.int64)
     distances = code.pointer(distances_address, np.float64)

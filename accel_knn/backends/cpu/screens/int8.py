@@ -1,12 +1,14 @@
 """The int8 screen, for metrics with `Bound.L2`: as a tile, and for listed pairs behind a prefilter."""
 
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from ....metrics import Metric
 from ....runtime.job import Job
 from ... import quantisation
+from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import Row, RowLayout
@@ -115,13 +117,19 @@ def padded_for_recheck(encoded: np.ndarray, isa: InstructionSet) -> np.ndarray:
     return padded
 
 
+class RecheckCall(NamedTuple):
+    queries: Address  # `Rows.address`, of their codes
+    rows: Address  # likewise
+    scale: float
+    pairs: Address  # (query, row) numbers
+    bounds: Address  # one for each pair
+    size: int  # of that list
+
+
 @native
 def recheck_function(metric: Metric, layout: RowLayout, isa: InstructionSet) -> Function:
-    """f(`address` of the queries' codes, that of the rows', scale, pairs, each pair's bound, their number) -> passed
-
-    The int8 screen on a list of (query, row) numbers. Those that pass are moved to the front of the list.
-    """
-    code = Function(np.int64, [np.int64, np.int64, np.float64, np.int64, np.int64, np.int64], isa)
+    """The int8 screen on a list of pairs. It moves those that pass to the front, and returns their number."""
+    code = Function(RecheckCall, isa)
     queries_address, rows_address, scale, pairs_address, bounds_address, count = code.parameters
     queries = RowLayout(np.dtype(np.int32), header=codes.HEADER_WORDS).at(queries_address)
     rows = layout.at(rows_address)

@@ -2,10 +2,12 @@
 
 from functools import partial, reduce
 from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 
 from ....metrics import Metric
+from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
 from ..codegen.rows import RowLayout
@@ -26,24 +28,35 @@ def most_hits(isa: InstructionSet) -> int:
     return HITS_PER_CALL + isa.tile_rows
 
 
+class ScreenCall(NamedTuple):
+    rows: Address  # `Rows.address`
+    listed: Address  # row numbers, if the function was made for a list
+    start: int  # a row number, or a place in that list
+    stop: int
+    panel: Address
+    bounds: Address
+    scale: float
+    hits: Address
+    next_rows: Address  # what the following stage will read of a hit
+    next_row_bytes: int
+    prefetch_stop: int  # Listed rows are prefetched up to this place.
+
+
 @native
 def screen_function(
     screen: type[Screen], metric: Metric, layout: RowLayout, shape: PanelShape, listed: bool, isa: InstructionSet
 ) -> Function:
-    """f(`Rows.address`, list, start, stop, panel, bounds, scale, hits, next rows, their bytes, prefetch stop)
-
-    Returns the place reached. Start and stop are row numbers, or if `listed` places in a list of row numbers. Listed
-    rows are prefetched up to the last argument. The next rows are what the following stage will read of a hit.
-    """
-    code = Function(np.int64, [*[np.int64] * 6, np.float64, *[np.int64] * 4], isa)
-    rows_address, list_address, start, stop, panel_address, bounds_address, scale = code.parameters[:7]
-    hits_address, next_address, next_bytes, prefetch_stop = code.parameters[7:]
-    rows = layout.at(rows_address)
-    numbers_listed = code.pointer(list_address, np.int64)
-    panel = code.pointer(panel_address, screen.lane_dtype)
-    bounds = code.pointer(bounds_address, np.float64)
-    hits = code.pointer(hits_address, np.int64)
-    next_rows = code.pointer(next_address, np.uint8)
+    """Screens rows for a panel of queries, and returns the place that it reached."""
+    code = Function(ScreenCall, isa)
+    given = code.parameters
+    start, stop, scale = given.start, given.stop, given.scale
+    next_bytes, prefetch_stop = given.next_row_bytes, given.prefetch_stop
+    rows = layout.at(given.rows)
+    numbers_listed = code.pointer(given.listed, np.int64)
+    panel = code.pointer(given.panel, screen.lane_dtype)
+    bounds = code.pointer(given.bounds, np.float64)
+    hits = code.pointer(given.hits, np.int64)
+    next_rows = code.pointer(given.next_rows, np.uint8)
     next_bytes_per_column = (next_bytes + rows.columns - 1) // rows.columns
     lanes = shape.lanes
     vectors = shape.vectors

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add, or_
+from typing import NamedTuple
 
 import numpy as np
 
 from ....metrics import Metric
+from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step
 from ..codegen.isa import InstructionSet
@@ -71,13 +73,20 @@ class OneQueryTile(Tile):
         return stepped
 
 
+class OneQueryCall(NamedTuple):
+    query: Address  # encoded
+    rows: Address  # `Rows.address`
+    start: int
+    stop: int
+    bound: float
+    scale: float
+    survivors: Address  # gets their numbers, and then -1
+
+
 @native
 def one_query_function(screen: type[Screen], metric: Metric, layout: RowLayout, isa: InstructionSet) -> Function:
-    """f(the encoded query, `Rows.address`, start, stop, bound, scale, survivors) -> the row reached
-
-    The numbers of the surviving rows are listed, and -1 ends the list.
-    """
-    code = Function(np.int64, [*[np.int64] * 4, np.float64, np.float64, np.int64], isa)
+    """Screens rows for one query, and returns the row that it reached."""
+    code = Function(OneQueryCall, isa)
     query_address, rows_address, start, stop, bound, scale, survivors_address = code.parameters
     rows = layout.at(rows_address)
     query = code.pointer(query_address, screen.lane_dtype)

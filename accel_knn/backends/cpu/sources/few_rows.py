@@ -16,15 +16,17 @@ from ....metrics import Bound
 from ....runtime.job import Job
 from ....runtime.memory import MB
 from ...shortlists import shortlist_limit
+from ..codegen.arguments import Address
 from ..codegen.compiler import call, kernel, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
+from ..codegen.matrix_loop import LoopCall, chunk_width
 from ..codegen.rows import Rows
 from ..codegen.vectors import Function, Value, minimum, where
 from ..kernels import products
 from ..kernels.filters import Filter
 from ..kernels.listed import PairList, measure_and_offer
-from ..kernels.products import Centred, Centring, Panels
+from ..kernels.products import Centring, CentringCall, Panels, ProductCall
 from ..kernels.result_sets import KNearest, finish
 from .base import Demand, Shortcut
 from .batch import Batch, Task
@@ -51,15 +53,22 @@ _BYTES_PER_TASK = 2 * MB  # of scratch memory, at most
 
 
 class Steps(NamedTuple):
-    """The generated functions that a group of queries goes through, each with the arguments that never change."""
+    """The vector code that a group of queries goes through, and what it works on."""
 
-    centre: int
-    centre_arguments: tuple[int, ...]
-    multiply: int
-    multiply_arguments: tuple[int, ...]
-    shortlist: int
-    shortlist_arguments: tuple[int, ...]
-    error: np.float32
+    centring_function: int
+    product_function: int
+    shortlist_function: int
+    queries: int  # `Rows.address`
+    centre: int  # its address
+    panels: np.ndarray
+    row_lengths: np.ndarray
+    rows: int
+    chunk: int
+    rank: int
+    error: float
+    centred: np.ndarray  # room for a group of queries,
+    query_lengths: np.ndarray  # their lengths
+    estimates: np.ndarray  # and their estimates
 
 
 class FewRows(Shortcut):
@@ -120,18 +129,22 @@ class FewRows(Shortcut):
         # A group's centred queries and estimates stay in the cache from one step to the next.
         group = FEW_ROWS_GROUP_BYTES // (4 * (rows.columns + panels.width))
         group = min(_LARGEST_GROUP, max(1, group // _GROUP_MULTIPLE) * _GROUP_MULTIPLE)
-        centred = Centred(np.empty((group, rows.columns), _FLOAT32), np.empty(group, _FLOAT32))
-        estimates = np.empty((group, panels.width), _FLOAT32)
         listed = PairList.empty(self.space, task.queries, group * len(rows))
-        addresses = estimates.ctypes.data, centred.lengths.ctypes.data, listed.pairs.ctypes.data
         steps = Steps(
-            centre=products.centring_function(queries.layout, centring.centre.dtype, _FLOAT32, isa).address,
-            centre_arguments=centring.arguments(queries, centred),
-            multiply=products.product_function(_FLOAT32, panels.shape, isa).address,
-            multiply_arguments=panels.arguments(centred, estimates),
-            shortlist=_shortlist_function(panels.shape.queries, isa).address,
-            shortlist_arguments=(*addresses, panels.width, len(rows), rank),
-            error=np.float32(products.error_factor(rows.columns, _FLOAT32)),
+            centring_function=products.centring_function(queries.layout, centring.centre.dtype, _FLOAT32, isa).address,
+            product_function=products.product_function(_FLOAT32, panels.shape, isa).address,
+            shortlist_function=_shortlist_function(panels.shape.queries, isa).address,
+            queries=queries.address,
+            centre=centring.centre.ctypes.data,
+            panels=panels.values,
+            row_lengths=panels.lengths,
+            rows=len(rows),
+            chunk=chunk_width(rows.columns, _FLOAT32, panels.shape),
+            rank=rank,
+            error=products.error_factor(rows.columns, _FLOAT32),
+            centred=np.empty((group, rows.columns), _FLOAT32),
+            query_lengths=np.empty(group, _FLOAT32),
+            estimates=np.empty((group, panels.width), _FLOAT32),
         )
         most_pairs = group * (2 * rank + FEW_ROWS_WASTED_PAIRS)
         return _assign(steps, group, most_pairs, listed, task.row_filter, task.results)
@@ -146,12 +159,20 @@ def _assign(
     Returns how many queries are finished, and how many pairs were measured.
     """
     queries, measured = len(lists.indices), 0
+    centred, lengths, estimates = steps.centred, steps.query_lengths, steps.estimates
+    columns, width = centred.shape[1], estimates.shape[1]
     for first in range(0, queries, group):
         count = min(group, queries - first)
-        call(steps.centre, (first, count, *steps.centre_arguments))
-        # Argument 3 is the number of queries, which is smaller in the last group.
-        call(steps.multiply, (*steps.multiply_arguments[:3], count, *steps.multiply_arguments[4:]))
-        pairs = call(steps.shortlist, (first, count, *steps.shortlist_arguments, steps.error))
+        call(
+            steps.centring_function,
+            CentringCall(first, count, steps.queries, 0, columns, steps.centre, centred, lengths),
+        )
+        loop = LoopCall(centred, steps.panels, estimates, count, width, width, columns, steps.chunk)
+        call(steps.product_function, ProductCall(loop, lengths, steps.row_lengths))
+        shortlist = _ShortlistCall(
+            first, count, estimates, lengths, listed.pairs, width, steps.rows, steps.rank, steps.error
+        )
+        pairs = call(steps.shortlist_function, shortlist)
         if pairs > most_pairs:
             return first, measured
         measure_and_offer(listed, pairs, lists, row_filter)
@@ -161,14 +182,26 @@ def _assign(
     return queries, measured
 
 
+class _ShortlistCall(NamedTuple):
+    first_query: int
+    size: int
+    estimates: Address
+    lengths: Address  # of the queries
+    pairs: Address  # to fill
+    width: int  # estimates for each query
+    rows: int
+    rank: int
+    error: float
+
+
 @native
 def _shortlist_function(lanes: int, isa: InstructionSet) -> Function:
-    """f(first query, queries, estimates, queries' lengths, pairs to fill, estimates a query, rows, rank, error)
+    """Lists each query's rows that may be among its `rank` nearest, and returns the number of pairs.
 
-    Lists each query's rows that may be among its `rank` nearest, and returns the number of pairs. A query's estimates
-    fill whole vectors of `lanes`. They are all numbers, or else its length is NaN, and then no row is ruled out.
+    A query's estimates fill whole vectors of `lanes`. They are all numbers, or else its length is NaN, and then no row
+    is ruled out.
     """
-    code = Function(np.int64, [*[np.int64] * 8, np.float32], isa)
+    code = Function(_ShortlistCall, isa)
     first_query, count, estimates_address, lengths_address, pairs_address, width, rows, rank, error = code.parameters
     lengths = code.pointer(lengths_address, np.float32)
     pairs = code.pointer(pairs_address, np.int64)
@@ -189,7 +222,7 @@ def _shortlist_function(lanes: int, isa: InstructionSet) -> Function:
 
         least = least_of_each_lane(lambda some: some)
         (kth,) = code.for_range(1, rank, 1, next_smallest, [least.reduce(minimum)])
-        limit = emit(shortlist_limit, kth, (lengths + i).load(), error)
+        limit = emit(shortlist_limit, kth, (lengths + i).load(), error.astype(np.float32))
 
         def list_row(row: Value, listed: Value) -> list[Value]:
             """With no branch, since it could not be predicted: the next pair overwrites one that is not wanted."""

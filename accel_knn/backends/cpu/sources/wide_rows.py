@@ -17,8 +17,10 @@ from ....runtime.memory import MB, SCRATCH_BYTES, spans
 from ....runtime.threads import run_all
 from ...shortlists import Estimates
 from ..codegen.compiler import call, kernel
+from ..codegen.matrix_loop import LoopCall
 from ..codegen.rows import Rows
 from ..kernels import products
+from ..kernels.products import CentringCall, ProductCall
 from .base import Demand, Shortcut
 from .batch import QUERIES_PER_TASK, Batch, Task, as_members
 from .few_rows import PRODUCT_WORK_PER_TASK
@@ -149,10 +151,14 @@ def _add_sections(
     width = len(scratch.query_lengths)
     for first_column in range(start, stop, section):
         columns = min(section, stop - first_column)
-        centring = (first_column, columns, centre[first_column:].ctypes.data, centred.ctypes.data)
+        its_centre = centre[first_column:]
         for first in range(0, queries.size, lanes):
             count = min(lanes, queries.size - first)
-            call(queries.centre, (first, count, queries.address, *centring, scratch.query_lengths[first:].ctypes.data))
+            lengths = scratch.query_lengths[first:]
+            call(
+                queries.centre,
+                CentringCall(first, count, queries.address, first_column, columns, its_centre, centred, lengths),
+            )
             for lane in range(count):
                 values = centred[lane * columns :]
                 packed = panels[first * columns + lane :: lanes]
@@ -162,10 +168,13 @@ def _add_sections(
             total[-1, query] += scratch.query_lengths[query]
         for first in range(0, rows.size, len(estimates)):
             count = min(len(estimates), rows.size - first)
-            call(rows.centre, (first, count, rows.address, *centring, scratch.lengths.ctypes.data))
-            # As `Panels.arguments` gives them, with all the queries in one chunk.
-            loop = (centred.ctypes.data, panels.ctypes.data, estimates.ctypes.data, count, width, width, columns, width)
-            call(multiply, (*loop, scratch.lengths.ctypes.data, scratch.query_lengths.ctypes.data))
+            lengths = scratch.lengths
+            call(
+                rows.centre,
+                CentringCall(first, count, rows.address, first_column, columns, its_centre, centred, lengths),
+            )
+            loop = LoopCall(centred, panels, estimates, count, width, width, columns, chunk=width)
+            call(multiply, ProductCall(loop, lengths, scratch.query_lengths))
             for row in range(count):
                 sums = total[first + row]
                 for query in range(queries.size):

@@ -10,11 +10,12 @@ import pytest
 
 from accel_knn.backends import cpu
 from accel_knn.backends.cpu.codegen import isa, machine_code
-from accel_knn.backends.cpu.codegen.compiler import Kernel, kernel, read_only
+from accel_knn.backends.cpu.codegen.compiler import Kernel, call, kernel, read_only
 from accel_knn.backends.cpu.codegen.machine_code import target_machine
 from accel_knn.backends.cpu.codegen.rows import RowLayout
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
 from accel_knn.backends.cpu.kernels import exact, selection, sorting
+from accel_knn.backends.cpu.kernels.exact import ExactCall
 from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
 from accel_knn.backends.cpu.screens.int8 import Int8Screen
 from accel_knn.backends.cpu.screens.loop import screen_function
@@ -175,6 +176,24 @@ def test_a_kernel_tells_its_arguments_types_apart():
         for unfit in (grid.astype(grid.dtype.newbyteorder()), grid.tolist()):
             with pytest.raises(TypeError, match="A kernel cannot take"):
                 read_corner(Corner(unfit, (1, 2)), 2, True)
+
+
+def test_a_call_that_does_not_match_the_declared_parameters_is_refused():
+    def one_too_few(function, pairs):
+        call(function, ExactCall(0, 0, pairs, 0))
+
+    def a_float_for_a_count(function, pairs):
+        call(function, ExactCall(0, 0, pairs, 0.5, pairs))
+
+    def unnamed(function, pairs):
+        call(function, (0, 0, pairs, 0, pairs))
+
+    function = exact.exact_distances(EUCLIDEAN, np.dtype("f8"), RowLayout(np.dtype("f8")), isa.current())
+    for caller, cause in [(one_too_few, "distances"), (a_float_for_a_count, "given float64"), (unnamed, "named tuple")]:
+        with pytest.raises(Exception, match=cause):
+            kernel(caller)(function.address, np.zeros(2))
+    with pytest.raises(TypeError, match="takes a ExactCall"):
+        function.call((0, 0, 0, 0, 0))
 
 
 def test_a_numba_without_a_private_name_that_we_use_costs_one_warning(tmp_path):

@@ -17,8 +17,8 @@ from accel_knn.backends.cpu.codegen.tiles import PanelShape
 from accel_knn.backends.cpu.kernels.space import Space
 from accel_knn.backends.cpu.screens import codes
 from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
-from accel_knn.backends.cpu.screens.int8 import Int8Screen, padded_for_recheck, recheck_function
-from accel_knn.backends.cpu.screens.loop import most_hits, screen_function
+from accel_knn.backends.cpu.screens.int8 import Int8Screen, RecheckCall, padded_for_recheck, recheck_function
+from accel_knn.backends.cpu.screens.loop import ScreenCall, most_hits, screen_function
 from accel_knn.backends.cpu.screens.pca import MAX_COLUMNS, PcaScreen, Projection
 from accel_knn.backends.cpu.screens.popcount import NibbleScreen, PopcountScreen, ShortNibbleScreen
 from accel_knn.backends.cpu.screens.uint8 import Uint8Screen
@@ -62,9 +62,7 @@ def passes_alone(screen, space, encoded, bounds):
     queries = Rows(padded_for_recheck(encoded, space.isa))
     pairs, passed = np.ascontiguousarray(np.argwhere(np.ones(bounds.shape))), np.zeros(bounds.shape, bool)
     recheck = recheck_function(space.metric, screen.rows.layout, space.isa).call
-    count = recheck(
-        queries.address, screen.rows.address, screen.scale, pairs.ctypes.data, bounds.ctypes.data, len(pairs)
-    )
+    count = recheck(RecheckCall(queries.address, screen.rows.address, screen.scale, pairs, bounds, len(pairs)))
     passed[tuple(pairs[:count].T)] = True
     return passed
 
@@ -88,8 +86,8 @@ def passes(case, data, queries, bounds_from):
     for row, panel in np.ndindex(len(rows), len(panels)):
         start = row - row % isa.tile_rows  # whole tiles, and single rows at the end
         stop, lanes = min(len(rows), start + isa.tile_rows), np.arange(shape.queries)
-        addresses = panels[panel].ctypes.data, padded[row, panel].ctypes.data
-        run_screen(rows.address, 0, start, stop, *addresses, screen.scale, hits.ctypes.data, 0, 0, 0)
+        addresses = panels[panel], padded[row, panel]
+        run_screen(ScreenCall(rows.address, 0, start, stop, *addresses, screen.scale, hits, 0, 0, 0))
         for hit, mask in hits[: np.flatnonzero(hits[:, 1] == 0)[0]]:
             passed[panel, :, row] |= (hit == row) & (mask >> lanes & 1).astype(bool)
     return passed.reshape(-1, len(rows))[: len(queries)]

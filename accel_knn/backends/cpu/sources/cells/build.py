@@ -24,7 +24,7 @@ from .layout import (
     STRIP_ROWS,
     CellTree,
 )
-from .vector_code import Geometry
+from .vector_code import AssignCall, Geometry, Offset, StoreRowCall, ToPointsCall
 
 MOST_CELL_ROWS = 384  # a larger group is split again
 K_MEANS_ROWS_PER_CENTRE = 16  # the size of the sample from which a node's centres are found
@@ -213,8 +213,7 @@ def _split(
 
 @inlined
 def to_points(geometry: Geometry, rows: int, numbers: np.ndarray, points: np.ndarray) -> None:
-    box = (geometry.scale, geometry.corners.ctypes.data)
-    call(geometry.to_points, (rows, numbers.ctypes.data, len(numbers), *box, points.ctypes.data))
+    call(geometry.to_points, ToPointsCall(rows, numbers, len(numbers), geometry.scale, geometry.corners, points))
 
 
 @inlined
@@ -227,8 +226,8 @@ def _assign(
     children: int,
     scratch: _Scratch,
 ) -> int:
-    offset = (point.ctypes.data, origin.ctypes.data, geometry.columns, scratch.offset.ctypes.data)
-    return call(geometry.assign, (*offset, centres.ctypes.data, extent, scratch.ends.ctypes.data, np.int64(children)))
+    offset = Offset(point, origin, geometry.columns, scratch.offset)
+    return call(geometry.assign, AssignCall(offset, centres, extent, scratch.ends, children))
 
 
 @helper
@@ -349,5 +348,4 @@ def _fill(
             to_points(geometry, rows, numbers, points)
             for i in range(len(numbers)):
                 header = tree.strips[(start + i) // STRIP_ROWS, 0, (start + i) % STRIP_ROWS :]
-                point = (points[i].ctypes.data, origin.ctypes.data, geometry.columns, offset.ctypes.data)
-                call(geometry.store_row, (*point, header.ctypes.data))
+                call(geometry.store_row, StoreRowCall(Offset(points[i], origin, geometry.columns, offset), header))

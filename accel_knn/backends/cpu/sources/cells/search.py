@@ -13,7 +13,7 @@ from ...kernels.filters import Filter, allows
 from ...kernels.listed import PairList, measure_and_offer, prefetch_row
 from ...kernels.result_sets import ResultSet, bound_of, finish, room
 from .layout import CHILDREN, FANOUT, FIRST_CHILD, PARENT_NUMBER, START, STOP, CellTree
-from .vector_code import QUERY_BITS, Geometry
+from .vector_code import QUERY_BITS, BoundChildrenCall, Geometry, Offset, ScoreCellCall, SetLimitsCall, ToPointsCall
 
 RADIUS, THRESHOLD = range(2)  # a query's limits: see `set_limits_function`
 NEXT_NODE, ROWS_READ, CELLS_READ, NODES_OPENED, MEASURED = range(5)  # a group's counters
@@ -166,14 +166,13 @@ def _load_point(geometry: Geometry, group: Group, query: int) -> None:
     record[0], record[1], record[2] = group.listed.queries, geometry.columns, 0
     number = scratch(1, np.int32)
     number[0] = query
-    box = (geometry.scale, geometry.corners.ctypes.data)
-    call(group.load_queries, (record.ctypes.data, number.ctypes.data, 1, *box, group.points[query].ctypes.data))
+    call(group.load_queries, ToPointsCall(record, number, 1, geometry.scale, geometry.corners, group.points[query]))
 
 
 @inlined
 def _set_limits(geometry: Geometry, group: Group, results: ResultSet, query: int) -> None:
     bound = bound_of(results, query, -1)
-    call(geometry.set_limits, (bound, geometry.scale, geometry.widening, group.limits[query].ctypes.data))
+    call(geometry.set_limits, SetLimitsCall(bound, geometry.scale, geometry.widening, group.limits[query]))
 
 
 @inlined
@@ -215,10 +214,16 @@ def _bound_children(
     bounds: np.ndarray,
 ) -> int:
     fields = tree.nodes[node]
-    query = (point.ctypes.data, tree.origins[node].ctypes.data, geometry.columns, offset.ctypes.data)
-    centres = (tree.centres[fields[PARENT_NUMBER]].ctypes.data, tree.extents[fields[PARENT_NUMBER]])
-    planes = (tree.planes[fields[FIRST_CHILD]].ctypes.data, np.int64(fields[CHILDREN]))
-    return call(geometry.bound_children, (*query, *centres, *planes, radius, bounds.ctypes.data))
+    arguments = BoundChildrenCall(
+        offset=Offset(point, tree.origins[node], geometry.columns, offset),
+        centres=tree.centres[fields[PARENT_NUMBER]],
+        extent=tree.extents[fields[PARENT_NUMBER]],
+        planes=tree.planes[fields[FIRST_CHILD]],
+        children=fields[CHILDREN],
+        radius=radius,
+        bounds=bounds,
+    )
+    return call(geometry.bound_children, arguments)
 
 
 @inlined
@@ -261,11 +266,17 @@ def _count_reading(tree: CellTree, group: Group, cell: int, readers: int) -> Non
 def _score(geometry: Geometry, tree: CellTree, group: Group, cell: int, first_reader: int, together: int) -> int:
     """Score a cell for one reader or for several, and return the number of survivors."""
     _count_reading(tree, group, cell, together)
-    start, stop = np.int64(tree.nodes[cell, START]), np.int64(tree.nodes[cell, STOP])
-    queries = (group.points.ctypes.data, group.readers[first_reader:].ctypes.data, group.limits.ctypes.data)
-    rows = (tree.origins[cell].ctypes.data, geometry.columns, group.offsets.ctypes.data, tree.strips.ctypes.data)
-    function = geometry.score_for_one if together == 1 else geometry.score_for_several
-    return call(function, (*queries, *rows, start, stop, group.survivors.ctypes.data, group.scores.ctypes.data))
+    arguments = ScoreCellCall(
+        offset=Offset(group.points, tree.origins[cell], geometry.columns, group.offsets),
+        queries=group.readers[first_reader:],
+        limits=group.limits,
+        strips=tree.strips,
+        start=tree.nodes[cell, START],
+        stop=tree.nodes[cell, STOP],
+        survivors=group.survivors,
+        scores=group.scores,
+    )
+    return call(geometry.score_for_one if together == 1 else geometry.score_for_several, arguments)
 
 
 @inlined

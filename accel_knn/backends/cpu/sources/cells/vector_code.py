@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .....metrics import Bound, Metric
+from ...codegen.arguments import Address
 from ...codegen.compiler import native
 from ...codegen.formulas import Merge, Step
 from ...codegen.isa import InstructionSet
@@ -134,13 +135,33 @@ def _lanes_where(conditions: list[Value]) -> Value:
     return reduce(or_, (condition.bits() << i * condition.lanes for i, condition in enumerate(conditions)))
 
 
+class Offset(NamedTuple):
+    """The first parameters of the functions that work on a point's offset from a node's origin."""
+
+    point: Address
+    origin: Address
+    columns: int
+    scratch: Address
+
+
+def _read(code: Function) -> tuple[Pointer, Pointer, Value, Pointer]:
+    point, origin, columns, scratch = code.parameters.offset
+    return code.pointer(point, np.float64), code.pointer(origin, np.float64), columns, code.pointer(scratch, np.float32)
+
+
+class ToPointsCall(NamedTuple):
+    rows: Address  # `Rows.address`
+    numbers: Address  # int32
+    size: int  # of that list
+    scale: float
+    corners: Address  # of the box
+    points: Address  # to fill. Their padding must be zero already.
+
+
 @native
 def to_points_function(layout: RowLayout, isa: InstructionSet) -> Function:
-    """f(`Rows.address`, int32 row numbers, how many, the box's scale, its corners, points to fill)
-
-    The points' padding must be zero already.
-    """
-    code = Function(np.int64, [np.int64, np.int64, np.int64, np.float64, np.int64, np.int64], isa)
+    """Moves some rows into the box in which cells measure."""
+    code = Function(ToPointsCall, isa)
     rows_address, numbers_address, count, scale, corners_address, points_address = code.parameters
     rows = layout.at(rows_address)
     numbers = code.pointer(numbers_address, np.int32)
@@ -166,17 +187,25 @@ def to_points_function(layout: RowLayout, isa: InstructionSet) -> Function:
     return code.finish(count)
 
 
+class AssignCall(NamedTuple):
+    offset: Offset
+    centres: Address
+    extent: float  # of the centres
+    ends: Address
+    children: int
+
+
 @native
 def assign_function(isa: InstructionSet) -> Function:
-    """f(point, origin, columns, scratch, centres, their extent, ends, children) -> the number of the nearest centre, c
+    """Returns the number of the nearest centre, c.
 
     Raises ends[c, h], for every centre h, to at least the true value of the point's score for c less its score for h.
     """
-    code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64, np.int64], isa)
-    point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
-    columns = code.parameters[2]
-    extent, children = code.parameters[5].astype(np.float32), code.parameters[7]
-    scratch, centres, ends = (code.pointer(code.parameters[i], np.float32) for i in (3, 4, 6))
+    code = Function(AssignCall, isa)
+    given = code.parameters
+    point, origin, columns, scratch = _read(code)
+    extent, children = given.extent.astype(np.float32), given.children
+    centres, ends = code.pointer(given.centres, np.float32), code.pointer(given.ends, np.float32)
 
     square = _offset(point, origin, columns, -2, scratch)
     scores = _centre_scores(scratch, centres, columns, children)
@@ -190,13 +219,18 @@ def assign_function(isa: InstructionSet) -> Function:
     return code.finish(nearest)
 
 
+class StoreRowCall(NamedTuple):
+    offset: Offset
+    header: Address  # the row's, in a strip
+
+
 @native
 def store_row_function(packed: bool, isa: InstructionSet) -> Function:
-    """f(point, origin, columns, scratch, the row's header in a strip)"""
-    code = Function(np.int64, [np.int64] * 5, isa)
-    point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
-    columns = code.parameters[2]
-    scratch, header = (code.pointer(address, np.float32) for address in code.parameters[3:])
+    """Stores a point in its cell."""
+    code = Function(StoreRowCall, isa)
+    given = code.parameters
+    point, origin, columns, scratch = _read(code)
+    header = code.pointer(given.header, np.float32)
 
     length = sqrt(_offset(point, origin, columns, 1, scratch))
     header.store(length)
@@ -210,19 +244,28 @@ def store_row_function(packed: bool, isa: InstructionSet) -> Function:
     return code.finish(code.integer(0))
 
 
+class BoundChildrenCall(NamedTuple):
+    offset: Offset
+    centres: Address
+    extent: float  # of the centres
+    planes: Address
+    children: int
+    radius: float
+    bounds: Address
+
+
 @native
 def bound_children_function(isa: InstructionSet) -> Function:
-    """f(point, origin, columns, scratch, centres, their extent, planes, children, radius, bounds) -> a mask
+    """Fills `bounds` with the least distance that each child's rows can have from the point.
 
-    Fills `bounds` with the least distance that each child's rows can have from the point. A bound is negative if the
-    point lies among those rows. The bits that are set are those of the bounds within `radius`.
+    A bound is negative if the point lies among those rows. Returns a mask of the bounds within `radius`.
     """
-    code = Function(np.int64, [*[np.int64] * 5, np.float64, np.int64, np.int64, np.float64, np.int64], isa)
-    point, origin = (code.pointer(address, np.float64) for address in code.parameters[:2])
-    columns = code.parameters[2]
-    children = code.parameters[7]
-    extent, radius = (code.parameters[i].astype(np.float32) for i in (5, 8))
-    scratch, centres, planes, bounds = (code.pointer(code.parameters[i], np.float32) for i in (3, 4, 6, 9))
+    code = Function(BoundChildrenCall, isa)
+    given = code.parameters
+    point, origin, columns, scratch = _read(code)
+    children = given.children
+    extent, radius = given.extent.astype(np.float32), given.radius.astype(np.float32)
+    centres, planes, bounds = (code.pointer(each, np.float32) for each in (given.centres, given.planes, given.bounds))
     stored_scores = code.stack(FANOUT, np.float32)
 
     square = _offset(point, origin, columns, -2, scratch)
@@ -247,19 +290,31 @@ def bound_children_function(isa: InstructionSet) -> Function:
     return code.finish(_lanes_where([bound <= radius for bound in best]) & ((code.integer(1) << children) - 1))
 
 
+class ScoreCellCall(NamedTuple):
+    offset: Offset  # Its point is the first of all queries.
+    queries: Address  # the numbers of those to be scored
+    limits: Address
+    strips: Address
+    start: int
+    stop: int
+    survivors: Address
+    scores: Address
+
+
 @native
 def score_cell_function(order: float, together: int, isa: InstructionSet) -> Function:
-    """f(points, queries, limits, origin, columns, scratch, strips, start, stop, survivors, scores) -> how many survive
+    """Returns how many pairs survive.
 
     Scores the rows at places start to stop for the first `together` of the listed queries. A score is a lower bound
     on the distance in the norm of that `order`, which is 1, 2 or infinity; for 2 it is squared. Each pair whose score
     is at most the query's threshold is listed, as `place << QUERY_BITS | query`.
     """
-    code = Function(np.int64, [np.int64] * 11, isa)
-    points, limits, origin, listed_scores = (code.pointer(code.parameters[i], np.float64) for i in (0, 2, 3, 10))
-    query_numbers, survivors = (code.pointer(code.parameters[i], np.int64) for i in (1, 9))
-    scratch, strips = (code.pointer(code.parameters[i], np.float32) for i in (5, 6))
-    columns, start, stop = (code.parameters[i] for i in (4, 7, 8))
+    code = Function(ScoreCellCall, isa)
+    given = code.parameters
+    points, origin, columns, scratch = _read(code)
+    limits, listed_scores = code.pointer(given.limits, np.float64), code.pointer(given.scores, np.float64)
+    query_numbers, survivors = code.pointer(given.queries, np.int64), code.pointer(given.survivors, np.int64)
+    strips, start, stop = code.pointer(given.strips, np.float32), given.start, given.stop
     packed = order == 2
     lanes = isa.lanes
     stride = _padded(columns)
@@ -339,13 +394,17 @@ def scoring_order(metric_order: float) -> float:
     return metric_order if metric_order in (1, np.inf) else 2
 
 
+class SetLimitsCall(NamedTuple):
+    bound: float
+    scale: float
+    widening: float  # the most that the scoring norm can be over the metric's
+    limits: Address
+
+
 @native
 def set_limits_function(metric: Metric, order: float, isa: InstructionSet) -> Function:
-    """f(a query's bound, the box's scale, the most that the scoring norm can be over the metric's, limits)
-
-    Stores the query's two limits: its radius, for `bound_children_function`, and its threshold for scores.
-    """
-    code = Function(np.int64, [np.float64, np.float64, np.float64, np.int64], isa)
+    """Stores the query's two limits: its radius, for `bound_children_function`, and its threshold for scores."""
+    code = Function(SetLimitsCall, isa)
     bound, scale, widening, limits_address = code.parameters
     assert metric.bounds & (Bound.NORM | Bound.POWER_NORM)
     # No two points are 2⁵⁰ apart, and the cap keeps the square within float32's range.

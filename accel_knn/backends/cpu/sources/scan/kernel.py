@@ -9,6 +9,8 @@ from ...kernels.filters import Filter
 from ...kernels.lengths import Lengths, screen_bound, start_chunk
 from ...kernels.listed import PairList, measure_and_offer, prefetch_row
 from ...kernels.result_sets import ResultSet, room
+from ...screens.int8 import RecheckCall
+from ...screens.loop import ScreenCall
 
 # Survivors wait until there are this many, which gives their rows time to arrive from memory.
 PAIRS_MEASURED_AT_ONCE = 24
@@ -107,10 +109,20 @@ def scan(
 
 @inlined
 def _run_screen(screen: Screening, panel: int, listed: np.ndarray, start: int, stop: int) -> int:
-    rows = (screen.rows, listed.ctypes.data, start, stop)
-    queries = (screen.panels[panel].ctypes.data, screen.bounds[panel * screen.lanes :].ctypes.data, screen.scale)
-    prefetching = (screen.next_rows, screen.next_row_bytes, stop if panel == 0 else 0)  # later panels find rows cached
-    return call(screen.function, (*rows, *queries, screen.hits.ctypes.data, *prefetching))
+    arguments = ScreenCall(
+        rows=screen.rows,
+        listed=listed,
+        start=start,
+        stop=stop,
+        panel=screen.panels[panel],
+        bounds=screen.bounds[panel * screen.lanes :],
+        scale=screen.scale,
+        hits=screen.hits,
+        next_rows=screen.next_rows,
+        next_row_bytes=screen.next_row_bytes,
+        prefetch_stop=stop if panel == 0 else 0,  # Later panels find the rows in the cache.
+    )
+    return call(screen.function, arguments)
 
 
 @inlined
@@ -135,8 +147,9 @@ def _run_recheck(recheck: Recheck, exact: PairList, first: int, count: int, boun
     their_bounds = exact.distances
     for i in range(count):
         their_bounds[i] = bounds[pairs[i, 0]]
-    listed = (pairs.ctypes.data, their_bounds.ctypes.data, count)
-    passed = call(recheck.function, (recheck.queries, recheck.rows, recheck.scale, *listed))
+    passed = call(
+        recheck.function, RecheckCall(recheck.queries, recheck.rows, recheck.scale, pairs, their_bounds, count)
+    )
     for i in range(passed):
         prefetch_row(exact, pairs[i, 1])
     return passed

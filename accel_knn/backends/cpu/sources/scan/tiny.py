@@ -9,13 +9,14 @@ from .....neighbors import Neighbors
 from .....runtime.job import Job
 from ....protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ...codegen.compiler import call, kernel, read_only, scratch
+from ...kernels.exact import ExactCall
 from ...kernels.filters import Filter
 from ...kernels.listed import PairList, measure_every_row
 from ...kernels.result_sets import KNearest
 from ...kernels.sorting import insert
 from ...kernels.space import Space
 from ...screens.base import Screen
-from ...screens.one_query import MOST_SURVIVORS, one_query_function
+from ...screens.one_query import MOST_SURVIVORS, OneQueryCall, one_query_function
 
 FAST_PATH_WORK = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
 FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN = 64
@@ -157,15 +158,14 @@ def _scan(
         start = 0
         while start < row_count:
             bound = best_distances[query, last]  # Rows come in order, so one that ties with the k-th loses.
-            code = encoded[query].ctypes.data
-            start = call(screen, (code, screened_rows, start, row_count, bound, scale, survivors.ctypes.data))
+            start = call(screen, OneQueryCall(encoded[query], screened_rows, start, row_count, bound, scale, survivors))
             count = 0
             for row in survivors:
                 if row < 0:
                     break
                 pairs[2 * count], pairs[2 * count + 1] = query, row
                 count += len(mask) == 0 or mask[row]
-            call(exact, (queries.ctypes.data, rows, pairs.ctypes.data, count, distances.ctypes.data))
+            call(exact, ExactCall(queries, rows, pairs, count, distances))
             for i in range(count):
                 if distances[i] < best_distances[query, last]:
                     insert(best_distances[query], best_rows[query], last, distances[i], first_row + pairs[2 * i + 1])

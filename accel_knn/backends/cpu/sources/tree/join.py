@@ -14,13 +14,14 @@ from .....runtime.job import Job
 from .....runtime.memory import MB, SCRATCH_BYTES, spans
 from .....runtime.threads import run_all
 from ....protocol import Collect
+from ...codegen.arguments import Address
 from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum
 from ...kernels.result_sets import InRadius, room
 from ..collectors import RADIUS_ROOM
 from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
-from .walk import LANES, MAX_DEPTH, Columns, Walker
+from .walk import LANES, MAX_DEPTH, Columns, DistanceCall, Walker
 
 LEAVES_PER_JOIN_TASK = 256
 
@@ -62,13 +63,19 @@ def join(walker: Walker, metric: Metric, isa: InstructionSet, bound: float, coll
     run_all(join_leaves, tasks, job, rows * _WORK_PER_ROW, max_threads=max_threads, cancelled=cancelled)
 
 
+class NearBoxCall(NamedTuple):
+    box: Address  # float64
+    others: Address  # a family of boxes, or a leaf
+    bound: float
+
+
 @native
 def near_box_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool, isa: InstructionSet) -> Function:
-    """f(a float64 box, a family of boxes or a leaf of rows, a bound) -> a mask of those that may be below the bound
+    """Returns a mask of the boxes or rows that may be nearer to the box than the bound.
 
     Rounding keeps order, so no two rows get a smaller distance than the nearest points of their boxes do.
     """
-    code = Function(np.int64, [np.int64, np.int64, np.float64], isa)
+    code = Function(NearBoxCall, isa)
     box_address, others_address, bound = code.parameters
     count = CHILDREN if boxes else LEAF_ROWS
     box = code.pointer(box_address, np.float64)
@@ -105,7 +112,7 @@ def _join(joiner: Joiner, leaf: int, done: int, stop: int, pairs: InRadius) -> t
         while waiting:
             waiting -= 1
             family = families[waiting]
-            near = call(joiner.boxes_near_box, (joiner.box.ctypes.data, tree.boxes[family].ctypes.data, pairs.bound))
+            near = call(joiner.boxes_near_box, NearBoxCall(joiner.box, tree.boxes[family], pairs.bound))
             near &= children_of(tree, family)
             while near:
                 child = trailing_zeros(near)
@@ -147,8 +154,7 @@ def _join_two(joiner: Joiner, leaf: int, other: int, pairs: InRadius) -> None:
     """Each row of `leaf` that is near the other's box gets its exact distance to all the other's rows."""
     tree = joiner.walker.tree
     distances = scratch(LEAF_ROWS, np.float64)
-    others = tree.leaves[other].ctypes.data
-    ours = call(joiner.rows_near_box, (joiner.other_box.ctypes.data, tree.leaves[leaf].ctypes.data, pairs.bound))
+    ours = call(joiner.rows_near_box, NearBoxCall(joiner.other_box, tree.leaves[leaf], pairs.bound))
     ours &= (1 << rows_in(tree, leaf)) - 1
     length = pairs.length[0]
     while ours:
@@ -156,7 +162,7 @@ def _join_two(joiner: Joiner, leaf: int, other: int, pairs: InRadius) -> None:
         ours &= ours - 1
         for column in range(len(joiner.point)):
             joiner.point[column] = tree.leaves[leaf, column, place]
-        near = call(joiner.walker.to_rows, (joiner.point.ctypes.data, others, distances.ctypes.data, pairs.bound))
+        near = call(joiner.walker.to_rows, DistanceCall(joiner.point, tree.leaves[other], distances, pairs.bound))
         near &= (1 << (place if other == leaf else rows_in(tree, other))) - 1
         row = tree.numbers[leaf, place]
         while near:

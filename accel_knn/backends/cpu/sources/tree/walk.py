@@ -9,6 +9,7 @@ import numpy as np
 
 from .....metrics import Metric
 from .....metrics.base import PARTIAL_SUMS
+from ...codegen.arguments import Address
 from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
 from ...codegen.formulas import Merge, Step, VectorPairs
 from ...codegen.isa import InstructionSet
@@ -54,13 +55,20 @@ class Columns(VectorPairs):
         return sums
 
 
+class DistanceCall(NamedTuple):
+    query: Address  # float64
+    points: Address  # a family of boxes, or a leaf
+    distances: Address  # to fill
+    bound: float
+
+
 @native
 def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool, isa: InstructionSet) -> Function:
-    """f(a float64 query, a family of boxes or a leaf, distances to fill, a bound) -> a mask of those at most the bound
+    """Returns a mask of the boxes or rows whose distance is at most the bound.
 
     A box's distance is that of its nearest point. Rounding keeps order, so none of its rows gets a smaller one.
     """
-    code = Function(np.int64, [np.int64, np.int64, np.int64, np.float64], isa)
+    code = Function(DistanceCall, isa)
     count = CHILDREN if boxes else LEAF_ROWS
     query_address, points_address, distances_address, bound = code.parameters
     query = code.pointer(query_address, np.float64)
@@ -151,7 +159,7 @@ def _walk_one(
 
 @inlined
 def _near_children(walker: Walker, family: int, point: int, distances: np.ndarray, bound: float) -> int:
-    near = call(walker.to_boxes, (point, walker.tree.boxes[family].ctypes.data, distances.ctypes.data, bound))
+    near = call(walker.to_boxes, DistanceCall(point, walker.tree.boxes[family], distances, bound))
     return near & children_of(walker.tree, family)
 
 
@@ -171,8 +179,7 @@ def _nearest(distances: np.ndarray, waiting: int) -> tuple[int, float]:
 @inlined
 def _visit(walker: Walker, leaf: int, point: int, query: int, results: ResultSet, row_filter: Filter) -> None:
     distances = scratch(LEAF_ROWS, np.float64)
-    rows = walker.tree.leaves[leaf].ctypes.data
-    near = call(walker.to_rows, (point, rows, distances.ctypes.data, bound_of(results, query, -1)))
+    near = call(walker.to_rows, DistanceCall(point, walker.tree.leaves[leaf], distances, bound_of(results, query, -1)))
     near &= (1 << rows_in(walker.tree, leaf)) - 1
     while near:
         place = trailing_zeros(near)

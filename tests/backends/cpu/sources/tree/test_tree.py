@@ -10,7 +10,7 @@ import accel_knn as ak
 from accel_knn.backends import reference
 from accel_knn.backends.cpu.sources.tree import build as tree_build
 from accel_knn.backends.cpu.sources.tree.source import Tree
-from accel_knn.backends.cpu.sources.tree.walk import distance_function
+from accel_knn.backends.cpu.sources.tree.walk import DistanceCall, distance_function
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 from tests.thresholds import tuning
@@ -96,7 +96,7 @@ def test_no_row_is_nearer_than_its_box(instruction_set, name, seed, exponent, sp
     rows = (random.standard_normal(3) + spread * random.standard_normal((256, 3))) * 2.0**exponent
     query, grown, distances = random.standard_normal(3) * 2.0**exponent, tree_build.grow(rows, Job()), np.empty(8)
     to_boxes = distance_function(metric, rows.dtype, 3, True, instruction_set).call
-    assert to_boxes(query.ctypes.data, grown.boxes.ctypes.data, distances.ctypes.data, np.inf) == 255
+    assert to_boxes(DistanceCall(query, grown.boxes, distances, np.inf)) == 255
     assert (distances <= reference.distances(query[None], rows, metric)[0][grown.numbers].min(axis=1)).all()
 
 
