@@ -118,7 +118,11 @@ def search_groups(
     asked = corpus.rows if queries is None else queries
     with naming_clouds(asked):
         checked = Search.checked(corpus, queries, "queries", None, job)
-    found = nearest_in_groups(checked, groups, k, job, may_fall_short)
+    k = check_k(k, None)
+    if not may_fall_short:
+        groups.check_k(k, leaves_self_out=queries is None)
+    with job.running("Searching", groups.pairs):
+        found = nearest_in_groups(checked, groups, k, job)
     return Neighbors(*(each.reshape(*asked.leading_shape, k) for each in found))
 
 

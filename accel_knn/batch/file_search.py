@@ -6,9 +6,11 @@ import numpy as np
 
 from ..corpus import Corpus
 from ..engine.driver import Search
+from ..engine.groups import nearest_in_groups
 from ..files.neighbor_files import Answer
 from ..files.shards import Shards
 from ..inputs.bad_rows import counting_from
+from ..inputs.groups import Groups
 from ..inputs.rows import Piece, Rows, wrap
 from ..inputs.validation import check_k, check_radius
 from ..metrics import Metric
@@ -20,14 +22,15 @@ from ..runtime.memory import MB, spans
 BATCH_QUERIES = 32_768  # enough that reading and encoding the data take a small share of the time
 FILE_BATCH_BYTES = 128 * MB  # for a batch's queries and their neighbours
 
-Find = Callable[[np.ndarray], Neighbors | RadiusNeighbors]
+Find = Callable[[slice], Neighbors | RadiusNeighbors]  # for those queries
 
 
 class FileSearch:
     """The k nearest rows, or those within a radius, or at most k within it.
 
     With no queries, every row of the data is a query, and leaves itself out. Bad queries are refused at once, since
-    they might otherwise end the search hours later.
+    they might otherwise end the search hours later. With `labels` for the rows and the queries, a query meets only
+    the rows that have its label.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class FileSearch:
         k: int | None,
         radius: float | None = None,
         batch_size: int | None = None,
+        labels: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         self._data = wrap(data)
         self._queries = self._data if queries is None else wrap(queries)
@@ -46,6 +50,11 @@ class FileSearch:
         self._radius = radius
         if k is not None and radius is None:
             check_k(k, len(data) - self._leaves_itself_out, "other rows" if self._leaves_itself_out else "rows")
+        self._groups = self._query_labels = None
+        if labels and k:
+            self._query_labels = labels[1]
+            self._groups = Groups.of(labels[0], len(self._data)).asked_by(labels[1], len(self._queries))
+            self._groups.check_k(k, self._leaves_itself_out)
         # Where a query's own row will be removed from its list, one more neighbour is needed.
         self._searched_k = None if k is None else min(len(data), k + self._leaves_itself_out)
         values_in_a_row = self._queries.size // max(1, len(self._queries))
@@ -57,11 +66,15 @@ class FileSearch:
     def in_this_process(self, backend: str, job: Job) -> Find:
         corpus = Corpus.streamed(self._data, "data", self._metric, backend)
 
-        def find(queries: np.ndarray) -> Neighbors | RadiusNeighbors:
-            if self._searched_k is not None:
-                return Search(corpus, wrap(queries)).nearest(self._searched_k, job)
-            assert self._radius is not None
-            return Search(corpus, wrap(queries)).within(self._radius, job)
+        def find(batch: slice) -> Neighbors | RadiusNeighbors:
+            search = Search(corpus, wrap(self._queries[batch]))
+            if self._searched_k is None:
+                assert self._radius is not None
+                return search.within(self._radius, job)
+            if self._groups is None or self._query_labels is None:
+                return search.nearest(self._searched_k, job)
+            groups = self._groups.asked_by(self._query_labels[batch], len(search.queries))
+            return nearest_in_groups(search, groups, self._searched_k, job)
 
         return find
 
@@ -71,13 +84,15 @@ class FileSearch:
         assert self._searched_k is not None
         if self._data.starts is not None or self._queries.starts is not None:
             raise ValueError("A cluster takes no sparse rows. Leave out --scheduler.")
-        return searcher(self._data.unwrapped, self._searched_k, self._metric, backend, job)
+        find = searcher(self._data.unwrapped, self._searched_k, self._metric, backend, job)
+        return lambda batch: find(self._queries[batch])
 
     def answers(self, batches: Iterable[slice], find: Find, job: Job) -> Iterator[Answer]:
         batches = list(batches)
-        with job.running("Searching", len(self._data) * sum(batch.stop - batch.start for batch in batches)):
+        rows_met = self._groups.pairs / max(1, len(self._queries)) if self._groups else len(self._data)
+        with job.running("Searching", int(rows_met * sum(batch.stop - batch.start for batch in batches))):
             for batch in batches:
-                found = find(self._queries[batch])
+                found = find(batch)
                 for rows in (self._data, self._queries):
                     if isinstance(rows, Shards):
                         rows.check_unchanged()

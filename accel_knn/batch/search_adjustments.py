@@ -51,7 +51,9 @@ def without_zero_rows(side: SearchRows, name: str, notes: Notes) -> SearchRows:
         raise ValueError(f"Every row of the {name} is zero.")
     notes.count(f"Zero rows of the {name}, left out", np.flatnonzero(~is_kept), "row")
     kept = np.flatnonzero(is_kept)
-    return side._replace(rows=SelectedRows(rows, kept), ids=pa.array(kept) if side.ids is None else side.ids.take(kept))
+    ids = pa.array(kept) if side.ids is None else side.ids.take(kept)
+    labels = None if side.labels is None else side.labels[kept]
+    return side._replace(rows=SelectedRows(rows, kept), ids=ids, labels=labels)
 
 
 @contextmanager

@@ -40,6 +40,7 @@ class SearchRows(NamedTuple):
     has_header: bool = False
     ids: pa.Array | None = None
     libsvm_file: libsvm.Libsvm | None = None
+    labels: np.ndarray | None = None  # of each row's group
 
 
 def file_and_member(path: Path) -> tuple[Path, str | None]:
@@ -57,17 +58,18 @@ class SearchReader:
     keep: Sequence[str] = ()
     id_column: str | None = None
     dtype: str | None = None  # of a big-ann file whose name does not give it
+    group_column: str | None = None
 
     def read_both(self, data_path: Path, queries_path: Path | None) -> tuple[SearchRows, SearchRows]:
         """The data, and queries with the same columns and type. With no path for them, they are the data."""
-        data = self.read(data_path)
+        data = self._labelled(data_path)
         if not len(data.rows):
             raise ValueError(f"{source_name(data_path)} has no rows.")
         if self.id_column and data.ids is None:
             raise ValueError(f"--id names a column, and {source_name(data_path)} is a bare array with no names.")
         if queries_path is None or queries_path == data_path:
             return data, data
-        queries = self.read(queries_path, data)
+        queries = self._labelled(queries_path, data)
         if self.id_column and queries.ids is None:
             self.notes.say(f"{source_name(queries_path)} has no {quoted(self.id_column)}, so queries count from 0.")
         if data.libsvm_file and queries.libsvm_file and data.rows.shape[1] != queries.rows.shape[1]:
@@ -110,6 +112,12 @@ class SearchReader:
         together = [file, data.libsvm_file] if data and data.libsvm_file else [file]
         return self._from_libsvm(file, libsvm.places_in(together, expected), path, data)
 
+    def _labelled(self, path: Path, data: SearchRows | None = None) -> SearchRows:
+        side = self.read(path, data)
+        if self.group_column and side.labels is None:
+            raise ValueError(f"--group names a column, and {source_name(path)} is a bare array with no names.")
+        return side
+
     def _shard_kind(self, path: Path) -> str | None:
         suffix = path.suffix.lower()
         if suffix in PARQUET_SUFFIXES:
@@ -118,7 +126,7 @@ class SearchReader:
 
     def _from_libsvm(self, file: libsvm.Libsvm, places: range, path: Path, data: SearchRows | None) -> SearchRows:
         """A narrow file is a table like any other. A wide one stays sparse, and all its columns are searched."""
-        needs_table = self.keep or self.drop or self.id_column not in (None, libsvm.LABEL)
+        needs_table = self.keep or self.drop or self.group_column or self.id_column not in (None, libsvm.LABEL)
         counts_bits = self.metric == HAMMING and (file.values.data != 1).any()
         if needs_table or counts_bits or len(places) <= _MOST_DENSE_LIBSVM_COLUMNS:
             return self._from_tables(file.tables(places), path, data)._replace(libsvm_file=file)
@@ -138,7 +146,9 @@ class SearchReader:
         )
         coordinates = self._coordinates(sample, id_name, data)
         rows = Shards([ParquetShard(file, coordinates, self.options.decimal or ".") for file in files])
-        return SearchRows(rows, files, coordinates, has_header=True, ids=ids)
+        group_name = self.group_column and sample.resolve(self.group_column)
+        labels = _labels([read_column(file, group_name) for file in files], sample.source) if group_name else None
+        return SearchRows(rows, files, coordinates, has_header=True, ids=ids, labels=labels)
 
     def _from_tables(self, batches: Iterable[Table], path: Path, data: SearchRows | None) -> SearchRows:
         """The first batch decides which columns are used. Only the numbers of each batch are kept."""
@@ -148,21 +158,26 @@ class SearchReader:
             raise ValueError(f"{source_name(path)} has column names but no rows.")
         id_name = self._id_name(first, data)
         coordinates = self._coordinates(first, id_name, data)
+        group_name = self.group_column and first.resolve(self.group_column)
         parts = []
         ids = []
+        groups = []
         widths: dict[str, int] = {}
         size = 0
         for table in chain([first], tables):
             parts.append(coordinates.rows([*map(table.stored, coordinates.names)], table.decimal, table.place, widths))
             if id_name:
                 ids.append(table[id_name])
+            if group_name:
+                groups.append(table[group_name])
             size += parts[-1].nbytes
             check_fits(size, f"Reading {table.source}", "Save its rows as Parquet or .npy, which are read in pieces.")
         rows = np.concatenate(parts)
         if self.metric == HAMMING and rows.dtype.kind == "u":  # the narrowest type has the fewest words to compare
             rows = rows.astype(bool if rows.max() <= 1 else np.min_scalar_type(rows.max()))
         checked = self._checked_ids(ids, first.source, data) if ids else None
-        return SearchRows(rows, [path], coordinates, first.has_header, checked)
+        labels = _labels(groups, first.source) if groups else None
+        return SearchRows(rows, [path], coordinates, first.has_header, checked, labels=labels)
 
     def _id_name(self, table: Table, data: SearchRows | None, unstored: Sequence[str] = ()) -> str | None:
         """The data must have the column, and the queries need not. `unstored` names those that `table` omits."""
@@ -177,7 +192,10 @@ class SearchReader:
         if names is None:
             # Options that name the data's columns need not fit a table of queries that has other columns.
             resolve = _resolve_those_present if data and data.coordinates else Table.resolve_all
-            drop = [*resolve(table, self.drop), *filter(None, [id_name])]
+            drop = [
+                *resolve(table, self.drop),
+                *filter(None, [id_name, self.group_column and table.resolve(self.group_column)]),
+            ]
             names = choose_columns(table, drop, resolve(table, self.keep), self.metric.compares_bits, self.notes)
             names = self.metric.column_order(tuple(names))
         vector_names = frozenset(filter(table.holds_vectors, names))
@@ -216,6 +234,15 @@ class SearchReader:
                 if ids.cast(integer_type).cast(pa.string()).equals(ids):
                     return ids.cast(integer_type)
         return ids
+
+
+def _labels(parts: list[pa.Array], source: str) -> np.ndarray:
+    """The cells as text, so that a number in one format matches the same number in another."""
+    cells = pc.utf8_trim_whitespace(pa.concat_arrays([part.cast(pa.string()) for part in parts]).fill_null(""))
+    if (row := pc.index(cells, "").as_py()) >= 0:
+        raise ValueError(f"The --group column of {source} has no label for row {row}, counting from 0.")
+    coded = cells.dictionary_encode()
+    return np.array(coded.dictionary.to_pylist(), str)[coded.indices.to_numpy()]
 
 
 def _is_typed_as_bits(column: pa.Array) -> bool:

@@ -44,6 +44,12 @@ Id = Annotated[
     str | None,
     typer.Option("--id", help="A column to write in place of row numbers.", metavar="COLUMN", show_default=False),
 ]
+Group = Annotated[
+    str | None,
+    typer.Option(
+        help="A query meets only the rows with its label in this column.", metavar="COLUMN", show_default=False
+    ),
+]
 Keep = Annotated[list[str] | None, typer.Option(help="The columns to search, with commas.", show_default=False)]
 Degrees = Annotated[
     bool, typer.Option("--degrees", help="For haversine: places are in degrees. Distances are radians all the same.")
@@ -72,6 +78,7 @@ def search(
     metric: MetricName = "euclidean",
     p: options.P = None,
     id_column: Id = None,
+    group: Group = None,
     drop: options.Drop = None,
     keep: Keep = None,
     degrees: Degrees = False,
@@ -100,6 +107,8 @@ def search(
     k = DEFAULT_K if k is None and radius is None else k
     if scheduler and k is None:
         raise ValueError("On a cluster, --radius needs -k, the most neighbours for each query.")
+    if group and (scheduler or radius is not None):
+        raise ValueError("--group goes with neither --radius nor --scheduler.")
     files, members = zip(*(file_and_member(path) for path in (data, queries) if path), strict=True)
     parts = long_runs.part_folder(output, files, NEIGHBOR_SUFFIXES, resume)
     chosen_metric = metric_named(metric.lower(), p)
@@ -109,20 +118,21 @@ def search(
     reading = options.read_options(header, delimiter, decimal, encoding, sheet)
     notes = Notes()
 
-    reader = SearchReader(chosen_metric, reading, notes, drop or (), keep or (), id_column, dtype)
+    reader = SearchReader(chosen_metric, reading, notes, drop or (), keep or (), id_column, dtype, group)
     base, wanted = reader.read_both(data, queries)
     sides = {"data": base} | ({"queries": wanted} if queries else {})
     for name, side in sides.items():
         side = in_radians(side, name) if degrees else side
         sides[name] = without_zero_rows(side, name, notes) if skip_zero_rows else side
     base, wanted = sides["data"], sides.get("queries", sides["data"])
+    labels = None if base.labels is None or wanted.labels is None else (base.labels, wanted.labels)
     with naming_the_options():
-        work = FileSearch(base.rows, wanted.rows if queries else None, chosen_metric, k, radius, batch_size)
+        work = FileSearch(base.rows, wanted.rows if queries else None, chosen_metric, k, radius, batch_size, labels)
     suffix = parts.suffix if parts else output_suffix(Path(output))
     writer = NeighborWriter(suffix, chosen_metric.name, len(base.rows), radius is not None, base.ids, wanted.ids)
     if parts:
         settings = {"k": k, "radius": radius, "metric": chosen_metric.name, "p": chosen_metric.p, "id": id_column}
-        settings |= {"degrees": degrees, "skip_zero_rows": skip_zero_rows, "dtype": dtype}
+        settings |= {"degrees": degrees, "skip_zero_rows": skip_zero_rows, "dtype": dtype, "group": group}
         typed = long_runs.as_typed(reading, drop=drop, keep=keep, batch_size=work.batch_size, **settings)
         inputs = {"the data": base.files, "the queries": wanted.files if queries else []}
         parts.identify(inputs, typed | {"the array after the colon": members if any(members) else None})

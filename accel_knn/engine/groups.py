@@ -14,7 +14,6 @@ from ..corpus import Corpus, places
 from ..inputs.groups import Groups, Partition
 from ..inputs.rows import Piece, Rows, SelectedRows, wrap
 from ..inputs.sparse_rows import cuts_by_cost, starts_from
-from ..inputs.validation import check_k
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
@@ -28,16 +27,10 @@ _SMALL_GROUP_VALUES = MB // 2  # Each thread holds a float64 copy of one group.
 _WAY_OUT = "Search fewer queries at a time, or lower k."
 
 
-def nearest_in_groups(search: Search, groups: Groups, k: int, job: Job, may_fall_short: bool = False) -> Neighbors:
-    """`search` has no filter. With `may_fall_short`, a list ends with row -1 where its group has too few rows."""
-    k = check_k(k, None)
-    offered = groups.rows.sizes - (search.own_row is not None)
-    if not may_fall_short and len(short := np.flatnonzero((offered < k) & (groups.queries.sizes > 0))):
-        check_k(k, int(offered[short[0]]), f"{'other ' * (search.own_row is not None)}rows of {groups.name(short[0])}")
-    if len(offered) == 1 and offered[0] >= k:
-        with job.running("Searching", search.pairs):
-            return search.nearest(k, job)
-
+def nearest_in_groups(search: Search, groups: Groups, k: int, job: Job) -> Neighbors:
+    """`search` has no filter. A list ends with row -1 where its group has too few rows."""
+    if len(groups.rows.sizes) == 1 and k + (search.own_row is not None) <= len(search.corpus.rows):
+        return search.nearest(k, job)
     placed = search.placed(k, job)
     is_sorted = groups.rows.order is None and groups.queries.order is None
     card = placed.queries.card if is_sorted else None
@@ -45,19 +38,17 @@ def nearest_in_groups(search: Search, groups: Groups, k: int, job: Job, may_fall
     result = Neighbors(
         *places.allocate_on(card, shape, search.corpus.metric.distance_dtype, np.int64, way_out=_WAY_OUT)
     )
-    with job.running("Searching", int(groups.rows.sizes @ groups.queries.sizes)):
-        for run, is_large in _runs(placed, groups, k):
-            asked = _span(groups.queries, run)
-            if asked.start == asked.stop:
-                continue
-            if is_large:
-                found = _nearest_in_large(placed, groups, run, k, job)
-            elif is_sorted and result.distances.dtype == np.float64:
-                _fill_small(placed, groups, run, result.of(asked), job)
-                continue
-            else:
-                found = Neighbors(*(np.empty((asked.stop - asked.start, k), kind) for kind in (np.float64, np.int64)))
-                _fill_small(placed, groups, run, found, job)
+    for run, is_large in _runs(placed, groups, k):
+        asked = _span(groups.queries, run)
+        if asked.start == asked.stop:
+            continue
+        if is_large:
+            _store(_nearest_in_large(placed, groups, run, k, job), groups, asked, result)
+        elif is_sorted and result.distances.dtype == np.float64:
+            _fill_small(placed, groups, run, result.of(asked), job)
+        else:
+            found = Neighbors(*(np.empty((asked.stop - asked.start, k), kind) for kind in (np.float64, np.int64)))
+            _fill_small(placed, groups, run, found, job)
             _store(found, groups, asked, result)
     if card == search.queries.card:
         return result

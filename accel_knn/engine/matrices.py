@@ -17,7 +17,7 @@ from ..runtime.threads import run_all
 
 WAY_OUT = "Use search() for the nearest rows only, or pass a memory map as out=."
 SMALL_MATRIX_TERMS = 2**19  # A cloud with more repays setting up a matrix of its own, which takes about 0.15 ms.
-_TERMS_PER_LISTED_PAIR = 32  # beside one for each column
+_TERMS_PER_LISTED_PAIR = 64  # beside one for each column
 _OVERFLOW = "A distance is too large for float32. Pass float64 input."
 _MIRRORED_SIDE = 256  # A square of this side and its transpose stay in the CPU's cache together.
 _WORK_PER_MIRRORED_ENTRY = 100

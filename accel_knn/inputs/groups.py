@@ -10,6 +10,7 @@ from ..runtime.gpu_arrays import to_host
 from .bad_rows import BadRowError
 from .rows import Rows
 from .sparse_rows import starts_from
+from .validation import check_k
 
 
 class Partition(NamedTuple):
@@ -28,7 +29,36 @@ class Groups(NamedTuple):
     queries: Partition
     labels: np.ndarray | None  # None for the clouds of a 3-D array, in each of which the rows are numbered from 0
 
-    def name(self, group: int) -> str:
+    @classmethod
+    def of(cls, labels: Any, count: int) -> "Groups":
+        """For that many rows, which are their own queries."""
+        distinct, rows = _partition(labels, "groups", count)
+        return cls(rows, rows, distinct)
+
+    def asked_by(self, labels: Any, count: int) -> "Groups":
+        """The same rows, for that many other queries."""
+        assert self.labels is not None
+        asked, by_query = _partition(labels, "query_groups", count)
+        if len(asked) and _is_text(asked) != _is_text(self.labels):
+            raise TypeError("groups and query_groups must both hold numbers, or both hold text.")
+        places = np.searchsorted(self.labels, asked).clip(max=len(self.labels) - 1)
+        if len(unknown := asked[self.labels[places] != asked]):
+            raise ValueError(f"A query has the group label {unknown[:1].tolist()[0]!r}, which no row has.")
+        sizes = np.zeros(len(self.labels), np.int64)
+        sizes[places] = by_query.sizes
+        return self._replace(queries=Partition(starts_from(sizes), by_query.order))
+
+    @property
+    def pairs(self) -> int:
+        return int(self.rows.sizes @ self.queries.sizes)
+
+    def check_k(self, k: int, leaves_self_out: bool) -> None:
+        """Raise unless every query has that many rows on offer."""
+        offered = self.rows.sizes - leaves_self_out
+        if len(short := np.flatnonzero((offered < k) & (self.queries.sizes > 0))):
+            check_k(k, int(offered[short[0]]), f"{'other ' * leaves_self_out}rows of {self._name(short[0])}")
+
+    def _name(self, group: int) -> str:
         return f"cloud {group}" if self.labels is None else f"group {self.labels[group : group + 1].tolist()[0]!r}"
 
 
@@ -42,18 +72,8 @@ def as_groups(data: Rows, queries: Rows | None, labels: Any, query_labels: Any) 
         return None
     if labels is None or (query_labels is None) != (queries is None):
         raise ValueError("Give groups with a label for each row, and query_groups with one for each query, if any.")
-    distinct, rows = _partition(labels, "groups", len(data))
-    if queries is None:
-        return Groups(rows, rows, distinct)
-    asked, by_query = _partition(query_labels, "query_groups", len(queries))
-    if len(asked) and _is_text(asked) != _is_text(distinct):
-        raise TypeError("groups and query_groups must both hold numbers, or both hold text.")
-    places = np.searchsorted(distinct, asked).clip(max=len(distinct) - 1)
-    if len(unknown := asked[distinct[places] != asked]):
-        raise ValueError(f"query_groups has the label {unknown[:1].tolist()[0]!r}, which no row has in groups.")
-    sizes = np.zeros(len(distinct), np.int64)
-    sizes[places] = by_query.sizes
-    return Groups(rows, Partition(starts_from(sizes), by_query.order), distinct)
+    groups = Groups.of(labels, len(data))
+    return groups if queries is None else groups.asked_by(query_labels, len(queries))
 
 
 def count_clouds(first: Rows, second: Rows, names: tuple[str, str]) -> int | None:
