@@ -6,12 +6,14 @@ it finds are only candidates. They get their distances from the reference, which
 
 import threading
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..metrics import Metric
 from ..metrics.weighted import Weighted
 from ..neighbors import Neighbors, merge_into
+from ..runtime.cached import cached_property
 from ..runtime.job import Job
 from ..runtime.memory import MB, spans
 from .protocol import Backend, Block, Collect, QueryGroups, RowLists, Scope
@@ -19,6 +21,8 @@ from .reference import ReferenceBackend, ReferenceBlock
 
 SPARE_IMAGE_CANDIDATES = 1  # asked for beyond k, to show that no other row can tie with the k-th
 IMAGE_CANDIDATES_AT_ONCE = 2**18
+
+TIED_IMAGES = "tied images"  # in a job's tally, for the queries that are searched again
 
 _SAMPLE_BYTES = MB
 _SAMPLE_ROWS = 63
@@ -95,17 +99,24 @@ class ImageBlock:
         k = best.indices.shape[1]
         unsettled = np.arange(len(queries))
         wanted = k + SPARE_IMAGE_CANDIDATES + k // 8
+        first_wanted, is_thinned, counted = wanted, False, job
         # Only near-ties with the k-th neighbour leave a query unsettled. It then asks for many more candidates.
         while len(unsettled) and wanted <= IMAGE_CANDIDATES_AT_ONCE:
+            job.tally(TIED_IMAGES, 0, wanted * len(unsettled))
             groups = [unsettled[span] for span in spans(len(unsettled), IMAGE_CANDIDATES_AT_ONCE // wanted)]
             unsettled = np.concatenate(
-                [self._settle(queries, images, sizes, group, wanted, scope, best, job) for group in groups]
+                [self._settle(queries, images, sizes, group, wanted, scope, best, counted) for group in groups]
             )
-            wanted *= 8
-            job = job.uncounted()
+            job.tally(TIED_IMAGES, len(unsettled) * len(self.rows), 0)
+            counted = job.uncounted()
+            if len(unsettled) and not is_thinned and (wanted > first_wanted or 2 * len(unsettled) > len(queries)):
+                scope = replace(scope, mask=self._copies.first_few(k + scope.most_left_out(len(queries)), scope.mask))
+                is_thinned, wanted = True, 3 * first_wanted
+            else:
+                wanted *= 8
         for query in unsettled:
             one = slice(query, query + 1)
-            self._nearest_by_radius(queries[one], scope.from_query(int(query)), best.of(one), job)
+            self._nearest_by_radius(queries[one], scope.from_query(int(query)), best.of(one), counted)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
         images, sizes = images_of(queries, self.centre, self.metric)
@@ -131,6 +142,10 @@ class ImageBlock:
     def reach(self, distance: np.ndarray | np.float64, query_size: np.ndarray | np.float64) -> np.ndarray:
         """If a row is at most `distance` from a query of this size, their images are less than this far apart."""
         return _reach(self.metric, distance, 2 * query_size + self.row_size)
+
+    @cached_property
+    def _copies(self) -> "_Copies":
+        return _Copies.among(self.rows, np.flatnonzero(self.metric.gains))
 
     def _settle(
         self,
@@ -169,6 +184,34 @@ class ImageBlock:
         with np.errstate(under="ignore"):
             bound = float(np.nextafter(best.distances[0, -1], np.inf))
         self.within(query, scope, bound, merge, job)
+
+
+class _Copies(NamedTuple):
+    """Rows that are equal in every column that counts. They tie for every query, so only the first few can win."""
+
+    order: np.ndarray  # the rows, with copies next to each other and ascending
+    firsts: np.ndarray  # for each place in that order, the place of the first of its copies
+
+    @classmethod
+    def among(cls, rows: np.ndarray, columns: np.ndarray) -> "_Copies":
+        """Other rows with the same hash may come between copies. That costs time, but never an answer."""
+        pieces = spans(len(rows), MB // (8 * rows.shape[1]))
+        factors = np.random.default_rng(0).random(len(columns))
+        with np.errstate(under="ignore"):
+            order = np.concatenate([(rows[span, columns] * factors).sum(axis=1) for span in pieces]).argsort(
+                kind="stable"
+            )
+        before = np.roll(order, 1)
+        is_new = np.concatenate([(rows[order[span]] != rows[before[span]])[:, columns].any(axis=1) for span in pieces])
+        return cls(order, np.maximum.accumulate(np.where(is_new, np.arange(len(rows)), 0)))
+
+    def first_few(self, count: int, mask: np.ndarray | None) -> np.ndarray:
+        """A mask that keeps, of each set of copies, the first `count` that `mask` allows."""
+        allowed = np.ones(len(self.order), bool) if mask is None else mask[self.order]
+        earlier = np.cumsum(allowed) - allowed
+        kept = np.empty_like(allowed)
+        kept[self.order] = allowed & (earlier - earlier[self.firsts] < count)
+        return kept
 
 
 def _measured(candidates: np.ndarray, block: Block, queries: np.ndarray, first_row: int = 0) -> Neighbors:

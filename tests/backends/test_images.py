@@ -73,3 +73,19 @@ def test_queries_with_many_ties_ask_for_more_candidates(tune, at_once):
 def test_the_images_get_the_tree():
     index = ak.Index(normal(5000, 3), backend="numba", **keywords("mahalanobis", 3))
     assert list(index.explain(normal(200, 3), 5).methods) == ["tree"]
+
+
+@pytest.mark.parametrize("backend", ["numba", "cupy-emulated"], indirect=True)
+@pytest.mark.parametrize("case", ["weights", "mahalanobis"])
+def test_copies_in_the_columns_that_count_are_not_all_measured(backend, case):
+    random = np.random.default_rng(0)
+    rows = np.c_[random.integers(2, size=3000), random.standard_normal(3000)]
+    params = {"weights": {"w": [3, 0]}, "mahalanobis": {"VI": [[3, 0], [0, 0]]}}[case]
+    options = {"metric": case.replace("weights", "minkowski"), "metric_params": params}
+    index, plain = (ak.Index(rows, backend=name, **options) for name in (backend, "numpy"))
+    queries = np.r_[rows[:8], [[0.5, 0]]]
+    for filters in ({}, {"mask": rows[:, 1] > 1}, {"exclude": np.arange(9 * 30).reshape(9, 30) % 50}):
+        assert_same(index.search(queries, 5, **filters), plain.search(queries, 5, **filters))
+    assert_same(*(ak.search(rows[:300], None, 5, backend=name, **options) for name in (backend, "numpy")))
+    explanation = index.explain(queries, 5)
+    assert explanation.methods["tied images"] == pytest.approx(0.5, abs=0.1) and "ties" in str(explanation)
