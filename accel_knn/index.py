@@ -305,7 +305,7 @@ class Index:
         """
         snapshot = self._snapshot_for(queries)
         job = self._job(n_jobs, progress)
-        checked, _ = _check_search(snapshot, queries, _Filters(mask, exclude, candidates))
+        checked, _ = _check_search(snapshot, queries, _Filters(mask, exclude, candidates), job)
         with job.running("Searching", checked.pairs):
             found = checked.within(radius, job, k)
         offsets, distances, positions = _beside(checked.queries, found)

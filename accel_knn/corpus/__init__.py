@@ -73,7 +73,7 @@ class Corpus:
         dtype = metric.stored_dtype(rows.dtype)
         buffer = None
         if copy or (rows.file is None and (copy is None or not isinstance(rows, MemoryRows))):
-            rows, buffer = growth.copied(rows, dtype)
+            rows, buffer = growth.copied(rows, dtype, job)
         in_form = not isinstance(rows, DenseRows) or (
             rows.dtype == dtype and rows.values.flags.c_contiguous and rows.values.flags.aligned
         )

@@ -11,7 +11,7 @@ from ..runtime.job import Job
 from ..runtime.memory import COPIED_BYTES, MB, spans
 from ..runtime.threads import run_all, threads_for
 
-CHECKED_BYTES_PER_TASK = 4 * MB
+CHECKED_BYTES_PER_TASK = 2 * MB
 _WORK_PER_CHECKED_BYTE = 10
 
 

@@ -7,11 +7,15 @@ import numpy as np
 from ..inputs.rows import CsrRows, DenseRows, Piece, Rows, wrap
 from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense
 from ..metrics import Metric
+from ..runtime.job import Job
 from ..runtime.memory import COPIED_BYTES, MB, allocate_result, spans
+from ..runtime.threads import run_all
 from . import places
 from .forms import made_sparse
 
 _ROWS_PER_FIRST_SPARE_ROW = 64
+_BYTES_PER_TASK = 2 * MB
+_WORK_PER_BYTE = 30  # Most of it goes to fetching fresh pages from the system.
 _WAY_OUT = "A read-only memory map, or copy=False, indexes rows where they lie."
 
 Sizes = tuple[int, int]  # rows, and the stored values of sparse rows
@@ -24,12 +28,20 @@ class DenseBuffer:
     def has_room(self, sizes: Sizes) -> bool:
         return sizes[0] <= len(self.values)
 
-    def write(self, first_row: int, rows: Rows) -> Rows:
+    def write(self, first_row: int, rows: Rows, job: Job | None = None) -> Rows:
         """Copy `rows` to that place, and return all the rows up to their end."""
         target = self.values[first_row:]
-        with np.errstate(under="ignore", invalid="ignore"):
-            for span in rows.cuts(COPIED_BYTES // (target.shape[1] * target.itemsize)):
+
+        def copy(span: slice) -> None:
+            with np.errstate(under="ignore", invalid="ignore"):
                 places.assign(target[span], made_dense(rows[span]))
+
+        row_bytes = target.shape[1] * target.itemsize
+        if job and isinstance(rows, DenseRows):
+            run_all(copy, rows.cuts(_BYTES_PER_TASK // row_bytes), job, _WORK_PER_BYTE * rows.nbytes)
+        else:
+            for span in rows.cuts(COPIED_BYTES // row_bytes):
+                copy(span)
         return wrap(self.values[: first_row + len(rows)])
 
 
@@ -40,7 +52,7 @@ class SparseBuffer:
     def has_room(self, sizes: Sizes) -> bool:
         return sizes[0] <= len(self.values) and sizes[1] <= self.values.nnz
 
-    def write(self, first_row: int, rows: Rows) -> Rows:
+    def write(self, first_row: int, rows: Rows, job: Job | None = None) -> Rows:
         assert rows.starts is not None
         target = self.values
         for cut in cuts_by_cost(rows.starts, 4 * MB, 1, 1):  # Ctrl-C gets through between the pieces.
@@ -56,11 +68,11 @@ class SparseBuffer:
 Buffer = DenseBuffer | SparseBuffer
 
 
-def copied(rows: Rows, dtype: np.dtype) -> tuple[Rows, Buffer]:
+def copied(rows: Rows, dtype: np.dtype, job: Job | None = None) -> tuple[Rows, Buffer]:
     """A copy of that type. A little spare room lets the first rows be added without preparing all of them again."""
     count, values = (size + size // _ROWS_PER_FIRST_SPARE_ROW for size in _sizes(rows))
     buffer = _empty_like(rows, dtype, (count, values))
-    return buffer.write(0, rows), buffer
+    return buffer.write(0, rows, job), buffer
 
 
 def appended(rows: Rows, buffer: Buffer | None, more: Rows, metric: Metric) -> tuple[Rows, Buffer]:
