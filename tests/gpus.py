@@ -43,7 +43,7 @@ def use_gpu(name, test, monkeypatch):
     """Make backend="cupy" mean that GPU, and return its CuPy. Each test has its own repeatable thread schedules."""
     # The self-test has tests of its own. Here it would slow every test, and let one faulty kernel fail them all.
     monkeypatch.setattr(provider, "self_test", trust_untested)
-    monkeypatch.setattr(PROVIDERS["cupy"], "_backends", _ON_HARDWARE if name == "hardware" else {})
+    monkeypatch.setattr(PROVIDERS["cupy"].provider, "_backends", _ON_HARDWARE if name == "hardware" else {})
     if name == "hardware":
         return pytest.importorskip("cupy")
     if not COMPILER:

@@ -4,25 +4,27 @@ protocol.py    what a loaded back end does
 request.py     a job to be placed, and the provider that speaks for a back end before it is loaded
 choice.py      what "auto" takes
 images.py      weighted metrics, on any back end
-providers.py   the providers of reference.py and cpu/; cuda/ has its own
+providers.py   the providers of reference.py, cpu/ and cuda/
 stand_in.py    lets the reference do an "auto" search while Numba compiles
 """
 
 import os
+from typing import TYPE_CHECKING, Any
 
 from ..metrics import Bound
+from ..runtime.loading import load
 from .choice import Chooser
-from .cuda.arrays import CardArrays
-from .cuda.device import current_card
-from .cuda.provider import CudaProvider
 from .images import ImageBackend
 from .pair_sorters import NumpyPairSorter, PairSorter, StandInPairSorter
 from .protocol import Backend, BackendUnavailableError
-from .providers import NumbaProvider, ReferenceProvider
+from .providers import GpuProvider, NumbaProvider, ReferenceProvider
 from .request import Provider, Request
 
+if TYPE_CHECKING:
+    from .cuda.arrays import CardArrays
+
 _numba = NumbaProvider()
-_gpu = CudaProvider()
+_gpu: Any = GpuProvider()
 PROVIDERS: dict[str, Provider] = {each.name: each for each in (ReferenceProvider(), _numba, _gpu)}
 auto = Chooser(list(PROVIDERS.values()))
 
@@ -91,7 +93,7 @@ def resolve(name: str) -> str:
 
 def works_on_card(name: str, card: int) -> bool:
     """Whether the back end called `name` takes input on that GPU where it lies."""
-    current_card()  # raises in a forked child, which can no longer even copy the input
+    load(f"{__name__}.cuda.device").current_card()  # raises in a forked child, which cannot even copy the input
     name = resolve(name)
     if name != "auto":
         return PROVIDERS[name].reads_gpu_arrays
@@ -103,7 +105,7 @@ def leaves_card(name: str, request: Request) -> bool:
     return request.card is not None and resolve(name) == "auto" and auto.prefers_host(request)
 
 
-def card_arrays(card: int | None) -> CardArrays:
+def card_arrays(card: int | None) -> "CardArrays":
     """What allocates, copies and checks arrays on that GPU."""
     return _gpu.load(card).arrays
 

@@ -1,10 +1,15 @@
-"""The providers of the two back ends that run on the CPU. The GPU's is in cuda/provider.py."""
+"""The provider of each back end: what it would take for a job, and how it is loaded."""
 
+import math
 import os
+import sys
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..metrics import Bound
+from ..runtime.cached import cached_property
 from ..runtime.loading import load
 from ..runtime.threads import threads_for
 from .protocol import QUERIES_THAT_REPAY_A_TREE, Backend, BackendUnavailableError
@@ -14,6 +19,7 @@ from .stand_in import StandInBackend
 
 if TYPE_CHECKING:
     from .cpu import NumbaBackend
+    from .cuda.provider import CudaProvider
 
 SECONDS_TO_LOAD_NUMBA = 0.12  # with a full cache, on Zen 3
 REFERENCE_SECONDS_PER_CALL = 3e-4
@@ -104,6 +110,38 @@ class NumbaProvider(Provider):
             ) from self._defect
         if not self.is_loaded and os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0"):
             raise BackendUnavailableError("Numba's compiler is switched off. Unset NUMBA_DISABLE_JIT.")
+
+
+class GpuProvider:
+    """Stands for `CudaProvider`, which "auto" then need not import where there is no CuPy."""
+
+    name = "cupy"
+    reads_gpu_arrays = True
+
+    @cached_property
+    def provider(self) -> "CudaProvider":
+        return load(f"{__package__}.cuda.provider").CudaProvider()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.provider, name)
+
+    def refusal(self, request: Request) -> str | None:
+        return self.provider.refusal(request) if _may_have_cupy() else None  # `load` gives the reason.
+
+    def seconds(self, request: Request) -> float:
+        return self.provider.seconds(request) if _may_have_cupy() else math.inf
+
+    def seconds_to_load(self, card: int | None) -> float:
+        return self.provider.seconds_to_load(card) if _may_have_cupy() else 0
+
+
+def _may_have_cupy() -> bool:
+    return "cupy" in sys.modules or _is_installed("cupy")
+
+
+@cache
+def _is_installed(package: str) -> bool:
+    return find_spec(package) is not None
 
 
 def _work_per_pair(request: Request) -> float:

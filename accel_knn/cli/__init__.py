@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -13,24 +14,24 @@ from ..backends import BackendUnavailableError
 from ..inputs.mapped import FileChangedError
 from ..runtime.floats import default_float_flags
 from ..runtime.version import __version__
-from .bench import bench
-from .demo import demo
-from .evaluate import evaluate
-from .fit import fit
-from .info import info
-from .predict import predict
-from .search import search
 from .terminal import say
-from .warm_up import warm_up
 
-app = typer.Typer(
-    help="Exact k-nearest-neighbour search and prediction.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (evaluate, fit, predict, search, info, demo, bench, warm_up):
-    app.command()(command)
+# Each is the function of that name in the module of that name.
+_COMMANDS = "evaluate", "fit", "predict", "search", "info", "demo", "bench", "warm_up"
+
+
+def app_for(first_argument: str) -> typer.Typer:
+    """With only the command that is to run, if one is named, since importing them all takes as long as a small job."""
+    app = typer.Typer(
+        help="Exact k-nearest-neighbour search and prediction.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_before_any_command)
+    for name in [name for name in _COMMANDS if name.replace("_", "-") == first_argument] or _COMMANDS:
+        app.command()(getattr(import_module(f".{name}", __name__), name))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -39,7 +40,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
@@ -53,7 +53,8 @@ def run(arguments: Sequence[str]) -> int:
     A user's mistake is one line on standard error. Any other exception is a bug, and keeps its traceback.
     """
     try:
-        return app(list(arguments) or ["--help"], "accel-knn", standalone_mode=False) or 0
+        arguments = list(arguments) or ["--help"]
+        return app_for(arguments[0])(arguments, "accel-knn", standalone_mode=False) or 0
     except typer.TyperException as error:
         status, message = 2, error.format_message()
     except OSError as error:

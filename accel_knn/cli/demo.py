@@ -5,7 +5,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import typer
+from . import app_for
 
 _COMMANDS = [
     "evaluate digits.csv --target digit --mistakes 5 --backend numba",
@@ -14,7 +14,7 @@ _COMMANDS = [
 ]
 
 
-def demo(context: typer.Context) -> None:
+def demo() -> None:
     """Evaluate, fit and predict on scikit-learn's handwritten digits, on the Numba back end."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
@@ -29,7 +29,7 @@ def demo(context: typer.Context) -> None:
         start = time.perf_counter()
         for command in _COMMANDS:
             print(f"$ accel-knn {command}", flush=True)
-            context.find_root().command.main(shlex.split(command), "accel-knn", standalone_mode=False)
+            app_for(command.split()[0])(shlex.split(command), "accel-knn", standalone_mode=False)
             print()
         seconds = time.perf_counter() - start
         lines = Path("predictions.csv").read_text("utf-8").splitlines()

@@ -4,10 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
-
 from ..files.notes import plain
 
 
@@ -20,6 +16,9 @@ def say_grid(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]])
     """The first column is set to the left, and the others to the right."""
     say(["", title])
     if rows:
+        from rich.console import Console
+        from rich.table import Column, Table
+
         columns = [Column(plain(name), justify="right" if place else "left") for place, name in enumerate(headings)]
         table = Table(*columns, box=None)
         for row in rows:
@@ -34,6 +33,9 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[..., Non
     if not sys.stderr.isatty():  # older releases of rich print an empty line even for a disabled bar
         yield lambda steps=1: None
         return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=total)

@@ -1,9 +1,11 @@
 """What the driver does to arrays, for those on the host and those on a GPU alike."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..backends import CardArrays, card_arrays, works_on_card
+from ..backends import card_arrays, works_on_card
 from ..inputs.rows import Piece, Rows
 from ..metrics import Metric
 from ..neighbors import Neighbors
@@ -82,5 +84,5 @@ def _is_read_in_place(rows: np.ndarray, metric: Metric) -> bool:
     return lies_on_gpu(rows) and _card(rows).can_read(rows, metric)
 
 
-def _card(*arrays: object) -> CardArrays:
+def _card(*arrays: object) -> Any:
     return card_arrays(card_of(*arrays))

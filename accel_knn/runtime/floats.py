@@ -27,6 +27,7 @@ def flags_are_default() -> bool:
 def default_float_flags(decorated: Decorated) -> Decorated:
     """Run a function under the default flags, and give the caller's back afterwards.
 
+    It also hides the function from `torch.compile`, which would otherwise rewrite its NumPy calls as PyTorch's.
     On a class it does so for `__init__` and for every public method that the class itself defines.
     """
     if isinstance(decorated, type):
@@ -39,14 +40,18 @@ def default_float_flags(decorated: Decorated) -> Decorated:
                 setattr(decorated, name, default_float_flags(member))
         return cast(Decorated, decorated)
 
-    @wraps(decorated)
-    def with_default_flags(*arguments: Any, **keywords: Any) -> Any:
-        if flags_are_default():
-            return decorated(*arguments, **keywords)
-        with _flags_cleared():
-            return decorated(*arguments, **keywords)
+    function = decorated
 
-    return cast(Decorated, with_default_flags)
+    def with_default_flags(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal function
+        if function is decorated and "torch._dynamo" in sys.modules:
+            function = sys.modules["torch"].compiler.disable(decorated)
+        if flags_are_default():
+            return function(*arguments, **keywords)
+        with _flags_cleared():
+            return function(*arguments, **keywords)
+
+    return cast(Decorated, wraps(decorated)(with_default_flags))
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import sys
 
 from accel_knn.backends.cpu.codegen import isa
 
-from ..helpers import ROOT
+from ..helpers import ROOT, run_python
 
 
 def accel_knn(*arguments, **environment):
@@ -43,8 +43,18 @@ def test_a_mistake_is_one_line():
 
 def test_after_warm_up_nothing_is_left_to_compile(tmp_path):
     assert str(tmp_path) in accel_knn("warm-up", ACCEL_KNN_CACHE_DIR=str(tmp_path)).stdout
-    files = set(tmp_path.iterdir())
     source = "".join(path.read_text("utf-8") for path in (ROOT / "accel_knn/backends/cpu").rglob("*.py"))
-    assert {file.name.partition("-")[0] for file in files} == set(re.findall(r"@kernel\ndef (\w+)", source))
-    assert accel_knn("demo", ACCEL_KNN_CACHE_DIR=str(tmp_path)).returncode == 0
-    assert set(tmp_path.iterdir()) == files
+    assert {file.name.partition("-")[0] for file in tmp_path.iterdir()} > set(re.findall(r"@kernel\ndef (\w+)", source))
+    program = "import sys; from accel_knn.cli import run; run(['demo']); print('numba' in sys.modules)"
+    assert run_python(program, ACCEL_KNN_CACHE_DIR=str(tmp_path)).endswith("False")
+
+
+def test_a_command_imports_no_other_and_no_gpu_code():
+    program = """
+        import sys
+        from accel_knn.cli import run
+        run(["predict", "--help"])
+        names = "cli.bench", "cli.search", "cli.predict", "backends.cuda"
+        print([name for name in names if f"accel_knn.{name}" in sys.modules])
+    """
+    assert run_python(program).endswith("['cli.predict']")

@@ -14,7 +14,7 @@ from accel_knn.runtime import threads
 from accel_knn.runtime.floats import default_float_flags, flags_are_default
 from accel_knn.runtime.job import Job
 
-from ..helpers import assert_same, hard_data
+from ..helpers import assert_same, hard_data, run_python
 
 # The word of Linux's fenv_t that holds the flags, and the bits that flush subnormals or round upwards.
 FLAGS = {
@@ -108,3 +108,33 @@ def test_everything_public_that_computes_clears_the_flags():
             ):
                 unguarded.append(f"{name}.{member}")
     assert not unguarded, "These need @default_float_flags."
+
+
+def test_every_kind_of_entry_answers_under_torch_compile():
+    pytest.importorskip("torch")
+    program = """
+        import sys, numpy as np, torch, accel_knn as ak
+        sys.stderr = sys.stdout
+        def use(tensor):
+            rows = tensor * 2
+            labels, index = np.arange(len(rows)) % 3, ak.Index(rows)
+            matrix = ak.pairwise_distances(rows[:9], rows[:99])
+            return [
+                *ak.search(rows, rows[:300], 3),
+                *ak.search(rows, rows[:300], 3, backend="numba"),
+                *index.search(rows[:9], 3),
+                index.radius_search(rows[:9], 15.0).indices,
+                index.search(rows[0], 2).indices,
+                len(index),
+                matrix,
+                *ak.top_k(matrix, 2),
+                ak.recall(index.search(rows[:9], 3).indices, index.search(rows[:9], 3).indices),
+                ak.KNeighborsClassifier(3).fit(rows, labels).predict(rows[:9]),
+                ak.KNeighborsRegressor(3).fit(rows, labels).predict(rows[:9]),
+                ak.kneighbors_graph(rows[:99], 2).indices,
+            ]
+        tensor = torch.randn(20_000, 64, generator=torch.Generator().manual_seed(0))
+        compiled = torch.compile(use, backend="eager")(tensor)
+        print(all(np.array_equal(*pair) for pair in zip(compiled, use(tensor), strict=True)))
+    """
+    assert run_python(program) == "True"
