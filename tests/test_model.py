@@ -43,9 +43,13 @@ def test_version_1_reads_oddly_spelt_cells_as_it_did(target, suffix, tmp_path):
         assert out.read_text().splitlines() == expected
 
 
-def test_a_model_of_format_version_2_still_predicts(tmp_path):
-    """It has every kind of feature, rank scaling, column weights and balanced votes. It was fitted on train.csv."""
-    folder = FORMATS / "model-v2"
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_model_of_a_later_format_version_still_predicts(version, tmp_path):
+    """Version 2's has every kind of feature, rank scaling, column weights and balanced votes, from its train.csv.
+
+    Version 3's has ids, rows from two files, a unit, softmax weights, and tied rows that vote.
+    """
+    folder = FORMATS / f"model-v{version}"
     printed("predict", folder / "model.safetensors", folder / "new.csv", "-o", tmp_path / "out.csv", "--neighbors")
     pd.testing.assert_frame_equal(*(pd.read_csv(path) for path in (tmp_path / "out.csv", folder / "predictions.csv")))
 
