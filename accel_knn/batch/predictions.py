@@ -29,7 +29,7 @@ class Extras(NamedTuple):
     as_text: bool = True  # whether the output is a text file, where True and true are different labels
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     """Rows that have been read, and wait for their answers."""
 
     values: np.ndarray
@@ -42,10 +42,12 @@ class Batch(NamedTuple):
         digest.update(ascii({name: cells.to_pylist() for name, cells in self.copied.items()}).encode())
         return digest.hexdigest()
 
-    def part(self, span: slice) -> "Batch":
+    def part(self, span: slice) -> "InputBatch":
         # The cells are copied with `take`. A slice would drag its whole column along to a Dask worker.
         rows = np.arange(span.start, span.stop)
-        return Batch(self.values[span], {name: cells.take(rows) for name, cells in self.copied.items()}, self.extras)
+        return InputBatch(
+            self.values[span], {name: cells.take(rows) for name, cells in self.copied.items()}, self.extras
+        )
 
 
 def batch_rows(model: Model, extras: Extras, most: int) -> int:
@@ -53,7 +55,7 @@ def batch_rows(model: Model, extras: Extras, most: int) -> int:
     return max(1, min(most, BATCH_CELLS // (model.rows.shape[1] + results)))
 
 
-def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int, notes: Notes) -> Iterator[Batch]:
+def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int, notes: Notes) -> Iterator[InputBatch]:
     """The rows of `tables` in order, at most `size` at a time."""
     if extras.probabilities and not model.target.levels:
         raise ValueError("This model predicts quantities, which have no probabilities.")
@@ -61,14 +63,14 @@ def batches_of(model: Model, tables: Iterable[Table], extras: Extras, size: int,
         if model.schema.id is not None and model.schema.id not in table:
             notes.say(f"{table.source} lacks the model's id column {quoted(model.schema.id)}, so the output does too.")
         copied = {name: table[name] for name in _copied_names(model, table, extras)}
-        whole = Batch(model.schema.values(table, notes), copied, extras)
+        whole = InputBatch(model.schema.values(table, notes), copied, extras)
         table.report(notes, "Rows with missing cells, treated as in training", np.isnan(whole.values).any(axis=1))
         yield from map(whole.part, spans(len(table), size) or [slice(0, 0)])
 
 
-def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+def rebatched(batches: Iterable[InputBatch], size: int) -> Iterator[InputBatch]:
     """The same rows, `size` at a time. How the input was cut then has no say in which rows share a part."""
-    held: list[Batch] = []
+    held: list[InputBatch] = []
     is_first = True
     for batch in batches:
         if held and _types(batch) != _types(held[0]):
@@ -85,7 +87,7 @@ def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
         yield _joined(held)
 
 
-def predict_batch(model: Model, batch: Batch) -> pa.Table:
+def predict_batch(model: Model, batch: InputBatch) -> pa.Table:
     values, copied, extras = batch
     answers = model.answer(values, probabilities=extras.probabilities, neighbors=extras.neighbors)
     results = dict(_result_columns(model, answers, extras))
@@ -93,13 +95,13 @@ def predict_batch(model: Model, batch: Batch) -> pa.Table:
     return pa.table([*copied.values(), *results.values()], [*names, *results])
 
 
-def _types(batch: Batch) -> list[pa.DataType]:
+def _types(batch: InputBatch) -> list[pa.DataType]:
     return [cells.type for cells in batch.copied.values()]
 
 
-def _joined(batches: list[Batch]) -> Batch:
+def _joined(batches: list[InputBatch]) -> InputBatch:
     copied = {name: pa.concat_arrays([each.copied[name] for each in batches]) for name in batches[0].copied}
-    return Batch(np.concatenate([each.values for each in batches]), copied, batches[0].extras)
+    return InputBatch(np.concatenate([each.values for each in batches]), copied, batches[0].extras)
 
 
 def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:

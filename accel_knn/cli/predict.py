@@ -37,7 +37,7 @@ def predict(
     """Predict every row of files of any length."""
     keep_pandas_unloaded()
     from ..batch.parts import require_files
-    from ..batch.predictions import BATCH_ROWS, Batch, Extras, batch_rows, batches_of, predict_batch, rebatched
+    from ..batch.predictions import BATCH_ROWS, Extras, InputBatch, batch_rows, batches_of, predict_batch, rebatched
     from ..files.notes import Notes
     from ..files.reading import read_batches
     from ..files.writing import TABLE_SUFFIXES, is_text_output, output_suffix, table_writer, write_tables
@@ -65,7 +65,7 @@ def predict(
         client = stack.enter_context(long_runs.cluster(scheduler, jobs))
         advance = stack.enter_context(progress("Predicting rows"))
 
-        def read() -> Iterator[Batch]:
+        def read() -> Iterator[InputBatch]:
             nonlocal rows
             tables = read_batches(new, replace(reading, expected_names=fitted.schema.columns), notes)
             for batch in batches_of(fitted, tables, extras, size, notes):
@@ -73,7 +73,7 @@ def predict(
                 rows += len(batch.values)
                 advance(len(batch.values))
 
-        def answer(batches: Iterable[Batch]) -> Iterable[Any]:
+        def answer(batches: Iterable[InputBatch]) -> Iterable[Any]:
             if not client:
                 return (predict_batch(fitted, batch) for batch in batches)
             from ..distributed.cluster import in_order
@@ -84,7 +84,7 @@ def predict(
         if all(path != STANDARD_STREAM and (path.is_file() or path.is_dir()) for path in new):
             batches = stack.enter_context(read_ahead(batches))
         if parts:
-            parts.fill(batches, answer, lambda path, table: write_tables(path, [table]), Batch.digest)
+            parts.fill(batches, answer, lambda path, table: write_tables(path, [table]), InputBatch.digest)
         else:
             write = stack.enter_context(table_writer(Path(output)))
             if Path(output) != STANDARD_STREAM:

@@ -42,6 +42,7 @@ def describe(data: Dataset) -> Summary:
         "missing_by_column": {name: count for name, count in missing.items() if count},
         "ignored_columns": list(schema.ignored),
         "ignored_reasons": schema.ignored,
+        "id": schema.id,
         "identifier": next(iter(schema.identifiers), None),
         "classes": data.target.names or None,
     }
@@ -73,6 +74,7 @@ def summarise(trial: Trial) -> Summary:
     return {
         **describe(test if trial.saved else trial.data),
         "method": trial.method,
+        "saved_model": trial.saved is not None,
         "tested_rows": len(test),
         "duplicate_rows": trial.repeats,
         "test_rows_also_in_training": trial.shared,

@@ -66,12 +66,17 @@ def about_data(summary: Summary) -> list[str]:
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
     features = f"{summary['features']:,} feature{'s' * (summary['features'] > 1)}" + f" ({kinds})" * bool(kinds)
     classes = f", {len(summary['classes']):,} classes" if summary["classes"] else ""
+    overruled_by = "" if summary.get("saved_model") else "; {} overrules this"
     lines = [
         f"{summary['file']}: {summary['rows']:,} rows, {features}{classes}",
-        f"Task: {summary['task']} of {quoted(summary['target'])} ({summary['task_reason']}; --task overrules this)",
+        f"Task: {summary['task']} of {quoted(summary['target'])} ({summary['task_reason']}"
+        f"{overruled_by.format('--task')})",
     ]
-    if reasons := [f"{quoted(name)} ({reason})" for name, reason in summary["ignored_reasons"].items()]:
-        lines.append(f"Left out: {_some(reasons, 30)}; --keep overrules this")
+    ignored = summary["ignored_reasons"]
+    if reasons := [f"{quoted(name)} ({reason})" for name, reason in ignored.items() if name != summary["id"]]:
+        lines.append(f"Left out: {_some(reasons, 30)}{overruled_by.format('--keep')}")
+    if summary["id"] is not None:
+        lines.append(f"Rows are named by {quoted(summary['id'])}")
     if summary["missing_cells"]:
         columns = _some((f"{count:,} in {quoted(name)}" for name, count in _largest(summary["missing_by_column"])), 3)
         lines.append(

@@ -125,7 +125,8 @@ def test_a_saved_model_is_scored_as_a_test_file_is():
     assert int(mistake["id"]) == pd.read_csv(mistake["file"])["tag"][mistake["line"] - 2]
     page = Path("r.html").read_text(encoding="utf-8")
     assert f"<b>{mistake['id']}</b>" in page and any(f"<td>{tag}</td>" in page for tag in KNOWN["tag"])
-    assert "a saved model of 90 rows" in printed("evaluate", "new", "--model", "model")
+    text = printed("evaluate", "new", "--model", "model")
+    assert "a saved model of 90 rows" in text and "named by 'tag'" in text and "--keep" not in text
 
 
 @pytest.mark.parametrize(
