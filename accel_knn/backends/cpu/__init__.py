@@ -28,6 +28,7 @@ from .kernels.sparse_exact import SparseSpace
 from .planner import Planner
 from .sources import SHORTCUTS
 from .sources.inverted.matrix import sparse_pairwise
+from .sources.inverted.scan import SparseScan
 from .sources.inverted.source import InvertedSource
 from .sources.scan.source import Scan
 
@@ -45,7 +46,8 @@ class NumbaBackend:
     def prepare(self, rows: np.ndarray, metric: Metric, expected_queries: float, job: Job) -> CpuBlock:
         if isinstance(rows, SparseRows):
             sparse = SparseSpace.of(rows, metric, self.isa, job)
-            return CpuBlock(sparse, Planner([InvertedSource(sparse)], expected_queries, job))
+            inverted = InvertedSource(sparse)
+            return CpuBlock(sparse, Planner([inverted, SparseScan(inverted)], expected_queries, job))
         scan = Scan(Space.of(rows, metric, self.isa, job), expected_queries)
         shortcuts = [source for kind in SHORTCUTS if (source := kind(scan)).fits()]
         return CpuBlock(scan.space, Planner([scan, *shortcuts], expected_queries, job))

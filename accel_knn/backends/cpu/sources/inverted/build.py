@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .....inputs.sparse_rows import SparseRows, starts_from
-from .....metrics import Overlap
 from ...codegen.compiler import kernel, read_only
 from .bounds import overlap_term, partial_norm_of, sizes_of
 
@@ -24,6 +23,7 @@ class InvertedIndex(NamedTuple):
     peaks: np.ndarray  # each list's largest magnitude
     sizes: np.ndarray  # of each row
     smallest_size: float
+    largest_size: float
     cutoffs: np.ndarray  # Ascending. In tier i, a list with more than cutoffs[i] entries counts as long.
     partial_norms: np.ndarray  # (tier, row): the row's partial norm in the columns whose lists are long in that tier
     largest_partial_norms: np.ndarray  # of each tier
@@ -42,7 +42,7 @@ class QueryTerms(NamedTuple):
     most_values: int  # in one query
 
 
-def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
+def invert(points: SparseRows, kind: int, first_row: int) -> InvertedIndex:
     """The index of rows whose values are float64."""
     if points.width <= points.nnz:
         columns, list_of_value = np.arange(points.width, dtype=np.int32), points.columns
@@ -73,6 +73,7 @@ def invert(points: SparseRows, kind: Overlap, first_row: int) -> InvertedIndex:
         peaks=peaks,
         sizes=sizes,
         smallest_size=float(sizes.min()),
+        largest_size=float(sizes.max()),
         cutoffs=cutoffs,
         partial_norms=partial_norms,
         largest_partial_norms=partial_norms.max(axis=1),

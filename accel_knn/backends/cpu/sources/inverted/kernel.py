@@ -36,6 +36,7 @@ class ListSearch(NamedTuple):
     seeding_share: float  # it seeds only while the entries read are at most this share of the unread ones
     sample_stride: int  # one chunk of rows in this many is looked at to judge whether skipping pays
     measured: np.ndarray  # one entry: the number of exact distances so far
+    steps: np.ndarray  # one entry: the list entries read and the rows tested so far
     cancelled: np.ndarray
 
 
@@ -115,13 +116,16 @@ def _visit(search: ListSearch, results: ResultSet, stage: Stage, rows: np.ndarra
     row_filter = search.row_filter
     partial_norms = index.partial_norms[stage.tier]
     slope, offset = _threshold(search, results, stage)
+    search.steps[0] += len(rows)
     refused = False
     for row in rows:
         if not could_enter(overlaps[row], partial_norms[row], index.sizes[row], stage, slope, offset):
             continue
+        if search.cancelled[0] or not room(results):  # The mark below keeps that room, but no write relies on it.
+            break
         overlaps[row] = _SETTLED
         search.listed.pairs[0, 0], search.listed.pairs[0, 1] = stage.query, index.first_row + row
-        if allows(row_filter, stage.query, row_filter.first_row + index.first_row + row) and not search.cancelled[0]:
+        if allows(row_filter, stage.query, row_filter.first_row + index.first_row + row):
             search.measured[0] += 1
             if measure_and_offer(search.listed, 1, results, row_filter):
                 slope, offset = _threshold(search, results, stage)
@@ -143,6 +147,7 @@ def _visit_every_row(search: ListSearch, results: ResultSet, stage: Stage, all_t
     With `all_tie` the rows are equally far. Ties go by row number, so the visit ends once one of them is refused.
     """
     every_row = search.inverted.every_row
+    search.steps[0] += len(every_row)
     slope, offset = _threshold(search, results, stage)
     for first in range(0, len(every_row), _CHUNK_ROWS):
         if _count_in_chunk(search, stage, first, slope, offset):
@@ -205,6 +210,7 @@ def _search_listed(search: ListSearch, results: ResultSet, all_read: Stage) -> b
         entries_left -= length
 
     slope, offset = _threshold(search, results, stage)
+    search.steps[0] += entries_read
     skipped_unseen = lists_read < len(lists) and _unseen_could_enter(index, stage, slope, offset)
     if skipped_unseen or _ROWS_PER_LIST_ENTRY * entries_read > len(search.overlaps):
         _visit_every_row(search, results, stage, np.bool_(False))
