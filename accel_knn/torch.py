@@ -39,7 +39,7 @@ def knn(
     distances : Tensor of shape (queries, k) or (clouds, queries, k)
         On the queries' device, in the floating type of the two inputs, or float64 if neither has one. Hamming
         distances are int64. Under Euclidean, squared Euclidean, cosine and Manhattan distance and the inner product,
-        gradients flow to both inputs. Where the distance is 0 they are 0.
+        gradients flow to both inputs. Between equal rows they are 0, except under the inner product.
     indices : Tensor of int64, of the same shape
 
     Examples
