@@ -14,10 +14,11 @@ from .driver import Search
 from .fast_path import nearest_at_once
 
 # Back ends compile a kernel when it is first used, and choose kernels by the number of queries and by k.
-_REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64, 256)
+_REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64)
+_QUERIES_FOR_FEW_ROWS = 256  # Only a source for few rows needs so many. On many rows they would double the time.
 _QUERIES_OF_A_USUAL_SEARCH = 64
 _REHEARSED_KS = (1, 64)
-_REHEARSED_ROWS_OF_A_FILE = 4096
+_FEW_ROWS = 4096  # also as many as are rehearsed of a file
 
 
 def prepare(corpus: Corpus, job: Job) -> None:
@@ -32,7 +33,7 @@ def prepare(corpus: Corpus, job: Job) -> None:
             block.prepare_all(job)
     else:
         corpus.read_through()
-        corpus = corpus.selected(np.arange(min(len(corpus.rows), _REHEARSED_ROWS_OF_A_FILE)))
+        corpus = corpus.selected(np.arange(min(len(corpus.rows), _FEW_ROWS)))
     waiting = Attempt()
     waiting.commit()  # Otherwise the reference would stand in, and leave the compiling to the background.
     waiting.run(_rehearse, corpus, job)
@@ -41,7 +42,7 @@ def prepare(corpus: Corpus, job: Job) -> None:
 def _rehearse(corpus: Corpus, job: Job) -> None:
     """Run small searches of each kind, with the first rows as queries, and drop the results."""
     count = len(corpus.rows)
-    for queries in _REHEARSED_QUERY_COUNTS:
+    for queries in (*_REHEARSED_QUERY_COUNTS, *[_QUERIES_FOR_FEW_ROWS] * (count <= _FEW_ROWS)):
         Search(corpus, wrap(corpus.take(np.arange(queries) % count))).nearest(1, job)
     one = Search(corpus, wrap(corpus.rows[:1]))
     for k in _REHEARSED_KS:
