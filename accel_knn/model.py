@@ -118,8 +118,6 @@ class Model(Predictor):
             parts = {name: json.loads(header[name]) for name in _JSON_PARTS}
             if header["version"] == "1":
                 parts, rows = version1.upgraded(parts, rows)
-            if header["version"] in ("1", "2"):
-                parts["settings"]["include_ties"] = False
             schema, target, settings, cleaning = _from_json(**parts)
             machine = Machine(backend, n_jobs)
             return cls(

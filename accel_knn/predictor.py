@@ -30,7 +30,7 @@ class Settings:
     scale: Scale = Scale.MINMAX
     column_weights: list[float] | None = None  # one for each feature; None if all count the same
     temperature: float = 1.0
-    include_ties: bool = True
+    include_ties: bool = False  # as in models that were saved before it existed
 
 
 class Machine(NamedTuple):
