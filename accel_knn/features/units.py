@@ -25,7 +25,7 @@ _UNIT += r"|Sq\.? \pL+\.?|[a-z/]*m\^?[23]|[lL]/100 ?km"
 _AMOUNT = (  # in the notation of RE2, which Arrow uses
     rf"^[\s\pZ]*(?P<sign>[-\x{{2212}}]?)(?P<before>{_CURRENCY})?[\s\pZ]*"
     r"(?P<number>[-+\x{2212}]?[.,]?\d(?:[\d.,'\pZ]*\d)?(?:[eE][-+]?\d+)?)[\s\pZ]*"
-    rf"(?P<after>{_UNIT})?[\s\pZ]*$"
+    rf"(?P<after>{_UNIT})?[\s\pZ\pC]*$"
 )
 _LAKHS = r"^-?\d\d?(,\d\d)+,\d{3}(\.\d+)?$"  # India groups digits as in 12,34,567.
 _MAGNITUDES = {"k", "M", "B", "mn", "bn", "thousand", "million", "billion", "lakh", "cr", "crore"}
