@@ -1,7 +1,6 @@
 """CSV and its kin, read a block at a time."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -135,7 +134,7 @@ class DelimitedText:
         """The block's records. If the last has a line break inside quotes, more lines are read to finish it."""
         dialect = self._dialect
         before = self._text.lines_read
-        lines = io.StringIO(block).readlines()
+        lines = re.findall(".*\n|.+", block)
         if dialect.comment:
             comment = re.compile(rf"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|(?:^|\s){dialect.comment}.*""")
             lines = [comment.sub(r"\1", line) if dialect.comment in line else line for line in lines]

@@ -105,14 +105,14 @@ def _small_text(path: Path, encoding: str) -> str | None:
             text = io.TextIOWrapper(stream, encoding).read(SMALL_PART_CHARACTERS)
     except UnicodeError:
         return None
-    return None if len(text) == SMALL_PART_CHARACTERS or text.count('"') % 2 else text.removesuffix("\n") + "\n"
+    return None if len(text) == SMALL_PART_CHARACTERS or text.count('"') % 2 else text + "\n" * (text[-1:] != "\n")
 
 
 def _read_together(head: str, bodies: dict[Path, str], options: ReadOptions, notes: Notes) -> Iterator[Table]:
     own_notes = Notes()
     files = list(map(str, bodies))
     try:
-        tables = list(read_delimited(Text(io.StringIO(head + "".join(bodies.values())), files[0]), options, own_notes))
+        tables = list(read_delimited(Text(io.StringIO(), files[0], "".join([head, *bodies.values()])), options, own_notes))
     except ValueError:  # Read alone, the part at fault names its own line.
         yield from (table for part in bodies for table in _read_part(part, options, notes))
         return

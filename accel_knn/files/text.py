@@ -1,6 +1,5 @@
 """A stream of text, read in lines or in blocks of whole lines."""
 
-import io
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -10,27 +9,27 @@ _FIRST_LINES = 30
 
 
 class Text:
-    def __init__(self, stream: TextIO, source: str) -> None:
+    def __init__(self, stream: TextIO, source: str, start: str = "") -> None:
+        """`start` is some whole lines that come before the stream."""
         self.source = source
-        self.lines_read = 0  # readers advance this, so that a message can name a line
+        self.lines_read = 0  # Readers advance this, so that a message can name a line.
         self._stream = stream
-        self._read_ahead = io.StringIO()
-        block = self.read_block()
-        # These show the format. They are read again from `_read_ahead`, since a pipe cannot be rewound.
-        self.first_lines = [
-            line for line in block.lstrip("\n").split("\n", _FIRST_LINES)[:_FIRST_LINES] if line.strip()
-        ]
-        self._read_ahead = io.StringIO(block)
+        self._ahead = start  # The first block shows the format. It is kept, since a pipe cannot be rewound.
+        self._position = 0
+        self._ahead = self.read_block()
+        lines = self._ahead.lstrip("\n").split("\n", _FIRST_LINES)[:_FIRST_LINES]
+        self.first_lines = [line for line in lines if line.strip()]
 
     def read_line(self) -> str:
-        line = self._read_ahead.readline() or self._stream.readline(MAX_LINE_CHARACTERS + 1)
+        start, self._position = self._position, self._ahead.find("\n", self._position) + 1 or len(self._ahead)
+        line = self._ahead[start : self._position] or self._stream.readline(MAX_LINE_CHARACTERS + 1)
         if len(line) > MAX_LINE_CHARACTERS:
             raise ValueError(f"{self.source} has a line longer than the limit of {MAX_LINE_CHARACTERS:,} characters.")
         return line
 
     def read_block(self) -> str:
-        block = self._read_ahead.read()
-        self._read_ahead = io.StringIO()
+        block = self._ahead[self._position :]
+        self._ahead, self._position = "", 0
         return block or self._stream.read(BLOCK_CHARACTERS) + self.read_line()
 
     def filled_lines(self) -> Iterator[dict[int, str]]:
