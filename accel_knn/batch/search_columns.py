@@ -18,7 +18,7 @@ _SAMPLED_CELLS = 100
 _FRACTION = re.compile(r"(?<![\w.])[0-9]*\.[0-9]+(?![0-9.])")  # but no part of a date or an IP address
 # Text that runs on into a number, as in "key;0.5" or "tensor([0.5", was cut from a row or a vector in the wrong place.
 _WRONGLY_CUT = re.compile(r".*[,;|\t(\[{] *[+-]?[0-9]*\.[0-9]+(e[+-]?[0-9]+)?", re.DOTALL)
-_SHORTEST_BLOB = 65  # characters; a SHA-256 digest has 64
+_MIN_BLOB_LENGTH = 65  # characters; a SHA-256 digest has 64
 
 
 def choose_columns(table: Table, drop: Sequence[str], keep: Sequence[str], of_bits: bool, notes: Notes) -> list[str]:
@@ -112,7 +112,7 @@ def _values_in_a_cell(cells: list[str]) -> int:
         return 0
     length = median_low(map(len, cells))
     words = median_low(len(cell.split()) for cell in cells)
-    is_encoded = length >= _SHORTEST_BLOB and len(set(map(len, cells))) == words == 1  # as base64 or hexadecimal
+    is_encoded = length >= _MIN_BLOB_LENGTH and len(set(map(len, cells))) == words == 1  # as base64 or hexadecimal
     if is_encoded or cells[0].startswith(("b'", 'b"')):  # or raw bytes, as Python prints them
         return length // 8
     if fractions := median_low(len(_FRACTION.findall(cell)) for cell in cells):

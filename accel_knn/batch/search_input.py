@@ -30,7 +30,7 @@ from ..runtime.memory import check_fits
 from .search_columns import choose_columns
 
 _WITH_MEMBER = re.compile(r"(.+\.(?:npz|h5|hdf5)):(.+)", re.IGNORECASE)
-_MOST_DENSE_LIBSVM_COLUMNS = 1_000
+_MAX_DENSE_LIBSVM_COLUMNS = 1_000
 
 
 class SearchRows(NamedTuple):
@@ -128,7 +128,7 @@ class SearchReader:
         """A narrow file is a table like any other. A wide one stays sparse, and all its columns are searched."""
         needs_table = self.keep or self.drop or self.group_column or self.id_column not in (None, libsvm.LABEL)
         counts_bits = self.metric == HAMMING and (file.values.data != 1).any()
-        if needs_table or counts_bits or len(places) <= _MOST_DENSE_LIBSVM_COLUMNS:
+        if needs_table or counts_bits or len(places) <= _MAX_DENSE_LIBSVM_COLUMNS:
             return self._from_tables(file.tables(places), path, data)._replace(libsvm_file=file)
         rows = SparseRows.from_scipy(file.matrix(places).astype(bool if self.metric == HAMMING else float), file.source)
         ids = self._checked_ids([file.labels], file.source, data) if self.id_column else None

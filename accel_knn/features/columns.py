@@ -14,7 +14,7 @@ from .levels import UNSEEN, Levels, Matching
 from .options import ColumnOptions, DateOrder, LetterCase
 from .roles import (
     MAX_CATEGORIES,
-    MOST_MARKERS,
+    MAX_MARKERS,
     Role,
     are_markers,
     are_slips,
@@ -68,7 +68,7 @@ class Feature:
                 if is_date(str(cell)):
                     fault = f"{quoted(cell)} in {name} is no date when read {self.date_order}"
                     raise ValueError(f"{table.place(row)}: {fault}. Correct it, or give the order with --dates.")
-        if len(words) > max(1, readable) and (not readable or len(cells.unique()) > MOST_MARKERS):
+        if len(words) > max(1, readable) and (not readable or len(cells.unique()) > MAX_MARKERS):
             fault = f"{name} should hold {self.role}, but holds text like {quoted(cells[0])}"
             raise ValueError(f"{table.place(words[0])}: {fault}.")
         what = self.role.removesuffix("s")

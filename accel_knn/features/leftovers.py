@@ -12,8 +12,8 @@ from .columns import Feature
 from .roles import Role, name_may_identify
 
 _SAMPLED_ROWS = 200
-_MOST_UNUSED_SHARE = 0.9  # of a row's characters
-_SHORTEST_DOCUMENT = 80  # characters; a UUID or an address beside two numbers is no reason to stop
+_MAX_UNUSED_SHARE = 0.9  # of a row's characters
+_MIN_DOCUMENT_LENGTH = 80  # characters; a UUID or an address beside two numbers is no reason to stop
 _SEPARATORS = r"""[\s,;:|()\[\]{}"'=]+"""
 _MEASUREMENT = r"^[<>~]?[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?[^0-9@.]{0,5}$"  # 1.5, 12kg, <3
 
@@ -42,9 +42,9 @@ def refuse_leftovers(table: Table, features: Sequence[Feature], ignored: Mapping
         )
 
     lengths = {name: _characters_in_a_row(sample[name]) for name in unused}
-    documents = [name for name in unused if lengths[name] >= _SHORTEST_DOCUMENT]
+    documents = [name for name in unused if lengths[name] >= _MIN_DOCUMENT_LENGTH]
     in_documents = sum(lengths[name] for name in documents)
-    if documents and in_documents > _MOST_UNUSED_SHARE * (
+    if documents and in_documents > _MAX_UNUSED_SHARE * (
         in_documents + sum(_characters_in_a_row(sample[feature.name]) for feature in features)
     ):
         raise ValueError(

@@ -12,7 +12,7 @@ from ..files.table import Table, unnamed
 MAX_CATEGORIES = 1_000
 _TYPO_SHARE = 0.05
 _MANY_VALUES = 20
-MOST_MARKERS = 3  # distinct words, such as "unknown" or "<0.1", among measurements
+MAX_MARKERS = 3  # distinct words, such as "unknown" or "<0.1", among measurements
 _PANDAS_INDEX = re.compile(r"unnamed: 0(\.\d+)*|__index_level_\d+__", re.IGNORECASE)
 _ALWAYS_IDENTIFIES = {"id", "uuid", "guid", "identifier", "rownames", "rowname", "rowid"}
 _MAY_IDENTIFY = {"index", "idx", "key", "no", "nr", "num", "number", "code", "serial", "row", "unnamed", "phone"}
@@ -42,7 +42,7 @@ def are_slips(unreadable: int, readable: int) -> bool:
 
 def are_markers(distinct_words: int, distinct_values: int) -> bool:
     """Whether a column's words stand for gaps, as "unknown" and "ongoing" do, however many rows have them."""
-    return distinct_words <= MOST_MARKERS and distinct_values > _MANY_VALUES
+    return distinct_words <= MAX_MARKERS and distinct_values > _MANY_VALUES
 
 
 def holds_numbers(table: Table, name: str, numbers: Numbers) -> bool:

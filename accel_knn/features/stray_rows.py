@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ..files.cells import NO_NUMBER, folded, read_number, spellings
 from ..files.notes import Notes
 from ..files.table import Table, unnamed
-from .roles import MOST_MARKERS
+from .roles import MAX_MARKERS
 
 _LABEL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?")
 _LABEL_COLUMNS = 4  # A row number or a folder's keys may stand before the label.
@@ -86,10 +86,10 @@ def refuse_rows_of_text(table: Table, is_word: dict[str, np.ndarray]) -> None:
     A row may also be full of markers such as "unknown". Those have few spellings, and occur in other rows as well.
     """
     words_in_row = sum(is_word.values(), np.zeros(len(table), np.int64))
-    suspect = words_in_row > max(MOST_MARKERS, len(is_word) / 2)
+    suspect = words_in_row > max(MAX_MARKERS, len(is_word) / 2)
     suspect[:1] = words_in_row[:1] > max(1, len(is_word) / 2)  # Units stand in the first row, so fewer words will do.
     for row in np.flatnonzero(suspect).tolist():
         words = {name: table[name][row] for name, flags in is_word.items() if flags[row]}
         are_units = row == 0 and len(table) > 1 and all(table[n].index(w, 1).as_py() < 0 for n, w in words.items())
-        if are_units or len(set(words.values())) > MOST_MARKERS:
+        if are_units or len(set(words.values())) > MAX_MARKERS:
             raise ValueError(f"{table.place(row)} has text in most numeric columns, like units or a header. Remove it.")

@@ -17,7 +17,7 @@ from .roles import holds_numbers, is_stored_as_text
 from .units import Unit, find_unit, read_amounts
 
 MAX_CLASSES = 1_000
-_MOST_NUMBERED_CLASSES = 20
+_MAX_NUMBERED_CLASSES = 20
 _NUMPY_TEXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")  # NumPy's savetxt writes the class 1 as 1.000000000000000000e+00.
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+)?")
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?")
@@ -47,7 +47,7 @@ class Target:
         if len(levels) < 2:
             held = f"only the class {quoted(*levels.names)}" if levels else "no labels"
             raise ValueError(f"The target {quoted(name)} has {held}. Choose another with --target.")
-        if len(levels) > max(_MOST_NUMBERED_CLASSES, 0.9 * len(table)):
+        if len(levels) > max(_MAX_NUMBERED_CLASSES, 0.9 * len(table)):
             raise ValueError(f"The target {quoted(name)} differs in nearly every row. Choose another with --target.")
         return cls(name, task, reason, levels)
 
@@ -118,7 +118,7 @@ def _guess_task(table: Table, name: str) -> tuple[LearningTask, str]:
     _refuse_words(table, name, numbers.is_word)
     distinct = np.unique(numbers.values[~np.isnan(numbers.values)])
     whole = bool((distinct == np.rint(distinct)).all())
-    few = len(distinct) <= 2 or (whole and len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(table) / 2))
+    few = len(distinct) <= 2 or (whole and len(distinct) <= min(_MAX_NUMBERED_CLASSES, len(table) / 2))
     if not few and is_stored_as_text(table, name) and 2 * len(distinct) <= len(table):
         return LearningTask.CLASSIFICATION, "the target is stored as text"
     reason = f"the target holds {len(distinct):,} distinct {'whole ' * whole}numbers"

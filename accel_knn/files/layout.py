@@ -16,7 +16,7 @@ from .notes import Notes
 from .table import ReadOptions, Table, check_width, column_names
 from .vector_cells import is_vector
 
-_MOST_ABOVE_HEADER = 50
+_MAX_LINES_ABOVE_HEADER = 50
 _SAMPLE_CELLS = 20_000
 
 
@@ -159,7 +159,7 @@ class _Columns:
 
     def find_start(self, options: ReadOptions) -> tuple[int, bool]:
         """The place of the table's first record in the sample, and whether that is a header."""
-        top = self.sample[:_MOST_ABOVE_HEADER]
+        top = self.sample[:_MAX_LINES_ABOVE_HEADER]
         expected = set(map(folded, options.expected_names))
         full = [place for place, record in enumerate(top) if 2 * len(record.filled) > self.width] or [0]
         headers = []

@@ -112,7 +112,9 @@ def _read_together(head: str, bodies: dict[Path, str], options: ReadOptions, not
     own_notes = Notes()
     files = list(map(str, bodies))
     try:
-        tables = list(read_delimited(Text(io.StringIO(), files[0], "".join([head, *bodies.values()])), options, own_notes))
+        tables = list(
+            read_delimited(Text(io.StringIO(), files[0], "".join([head, *bodies.values()])), options, own_notes)
+        )
     except ValueError:  # Read alone, the part at fault names its own line.
         yield from (table for part in bodies for table in _read_part(part, options, notes))
         return

@@ -12,7 +12,7 @@ from ..runtime.memory import check_fits
 from .cells import MISSING
 
 _SAMPLED_CELLS = 20
-_FEWEST_BARE_INTEGERS = 8  # fewer could be a telephone number, a date, or an amount with thousands marks
+_MIN_BARE_INTEGERS = 8  # fewer could be a telephone number, a date, or an amount with thousands marks
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 # What Python, NumPy and PyTorch print around the numbers, as in "array([0.1, 0.2], dtype=float32)".
 _WRAPPING = r""",\s*(dtype|device|grad_fn|requires_grad)=.*|[A-Za-z][\w.]{0,30}\(|[\[\](){}"']"""
@@ -110,7 +110,7 @@ def _entries_if_vector(cell: str) -> list[str]:
     if 2 * len(words) >= len(entries) or not _NO_NUMBERS.issuperset(words):
         return []
     mostly_fractions = len(entries) > 1 and 2 * sum("." in entry for entry in entries) > len(entries)
-    return entries if _BRACKETED.fullmatch(cell) or mostly_fractions or len(entries) >= _FEWEST_BARE_INTEGERS else []
+    return entries if _BRACKETED.fullmatch(cell) or mostly_fractions or len(entries) >= _MIN_BARE_INTEGERS else []
 
 
 def _from_text(column: pa.Array) -> VectorCells:

@@ -18,8 +18,8 @@ from .sheet_sizes import SheetSize, sheet_sizes
 from .table import ReadOptions, Table, check_width
 
 _BYTES_PER_CELL = 120  # as Python objects
-_CELLS_ALWAYS_READ = 200_000
-_MOST_EMPTY_PER_FILLED = 50  # A sheet with more cells than that is refused if it is emptier than this.
+_SMALL_SHEET_CELLS = 200_000
+_MAX_EMPTY_PER_FILLED = 50  # A sheet with more cells than that is refused if it is emptier than this.
 _COVER_NAME = re.compile(r"\b(about|cover|read ?me|notes|info|contents|summary|metadata|dictionary)\b", re.IGNORECASE)
 _WAY_OUT = "Save the table as CSV."
 
@@ -95,7 +95,7 @@ def _cells_of(loaded: Any, source: str) -> _Sheet:
 
 
 def _check_size(size: SheetSize, name: str, source: str) -> None:
-    if size.rows * size.columns > max(_CELLS_ALWAYS_READ, _MOST_EMPTY_PER_FILLED * size.filled):
+    if size.rows * size.columns > max(_SMALL_SHEET_CELLS, _MAX_EMPTY_PER_FILLED * size.filled):
         raise ValueError(
             f"{source}: the sheet {quoted(name)} reaches to row {size.rows:,} and column {size.columns:,}, but only "
             f"{size.filled:,} cells are filled. Clear the cells that lie far from the table."
