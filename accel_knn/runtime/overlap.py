@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 @contextmanager
 def read_ahead(items: Iterator[Item], count: int = 2) -> Iterator[Iterator[Item]]:
-    """The same items, of which up to `count` are made before they are asked for, starting now. None may be None."""
+    """The same items, of which up to `count` are made before they are asked for, starting now. No item is None."""
     thread = ThreadPoolExecutor(1, "accel_knn")
     upcoming = deque(thread.submit(next, items, None) for _ in range(count))
 
