@@ -2,43 +2,37 @@
 
 import os
 import threading
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .corpus import Corpus, places
-from .corpus.id_lists import as_row_lists
+from .corpus import Corpus
 from .corpus.ids import IdKind, Ids, as_ordered_ids
 from .corpus.index_file import load_index, save_index
 from .corpus.snapshot import Snapshot
-from .engine.driver import Search
+from .engine.calls import (
+    Filters,
+    IdLists,
+    IdsLike,
+    check_search,
+    moved_beside,
+    open_rows,
+    search_groups,
+    search_snapshot,
+)
 from .engine.explanation import Explanation
 from .engine.fast_path import nearest_at_once
-from .engine.groups import nearest_in_groups
 from .engine.preparation import prepare
-from .inputs import Rows, as_rows
-from .inputs.groups import Groups, as_groups, naming_clouds
+from .inputs import as_rows
 from .inputs.rows import wrap
 from .inputs.sparse_rows import MAX_SPARSE_COLUMNS, SparseRows
 from .inputs.validation import MAX_COLUMNS, check_k
-from .metrics import Metric, MetricParams, metric_named
+from .metrics import MetricParams, metric_named
 from .neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from .runtime.atomic import PathLike
 from .runtime.floats import default_float_flags
 from .runtime.job import Job
-
-IdsLike = ArrayLike | Iterable[int] | Iterable[str]
-IdLists = ArrayLike | Iterable[IdsLike]
-
-
-class _Filters(NamedTuple):
-    """The arguments that narrow a search, as the user gave them."""
-
-    mask: ArrayLike | None = None
-    exclude: IdLists | None = None
-    candidates: IdLists | None = None
 
 
 @default_float_flags
@@ -88,42 +82,15 @@ def search(
     Neighbors(distances=array([[3., 4.]]), indices=array([[0, 1]]))
     """
     job = Job(n_jobs, progress)
-    snapshot, asked, grouped = opened(
+    snapshot, asked, grouped = open_rows(
         data, queries, groups, query_groups, metric_named(metric, p, metric_params), backend, job
     )
-    filters = _Filters(mask, exclude, candidates)
+    filters = Filters(mask, exclude, candidates)
     if grouped is None:
-        return _nearest(snapshot, asked, k, filters, job)
+        return search_snapshot(snapshot, asked, k, filters, job)
     if any(each is not None for each in filters):
         raise ValueError("A search of groups or clouds takes no mask, exclude or candidates. Drop those rows first.")
     return search_groups(snapshot.corpus, asked, grouped, k, job)
-
-
-def opened(
-    data: Any, queries: Any, labels: Any, query_labels: Any, metric: Metric, backend: str, job: Job
-) -> tuple[Snapshot, Rows | None, Groups | None]:
-    """The arguments of a search that has no index."""
-    rows = as_rows(data, "data", dimensions=(2, 3), column_order=metric.column_order, kept=True)
-    with naming_clouds(rows):
-        corpus = Corpus.in_place(rows, "data", metric, backend, job)
-    snapshot = Snapshot(corpus, Ids.row_numbers(len(rows)), rows.column_names)
-    asked = None if queries is None else snapshot.rows_from(queries, "queries", (1, 2, 3))
-    return snapshot, asked, as_groups(rows, asked, labels, query_labels)
-
-
-def search_groups(
-    corpus: Corpus, queries: Rows | None, groups: Groups, k: int, job: Job, may_fall_short: bool = False
-) -> Neighbors:
-    """The result has the shape that the queries were given in."""
-    asked = corpus.rows if queries is None else queries
-    with naming_clouds(asked):
-        checked = Search.checked(corpus, queries, "queries", None, job)
-    k = check_k(k, None)
-    if not may_fall_short:
-        groups.check_k(k, leaves_self_out=queries is None)
-    with job.running("Searching", groups.pairs):
-        found = nearest_in_groups(checked, groups, k, job)
-    return Neighbors(*(each.reshape(*asked.leading_shape, k) for each in found))
 
 
 @default_float_flags
@@ -267,7 +234,7 @@ class Index:
             found = nearest_at_once(snapshot.corpus, queries, k, snapshot.ids.live)
             if found:
                 return Neighbors(found.distances, snapshot.ids_at(found.indices))
-        return _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), self._job(n_jobs, progress))
+        return search_snapshot(snapshot, queries, k, Filters(mask, exclude, candidates), self._job(n_jobs, progress))
 
     def radius_search(
         self,
@@ -305,10 +272,10 @@ class Index:
         """
         snapshot = self._snapshot_for(queries)
         job = self._job(n_jobs, progress)
-        checked, _ = _check_search(snapshot, queries, _Filters(mask, exclude, candidates), job)
+        checked, _ = check_search(snapshot, queries, Filters(mask, exclude, candidates), job)
         with job.running("Searching", checked.pairs):
             found = checked.within(radius, job, k)
-        offsets, distances, positions = _beside(checked.queries, found)
+        offsets, distances, positions = moved_beside(checked.queries, found)
         return RadiusNeighbors(offsets, distances, snapshot.ids_at(positions))
 
     def pairs(self, radius: float, *, n_jobs: int | None = None, progress: bool = False) -> ClosePairs:
@@ -335,10 +302,10 @@ class Index:
         """
         snapshot = self._snapshot_for(None)
         job = self._job(n_jobs, progress)
-        checked, _ = _check_search(snapshot, None, _Filters())
+        checked, _ = check_search(snapshot, None, Filters())
         with job.running("Searching", checked.pairs):
             found = checked.close_pairs(radius, job)
-        first, second, distances = _beside(checked.queries, found)
+        first, second, distances = moved_beside(checked.queries, found)
         return ClosePairs(snapshot.ids_at(first), snapshot.ids_at(second), distances)
 
     def explain(
@@ -374,7 +341,7 @@ class Index:
         found = nearest_at_once(snapshot.corpus, queries, k, snapshot.ids.live, job) if is_plain else None
         if found is None:
             job = self._job(None, False)
-            found = _nearest(snapshot, queries, k, _Filters(mask, exclude, candidates), job)
+            found = search_snapshot(snapshot, queries, k, Filters(mask, exclude, candidates), job)
         return Explanation.of(job, found.indices.size // k)
 
     def prepare(self) -> None:
@@ -580,33 +547,3 @@ class Index:
 
     def _job(self, n_jobs: int | None, progress: bool) -> Job:
         return Job(self._n_jobs if n_jobs is None else n_jobs, progress)
-
-
-def _nearest(snapshot: Snapshot, queries: ArrayLike | Rows | None, k: int, filters: _Filters, job: Job) -> Neighbors:
-    checked, one_query = _check_search(snapshot, queries, filters, job)
-    if checked.mask is not None and filters.mask is None:
-        check_k(k, len(snapshot.ids))  # The driver's message would speak of a mask, which only hides removed rows.
-    with job.running("Searching", checked.pairs):
-        distances, positions = checked.nearest(k, job)
-    found = Neighbors(distances, snapshot.ids_at(positions))
-    return found.of(0) if one_query else found
-
-
-def _check_search(
-    snapshot: Snapshot, queries: ArrayLike | Rows | None, filters: _Filters, job: Job | None = None
-) -> tuple[Search, bool]:
-    """The search, and whether its queries were given as one 1-D row."""
-    rows = None if queries is None else snapshot.rows_from(queries, "queries")
-    one_query = rows is not None and not rows.leading_shape
-    checked = Search.checked(snapshot.corpus, rows, "queries", snapshot.allowed(filters.mask), job)
-    count = len(checked.queries)
-    if filters.exclude is not None:
-        checked = checked.excluding(as_row_lists(filters.exclude, "exclude", snapshot.ids, count, one_query))
-    if filters.candidates is not None:
-        checked = checked.among(as_row_lists(filters.candidates, "candidates", snapshot.ids, count, one_query))
-    return checked, one_query
-
-
-def _beside(queries: Rows, result: Iterable[np.ndarray]) -> list[np.ndarray]:
-    """A result from the host, moved to the GPU that holds the queries if one does."""
-    return [places.moved_to(queries.card, part, "Lower the radius.") for part in result]

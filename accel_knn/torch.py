@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .index import opened, search, search_groups
+from .engine.calls import open_rows, search_groups
+from .index import search
 from .inputs.validation import check_k
 from .metrics import metric_named
 from .runtime.floats import default_float_flags
@@ -112,7 +113,7 @@ def _knn_graph(points: Tensor, k: int, metric: str, p: float | None, groups: Ten
         return points.new_empty((2, 0), dtype=torch.int64)
     job = Job(torch.get_num_threads())
     labels = torch.zeros(len(points), dtype=torch.int8) if groups is None else groups
-    snapshot, _, grouped = opened(points, None, labels, None, metric_named(metric, p), "auto", job)
+    snapshot, _, grouped = open_rows(points, None, labels, None, metric_named(metric, p), "auto", job)
     assert grouped is not None
     found = search_groups(snapshot.corpus, None, grouped, k, job, may_fall_short=True)
     neighbours = torch.from_dlpack(found.indices).to(points.device).reshape(-1)

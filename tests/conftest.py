@@ -143,7 +143,7 @@ def tiny_pieces(tune, monkeypatch):
         trial_queries=2,
         tree_rows_per_task=64,
         leaves_per_join_task=3,
-        fewest_queries_in_a_pair_batch=30,
+        pair_batch_min_queries=30,
         listed_ids_at_once=200,
         guess_min_rows=16,
         guess_min_neighbours=12,

@@ -62,8 +62,8 @@ class ImageBackend:
             lists.distances[:], lists.indices[:] = np.inf, -1
             merge_into(lists, _measured(candidates.indices, ReferenceBlock(rows, metric), queries[span]))
             lists.indices[:] += (some.first_numbers - some.starts)[:, None] * (lists.indices >= 0)
-            reach = _reach(metric, lists.distances[:, -1], 2 * sizes[span] + _row_size(metric, row_sizes))
-            if len(tied := np.flatnonzero(candidates.distances[:, -1] < reach)):
+            image_radius = _image_radius(metric, lists.distances[:, -1], 2 * sizes[span] + _row_size(metric, row_sizes))
+            if len(tied := np.flatnonzero(candidates.distances[:, -1] < image_radius)):
                 exact = lists.of(tied)
                 ReferenceBackend().nearest_in_groups(rows, queries[span][tied], some.of(tied), metric, exact, job)
                 lists.distances[tied], lists.indices[tied] = exact
@@ -126,7 +126,7 @@ class ImageBlock:
             near = distances < bound
             collect(query[near], rows[near], distances[near])
 
-        self.inner.within(images, scope, float(self.reach(np.float64(bound), sizes.max())), collect_near, job)
+        self.inner.within(images, scope, float(self.image_radius(np.float64(bound), sizes.max())), collect_near, job)
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         return ReferenceBlock(self.rows, self.metric).measure(queries, query, rows, job)
@@ -139,9 +139,9 @@ class ImageBlock:
     def prepare_all(self, job: Job) -> None:
         self.inner.prepare_all(job)
 
-    def reach(self, distance: np.ndarray | np.float64, query_size: np.ndarray | np.float64) -> np.ndarray:
+    def image_radius(self, distance: np.ndarray | np.float64, query_size: np.ndarray | np.float64) -> np.ndarray:
         """If a row is at most `distance` from a query of this size, their images are less than this far apart."""
-        return _reach(self.metric, distance, 2 * query_size + self.row_size)
+        return _image_radius(self.metric, distance, 2 * query_size + self.row_size)
 
     @cached_property
     def _copies(self) -> "_Copies":
@@ -160,15 +160,19 @@ class ImageBlock:
     ) -> np.ndarray:
         """Update the queries of `group` for which `wanted` candidates prove to be enough, and return the others."""
         merged = Neighbors(best.distances[group], best.indices[group])
-        reach = self.reach(merged.distances[:, -1], sizes[group])
-        candidates = Neighbors(np.repeat(reach[:, None], wanted, axis=1), np.full((len(group), wanted), -1, np.int64))
+        image_radius = self.image_radius(merged.distances[:, -1], sizes[group])
+        candidates = Neighbors(
+            np.repeat(image_radius[:, None], wanted, axis=1), np.full((len(group), wanted), -1, np.int64)
+        )
         self.inner.nearest(images[group], _scope_of(group, scope), candidates, job)
 
         is_row = candidates.indices >= 0
         merge_into(merged, _measured(candidates.indices, self, queries[group], scope.first_row))
 
         # Every other row's image is at least as far as the last candidate's.
-        settled = ~is_row[:, -1] | (candidates.distances[:, -1] >= self.reach(merged.distances[:, -1], sizes[group]))
+        settled = ~is_row[:, -1] | (
+            candidates.distances[:, -1] >= self.image_radius(merged.distances[:, -1], sizes[group])
+        )
         best.distances[group[settled]] = merged.distances[settled]
         best.indices[group[settled]] = merged.indices[settled]
         return group[~settled]
@@ -222,7 +226,7 @@ def _measured(candidates: np.ndarray, block: Block, queries: np.ndarray, first_r
     return Neighbors(distances, candidates)
 
 
-def _reach(metric: Weighted, distance: np.ndarray | np.float64, sizes: np.ndarray | np.float64) -> np.ndarray:
+def _image_radius(metric: Weighted, distance: np.ndarray | np.float64, sizes: np.ndarray | np.float64) -> np.ndarray:
     underflow = 2.0**-500 * max(1, metric.gains.max())
     with np.errstate(over="ignore", under="ignore"):
         return np.asarray((distance + _rounding(metric) * sizes + underflow) * (1 + 2.0**-20))

@@ -12,7 +12,7 @@ from ..runtime.gpu_arrays import to_host
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES
 from . import places
 
-COLUMNS_PER_VALUE_OF_WIDE_ROWS = 16  # Rows with fewer columns for each stored value are made dense.
+DENSE_MAX_COLUMNS_PER_VALUE = 16  # Rows with fewer columns for each stored value are made dense.
 
 _CONVERTING_BYTES = 48  # for each value that is not zero, while rows are made dense or sparse
 _INVERTING_BYTES = 48  # for each value and each row, while an inverted index is built
@@ -73,4 +73,4 @@ def is_wide(rows: Rows) -> bool:
     if starts is None:
         return False
     count, width = rows.shape
-    return width > MAX_COLUMNS or width * count > COLUMNS_PER_VALUE_OF_WIDE_ROWS * int(starts[-1] + count)
+    return width > MAX_COLUMNS or width * count > DENSE_MAX_COLUMNS_PER_VALUE * int(starts[-1] + count)

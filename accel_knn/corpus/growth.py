@@ -13,7 +13,7 @@ from ..runtime.threads import run_all
 from . import places
 from .forms import made_sparse
 
-_ROWS_PER_FIRST_SPARE_ROW = 64
+_ROWS_PER_SPARE_ROW = 64
 _BYTES_PER_TASK = 2 * MB
 _WORK_PER_BYTE = 30  # Most of it goes to fetching fresh pages from the system.
 _WAY_OUT = "A read-only memory map, or copy=False, indexes rows where they lie."
@@ -70,7 +70,7 @@ Buffer = DenseBuffer | SparseBuffer
 
 def copied(rows: Rows, dtype: np.dtype, job: Job | None = None) -> tuple[Rows, Buffer]:
     """A copy of that type. A little spare room lets the first rows be added without preparing all of them again."""
-    count, values = (size + size // _ROWS_PER_FIRST_SPARE_ROW for size in _sizes(rows))
+    count, values = (size + size // _ROWS_PER_SPARE_ROW for size in _sizes(rows))
     buffer = _empty_like(rows, dtype, (count, values))
     return buffer.write(0, rows, job), buffer
 

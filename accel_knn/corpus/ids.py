@@ -16,7 +16,7 @@ from .growth import capacity_for
 from .runs import extend_runs, rows_covered
 
 _NO_POSITIONS = np.empty(0, np.int64)
-_ROWS_PER_ID_THAT_REPAY_A_MASK = 1000  # Making `live` is O(rows), which adding or removing one row should not be.
+_MASK_MAX_ROWS_PER_ID = 1000  # Making `live` is O(rows), which adding or removing one row should not be.
 
 
 class IdKind(StrEnum):
@@ -234,7 +234,7 @@ class Ids:
             # An id that was removed and added again has several positions. Only the last can be live.
             for _, lookup in self._current_lookups(self.values):
                 np.maximum(positions, lookup.find(ids), out=positions)
-        if len(self.removed) and len(ids) > self.count // _ROWS_PER_ID_THAT_REPAY_A_MASK:
+        if len(self.removed) and len(ids) > self.count // _MASK_MAX_ROWS_PER_ID:
             positions[~cast(np.ndarray, self.live)[positions]] = -1
         elif len(self.removed):
             positions[self.removed.take(self.removed.searchsorted(positions), mode="clip") == positions] = -1

@@ -13,7 +13,7 @@ from ..runtime.memory import BATCH_BYTES, spans
 from . import Corpus, places
 from .ids import IdKind, Ids
 
-MOST_REMOVED_SHARE = 0.2  # removed rows are only masked until they are more than this share of all
+MAX_REMOVED_SHARE = 0.2  # removed rows are only masked until they are more than this share of all
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Snapshot:
     def with_removed(self, given_ids: Any) -> "Snapshot":
         """Removed rows are only masked at first. Once they are many, dropping them repays copying the others."""
         marked = replace(self, ids=self.ids.without(given_ids))
-        many = len(marked.ids.removed) > MOST_REMOVED_SHARE * marked.ids.count
+        many = len(marked.ids.removed) > MAX_REMOVED_SHARE * marked.ids.count
         return marked.compacted() if many else marked
 
     def compacted(self) -> "Snapshot":

@@ -22,7 +22,7 @@ from ..inputs.rows import Rows
 from ..inputs.validation import check_k, check_radius
 from ..neighbors import ClosePairs, Neighbors, RadiusNeighbors
 from ..runtime.job import Job
-from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
+from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, spans
 from .candidates import fill_nearest_candidates
 from .pairs import close_pairs
 from .radius import check_pair_count, gather_sorted
@@ -189,9 +189,7 @@ class Search:
             offsets[batch.start + 1 : batch.stop + 1] = offsets[batch.start] + np.cumsum(is_found.sum(axis=1))
             distances.append(best.distances[is_found].astype(distances[0].dtype, copy=False))
             indices.append(best.indices[is_found])
-            total = int(offsets[batch.stop])
-            way_out = "Lower the radius or k, or search fewer queries at a time."
-            check_fits(_BYTES_PER_NEIGHBOUR * total, f"A result of at least {total:,} neighbours", way_out)
+            check_pair_count(int(offsets[batch.stop]))
         return RadiusNeighbors(offsets, _joined(distances), _joined(indices))
 
     def _all_below(self, bound: float, job: Job, most_pairs: float = math.inf) -> RadiusNeighbors:

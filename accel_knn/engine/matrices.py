@@ -10,7 +10,7 @@ from ..corpus import places
 from ..corpus.forms import Form
 from ..inputs import Rows
 from ..metrics import Metric
-from ..runtime.gpu_arrays import lies_on_gpu
+from ..runtime.gpu_arrays import lies_on_gpu, to_host
 from ..runtime.job import Job
 from ..runtime.memory import MATRIX_PIECE_BYTES, allocate_result, spans
 from ..runtime.threads import run_all
@@ -18,6 +18,7 @@ from ..runtime.threads import run_all
 WAY_OUT = "Use search() for the nearest rows only, or pass a memory map as out=."
 SMALL_MATRIX_TERMS = 2**19  # A cloud with more repays setting up a matrix of its own, which takes about 0.15 ms.
 _TERMS_PER_LISTED_PAIR = 64  # beside one for each column
+_LISTED_PAIRS = 2**18  # at once, so that their numbers stay in the cache
 _OVERFLOW = "A distance is too large for float32. Pass float64 input."
 _MIRRORED_SIDE = 256  # A square of this side and its transpose stay in the CPU's cache together.
 _WORK_PER_MIRRORED_ENTRY = 100
@@ -57,22 +58,25 @@ def fill_matrix(x: Rows, y: Rows, metric: Metric, out: np.ndarray, backend: str,
 def fill_matrices(x: Rows, y: Rows, metric: Metric, out: np.ndarray, backend: str, job: Job) -> None:
     """`fill_matrix` for each cloud of 3-D arrays. The pairs of many small clouds are measured as one list."""
     clouds, height, width = out.shape
-    row_bytes = metric.row_bytes(x.unwrapped) + metric.row_bytes(y.unwrapped)
     is_small = height * width * (x.shape[1] + _TERMS_PER_LISTED_PAIR) <= SMALL_MATRIX_TERMS
-    step = MATRIX_PIECE_BYTES // ((height + width) * row_bytes + 64 * height * width)
-    is_listed = is_small and (out.flags.c_contiguous or not lies_on_gpu(out))
+    if not (is_small and out.size and (out.flags.c_contiguous or not lies_on_gpu(out))):
+        for cloud in range(clouds if height else 0):
+            some_x = x.part(slice(cloud * height, (cloud + 1) * height))
+            some_y = some_x if y is x else y.part(slice(cloud * width, (cloud + 1) * width))
+            fill_matrix(some_x, some_y, metric, out[cloud], backend, job)
+        return
     form = Form.of(metric, x, y)
-    for span in spans(clouds if height else 0, step if is_listed else 1):
-        some_x = x.part(slice(span.start * height, span.stop * height))
-        some_y = some_x if y is x else y.part(slice(span.start * width, span.stop * width))
-        if not is_listed:
-            fill_matrix(some_x, some_y, metric, out[span.start], backend, job)
-            continue
-        query = np.repeat(np.arange(len(some_x)), width)
-        rows = np.repeat(np.arange(len(some_y)).reshape(-1, width), height, axis=0).ravel()
-        queries, operand = (form.operand(side.on_host()[:]) for side in (some_x, some_y))
+    row_bytes = metric.row_bytes(x.unwrapped) + metric.row_bytes(y.unwrapped)
+    step = max(1, min(clouds, _LISTED_PAIRS // (height * width), MATRIX_PIECE_BYTES // ((height + width) * row_bytes)))
+    query = np.repeat(np.arange(step * height), width)  # Every piece has the same pairs.
+    rows = np.repeat(np.arange(step * width).reshape(-1, width), height, axis=0).ravel()
+    for span in spans(clouds, step):
+        queries = form.operand(to_host(x[span.start * height : span.stop * height]))
+        operand = form.operand(to_host(y[span.start * width : span.stop * width]))
         request = Request("matrix", metric, operand, queries[: -(-out.size // len(operand))], job=job)
-        distances = choose_backend(backend, request).prepare(operand, metric, 0, job).measure(queries, query, rows, job)
+        pairs = slice(len(queries) * width)
+        block = choose_backend(backend, request).prepare(operand, metric, 0, job)
+        distances = block.measure(queries, query[pairs], rows[pairs], job)
         with np.errstate(over="ignore", under="ignore"):
             entries = distances.astype(out.dtype).reshape(-1, height, width)
         if np.isinf(entries).any():

@@ -10,7 +10,7 @@ from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES, check_fits, spans
 from .radius import check_pair_count, gather_sorted
 
 PAIR_BATCHES = 16  # `pairs` searches a block's own rows in this many batches, each against the later rows
-FEWEST_QUERIES_IN_A_PAIR_BATCH = 1024
+PAIR_BATCH_MIN_QUERIES = 1024
 
 _QUERY_OVERHEAD_BYTES = 32
 
@@ -53,7 +53,7 @@ def _pairs_ending_in(corpus: Corpus, span: slice, block: Block, bound: float, co
         search(batch, None)
     if not (isinstance(block, SelfJoining) and block.join(bound, collect_joined, job)):
         # The block's own rows go in several batches. Each masks the rows before it, which nearly halves the work.
-        step = max(FEWEST_QUERIES_IN_A_PAIR_BATCH, length // PAIR_BATCHES)
+        step = max(PAIR_BATCH_MIN_QUERIES, length // PAIR_BATCHES)
         for part in spans(length, step):
             mask = np.arange(length) > part.start if part.start else None
             for batch in _clipped(batches, span.start + part.start, span.start + part.stop):

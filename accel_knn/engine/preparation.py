@@ -16,7 +16,7 @@ from .fast_path import nearest_at_once
 # Back ends compile a kernel when it is first used, and choose kernels by the number of queries and by k.
 _REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64)
 _QUERIES_FOR_FEW_ROWS = 256  # Only a source for few rows needs so many. On many rows they would double the time.
-_QUERIES_OF_A_USUAL_SEARCH = 64
+_TYPICAL_QUERY_COUNT = 64
 _REHEARSED_KS = (1, 64)
 _FEW_ROWS = 4096  # also as many as are rehearsed of a file
 
@@ -25,7 +25,7 @@ def prepare(corpus: Corpus, job: Job) -> None:
     if not len(corpus.rows):
         return
     backend = quickest_once_loaded(
-        corpus.backend, corpus.request(corpus.rows.part(slice(_QUERIES_OF_A_USUAL_SEARCH)), 1, job)
+        corpus.backend, corpus.request(corpus.rows.part(slice(_TYPICAL_QUERY_COUNT)), 1, job)
     )
     corpus = replace(corpus, backend=backend.name)  # The copy shares its prepared blocks with the original.
     if corpus.resident:

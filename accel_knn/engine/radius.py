@@ -22,7 +22,7 @@ from ..runtime.threads import run_all
 
 HELD_PAIR_BYTES = 32 * MB  # a radius search whose pairs need more counts them first, and then searches again
 PAIRS_SORTED_AT_ONCE = 2**17  # by one task, in a radius search's result
-LONGEST_SORTED_LIST = 2**21  # a query with more neighbours in its radius gets a k-nearest search instead
+MAX_SORTED_LIST_LENGTH = 2**21  # a query with more neighbours in its radius gets a k-nearest search instead
 
 _WAY_OUT = "Lower the radius, or search fewer queries at a time."
 _RESULT_BYTES_PER_PAIR = 16
@@ -148,7 +148,7 @@ def _sort_lists(
     while first < len(offsets) - 1:
         last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + PAIRS_SORTED_AT_ONCE, "right")) - 1)
         start, stop = offsets[first], offsets[last]
-        if find_nearest and stop - start > LONGEST_SORTED_LIST:
+        if find_nearest and stop - start > MAX_SORTED_LIST_LENGTH:
             find_nearest(first, Neighbors(keys[None, start:stop], others[None, start:stop]))
         else:
             tasks.append(offsets[first : last + 1])

@@ -9,7 +9,7 @@ from ..runtime.dtypes import is_bfloat16
 from ..runtime.gpu_arrays import adopt, from_tensor, is_tensor, lies_on_gpu, to_host
 from .bad_rows import ROUNDED_INTEGER, BadRowError
 
-EVERY_INTEGER_FITS = 2**53  # float64 holds every integer up to this one.
+MAX_EXACT_INTEGER = 2**53  # float64 holds every integer up to this one.
 _NO_REAL_NUMBERS = {
     "text": (str, bytes),
     "complex": (complex, np.complexfloating),
@@ -72,7 +72,7 @@ def _may_have_lost_integers(given: Any, array: np.ndarray) -> bool:
         first = first[0]
     if np.asarray(first).dtype.kind != "f" and (array == np.rint(array)).all():
         return True
-    return bool((np.abs(array) >= EVERY_INTEGER_FITS).any())
+    return bool((np.abs(array) >= MAX_EXACT_INTEGER).any())
 
 
 def _from_objects(objects: np.ndarray, name: str, gaps: bool) -> np.ndarray:
@@ -94,7 +94,7 @@ def _from_objects(objects: np.ndarray, name: str, gaps: bool) -> np.ndarray:
     except (TypeError, ValueError, OverflowError):
         _refuse_first_bad_object(objects, name)
         raise
-    for position in map(tuple, np.argwhere(np.abs(array) >= EVERY_INTEGER_FITS)):
+    for position in map(tuple, np.argwhere(np.abs(array) >= MAX_EXACT_INTEGER)):
         if isinstance(objects[position], Integral) and int(objects[position]) != float(array[position]):
             raise BadRowError(position[0], f"{name} holds {ROUNDED_INTEGER}.")
     return array

@@ -14,14 +14,14 @@ import numpy as np
 from ..runtime.dtypes import is_bfloat16, is_float
 from ..runtime.loading import load
 from ..runtime.memory import MB, allocate_result, spans
-from .arrays import EVERY_INTEGER_FITS, integer_dtype, real_numbers, too_wide, unequal_lengths
+from .arrays import MAX_EXACT_INTEGER, integer_dtype, real_numbers, too_wide, unequal_lengths
 from .bad_rows import BadRowError, counting_from, refuse_rounding
 from .rows import CopiedRows
 
 _TABLES = {"pandas": ("DataFrame",), "polars": ("DataFrame",), "pyarrow": ("Table", "RecordBatch")}
 _COLUMNS = {"pandas": ("Series",), "polars": ("Series",), "pyarrow": ("Array", "ChunkedArray")}
 _PIECE_BYTES = 2 * MB  # Of the matrix, so that writing it column by column stays within the CPU's cache.
-_FEWEST_PIECE_ROWS = 1024
+_MIN_PIECE_ROWS = 1024
 
 
 def is_frame(given: object) -> bool:
@@ -60,7 +60,7 @@ class FrameRows(CopiedRows):
     def _converted(self, span: slice) -> np.ndarray:
         count = span.stop - span.start
         (rows,) = allocate_result((count, self.shape[1]), self.dtype, way_out=f"Pass fewer rows of {self._name}.")
-        for piece in spans(count, max(_FEWEST_PIECE_ROWS, _PIECE_BYTES // max(1, rows[:1].nbytes))):
+        for piece in spans(count, max(_MIN_PIECE_ROWS, _PIECE_BYTES // max(1, rows[:1].nbytes))):
             place = 0
             for column in self._columns:
                 column.copy_into(rows[piece, place : place + column.width], span.start + piece.start)
@@ -121,7 +121,7 @@ class _Column:
     def copy_into(self, out: np.ndarray, first_row: int) -> None:
         values, missing = self._read(slice(first_row, first_row + len(out)))
         may_round = out.dtype.kind == "f" and values.dtype.kind in "iu" and values.size
-        if may_round and max(-int(values.min()), int(values.max())) > EVERY_INTEGER_FITS:
+        if may_round and max(-int(values.min()), int(values.max())) > MAX_EXACT_INTEGER:
             with counting_from(first_row):
                 refuse_rounding(values, self._name)
         out[...] = values

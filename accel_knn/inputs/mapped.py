@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from ..runtime.memory import MB
 
 _CLOCK_TICK_NS = 20_000_000
-_MOST_BYTES_AROUND_A_VIEW = MB  # A strided view is read with its gaps, in pieces no larger than this.
+_MAX_STRIDED_READ_BYTES = MB  # A strided view is read with its gaps, in pieces no larger than this.
 _PROCESS_MAPS = Path("/proc/self/maps")
 
 
@@ -112,7 +112,7 @@ class WatchedFile:
         start, stop = _bytes_in_file(view, whole)
         if view.flags.c_contiguous and out.flags.c_contiguous:
             self._fill(out.reshape(-1).view(np.uint8), start, file)
-        elif stop - start <= _MOST_BYTES_AROUND_A_VIEW:
+        elif stop - start <= _MAX_STRIDED_READ_BYTES:
             octets = np.empty(stop - start, np.uint8)
             self._fill(octets, start, file)
             first_item = view.ctypes.data - byte_bounds(view)[0]  # Not 0 if a stride is negative.

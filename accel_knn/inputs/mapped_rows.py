@@ -10,7 +10,7 @@ from ..runtime.memory import MB
 from .mapped import WatchedFile, check_not_truncated, memory_map
 from .rows import CopiedRows, DenseRows, Rows
 
-MAPPED_BYTES_COPIED_AT_ONCE = MB  # fewer mapped queries are copied, which is quicker than watching their file
+MAX_COPIED_MAP_BYTES = MB  # fewer mapped queries are copied, which is quicker than watching their file
 
 
 class MappedRows(CopiedRows):
@@ -42,7 +42,7 @@ def safe_to_read(rows: Rows, kept: bool) -> Rows:
         return rows
     check_not_truncated(whole)
     safe: Rows
-    if kept or rows.nbytes > MAPPED_BYTES_COPIED_AT_ONCE:
+    if kept or rows.nbytes > MAX_COPIED_MAP_BYTES:
         file = WatchedFile(Path(str(whole.filename)))
         safe = MappedRows(view, whole, file) if file.is_mapped_by(whole) else rows
         safe.file = file

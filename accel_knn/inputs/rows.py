@@ -17,7 +17,7 @@ from .sparse_rows import SparseRows, starts_from
 # Some rows that have been read, as back ends take them: a NumPy array, `SparseRows` or a CuPy array.
 Piece = Any
 
-LONGEST_GAP_READ_THROUGH = 2**16  # bytes between listed rows of a file; a longer gap repays another read
+MAX_READ_GAP_BYTES = 2**16  # bytes between listed rows of a file; a longer gap repays another read
 
 
 class Rows(ABC):
@@ -131,7 +131,7 @@ class StoredRows(Rows):
         ascending = positions[order]
         row_bytes = max(1, self.shape[1] * self.itemsize)
         # A read ends at a long gap, and at each multiple of its greatest length.
-        is_far = np.diff(ascending) > 1 + LONGEST_GAP_READ_THROUGH // row_bytes
+        is_far = np.diff(ascending) > 1 + MAX_READ_GAP_BYTES // row_bytes
         ends = np.flatnonzero(is_far | (np.diff(ascending // max(1, MB // row_bytes)) > 0)) + 1
         groups = [slice(*pair) for pair in pairwise([0, *ends.tolist(), len(order)] if len(order) else [])]
         cuts = [slice(ascending.item(group.start), ascending.item(group.stop - 1) + 1) for group in groups]

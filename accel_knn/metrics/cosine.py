@@ -8,7 +8,7 @@ from ..runtime.memory import MB, spans
 from .base import Numbers, Overlap
 from .norms import Euclidean
 
-MOST_EXPONENT = 60
+MAX_ROW_EXPONENT = 60
 
 
 class Cosine(Euclidean):
@@ -33,7 +33,7 @@ class Cosine(Euclidean):
         """Each row's largest magnitude lies between 2⁻⁶⁰ and 2⁶⁰, so that its length can be computed."""
         rows = super().operand(rows)
         exponents = _exponents(rows)
-        extreme = np.abs(exponents) >= MOST_EXPONENT
+        extreme = np.abs(exponents) >= MAX_ROW_EXPONENT
         if not extreme.any():
             return rows
         # Scaling by a power of two changes no direction.
@@ -45,7 +45,7 @@ class Cosine(Euclidean):
 
     def _only_widens(self, rows: np.ndarray) -> bool:
         # Of the narrow types, only bfloat16 has the range to need rescaling.
-        needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= MOST_EXPONENT
+        needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= MAX_ROW_EXPONENT
         return type(self).operand is Cosine.operand and not needs_rescaling
 
     def _check_values(self, rows: np.ndarray, name: str) -> None:

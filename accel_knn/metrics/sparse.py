@@ -7,7 +7,7 @@ from ..inputs.sparse_rows import SparseRows
 from ..inputs.validation import MAX_COLUMNS
 from ..runtime.memory import MB
 from .base import Metric
-from .cosine import MOST_EXPONENT
+from .cosine import MAX_ROW_EXPONENT
 
 
 def check_rows(rows: np.ndarray | SparseRows, name: str, metric: Metric) -> None:
@@ -32,7 +32,7 @@ def sparse_operand(rows: SparseRows, metric: Metric) -> SparseRows:
     if metric.unit_length:
         # As in `Cosine.operand`, rows of extreme magnitude are scaled by a power of two, so that they have a length.
         exponents = np.frexp(rows.reduce_rows(np.maximum, np.abs(values)))[1]
-        extreme = np.abs(exponents) >= MOST_EXPONENT
+        extreme = np.abs(exponents) >= MAX_ROW_EXPONENT
         if extreme.any():
             with np.errstate(under="ignore"):
                 values = np.ldexp(values, np.repeat(np.where(extreme, -exponents, 0), rows.lengths), dtype=np.float64)

@@ -23,11 +23,11 @@ def stretched(smallest):
     return metric_of("mahalanobis", None, {"VI": axes * np.r_[smallest, np.ones(8)] @ axes.T}), axes[:, 0]
 
 
-def image_distances_and_reaches(metric, data, queries):
+def image_distances_and_radii(metric, data, queries):
     block = ImageBackend(reference.ReferenceBackend(), "numpy").prepare(data, metric, 1, Job(1))
     images, sizes = images_of(queries, block.centre, metric)
-    reaches = block.reach(reference.distances(queries, data, metric), sizes[:, None])
-    return reference.distances(images, block.inner.rows, metric.plain), reaches
+    radii = block.image_radius(reference.distances(queries, data, metric), sizes[:, None])
+    return reference.distances(images, block.inner.rows, metric.plain), radii
 
 
 @pytest.mark.parametrize("case", WEIGHTED)
@@ -35,29 +35,29 @@ def test_hard_data(case):
     metric = metric_of(**keywords(case, 9))
     for name in HARD_DATA:
         data, queries = (fit_for(case, rows.astype(np.float64)) for rows in hard_data(name, 40, 9, 8))
-        between_images, reaches = image_distances_and_reaches(metric, data, queries)
-        assert (between_images < reaches).all(), name
+        between_images, radii = image_distances_and_radii(metric, data, queries)
+        assert (between_images < radii).all(), name
 
 
 @pytest.mark.parametrize("smallest", [0, 1e-13, 1e-6])
 def test_rows_that_lie_far_apart_along_a_direction_that_hardly_counts(smallest):
     metric, direction = stretched(smallest)
     data = normal(40, 9, np.float64) + np.r_[np.zeros(30), np.logspace(5, 14, 10)][:, None] * direction
-    between_images, reaches = image_distances_and_reaches(metric, data, data[::3])
-    assert (between_images < reaches).all()
+    between_images, radii = image_distances_and_radii(metric, data, data[::3])
+    assert (between_images < radii).all()
 
 
 def test_a_huge_weight_on_differences_whose_squares_underflow():
     metric = metric_of("minkowski", 2, {"w": [1e200]})
-    between_images, reaches = image_distances_and_reaches(metric, np.array([[0], [1e-170]]), np.zeros((1, 1)))
-    assert (between_images < reaches).all()
+    between_images, radii = image_distances_and_radii(metric, np.array([[0], [1e-170]]), np.zeros((1, 1)))
+    assert (between_images < radii).all()
 
 
 @pytest.mark.parametrize("case", ["seuclidean", "mahalanobis"])
 def test_the_bound_is_tight_even_beside_an_outlier(case):
     data = 1.7e9 + normal(40, 9, np.float64)
     data[7] = 1e30
-    np.testing.assert_allclose(*image_distances_and_reaches(metric_of(**keywords(case, 9)), data, data[:5] + 1), 1e-5)
+    np.testing.assert_allclose(*image_distances_and_radii(metric_of(**keywords(case, 9)), data, data[:5] + 1), 1e-5)
 
 
 @pytest.mark.parametrize("at_once", [4, 64, 2**18])

@@ -128,7 +128,7 @@ def test_added_rows_give_a_fresh_indexs_answers(backend, metric):
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])
 def test_queries_with_too_many_neighbours_to_sort(backend, monkeypatch, metric):
     monkeypatch.setattr(tuning, "pairs_sorted_at_once", 5)
-    monkeypatch.setattr(tuning, "longest_sorted_list", 12)
+    monkeypatch.setattr(tuning, "max_sorted_list_length", 12)
     data, mask = normal(30, 6) > 0, np.arange(30) % 5 > 0
     radius = 3 if metric == "hamming" else 1.8
     found = ak.Index(data, metric=metric, backend=backend).radius_search(None, radius, mask=mask)

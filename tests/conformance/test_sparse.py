@@ -138,7 +138,7 @@ def test_the_widest_rows(backend, metric):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "inner_product"])
 @pytest.mark.parametrize("scales", [[1e149], [1e-161], [1e-320], [1e-300, 1e-20, 1, 1e140]], ids=str)
 def test_extreme_magnitudes(backend, metric, scales, tune):
-    tune(**TINY_SPARSE_PIECES, columns_per_value_of_wide_rows=0)
+    tune(**TINY_SPARSE_PIECES, dense_max_columns_per_value=0)
     rows = documents(120, 300, metric, signed=True)
     rows.data = np.copysign(np.clip(abs(rows.data), 0.1, 9), rows.data)
     rows.data *= np.repeat(np.resize(scales, 120), np.diff(rows.indptr))

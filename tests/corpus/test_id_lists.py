@@ -99,7 +99,7 @@ def test_listed_rows_are_read_together_only_across_short_gaps(tune):
             return (data[cut] for cut in cuts)
 
     data, reads = normal(100, 4), []
-    tune(longest_gap_read_through=2 * data[0].nbytes)
+    tune(max_read_gap_bytes=2 * data[0].nbytes)
     positions = np.array([99, 3, 0, 7, 3, 8])
     assert np.array_equal(Recorded(data.shape, data.dtype)[positions], data[positions])
     assert reads == [(0, 4), (7, 9), (99, 100)]

@@ -17,7 +17,7 @@ LISTS = ROWS.tolist()
 @pytest.fixture(autouse=True)
 def _tiny_pieces(monkeypatch):
     monkeypatch.setattr(frames, "_PIECE_BYTES", 100)
-    monkeypatch.setattr(frames, "_FEWEST_PIECE_ROWS", 3)
+    monkeypatch.setattr(frames, "_MIN_PIECE_ROWS", 3)
 
 
 def polars():

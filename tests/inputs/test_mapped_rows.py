@@ -20,8 +20,8 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells 
 
 @pytest.fixture(autouse=True)
 def _small_pieces(tune, monkeypatch):
-    tune(copied_bytes=1000, mapped_bytes_copied_at_once=0)
-    monkeypatch.setattr(mapping, "_MOST_BYTES_AROUND_A_VIEW", 200)
+    tune(copied_bytes=1000, max_copied_map_bytes=0)
+    monkeypatch.setattr(mapping, "_MAX_STRIDED_READ_BYTES", 200)
 
 
 def mapped(rows, path):
@@ -65,7 +65,7 @@ def test_a_file_that_shrinks_during_a_call_raises_and_kills_nothing(tmp_path):
         from tests.thresholds import tuning
         os.chdir({str(tmp_path)!r})
         tuning.copied_bytes = tuning.batch_bytes = tuning.matrix_piece_bytes = 20_000
-        tuning.mapped_bytes_copied_at_once, tuning.reference_terms = 1000, 10_000
+        tuning.max_copied_map_bytes, tuning.reference_terms = 1000, 10_000
         rows = np.random.default_rng(0).standard_normal((2000, 16))
 
         def truncating(spans):

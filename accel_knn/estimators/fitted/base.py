@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...engine.radius import TooManyPairsError
+from ...engine.radius import check_pair_count
 from ...inputs import Rows
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
-from ...runtime.memory import allocate_result, check_fits, spans
+from ...runtime.memory import allocate_result, spans
 
 DISTANCES_AT_ONCE = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
 
@@ -127,10 +127,8 @@ def joined(parts: Iterable[RadiusNeighbors], most: float = math.inf) -> RadiusNe
     for part in parts:
         kept.append(part)
         pairs += len(part.indices)
-        if pairs > most:
-            raise TooManyPairsError
-        if len(kept) > 1:
-            check_fits(16 * pairs, f"A result of at least {pairs:,} neighbours", _WAY_OUT)
+        if pairs > most or len(kept) > 1:  # A single part needs no copy.
+            check_pair_count(pairs, most)
     if len(kept) == 1:
         return kept[0]
     offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.offsets) for part in kept)]))

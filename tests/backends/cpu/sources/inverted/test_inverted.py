@@ -104,7 +104,7 @@ def test_the_attack_finds_a_bound_without_its_allowance(metric, monkeypatch):
 def test_hard_rows_get_the_references_answer_whether_lists_are_skipped_or_not(seed, metric, hardening, k, price):
     rows = hard_rows(seed, hardening, metric)
     with pytest.MonkeyPatch.context() as patch:
-        changes = {"columns_per_value_of_wide_rows": 0, "list_entries_per_merged_value": price}
+        changes = {"dense_max_columns_per_value": 0, "list_entries_per_merged_value": price}
         for name, value in (TINY_SPARSE_PIECES | changes | {"rows_per_inverted_index": 8 + seed % 20}).items():
             patch.setattr(tuning, name, value)
         found = ak.search(rows, None, k, metric=metric, backend="numba")

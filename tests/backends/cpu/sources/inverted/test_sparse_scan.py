@@ -19,7 +19,7 @@ ALWAYS = {
     "list_entries_per_scanned_value": 0,
     "list_entries_per_scanned_row": 0,
     "trial_queries": 1,
-    "columns_per_value_of_wide_rows": 0,
+    "dense_max_columns_per_value": 0,
 }
 
 
