@@ -258,6 +258,11 @@ def _torch_indices(found: Any) -> Answer:
     return (found.indices.numpy(),)
 
 
+def _score_clouds(problem: Problem, arrays: Arrays, clouds: np.ndarray, ours: Answer, given: Answer) -> Score:
+    """The share of the points whose neighbours differ from ours, in whatever order."""
+    return Score(float((np.sort(given[0]) != np.sort(ours[0])).any(axis=2).mean()))
+
+
 CLOUDS = Task(
     lambda problem: [
         our_contender(_our_clouds),
@@ -265,7 +270,7 @@ CLOUDS = Task(
         Contender("PyTorch", "torch", partial(_torch_clouds, "donot_use_mm_for_euclid_dist"), _torch_indices, "direct"),
     ],
     our_contender(_reference_clouds),
-    score_values,
+    _score_clouds,
     judged_queries=200,
 )
 

@@ -221,8 +221,8 @@ def dot_products(
             return steps(_COLUMNS_PER_STEP, start + column, *totals)
 
         sums = code.for_range(0, code.integer(_SECTION_COLUMNS), _COLUMNS_PER_STEP, step, zeros)
-        for place, total in zip(places, plus_earlier(sums), strict=True):
-            place.store(total)
+        for place, total in zip(places, sums, strict=True):
+            place.store(place.load(total.lanes) + total)
 
     def earlier_sections() -> Totals:
         for place, zero in zip(places, zeros, strict=True):
