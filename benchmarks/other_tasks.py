@@ -10,7 +10,7 @@ import numpy as np
 
 import accel_knn as ak
 from accel_knn.bench.contenders import BY_BLOCKS, indices_alone, peers_for
-from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Task, one_array
+from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, TimedTask, one_array
 
 from .search_tasks import Build, checked_graph, checked_search, score_values
 
@@ -23,11 +23,11 @@ def _task(
     read: Callable[[Any], Answer] = one_array,
     peers_tolerance: float = 0.0,
     **fields: Any,
-) -> Task:
+) -> TimedTask:
     """`job` is our way, given the name of a back end. On the NumPy one it is the reference."""
     ours, reference = (Contender("accel_knn", "accel_knn", partial(job, name), read) for name in ("numba", "numpy"))
     score = partial(score_values, tolerance=peers_tolerance)
-    return replace(Task(lambda problem: [ours, *peers(problem)], reference, score), **fields)
+    return replace(TimedTask(lambda problem: [ours, *peers(problem)], reference, score), **fields)
 
 
 def _reference(build: Build) -> Contender:

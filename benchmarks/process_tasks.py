@@ -15,7 +15,7 @@ import pyarrow.csv
 from accel_knn.bench.contenders import REFERENCE_SEARCH
 from accel_knn.bench.judge import WrongAnswerError, score_neighbors
 from accel_knn.bench.worker import fair_environment
-from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Task, standard_normal
+from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, TimedTask, standard_normal
 
 from .search_tasks import Build, score_values
 
@@ -95,7 +95,7 @@ def _saved_answer(names: list[str], folder: Path) -> Answer:
     return answer
 
 
-def _fresh_process(*ours: tuple[str, Build]) -> Task:
+def _fresh_process(*ours: tuple[str, Build]) -> TimedTask:
     contenders = [
         Contender("accel_knn", "accel_knn", build, partial(_saved_answer, ["indices", "distances"]), setting)
         for setting, build in ours
@@ -104,7 +104,7 @@ def _fresh_process(*ours: tuple[str, Build]) -> Task:
         Contender(library, module, partial(_script, search), partial(_saved_answer, ["indices"]))
         for library, (module, search) in _SEARCHES.items()
     ]
-    return Task(lambda problem: contenders, REFERENCE_SEARCH, score_neighbors)
+    return TimedTask(lambda problem: contenders, REFERENCE_SEARCH, score_neighbors)
 
 
 _WARM = "warm cache", partial(_script, _OUR_SEARCH)
@@ -190,7 +190,7 @@ def _prediction_contenders(problem: Problem) -> list[Contender]:
     ]
 
 
-CSV_TO_CSV = Task(
+CSV_TO_CSV = TimedTask(
     _prediction_contenders,
     Contender("accel_knn", "accel_knn", _reference_shares_of_yes),
     partial(score_values, tolerance=1e-6),

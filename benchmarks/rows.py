@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from accel_knn.bench.comparison import Phase
-from accel_knn.bench.workloads import Problem, Task, Workload, in_short_calls, standard_normal
+from accel_knn.bench.workloads import Problem, TimedTask, Workload, in_short_calls, standard_normal
 
 from . import generated_rows as generated
 from . import many_cores, other_tasks, process_tasks, real_rows, search_tasks
@@ -39,7 +39,7 @@ class Solo:
 
 
 def workload(
-    problem: Problem, make: Make = standard_normal, task: Task = search_tasks.SEARCH, **fields: Any
+    problem: Problem, make: Make = standard_normal, task: TimedTask = search_tasks.SEARCH, **fields: Any
 ) -> Workload:
     return Workload(task, problem, make, **fields)
 

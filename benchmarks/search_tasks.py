@@ -19,7 +19,7 @@ from accel_knn.bench.contenders import (
     peers_for,
 )
 from accel_knn.bench.judge import WrongAnswerError, score_neighbors
-from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Score, Task
+from accel_knn.bench.workloads import Answer, Arrays, Contender, Problem, Run, Score, TimedTask
 from accel_knn.runtime.cores import usable_cores
 
 Build = Callable[[Problem, Arrays], Run]
@@ -51,11 +51,13 @@ def checked_search(problem: Problem, arrays: Arrays) -> Run:
     return lambda _: checked(our_search(problem, arrays)(slice(None)), REFERENCE_SEARCH.build(problem, arrays))
 
 
-def searched_by(ours: list[Contender], peers: Callable[[Problem], list[Contender]] = lambda problem: []) -> Task:
-    return Task(lambda problem: [*ours, *peers(problem)], REFERENCE_SEARCH, score_neighbors)
+def searched_by(ours: list[Contender], peers: Callable[[Problem], list[Contender]] = lambda problem: []) -> TimedTask:
+    return TimedTask(lambda problem: [*ours, *peers(problem)], REFERENCE_SEARCH, score_neighbors)
 
 
-def _on_each_backend(search: Callable[..., Run], peers: Callable[[Problem], list[Contender]] = lambda _: []) -> Task:
+def _on_each_backend(
+    search: Callable[..., Run], peers: Callable[[Problem], list[Contender]] = lambda _: []
+) -> TimedTask:
     """A task that `search` does, given the name of a back end. On the NumPy one it is the reference."""
     ours = our_contender(partial(search, "numba"))
     return replace(searched_by([ours], peers), reference=our_contender(partial(search, "numpy")))
@@ -145,7 +147,7 @@ def _nn_descent(problem: Problem, arrays: Arrays) -> Run:
     return graph
 
 
-def _graph_against(peers: Callable[[Problem], list[Contender]]) -> Task:
+def _graph_against(peers: Callable[[Problem], list[Contender]]) -> TimedTask:
     def for_graphs(problem: Problem) -> list[Contender]:
         return [
             replace(peer, build=partial(_with_own_row, peer.build), read=_without_own_row) for peer in peers(problem)
@@ -263,7 +265,7 @@ def _score_clouds(problem: Problem, arrays: Arrays, clouds: np.ndarray, ours: An
     return Score(float((np.sort(given[0]) != np.sort(ours[0])).any(axis=2).mean()))
 
 
-CLOUDS = Task(
+CLOUDS = TimedTask(
     lambda problem: [
         our_contender(_our_clouds),
         Contender("PyTorch", "torch", partial(_torch_clouds, "use_mm_for_euclid_dist"), _torch_indices, "products"),

@@ -7,7 +7,7 @@ import numpy as np
 from ..index import search
 from ..runtime.memory import spans
 from .worker import joined
-from .workloads import Answer, Arrays, Problem, Score, Task
+from .workloads import Answer, Arrays, Problem, Score, TimedTask
 
 # The reference is slow, so it gets as many queries as this many values allow, within the two limits.
 _REFERENCE_VALUES = 2 * 10**8
@@ -21,7 +21,7 @@ class WrongAnswerError(RuntimeError):
 class Judge:
     """Checks our answer against the reference's on a sample, and the peers' against ours on a larger one."""
 
-    def __init__(self, task: Task, problem: Problem, arrays: Arrays) -> None:
+    def __init__(self, task: TimedTask, problem: Problem, arrays: Arrays) -> None:
         self._task = task
         self._problem = problem
         self._arrays = arrays

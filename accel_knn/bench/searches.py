@@ -13,7 +13,7 @@ from ..runtime.memory import check_fits
 from .comparison import Comparison
 from .contenders import REFERENCE_SEARCH, our_contender, our_search, peers_for
 from .judge import score_neighbors
-from .workloads import Arrays, Contender, Problem, Run, Task, Workload
+from .workloads import Arrays, Contender, Problem, Run, TimedTask, Workload
 
 _ONCE = ", once"
 _ROWS_PER_HELD_OUT_QUERY = 5
@@ -34,7 +34,7 @@ def _contenders(problem: Problem) -> list[Contender]:
     return [*ours, *peers_for(problem)]
 
 
-ON_EVERY_BACKEND = Task(_contenders, REFERENCE_SEARCH, score_neighbors)
+ON_EVERY_BACKEND = TimedTask(_contenders, REFERENCE_SEARCH, score_neighbors)
 
 
 def standings(comparison: Comparison, hopeless: float) -> tuple[list[dict[str, Any]], list[str]]:

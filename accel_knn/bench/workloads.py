@@ -71,7 +71,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class TimedTask:
     """A kind of job, and how its answers are judged."""
 
     contenders: Callable[[Problem], Sequence[Contender]]
@@ -84,7 +84,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    task: Task
+    task: TimedTask
     problem: Problem
     make: Callable[[Problem], Arrays]
     turns: int = 2  # for each finalist; each has a new index

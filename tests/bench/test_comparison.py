@@ -12,14 +12,14 @@ from accel_knn.bench.contenders import REFERENCE_SEARCH, indices_alone
 from accel_knn.bench.judge import WrongAnswerError, score_neighbors
 from accel_knn.bench.searches import standings
 from accel_knn.bench.worker import ContenderError, Order, Turn, Workers
-from accel_knn.bench.workloads import Contender, Problem, Task, Workload, standard_normal
+from accel_knn.bench.workloads import Contender, Problem, TimedTask, Workload, standard_normal
 from accel_knn.runtime.cores import usable_cores
 
 PROBLEM = Problem(50, 3, 400 * usable_cores(), k=2)
 
 
 def among(*contenders, **fields):
-    task = Task(lambda problem: contenders, REFERENCE_SEARCH, score_neighbors)
+    task = TimedTask(lambda problem: contenders, REFERENCE_SEARCH, score_neighbors)
     return Workload(task, PROBLEM, standard_normal, **fields)
 
 
