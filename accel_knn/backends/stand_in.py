@@ -26,7 +26,9 @@ from .request import Provider, Request
 from .screened_reference import ScreenedReferenceBlock
 
 STAND_IN_TURN_SECONDS = 0.1  # how long NumPy works before it looks whether the compiler is done
-REHEARSED_VALUES = 4 * MB  # of the rows, and a quarter as many of the queries: enough to make the planner choose alike
+
+# The most that the compiling process searches. It is enough for the planner to choose as it would for the whole job.
+_REHEARSED_ROWS, _REHEARSED_QUERIES, _REHEARSED_VALUES = 2**17, 2**11, 2**22
 
 Result = TypeVar("Result")
 
@@ -49,7 +51,7 @@ class StandInBackend:
         block = StandInBlock(self, rows, metric, expected_queries)
         if self.prepares_at_once:
             with suppress(NotReadyError):
-                Attempt(partial(block.rehearsal, rows[:256], 1)).run(block.compiled, job)
+                Attempt(partial(block.rehearsal, rows, 1)).run(block.compiled, job)
         return block
 
     def nearest_in_groups(
@@ -128,11 +130,10 @@ class StandInBlock:
 
     def rehearsal(self, queries: np.ndarray, wanted: int | float) -> Work:
         """A small search like this one. `wanted` is k, or a radius search's bound."""
-        columns = Request("keep", self._metric, self._rows).columns
-        rows, queries = self._rows[: 1 + REHEARSED_VALUES // columns], queries[: 1 + REHEARSED_VALUES // 4 // columns]
-        return partial(
-            _rehearse, type(self._backend.compiled), rows, self._metric, self._expected_queries, queries, wanted
-        )
+        most = 1 + _REHEARSED_VALUES // Request("keep", self._metric, self._rows).columns
+        rows, queries = self._rows[: min(most, _REHEARSED_ROWS)], queries[: min(most, _REHEARSED_QUERIES)]
+        provider = type(self._backend.compiled)
+        return partial(_rehearse, provider, rows, self._metric, self._expected_queries, queries, wanted)
 
     def _share_out(
         self, search: Callable[[Block, slice, Attempt], None], queries: np.ndarray, wanted: int | float, job: Job

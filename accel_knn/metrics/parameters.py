@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs import as_array
+from ..runtime.blas import using_blas
 from ..runtime.gpu_arrays import to_host
 
 MAX_PARAMETER = 1e300
@@ -88,7 +89,8 @@ def _eliminate(matrix: np.ndarray, beside: np.ndarray, key: str) -> np.ndarray:
             rest[pivot] = rest[:, pivot] = 0
             rows.append(row)
         factor = np.array(rows).reshape(-1, rest.shape[1])
-        errors = np.abs(factor[:, :size].T @ factor[:, :size] - symmetric)
+        with using_blas:
+            errors = np.abs(factor[:, :size].T @ factor[:, :size] - symmetric)
         roots = np.sqrt(np.abs(matrix.diagonal()))
         # The second term is for a pseudo-inverse, which holds rounding errors where a constant column has zeros.
         allowed = _TOLERATED * np.outer(roots, roots) + floors.max()

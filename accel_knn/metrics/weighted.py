@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs.bad_rows import refuse_rows
+from ..runtime.blas import using_blas
 from ..runtime.cached import cached_property
 from .base import MAX_MAGNITUDE, Bound, Metric, Numbers, Pairs
 from .norms import EUCLIDEAN, minkowski, squared_difference
@@ -163,12 +164,13 @@ class Mahalanobis(Weighted):
         columns = len(self.gains)
         if len(self.factor) < columns or not self.gains.all():
             return math.inf
-        with np.errstate(all="ignore"):
+        with using_blas, np.errstate(all="ignore"):
             least_stretch = np.linalg.svd(self.factor / self.gains, compute_uv=False)[-1]
             return float(2 * math.sqrt(columns) / least_stretch)  # The 2 is a wide margin for the SVD's error.
 
     def image(self, differences: np.ndarray) -> np.ndarray:
-        return differences @ self.factor.T
+        with using_blas:
+            return differences @ self.factor.T
 
     def total(self, pairs: Pairs) -> Numbers:
         def squares(q: np.ndarray, x: np.ndarray) -> np.ndarray:

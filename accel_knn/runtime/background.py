@@ -26,6 +26,7 @@ Work = Callable[[], object]  # It is pickled.
 # One process at a time compiles for a cache. It touches this file there every second, and removes it when it is done.
 _BUSY_FILE = "compiling"
 _SECONDS_TO_PRESUME_DEAD = 5
+_LONGEST_LIFE_SECONDS = 300
 
 # It forks and lets its parent end, so that the program is left with no child process to wait for.
 _COMPILER_PROGRAM = f"""
@@ -148,11 +149,12 @@ def work_through_input() -> None:
     busy = pickle.load(sys.stdin.buffer)
 
     def show_life() -> None:
-        while busy.parent.exists():
+        deadline = time.monotonic() + _LONGEST_LIFE_SECONDS
+        while busy.parent.exists() and time.monotonic() < deadline:  # Somebody may remove the cache.
             with suppress(OSError):
                 os.utime(busy)
             time.sleep(1)
-        os._exit(0)  # Somebody has removed the cache.
+        os._exit(0)
 
     threading.Thread(target=show_life, daemon=True).start()
     try:

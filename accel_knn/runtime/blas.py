@@ -8,15 +8,15 @@ from typing import Any
 
 from .loading import hold_over_fork, load
 
-# The limit is the whole process's, so only one call at a time may set it. A fork in the middle of a product would also
-# leave the child with OpenBLAS's own locks taken.
-_using_blas = hold_over_fork(threading.RLock())
+# Every call of BLAS or LAPACK is made under this lock, since a fork in the middle of one would leave the child with
+# OpenBLAS's own locks taken. It also guards the limit on threads, which is the whole process's.
+using_blas = hold_over_fork(threading.RLock())
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """BLAS's own threads would ignore `n_jobs`, and compete with ours."""
-    with _using_blas, _libraries().limit(limits=1):
+    with using_blas, _libraries().limit(limits=1):
         yield
 
 

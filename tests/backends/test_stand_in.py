@@ -153,3 +153,36 @@ def test_a_long_program_changes_over(tmp_path):
         "True",
         "True",
     ]
+
+
+def test_every_kind_of_search_answers_with_an_empty_cache(tmp_path):
+    program = """
+        import sys, numpy as np, scipy.sparse, accel_knn as ak
+        from accel_knn.backends import providers
+        from accel_knn.runtime import background
+        providers.SECONDS_TO_LOAD_NUMBA, providers.REFERENCE_SECONDS_PER_CALL = 0, 1
+        rehearsals = []
+        def start(path, work, attempt):
+            rehearsals.append(background.pickle.dumps(attempt.rehearsal and attempt.rehearsal()))
+            return True
+        background._start = start
+        rows = np.random.default_rng(0).standard_normal((300, 40))
+        for data, options in [
+            ((rows * 9).astype("i1"), {}),
+            (rows, {"metric": "cosine"}),
+            (rows.astype("f2"), {"metric": "inner_product"}),
+            (rows, {"metric": "mahalanobis", "metric_params": {"VI": np.eye(40) + 0.1}}),
+            (rows[:, :2] / 4, {"metric": "haversine"}),
+            (rows > 0, {"metric": "jaccard"}),
+            (scipy.sparse.csr_array(np.tile(rows * (rows > 2), 9)), {}),
+        ]:
+            def answers(index):
+                nearest = index.search(None, 3, mask=np.arange(300) % 4 > 0)
+                radius = float(np.median(nearest.distances))
+                listed = index.search(data[:2], 1, candidates=[[5, 6], [7]])
+                return [*nearest, *index.radius_search(data[:70], radius), *index.pairs(radius), *listed]
+            found, expected = (answers(ak.Index(data, backend=name, **options)) for name in ("auto", "numpy"))
+            assert all(map(np.array_equal, found, expected)), options
+        print(len(rehearsals) > 20, "numba" in sys.modules)
+    """
+    assert run_python(program, ACCEL_KNN_CACHE_DIR=str(tmp_path)) == "True False"

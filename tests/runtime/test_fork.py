@@ -65,7 +65,7 @@ def test_forks_while_another_thread_imports_numba_and_compiles(tmp_path):
     assert run_python(FORKING + program, ACCEL_KNN_CACHE_DIR=str(tmp_path)) == "{0}"
 
 
-@pytest.mark.parametrize("lock", ["llvmlite.binding.ffi.lib._lock._lock", "blas._using_blas", "loading._importing"])
+@pytest.mark.parametrize("lock", ["llvmlite.binding.ffi.lib._lock._lock", "blas.using_blas", "loading._importing"])
 def test_a_fork_waits_for_a_lock_whose_holder_needs_another(lock):
     program = f"""
         import llvmlite.binding, logging

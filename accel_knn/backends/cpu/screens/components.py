@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ....runtime.blas import using_blas
 from ....runtime.job import Job
 from ....runtime.memory import MB
 from ..codegen.isa import InstructionSet
@@ -75,7 +76,9 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
     for _ in range(2):
         weights = Product(axes.astype(np.float32), isa).of(sample, job)
         axes = by_column.of(weights.T.copy(), job).astype(np.float64)
-        sizes, mixtures = np.linalg.eigh(Product(axes, isa).of(axes, job))
+        overlaps = Product(axes, isa).of(axes, job)
+        with using_blas:
+            sizes, mixtures = np.linalg.eigh(overlaps)
         kept = np.flatnonzero(sizes > 1e-10 * sizes[-1] + 1e-30)[::-1]
         if len(kept) == 0:
             return axes[:0]
