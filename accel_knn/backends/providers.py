@@ -32,6 +32,7 @@ CPU_WORK_TO_READ_A_VALUE = 50
 CPU_SHARES_READ = (0.01, 0.1)  # the least and the most of real rows that cells read
 CPU_COLUMNS_PER_SHARE_READ = 1600  # between those two, the share grows with the columns
 
+_SECONDS_TO_COMPILE_TOP_K = 1.5
 _CPU_PACKAGE = f"{__package__}.cpu"
 _COMPILER = f"{_CPU_PACKAGE}.codegen.compiler"
 
@@ -80,8 +81,11 @@ class NumbaProvider(Provider):
 
     def for_auto(self, request: Request) -> Backend:
         """A search does not wait for the compiler, if NumPy can do the work meanwhile."""
-        # A job can change back ends half way only if they give the same bits, which a matrix's entries do not have.
-        if request.operation in ("matrix", "top_k") or not (request.metric and request.metric.same_bits):
+        if request.metric is None:  # NumPy sorts for "top_k", which in a large job is slower than compiling.
+            can_stand_in = ReferenceProvider().seconds(request) < _SECONDS_TO_COMPILE_TOP_K
+        else:  # A job can change back ends half way only if they give the same bits, which a matrix does not.
+            can_stand_in = request.metric.same_bits and request.operation != "matrix"
+        if not can_stand_in:
             return self.load()
         self._refuse_if_unusable()
         return StandInBackend(self, ReferenceProvider(), request.operation == "keep", self.name)

@@ -64,7 +64,10 @@ class StandInBackend:
         self.compiled.load().pairwise(x, y, metric, out, job)
 
     def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
-        self.compiled.load().top_k(matrix, columns, job)
+        try:
+            Attempt().run(lambda: self.compiled.load().top_k(matrix, columns, job))
+        except (NotReadyError, BackendUnavailableError):
+            self.reference.load().top_k(matrix, columns, job)
 
 
 class StandInBlock:
@@ -175,7 +178,7 @@ def _tried(attempt: Attempt, call: Callable[..., Result], *arguments: object) ->
     """None if the attempt is given up."""
     try:
         return attempt.run(call, *arguments)
-    except NotReadyError:
+    except (NotReadyError, BackendUnavailableError):
         return None
 
 
