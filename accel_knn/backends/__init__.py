@@ -5,7 +5,7 @@ request.py     a job to be placed, and the provider that speaks for a back end b
 choice.py      what "auto" takes
 images.py      weighted metrics, on any back end
 providers.py   the providers of reference.py, cpu/ and cuda/
-stand_in.py    lets the reference do an "auto" search while Numba compiles
+stand_in/      lets NumPy do an "auto" search while Numba compiles
 """
 
 import os

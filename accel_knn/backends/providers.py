@@ -15,7 +15,7 @@ from ..runtime.threads import threads_for
 from .protocol import QUERIES_THAT_REPAY_A_TREE, Backend, BackendUnavailableError
 from .reference import ReferenceBackend
 from .request import BackendDefectError, Provider, Request
-from .stand_in import StandInBackend
+from .stand_in.backend import StandInBackend
 
 if TYPE_CHECKING:
     from .cpu import NumbaBackend

@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 import accel_knn as ak
 from accel_knn.backends.cpu.sources import FewRows, WideRows
 from accel_knn.backends.protocol import Scope
-from accel_knn.backends.screened_reference import ScreenedReferenceBlock
 from accel_knn.backends.shortlists import shortlist_limit
+from accel_knn.backends.stand_in.screened import ScreenedReferenceBlock
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 

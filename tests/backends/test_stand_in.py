@@ -9,7 +9,7 @@ from accel_knn.backends import PROVIDERS
 from accel_knn.backends.protocol import Scope
 from accel_knn.backends.reference import ReferenceBackend
 from accel_knn.backends.request import Request
-from accel_knn.backends.stand_in import StandInBackend
+from accel_knn.backends.stand_in.backend import StandInBackend
 from accel_knn.metrics import metric_named
 from accel_knn.neighbors import Neighbors
 from accel_knn.runtime import background

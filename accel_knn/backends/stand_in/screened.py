@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..metrics import Bound, Metric
-from ..neighbors import Neighbors
-from ..runtime.blas import single_threaded_blas
-from ..runtime.job import Job
-from ..runtime.memory import spans
-from ..runtime.threads import run_all, threads_for
-from .protocol import Collect, Scope
-from .reference import ReferenceBlock, by_column, leave_out
-from .shortlists import merge_pairs, shortlist_limit
+from ...metrics import Bound, Metric
+from ...neighbors import Neighbors
+from ...runtime.blas import single_threaded_blas
+from ...runtime.job import Job
+from ...runtime.memory import spans
+from ...runtime.threads import run_all, threads_for
+from ..protocol import Collect, Scope
+from ..reference import ReferenceBlock, by_column, leave_out
+from ..shortlists import merge_pairs, shortlist_limit
 
 SCREENED_PAIRS_AT_ONCE = 2**19  # With a quarter as many, two threads wait for the GIL so long that they gain nothing.
 SCREENED_VALUES_AT_ONCE = 2**19  # of either side
