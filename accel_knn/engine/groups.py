@@ -17,13 +17,15 @@ from ..inputs.sparse_rows import cuts_by_cost, starts_from
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import to_host
 from ..runtime.job import Job
-from ..runtime.memory import BATCH_BYTES, MB
+from ..runtime.memory import BATCH_BYTES, MB, spans
+from ..runtime.threads import run_all
 from .driver import Search
 
 # In terms of one column of one pair of a small group. Measured on Zen 3, with normal values of 3 to 256 columns.
 TERMS_PER_GROUP_SEARCH = 4e6  # to set up a large group's search
 TERMS_PER_GROUP_QUERY = 10_000  # for each of its queries
 _SMALL_GROUP_VALUES = MB // 2  # Each thread holds a float64 copy of one group.
+_WORK_PER_STORED = 1000  # neighbour, where the labels came unsorted
 _WAY_OUT = "Search fewer queries at a time, or lower k."
 
 
@@ -43,13 +45,13 @@ def nearest_in_groups(search: Search, groups: Groups, k: int, job: Job) -> Neigh
         if asked.start == asked.stop:
             continue
         if is_large:
-            _store(_nearest_in_large(placed, groups, run, k, job), groups, asked, result)
+            _store(_nearest_in_large(placed, groups, run, k, job), groups, asked, result, job)
         elif is_sorted and result.distances.dtype == np.float64:
             _fill_small(placed, groups, run, result.of(asked), job)
         else:
             found = Neighbors(*(np.empty((asked.stop - asked.start, k), kind) for kind in (np.float64, np.int64)))
             _fill_small(placed, groups, run, found, job)
-            _store(found, groups, asked, result)
+            _store(found, groups, asked, result, job)
     if card == search.queries.card:
         return result
     return Neighbors(*(places.moved_to(search.queries.card, each, _WAY_OUT) for each in result))
@@ -116,18 +118,28 @@ def _nearest_in_large(search: Search, groups: Groups, group: slice, k: int, job:
     return Neighbors(distances, indices)
 
 
-def _store(found: Neighbors, groups: Groups, asked: slice, result: Neighbors) -> None:
+def _store(found: Neighbors, groups: Groups, asked: slice, result: Neighbors, job: Job) -> None:
     """Put the lists of some sorted queries, which hold the numbers of sorted rows, where the user expects them."""
     if lacking := result.indices.shape[1] - found.indices.shape[1]:
         found = Neighbors(*(np.pad(to_host(each), [(0, 0), (0, lacking)], constant_values=-1) for each in found))
-    if (order := groups.rows.order) is not None:
-        found = Neighbors(found.distances, np.where(found.indices < 0, -1, order[found.indices]))
-    with np.errstate(invalid="ignore"):  # An integer distance to row -1 has no meaning.
-        for target, source in zip(result, found, strict=True):
-            if groups.queries.order is None:
+    if groups.rows.order is None and groups.queries.order is None:
+        with np.errstate(invalid="ignore"):  # An integer distance to row -1 has no meaning.
+            for target, source in zip(result, found, strict=True):
                 places.assign(target[asked], source)
-            else:
-                target[groups.queries.order[asked]] = source
+        return
+    whole_list = np.dtype((np.void, 8 * result.indices.shape[1]))  # NumPy scatters one item faster than a row of them.
+
+    def store(span: slice) -> None:
+        distances, indices = found.of(span)
+        if groups.rows.order is not None:
+            indices = np.where(indices < 0, -1, groups.rows.order.take(indices))
+        own = span if groups.queries.order is None else groups.queries.order[asked][span]
+        for target, source in zip(result, (distances, indices), strict=True):
+            lists = target[asked] if groups.queries.order is None else target
+            with np.errstate(invalid="ignore"):
+                lists.view(whole_list)[own, 0] = source.astype(target.dtype, copy=False).view(whole_list)[:, 0]
+
+    run_all(store, spans(len(found.indices), MB // whole_list.itemsize), job, _WORK_PER_STORED * found.indices.size)
 
 
 def _span(partition: Partition, groups: slice) -> slice:

@@ -107,6 +107,8 @@ def _clouds_of(rows: Rows) -> Partition:
 
 def _partition(given: Any, name: str, count: int) -> tuple[np.ndarray, Partition]:
     """The distinct labels in ascending order, and the rows that have each."""
+    if isinstance(given, np.ndarray) and hasattr(given, "filled"):
+        raise TypeError(f"{name} is a masked array. Fill or drop its masked entries first.")
     labels = np.asarray(to_host(given))
     if labels.dtype.kind == "U" and isinstance(given, list | tuple):  # NumPy makes text of numbers beside text.
         labels = np.array(given, object)
@@ -116,12 +118,20 @@ def _partition(given: Any, name: str, count: int) -> tuple[np.ndarray, Partition
     try:
         if len(missing := np.flatnonzero(labels != labels)):
             raise BadRowError(missing[0], f"{name} has no label.")
-        order = None if (labels[1:] >= labels[:-1]).all() else np.argsort(labels, kind="stable")
+        order = None if (labels[1:] >= labels[:-1]).all() else _stable_order(labels)
     except TypeError:
         raise TypeError(f"{name} must hold only numbers or only text, and no missing value.") from None
     labels = labels if order is None else labels[order]
     firsts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1])[:count])
     return labels[firsts], Partition(np.append(firsts, count), order)
+
+
+def _stable_order(labels: np.ndarray) -> np.ndarray:
+    """NumPy sorts plain integers eight times as fast as it finds a stable order, so a key holds label and position."""
+    bits = len(labels).bit_length()
+    if labels.dtype.kind not in "iu" or max(-int(labels.min()), int(labels.max())) >> (62 - bits):
+        return np.argsort(labels, kind="stable")
+    return np.sort(labels.astype(np.int64) << bits | np.arange(len(labels))) & ((1 << bits) - 1)
 
 
 def _is_text(labels: np.ndarray) -> bool:

@@ -91,6 +91,11 @@ class MemoryRows(Rows):
 class DenseRows(MemoryRows):
     """A NumPy array, in any layout."""
 
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        # `take` is several times as fast on narrow rows, but would first copy an array of any other layout.
+        is_plain = isinstance(rows, np.ndarray) and rows.dtype.kind == "i" and self.values.flags.carray
+        return self.values.take(rows, axis=0) if is_plain else self.values[rows]
+
 
 class CsrRows(MemoryRows):
     def __init__(self, values: SparseRows) -> None:

@@ -138,6 +138,8 @@ def test_any_kind_of_labels_and_rows(tmp_path):
         (np.load(tmp_path / "rows.npy", mmap_mode="r"), SHUFFLED / 2),
         (pd.DataFrame(data), pd.Series(SHUFFLED.astype(str))),
         (scipy.sparse.csr_array(data), SHUFFLED.astype(str).tolist()),
+        (data, SHUFFLED - 7),
+        (data, SHUFFLED * 2**58),
         (wide, pd.Categorical(SHUFFLED)),
     ]:
         assert_same(ak.search(rows, rows[:9], 3, groups=labels, query_groups=labels[:9]), expected)
@@ -165,6 +167,7 @@ ROWS, CLOUDS = normal(6, 2), normal(12, 2).reshape(3, 4, 2)
         (lambda: ak.search(ROWS, ROWS[:2], 1, groups=[0] * 6, query_groups=[0, 7]), "label 7, which no row has"),
         (lambda: ak.search(ROWS, ROWS[:1], 1, groups=[0] * 6, query_groups=["0"]), "both hold numbers"),
         (lambda: ak.search(ROWS, ROWS, 1, groups=[0] * 6), "query_groups with one for each query"),
+        (lambda: ak.search(ROWS, None, 1, groups=np.ma.zeros(6)), "masked array"),
         (lambda: ak.search(ROWS, None, 1, groups=[0] * 5), "one label for each of the 6 rows"),
         (lambda: ak.search(ROWS, None, 1, groups=[0, 0, 0, np.nan, 1, 1]), "Row 3 of groups has no label"),
         (lambda: ak.search(ROWS, None, 1, groups=[1, 1, 1, "1", "1", "1"]), "only numbers or only text"),
