@@ -31,7 +31,10 @@ TINY_GPU_PIECES = {
     "gpu_largest_capacity": 128,
     "gpu_pairs_per_lot": 500,
     "gpu_exact_terms_per_launch": 2**20,
-    "gpu_blocks_per_multiprocessor": 0,
+    "gpu_fewest_queries_by_warp": 8,
+    "gpu_pairs_that_repay_a_tree": 0,
+    "gpu_queries_that_repay_a_tree": 1,
+    "gpu_queries_that_repay_slices": 1,
 }
 
 

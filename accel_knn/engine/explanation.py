@@ -16,7 +16,15 @@ _METHODS = {
     "tied images": "a wider search of the weighted rows, because of ties",
     "listed": "exact distances to the candidates",
     "pca": "the int8 screen behind a PCA prefilter",
+    "sparse scan": "a scan of the sparse rows",
+    "gpu tree": "a walk down a tree of boxes on the GPU",
 }
+
+
+def _wording(name: str) -> str:
+    if name.endswith(" rescan"):
+        return f"{_wording(name.removesuffix(' rescan'))} in a second scan"
+    return _METHODS.get(name, f"the {name} screen")
 
 
 class Explanation(NamedTuple):
@@ -48,7 +56,7 @@ class Explanation(NamedTuple):
         )
 
     def __str__(self) -> str:
-        parts = [f"{share:.0%} by {_METHODS.get(name, f'the {name} screen')}" for name, share in self.methods.items()]
+        parts = [f"{share:.0%} by {_wording(name)}" for name, share in self.methods.items()]
         text = f"{', '.join(parts) or 'Nothing to do'}; {self.exact_per_query:,.0f} exact distances a query"
         steps = [name if share == 1 else f"{name} ({share:.2g} of a scan)" for name, share in self.plan.items()]
         return f"{text}; planned: {', '.join(steps)}" if len(steps) > 1 else text

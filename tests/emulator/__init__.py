@@ -2,6 +2,7 @@
 
     scheduler.h   runs a grid, with shuffled schedules
     cuda.h        CUDA's built-in functions, and the tensor-core instructions
+    hopper.h      the barriers, copies and products that only Hopper has
     build.py      compiles
     memory.py     the card's arrays
 
@@ -118,11 +119,10 @@ class EmulatedCupy:
             except (OSError, EOFError, pickle.UnpicklingError):
                 raise CUDADriverError(200) from None
         compiled = library(self.edit_source(code), options)
-        return SimpleNamespace(
-            compile=lambda: None, get_function=lambda name: self._kernel(name, getattr(compiled, f"launch_{name}"))
-        )
+        return SimpleNamespace(compile=lambda: None, get_function=lambda name: self._kernel(name, compiled))
 
-    def _kernel(self, name, launch):
+    def _kernel(self, name, compiled):
+        launch = getattr(compiled, f"launch_{name}")
         launch.restype = ctypes.c_char_p
 
         def call(grid, block, arguments, *, shared_mem=0):
@@ -139,6 +139,7 @@ class EmulatedCupy:
             self.before_launch(name)
             self.launches[name] += 1
             self.is_busy = True
+            compiled.set_dynamic_shared_bytes(shared_mem)
             if fault := launch(blocks, threads, self._chance.getrandbits(31), count, addresses, sizes):
                 raise KernelFaultError(f"{name}: {fault.decode()}")
             self._check_guards()

@@ -23,7 +23,8 @@ _TRANSLATED = {"--std=c++17": "-std=c++17", "--fmad=false": "-ffp-contract=off"}
 def library(code, options):
     """For each kernel it has a function `launch_<kernel>`, as scheduler.h defines them."""
     exports = "".join(f"\nEXPORT_KERNEL({name})" for name in re.findall(r"^KERNEL\S*\s(\w+)\(", code, re.MULTILINE))
-    source = f'#include "cuda.h"\n{code}{exports}\n'
+    hopper = '#include "hopper.h"\n' if "-DHOPPER=1" in options else ""
+    source = f'#include "cuda.h"\n{hopper}{code}{exports}\n'
     command = [COMPILER, *_FLAGS, *(_TRANSLATED.get(option, option) for option in options), f"-I{HERE}", "-xc++", "-"]
     headers = [path.read_text() for path in sorted(HERE.glob("*.h"))]
     path = CACHE / f"{hashlib.sha256(repr([command, source, headers]).encode()).hexdigest()[:20]}.so"

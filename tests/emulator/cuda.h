@@ -26,6 +26,9 @@ int __ffs(int bits) { return __builtin_ffs(bits); }
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
 template <class T> T atomicAdd(T* address, T value) { return (*address += value) - value; }
+int __vimax3_s32(int a, int b, int c) { return max(max(a, b), c); }
+template <class T> void atomicMax(T* address, T value) { *address = max(*address, value); }
+void atomicOr(unsigned* address, unsigned bits) { *address |= bits; }
 float __fdividef(float a, float b) { return nextafterf(a / b, a / b * (emulator::chance() % 3)); }  // an approximation
 int __float2int_rd(float x) { return x != x ? 0 : fmax(-0x1p31, fmin(floor(x), 0x1p31 - 1)); }
 void __syncthreads() { emulator::wait_as(emulator::AT_BARRIER); }
@@ -35,10 +38,6 @@ int __syncthreads_or(int vote) {
     __syncthreads();
     return emulator::votes_counted;
 }
-
-// The two signed halves of `a`, times two of the signed bytes of `b`.
-int __dp2a_lo(int a, int b, int sum) { return sum + (short)a * (int8_t)b + (short)(a >> 16) * (int8_t)(b >> 8); }
-int __dp2a_hi(int a, int b, int sum) { return __dp2a_lo(a, b >> 16, sum); }
 
 void with_all_lanes(unsigned mask, emulator::WarpOperation operation, void* own_operands) {
     if (mask != 0xffffffff) emulator::fault = "instructions for part of a warp are not emulated";

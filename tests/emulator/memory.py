@@ -84,6 +84,10 @@ class ndarray:
     def view(self, dtype):
         return ndarray(self._items.view(dtype), self._allocation)
 
+    def sort(self):
+        assert self.flags.c_contiguous and self.dtype == np.uint64
+        self._items.sort()
+
     def get(self, out=None):
         if out is None:
             out = np.empty(self.shape, self.dtype)

@@ -1,8 +1,8 @@
 """A block of rows, kept on the card if it fits and otherwise passed through it in pieces."""
 
 import contextlib
+import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,26 +13,18 @@ from ...runtime.job import Job
 from ..protocol import Collect, Scope
 from . import operands, screens
 from .arrays import fill_result
-from .device import GPU_PASSING_SHARE, CardFullError, Device, groups
-from .operands import CardOperand
+from .batch import CardBest, CardScope
+from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device, groups
+from .ladder import Ladder
 from .pieces import Extent, cover
-from .rounds import MOST_ROWS, Rounds
-from .scan import CardScan
+from .scan import Goal, Scan, batch_size
 from .source import TEAM
-from .structs import CardBest, CardMatrix, CardScope
+from .structs import CardMatrix
 
 GPU_KEPT_SHARE = 0.8  # of the card's memory, the most that one block of rows may keep
-GPU_NEIGHBOURS_EXPECTED_IN_A_RADIUS = 256
 
-
-class _Piece(NamedTuple):
-    """Some rows and some queries, ready on the card."""
-
-    queries: slice
-    plan: Rounds
-    scope: CardScope
-    exact: screens.CardScreen
-    screen: screens.CardScreen | None
+# Scans for some queries, given the result on the card and, for a radius search, what takes the pairs.
+_RunScan = Callable[[Neighbors, Collect | None], None]
 
 
 class CudaBlock:
@@ -44,43 +36,38 @@ class CudaBlock:
         if self._bound and not device.trusts("bit screen" if metric.compares_bits else "int8 screen"):
             self._bound = None
         self._row_bytes = operands.bytes_per_row(rows, metric)
-        self._kept: CardOperand | None = None
+        self._kept: Ladder | None = None
         if len(rows) <= self._most_rows(GPU_KEPT_SHARE):
             with device.active(), contextlib.suppress(CardFullError):
-                self._kept = operands.prepare_rows(rows, metric, device, self._bound)
+                self._kept = Ladder(rows, metric, device, self._bound)
                 device.wait()  # Other threads may search on other streams.
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
-        k = best.indices.shape[1]
-
-        def scan_piece(piece: _Piece) -> None:
-            part = best.of(piece.queries)
+        def scan_piece(span: slice, first_row: int, run: _RunScan) -> None:
+            part = best.of(span)
             on_card = part if lies_on_gpu(part.indices) else self._upload(part)
-            result = CardBest(on_card.distances, on_card.indices, k, piece.scope.first_row)
-            CardScan(self._device, piece.plan, piece.scope, result, job).nearest(piece.exact, piece.screen)
+            run(on_card, None)
             if on_card is not part:
                 self._device.get_into(part.distances, on_card.distances)
                 self._device.get_into(part.indices, on_card.indices)
 
-        self._cover(queries, scope, k, scan_piece)
+        self._cover(queries, scope, best.indices.shape[1], scan_piece, job)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
-        def scan_piece(piece: _Piece) -> None:
+        def scan_piece(span: slice, first_row: int, run: _RunScan) -> None:
             def renumber(query: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
-                collect(piece.queries.start + query, piece.scope.first_row + rows, distances)
+                collect(span.start + query, first_row + rows, distances)
 
             # The bound stands where a k-th neighbour would, as row -1, which wins every tie.
-            fixed = self._empty_result((piece.queries.stop - piece.queries.start, 1), bound)
-            result = CardBest(fixed.distances, fixed.indices, 1, piece.scope.first_row)
-            CardScan(self._device, piece.plan, piece.scope, result, job).within(renumber, piece.exact, piece.screen)
+            run(self._empty_result((span.stop - span.start, 1), bound), renumber)
 
-        self._cover(queries, scope, GPU_NEIGHBOURS_EXPECTED_IN_A_RADIUS, scan_piece)
+        self._cover(queries, scope, 0, scan_piece, job)
 
     def measure(self, queries: np.ndarray, query: np.ndarray, rows: np.ndarray, job: Job) -> np.ndarray:
         device = self._device
         distances = np.empty(len(rows))
 
-        def measure_piece(row_span: slice, on_card: CardOperand, pair_span: slice) -> None:
+        def measure_piece(row_span: slice, ladder: Ladder, pair_span: slice) -> None:
             inside = pair_span.start + np.flatnonzero(
                 (rows[pair_span] >= row_span.start) & (rows[pair_span] < row_span.stop)
             )
@@ -90,7 +77,7 @@ class CudaBlock:
             asked = operands.prepare_rows(queries[first : last + 1], self._metric, device)
             pairs = device.put(np.stack([query[inside] - first, rows[inside] - row_span.start], axis=1, dtype=np.int64))
             found = device.empty(len(inside), np.float64)
-            arguments = asked.rows, on_card.rows, CardMatrix.of(pairs), found
+            arguments = asked.rows, ladder.exact.rows, CardMatrix.of(pairs), found
             device.launch(screens.exact_module(self._metric), "measure_pairs", groups(len(inside) * TEAM), *arguments)
             distances[inside] = found.get()
 
@@ -107,41 +94,52 @@ class CudaBlock:
         return False  # A tiny search spends its time on launches, and has no shorter way.
 
     def prepare_all(self, job: Job) -> None:
-        """A search on the GPU builds nothing that it keeps."""
+        if kept := self._kept:
+            with self._device.active():
+                kept.first(math.inf, k=1)
 
-    def _cover(self, queries: np.ndarray, scope: Scope, k: int, scan_piece: Callable[[_Piece], None]) -> None:
-        device = self._device
-        metric = self._metric
+    def _cover(
+        self, queries: np.ndarray, scope: Scope, k: int, scan_piece: Callable[[slice, int, _RunScan], None], job: Job
+    ) -> None:
+        """Call `scan_piece` with each span of the queries, for each piece of the rows and the number of its first."""
+        device, metric, count = self._device, self._metric, len(queries)
         if card_of(queries) not in (None, device.card):
             raise ValueError(f"The index is on GPU {device.card} and the queries are on GPU {card_of(queries)}.")
-        survivors = screens.survivors_per_neighbour(self._rows.shape[1], metric, self._bound)
+        goal = Goal(k, scope.most_left_out(count))
+        own_bytes = operands.operand_bytes(queries, metric) + 16 * max(k, 1)  # of a query and its result
 
-        def work(row_span: slice, rows: CardOperand, query_span: slice) -> None:
-            piece_scope = self._upload_scope(scope, row_span, query_span)
-            batch = operands.prepare_queries(queries[query_span], metric, device, self._bound, rows.frame)
-            exact = screens.ExactCardScreen(batch, rows, metric, device)
-            screen = self._bound and screens.tensor_screen(batch, rows, metric, self._bound, device)
-            scan_piece(_Piece(query_span, Rounds(len(rows), k, survivors), piece_scope, exact, screen))
+        def work(row_span: slice, ladder: Ladder, offered: slice) -> int:
+            screen = ladder.first(count, k)
+            plan = goal.plan(screen, count)
+            most = batch_size(screen, own_bytes + goal.query_bytes(screen, plan), GPU_BUFFER_BYTES)
+            length = min(most, offered.stop - offered.start)
+            span = slice(offered.start, offered.start + length)
+            piece_scope = self._upload_scope(scope, row_span, span)
+            asked = operands.put_rows(queries if length == count else queries[span], metric, device)
 
-        plan = Rounds(len(self._rows), k, survivors)
-        query_bytes = operands.bytes_per_query(queries, metric)
-        self._for_each_piece(
-            Extent(len(queries), plan.batch_size(query_bytes), plan.bytes_per_query + query_bytes), work
-        )
+            def run(result: Neighbors, collect: Collect | None) -> None:
+                best = CardBest(*result, max(k, 1), piece_scope.first_row)
+                scan = Scan(ladder, asked, piece_scope, best, goal, collect, job)
+                scan.run(screen, plan, GPU_BUFFER_BYTES - length * own_bytes)
 
-    def _for_each_piece(self, others: Extent, work: Callable[[slice, CardOperand, slice], None]) -> None:
+            scan_piece(span, piece_scope.first_row, run)
+            return length
+
+        buffer_bytes = min(17 * len(self._rows), 4096 * (k + 8))  # roughly
+        self._for_each_piece(Extent(count, count, own_bytes + buffer_bytes), work)
+
+    def _for_each_piece(self, others: Extent, work: Callable[[slice, Ladder, slice], int | None]) -> None:
         """Call `work` with each piece of the rows, as a span and on the card, and each piece of the other side."""
         count = len(self._rows)
-        passing: dict[tuple[int, int], CardOperand] = {}  # the latest piece, which serves all of the other side
+        passing: dict[tuple[int, int], Ladder] = {}  # the latest piece, which serves all of the other side
 
-        def rows_on_card(span: slice) -> CardOperand:
+        def rows_on_card(span: slice) -> Ladder:
             if (kept := self._kept) and span == slice(0, count):
                 return kept
             self._kept = None  # It leaves no room for a scan.
             if (span.start, span.stop) not in passing:
                 passing.clear()
-                piece = operands.prepare_rows(self._rows[span], self._metric, self._device, self._bound)
-                passing[span.start, span.stop] = piece
+                passing[span.start, span.stop] = Ladder(self._rows[span], self._metric, self._device, self._bound)
             return passing[span.start, span.stop]
 
         is_kept = self._kept is not None
@@ -150,7 +148,7 @@ class CudaBlock:
             cover(rows, others, lambda row_span, other_span: work(row_span, rows_on_card(row_span), other_span))
 
     def _most_rows(self, share_of_memory: float) -> int:
-        return min(MOST_ROWS, int(share_of_memory * self._device.memory_bytes) // self._row_bytes)
+        return min(operands.MOST_ROWS, int(share_of_memory * self._device.memory_bytes) // self._row_bytes)
 
     def _upload(self, best: Neighbors) -> Neighbors:
         """A result that holds no row yet is made on the card instead of being copied there."""

@@ -161,6 +161,11 @@ class Device:
         on_card.set(array)
         return on_card
 
+    def sort(self, keys: GpuArray) -> None:
+        """In place. CuPy's sort does not report a shortage of memory cleanly, so its room is tried first."""
+        self.empty(keys.nbytes * 9 // 8, np.int8)
+        keys.sort()
+
     def get_into(self, target: np.ndarray, source: GpuArray) -> None:
         if target.flags.c_contiguous:
             source.get(out=target)

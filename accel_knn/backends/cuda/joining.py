@@ -12,7 +12,6 @@ from ...metrics import Metric
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from . import operands
 from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device
-from .rounds import MOST_ROWS
 
 
 def join_on_card(blocks: Iterator[np.ndarray], count: int, metric: Metric, device: Device) -> Iterator[np.ndarray]:
@@ -43,7 +42,7 @@ def _allocate(block: np.ndarray, wanted: int, metric: Metric, device: Device) ->
     if lies_on_gpu(block):
         return None
     row_bytes = operands.bytes_per_row(block, metric)
-    length = min(wanted, MOST_ROWS, int(GPU_PASSING_SHARE * device.memory_bytes) // row_bytes)
+    length = min(wanted, operands.MOST_ROWS, int(GPU_PASSING_SHARE * device.memory_bytes) // row_bytes)
     with device.active():
         while length > len(block):
             try:

@@ -15,11 +15,12 @@ class Extent(NamedTuple):
     is_kept: bool = False  # If it is on the card already, it is the last to be cut.
 
 
-def cover(rows: Extent, queries: Extent, work: Callable[[slice, slice], None]) -> None:
+def cover(rows: Extent, queries: Extent, work: Callable[[slice, slice], int | None]) -> None:
     """Call `work` with spans of both sides until it has had every pair once.
 
     When the card is full, the side that takes more memory is halved and the piece is tried again. So `work` must make
-    all of its allocations before it changes any result.
+    all of its allocations before it changes any result. It may take only the first queries of a piece, and then
+    returns their number.
     """
     sides = rows, queries
     steps = [max(1, min(side.step, side.length)) for side in sides]
@@ -33,7 +34,8 @@ def cover(rows: Extent, queries: Extent, work: Callable[[slice, slice], None]) -
             waiting += [(piece[0], part) for part in _rest_and_start(piece[1], steps[1])]
         else:
             try:
-                work(*piece)
+                if (taken := work(*piece)) and taken < lengths[1]:
+                    waiting.append((piece[0], _rest_and_start(piece[1], taken)[0]))
             except CardFullError:
                 savings = [length // 2 * side.item_bytes for length, side in zip(lengths, sides, strict=True)]
                 if not any(savings):

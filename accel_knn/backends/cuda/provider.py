@@ -17,7 +17,7 @@ from .backend import CudaBackend
 from .device import FASTEST_CARD, CardSpeed, Device, current_card
 from .formula import UntranslatableError, translate
 from .joining import join_on_card
-from .rounds import MOST_ROWS
+from .operands import MOST_ROWS
 from .selftest import self_test
 
 SECONDS_TO_LOAD_CUPY = 3  # importing it, starting CUDA, and the self-test

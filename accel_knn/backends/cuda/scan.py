@@ -1,144 +1,188 @@
-"""One scan of some rows for a batch of queries.
+"""One scan of some rows for a batch of queries: six launches and one wait.
 
-The quick way launches all its rounds without waiting for any, and sorts each query's neighbours once at the end. A
-query fails if its buffer overflows or a guessed bound proves too low. Its result is then untouched, and it is scanned
-again the careful way: round by round, with bounds from exact distances, and at the worst with no screen.
+A query fails if its guessed bound proves too low, or if more rows pass than it has room for. Its result is then
+untouched, and it is scanned again: with more room and a more cautious guess, then by a finer screen, and at last
+exactly, in pieces so short that every row has room.
 """
 
-from collections.abc import Callable
+import contextlib
+from typing import NamedTuple
 
 import numpy as np
 
 from ...runtime.job import Job
 from ...runtime.memory import spans
 from ..protocol import Collect
-from .device import Device
-from .rounds import Rounds
-from .screens import CardScreen
-from .source import SELECT, STRIPE
-from .structs import ENTRY_BYTES, CardBest, CardChosen, CardCollector, CardScope, CardStripes
+from .batch import QUERY_STATE_BYTES, CardBatch, CardBest, CardChosen, CardGuessing, CardSample, CardScope
+from .device import CardFullError, groups
+from .ladder import Ladder
+from .operands import CardOperand
+from .pieces import Extent, cover
+from .plan import GPU_LARGEST_CAPACITY, SLOT_BYTES, Plan, plan_nearest, plan_within
+from .screens import Launch, Screen
+from .source import TEAM
+from .structs import Packed
+from .tree import TreeScreen
 
 GPU_PAIRS_PER_LOT = 2**19  # that a radius search hands to the host at once
 
-_PAIR = np.dtype([("distance", np.float64), ("query", np.int32), ("row", np.int32)])  # select.cu
+# On an H100, a warp for each query took 1,000,000 queries on 1,024 × 128 from 15.6 ms to 3.8. A block for each is
+# quicker for wide rows: 0.75 ms against 2.3 at 784 columns.
+GPU_FEWEST_QUERIES_BY_WARP = 2000
+_MOST_COLUMNS_BY_WARP = 256
+_MOST_BY_WARP = 16  # search.cu
 
-# Runs some rounds of a screen for the listed queries, takes what they found, and returns the queries that failed.
-_Attempt = Callable[[CardScreen, list[CardStripes], np.ndarray], np.ndarray]
+_PAIR = np.dtype([("distance", np.float64), ("query", np.int32), ("row", np.int32)])  # batch.cuh
+_FEWEST_QUERIES_TO_RECORD = 16
+_QUERY_MULTIPLES = 256, 16, 1  # that fill the kernels' blocks, or at least their warps and logs
 
 
-class CardScan:
-    """It allocates all that it needs before it changes a result, so it can be tried again if the card is full."""
+class Goal(NamedTuple):
+    """What a search wants for each query."""
 
-    def __init__(self, device: Device, plan: Rounds, scope: CardScope, best: CardBest, job: Job) -> None:
-        queries = len(best.rows)
-        self._device = device
-        self._plan = plan
-        self._job = job
-        self._everyone = np.arange(queries, dtype=np.int32)
-        self._listed = device.empty(queries, np.int32)
-        self._capacity = plan.capacity(queries)
-        self._collector = CardCollector(
-            scope,
-            best,
-            bounds=device.empty((queries, ENTRY_BYTES), np.int8),
-            counts=device.empty((queries, 2), np.uint32),
-            keys=device.empty((queries, self._capacity), np.uint64),
-            rows=device.empty((queries, self._capacity), np.int32),
-            capacity=self._capacity,
-        )
+    k: int  # 0 for all the rows within a radius
+    left_out: int = 0  # the most rows that a query excludes, which may be its nearest
 
-    def nearest(self, exact: CardScreen, screen: CardScreen | None = None) -> None:
-        """Merge each query's nearest rows into its result."""
+    def plan(self, screen: Screen, queries: int, again: bool = False) -> Plan:
+        survivors = screen.survivors(self.k, queries) * (1 + again)
+        if not self.k:
+            return plan_within(screen.length, survivors)
+        if isinstance(screen, TreeScreen):
+            return Plan(capacity=1)
+        # One query with a long list of exclusions is not to slow all the others.
+        wanted = self.k + (self.left_out if again else min(self.left_out, 4 * self.k + 256))
+        return plan_nearest(screen.length, wanted, survivors, screen.fewest_sampled, 1 + again)
 
-        def attempt(
-            screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray, quick: bool = False
-        ) -> np.ndarray:
-            chosen = self._find(screen, rounds, queries, quick)
-            self._device.launch(SELECT, "merge", chosen.length, chosen, self._collector)
-            return queries[self._counts(screen, rounds, queries) > self._capacity]
+    def front(self, screen: Screen, plan: Plan) -> int:
+        """The slots in which `finish` sets the likeliest candidates aside."""
+        return self.k if screen.estimates and self.k < plan.capacity else 0
 
-        first = screen or exact
-        rounds = self._plan.fewest(self._capacity, self._longest_round(first, self._everyone))
-        failed = attempt(first, rounds, self._everyone, quick=True) if rounds else self._everyone
+    def query_bytes(self, screen: Screen, plan: Plan) -> int:
+        slots = SLOT_BYTES * (plan.capacity + self.front(screen, plan))
+        pairs = 0 if self.k else _PAIR.itemsize * plan.capacity
+        return QUERY_STATE_BYTES + 8 + slots + pairs + 4 * plan.minima + screen.scratch_bytes(plan)
+
+
+def batch_size(screen: Screen, query_bytes: int, budget: int) -> int:
+    """As many queries as fit and keep a launch short. An eighth of the memory is for what does not grow with them."""
+    size = min(budget * 7 // 8 // query_bytes, max(64, screen.pairs_per_launch // screen.length))
+    return next((size - size % multiple for multiple in _QUERY_MULTIPLES if size >= multiple), 1)
+
+
+class Scan(NamedTuple):
+    ladder: Ladder
+    queries: CardOperand
+    scope: CardScope
+    best: CardBest
+    goal: Goal
+    collect: Collect | None  # for a radius search; it gets the pairs as they are numbered within this scan
+    job: Job
+
+    def run(self, screen: Screen, plan: Plan, budget: int) -> None:
+        """If this raises CardFullError, it has changed no result. `budget` is the memory for rescans."""
+        count = self.queries.given.rows
+        failed = self._attempt(screen, plan)
+        if not len(failed):
+            return
+        # If most queries fail, the screen is too coarse for these rows, and more room would not help.
+        if not (2 * len(failed) > count and self.ladder.finer(len(failed))):
+            failed = self._retry(screen, failed, budget)
+        if len(failed) and (finer := self.ladder.finer(len(failed))):
+            failed = self._retry(finer, failed, budget)
         if len(failed):
-            self._scan_carefully(attempt, exact, screen, failed, reports_progress=not rounds)
+            self._scan_in_pieces(failed, budget)
 
-    def within(self, collect: Collect, exact: CardScreen, screen: CardScreen | None) -> None:
-        """Hand `collect` the pairs that beat their query's bound, numbered within this scan."""
-        offsets_on_card = self._device.empty(len(self._everyone) + 1, np.int64)
-        lot = self._device.empty((min(GPU_PAIRS_PER_LOT, self._collector.keys.size), 2), np.int64)
+    def _retry(self, screen: Screen, queries: np.ndarray, budget: int) -> np.ndarray:
+        plan = self.goal.plan(screen, len(queries), again=True)
+        failed = []
+        for span in spans(len(queries), batch_size(screen, self.goal.query_bytes(screen, plan), budget)):
+            failed.append(queries[span])
+            with contextlib.suppress(CardFullError):
+                failed[-1] = self._attempt(screen, plan, queries[span])
+        return np.concatenate(failed)
 
-        def attempt(screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray) -> np.ndarray:
-            chosen = self._find(screen, rounds, queries, quick=False)
-            counts = self._counts(screen, rounds, queries)
-            has_failed = counts > self._capacity
-            offsets = np.r_[0, np.cumsum(np.where(has_failed, 0, counts), dtype=np.int64)]
-            offsets_on_card[: len(offsets)].set(offsets)
-            for span in spans(int(offsets[-1]), len(lot)):
-                length = span.stop - span.start
-                arguments = chosen, self._collector, offsets_on_card, span.start, length, lot
-                self._device.launch(SELECT, "list_pairs", chosen.length, *arguments)
-                pairs = lot[:length].get().view(_PAIR)[:, 0]
-                collect(pairs["query"].astype(np.int64), pairs["row"].astype(np.int64), pairs["distance"].copy())
-            return queries[has_failed]
+    def _scan_in_pieces(self, queries: np.ndarray, budget: int) -> None:
+        """No query can fail here: its bound is proved, and it has room for every row of a piece."""
+        exact = self.ladder.exact
+        slot_bytes = SLOT_BYTES + (0 if self.goal.k else _PAIR.itemsize)
+        rows = min(exact.length, GPU_LARGEST_CAPACITY, max(1024, budget // 2 // slot_bytes // len(queries)))
+        query_bytes = self.goal.query_bytes(exact, Plan(rows))
 
-        self._scan_carefully(attempt, exact, screen, self._everyone, reports_progress=True)
+        def work(row_span: slice, query_span: slice) -> None:
+            piece = exact.only(row_span)
+            if len(self._attempt(piece, Plan(piece.length), queries[query_span])):
+                raise RuntimeError(f"A kernel on {exact.device.name} has lost count of its rows. Please report this.")
 
-    def _scan_carefully(
-        self,
-        attempt: _Attempt,
-        exact: CardScreen,
-        screen: CardScreen | None,
-        queries: np.ndarray,
-        reports_progress: bool,
-    ) -> None:
-        for stripes in self._plan.gentle(self._capacity, self._longest_round(screen or exact, queries)):
-            failed = attempt(screen, [stripes], queries) if screen else queries
-            if len(failed):
-                self._scan_exactly(attempt, exact, stripes, failed)
-            if 2 * len(failed) > len(queries):
-                screen = None  # These data defeat it.
-            if reports_progress:
-                self._job.advance(len(queries) * self._plan.rows_in(stripes))
+        try:
+            cover(
+                Extent(exact.length, rows, slot_bytes),
+                Extent(len(queries), budget * 7 // 8 // query_bytes, slot_bytes),
+                work,
+            )
+        except CardFullError as error:  # Some results have changed, so the whole scan must not be tried again.
+            raise MemoryError(*error.args) from None
 
-    def _scan_exactly(self, attempt: _Attempt, exact: CardScreen, stripes: CardStripes, queries: np.ndarray) -> None:
-        """Halves the stripes for as long as a buffer overflows, or the launch would be too long."""
-        if stripes.length <= self._longest_round(exact, queries):
-            queries = attempt(exact, [stripes], queries)
-        if len(queries):
-            half = stripes.length // 2
-            for first, length in [(stripes.first, half), (stripes.first + half, stripes.length - half)]:
-                self._scan_exactly(attempt, exact, stripes._replace(first=first, length=length), queries)
+    def _attempt(self, screen: Screen, plan: Plan, queries: np.ndarray | None = None) -> np.ndarray:
+        """Scan for all the queries, or again for some. Returns those that failed. It allocates before it launches."""
+        batch = self._allocate(screen, plan, queries)
+        count, device, k = batch.chosen.length, screen.device, self.goal.k
+        launch = Launch(batch, Packed(batch), plan)
+        by_warp = count >= GPU_FEWEST_QUERIES_BY_WARP and 0 < k <= _MOST_BY_WARP
 
-    def _find(self, screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray, quick: bool) -> CardChosen:
-        """Fill the buffers of these queries."""
-        chosen = CardChosen(None, len(queries))
-        if len(queries) < len(self._everyone):
-            self._listed[: len(queries)].set(queries)
-            chosen = CardChosen(self._listed, len(queries))
-        screen.start(chosen, self._collector)
-        queued_pairs = 0
-        for number, stripes in enumerate(rounds):
-            pairs = len(queries) * self._plan.rows_in(stripes)
-            if number:
-                screen.tighten(chosen, self._collector)
-            if queued_pairs >= screen.pairs_per_launch:
-                self._device.wait()  # Ctrl-C and the progress bar need the host to keep pace with the card.
-                queued_pairs = 0
-            screen.run(stripes, chosen, self._collector)
-            queued_pairs += pairs
-            if quick:
-                self._job.advance(pairs)
-        screen.finish(chosen, self._collector, may_guess=quick)
-        return chosen
+        def for_each_query(kernel: str, by_warp: bool) -> None:
+            name, blocks = (f"{kernel}_by_warp", groups(32 * count)) if by_warp else (kernel, count)
+            device.launch(screen.search_module, name, blocks, launch.packed)
 
-    def _counts(self, screen: CardScreen, rounds: list[CardStripes], queries: np.ndarray) -> np.ndarray:
-        """Wait for the card, and return how many candidates each of these queries holds."""
-        held, measured = self._collector.counts.get()[queries].astype(np.int64).T
-        pairs = len(queries) * sum(map(self._plan.rows_in, rounds))
-        self._job.tally(screen.name, pairs, pairs if screen.is_exact else int(measured.sum()))
-        return held
+        mask_words = 0 if batch.screen.in_mask is None else len(batch.screen.in_mask)
+        device.launch(
+            screen.search_module, "start", groups(max(count * TEAM, mask_words)), launch.packed, self.queries.given
+        )
+        if k and isinstance(screen, TreeScreen):
+            screen.walk_to_nearest(launch)
+        else:
+            if plan.sample_rows:
+                screen.scan_sample(launch)
+                for_each_query("guess", by_warp and plan.rank <= _MOST_BY_WARP)
+            screen.scan(launch)
+            for_each_query("finish", by_warp and not (screen.estimates and screen.columns > _MOST_COLUMNS_BY_WARP))
+        failures, logged, held, measured, pairs = batch.totals.get().tolist()
+        if plan.within and count >= _FEWEST_QUERIES_TO_RECORD:
+            screen.record(k, plan, max(logged, held) / count)
 
-    @staticmethod
-    def _longest_round(screen: CardScreen, queries: np.ndarray) -> int:
-        return max(1, screen.pairs_per_launch // (len(queries) * STRIPE))
+        if self.collect and batch.pairs is not None:
+            for span in spans(pairs, GPU_PAIRS_PER_LOT):
+                lot = batch.pairs[span].get().view(_PAIR)[:, 0]
+                self.collect(lot["query"].astype(np.int64), lot["row"].astype(np.int64), lot["distance"].copy())
+        done = (count - failures) * screen.length
+        measured = count * screen.length if screen.measures_all else measured
+        unread = max(0, done - measured) if isinstance(screen, TreeScreen) else 0
+        self.job.tally(screen.name if queries is None else f"{screen.name} rescan", done, measured, unread)
+        self.job.advance(done)
+        return np.sort(batch.failed[:failures].get()) if failures else np.empty(0, np.int32)
+
+    def _allocate(self, screen: Screen, plan: Plan, queries: np.ndarray | None) -> CardBatch:
+        device = screen.device
+        if queries is None:
+            chosen, margin = CardChosen(None, self.queries.given.rows), screen.margin
+        else:
+            chosen, margin = CardChosen(device.put(queries), len(queries)), min(1.0, 2 * screen.margin)
+        count, front = chosen.length, self.goal.front(screen, plan)
+        minima = device.empty(count * plan.minima, np.uint32) if plan.sample_rows else None
+        sample = CardSample(screen.length, plan.sample_rows)
+        return CardBatch(
+            self.queries.rows,
+            screen.rows,
+            chosen,
+            self.scope,
+            self.best,
+            states=device.empty(count * QUERY_STATE_BYTES, np.int8),
+            keys=device.empty(count * (front + plan.capacity), np.uint64),
+            candidate_rows=device.empty(count * (front + plan.capacity), np.int32),
+            capacity=plan.capacity,
+            front=front,
+            totals=device.empty(5, np.int64),
+            failed=device.empty(count, np.int32),
+            pairs=None if self.goal.k else device.empty((count * plan.capacity, 2), np.int64),
+            guessing=CardGuessing(sample, minima, plan.rows_per_minimum, plan.rank, margin),
+            screen=screen.allocate(plan, count, self.scope.mask is not None),
+        )

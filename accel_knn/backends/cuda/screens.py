@@ -1,139 +1,129 @@
-"""The kernels that find a round's candidates. Each appends to a query's buffer the rows that may beat its bound."""
+"""What every screen offers a scan, and the plainest one, which gives each pair its exact distance."""
 
+import copy
 import math
-from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from ...metrics import Metric
+from ...runtime.gpu_arrays import GpuArray
+from .batch import CardBatch, CardScreen
 from .device import Device, groups
 from .formula import translate
-from .operands import CardOperand, ScreenBound
-from .source import CAPABILITY_WITHOUT_BIT_PRODUCT, SELECT, STRIPE, TILE, CudaModule
-from .structs import PROGRESS_BYTES, CardChosen, CardCollector, CardStripes
+from .operands import ScreenBound
+from .plan import Plan
+from .source import TILE, CudaModule
+from .structs import CardRows, Packed
 
-GPU_EXACT_TERMS_PER_LAUNCH = 2**34
-GPU_SCREENED_TERMS_PER_LAUNCH = 2**40
-GPU_GUESS_MARGIN = 3  # added to a guessed bound, in typical errors of both codes; a low guess costs a rescan
-GPU_MOST_STRIPES_PER_BLOCK = 16
-GPU_BLOCKS_PER_MULTIPROCESSOR = 8  # A launch is cut into at least this many, if its stripes allow.
+GPU_EXACT_TERMS_PER_LAUNCH = 2**34  # few enough for Ctrl-C to get through, and for a display's watchdog
+
+# At k = 10, 2 rows pass for each that is within the bound on the flights, 3 on Fashion-MNIST and 20 on colour patches.
+GPU_FIRST_SURVIVORS = 32  # until a scan has counted them
+_FEWEST_SURVIVORS = 1.4
+_QUERIES_WITH_SPARE_ROOM = 2048  # Fewer share the room of so many.
+
+# The types of rows that kernels/measure.cuh reads in wide loads. Compiling for all of them at once takes 15 s.
+_ITEMS = {
+    "float32": "float",
+    "float64": "double",
+    "float16": "Float16",
+    "bfloat16": "BFloat16",
+    "int8": "Int8",
+    "uint8": "Uint8",
+}
 
 
-class CardScreen(ABC):
-    """A scan calls `start`, then `run` for each round with `tighten` between the rounds, and then `finish`.
+class Launch(NamedTuple):
+    """One attempt at some queries."""
 
-    The defaults suit a kernel that computes every pair's exact key.
-    """
+    batch: CardBatch
+    packed: Packed  # the batch
+    plan: Plan
+
+    @property
+    def queries(self) -> int:
+        return self.batch.chosen.length
+
+
+class Screen:
+    """Leaves in each query's buffer the rows that may beat its bound. It serves one piece of rows, on any thread."""
 
     name: str
-    device: Device
-    pairs_per_launch: int  # few enough for Ctrl-C to get through, and for a display's watchdog
-    is_exact = True
+    pairs_per_launch: int
+    defeating_share = 1 / 8  # If more of the rows pass, the next screen is quicker than measuring them.
+    margin = 0.0  # of a guess: see `likely` in kernels/bounds.cuh
+    fewest_sampled = 256
+    measures_all = False  # whether every pair gets its exact distance
 
-    def start(self, chosen: CardChosen, collector: CardCollector) -> None:
-        self.device.launch(SELECT, "start_scan", groups(chosen.length), chosen, collector)
+    def __init__(self, rows: CardRows, metric: Metric, device: Device, bound: ScreenBound = ScreenBound.NONE) -> None:
+        self.rows = Packed(rows)
+        self.length = rows.values.rows
+        self.columns = rows.values.columns
+        self.device = device
+        self._survivors: dict[int, float] = {}  # by k, as the latest scan found them
+        self.estimates = bound in (ScreenBound.EUCLIDEAN, ScreenBound.PRODUCT)  # and has its candidates measured
+        dtype = rows.values.data.dtype.name
+        dtype = dtype if self.estimates and dtype in _ITEMS else "float32"
+        macros = f"BOUND={bound.value}", f"ITEM={_ITEMS[dtype]}", f"ITEM_TYPE={dtype.upper()}"
+        self.search_module = CudaModule("search", translate(metric).header, macros)
 
-    @abstractmethod
-    def run(self, stripes: CardStripes, chosen: CardChosen, collector: CardCollector) -> None: ...
+    def survivors(self, k: int, queries: int) -> float:
+        """How many rows to make room for, for each that lies within a query's bound. That depends on the data."""
+        seen = self._survivors.get(k, GPU_FIRST_SURVIVORS)
+        return max(seen, min(GPU_FIRST_SURVIVORS, seen * (_QUERIES_WITH_SPARE_ROOM // queries)))
 
-    def tighten(self, chosen: CardChosen, collector: CardCollector) -> None:
-        self.device.launch(SELECT, "tighten", chosen.length, chosen, collector)
+    def record(self, k: int, plan: Plan, passed: float) -> None:
+        """So many rows have passed for each query. Where they defeat this screen, room for them would be wasted."""
+        is_defeated = passed > 16 * plan.within + self.defeating_share * self.length
+        seen = max(_FEWEST_SURVIVORS, 0 if is_defeated else passed / plan.within)
+        self._survivors[k] = 2 ** (math.ceil(4 * math.log2(seen)) / 4)  # Repeated sizes come from CuPy's pool.
 
-    def finish(self, chosen: CardChosen, collector: CardCollector, may_guess: bool) -> None:  # noqa: B027
-        """Leave in the buffers only rows that beat the bound, with their exact keys. A wrong guess fails the query."""
+    def scratch_bytes(self, plan: Plan) -> int:
+        """What `allocate` takes for each query."""
+        return 0
+
+    def allocate(self, plan: Plan, queries: int, has_mask: bool) -> CardScreen:
+        return CardScreen()
+
+    def allocate_values(self, queries: int) -> GpuArray | None:
+        return self.device.empty(queries * groups(self.columns, 4) * 4, np.float64) if self.estimates else None
+
+    def scan_sample(self, launch: Launch) -> None:
+        raise NotImplementedError
+
+    def scan(self, launch: Launch) -> None:
+        raise NotImplementedError
 
 
-class ExactCardScreen(CardScreen):
+class ExactScreen(Screen):
     name = "gpu exact"
+    measures_all = True
 
-    def __init__(self, queries: CardOperand, rows: CardOperand, metric: Metric, device: Device) -> None:
-        self.device = device
-        self.pairs_per_launch = exact_pairs_per_launch(rows.rows.values.columns, metric)
+    def __init__(self, rows: CardRows, metric: Metric, device: Device) -> None:
+        super().__init__(rows, metric, device)
+        self.pairs_per_launch = exact_pairs_per_launch(self.columns, metric)
         self._module = exact_module(metric)
-        self._operands = queries.rows, rows.rows
+        self._first_row = 0
 
-    def run(self, stripes: CardStripes, chosen: CardChosen, collector: CardCollector) -> None:
-        blocks = stripes.length * (STRIPE // TILE) * groups(chosen.length, TILE)
-        self.device.launch(self._module, "scan_exactly", blocks, *self._operands, stripes, chosen, collector)
+    def only(self, rows: slice) -> "ExactScreen":
+        """The same for some of the rows, with no sample."""
+        part = copy.copy(self)
+        part._first_row, part.length = rows.start, rows.stop - rows.start
+        return part
 
+    def scan_sample(self, launch: Launch) -> None:
+        blocks = launch.plan.sample_rows // TILE * groups(launch.queries, TILE)
+        self.device.launch(self._module, "scan_sample_exactly", blocks, launch.packed)
 
-class TensorCardScreen(CardScreen):
-    """Multiplies codes on the tensor cores. A subclass says what then happens to the pairs that survive."""
-
-    is_exact = False
-    survivors_file: str
-
-    def __init__(self, queries: CardOperand, rows: CardOperand, metric: Metric, bound: ScreenBound, device: Device):
-        assert rows.codes
-        self.device = device
-        self.pairs_per_launch = GPU_SCREENED_TERMS_PER_LAUNCH // rows.codes.width
-        self._screen_module = screen_module("screen", metric, bound, device.capability)
-        self._survivors_module = screen_module(self.survivors_file, metric, bound, device.capability)
-        self._screen = queries.codes, rows.codes, device.empty((len(queries), PROGRESS_BYTES), np.int8)
-
-    def run(self, stripes: CardStripes, chosen: CardChosen, collector: CardCollector) -> None:
-        query_tiles = groups(chosen.length, STRIPE)
-        # A block takes more stripes for as long as there are still enough blocks to keep the whole card busy. Even in
-        # the smallest job it takes two, so that the self-test runs the same code as a large job does.
-        enough_blocks = max(1, GPU_BLOCKS_PER_MULTIPROCESSOR * self.device.multiprocessors)
-        each = max(2, min(GPU_MOST_STRIPES_PER_BLOCK, stripes.length * query_tiles // enough_blocks))
-        blocks = groups(stripes.length, each) * query_tiles
-        self.device.launch(self._screen_module, "screen", blocks, self._screen, stripes, each, chosen, collector)
-
-    def _launch(self, kernel: str, blocks: int, *arguments: object) -> None:
-        self.device.launch(self._survivors_module, kernel, blocks, self._screen, *arguments)
-
-
-class BitCardScreen(TensorCardScreen):
-    name = "gpu bits"
-    survivors_file = "bit_survivors"
-
-    def start(self, chosen: CardChosen, collector: CardCollector) -> None:
-        self._launch("start_screen", groups(chosen.length), chosen, collector)
-
-    def tighten(self, chosen: CardChosen, collector: CardCollector) -> None:
-        self._launch("settle_bits", chosen.length, True, chosen, collector)
-
-    def finish(self, chosen: CardChosen, collector: CardCollector, may_guess: bool) -> None:
-        self._launch("settle_bits", chosen.length, False, chosen, collector)
-
-
-class Int8CardScreen(TensorCardScreen):
-    name = "gpu int8"
-    survivors_file = "int8_survivors"
-
-    def __init__(self, queries: CardOperand, rows: CardOperand, metric: Metric, bound: ScreenBound, device: Device):
-        super().__init__(queries, rows, metric, bound, device)
-        assert rows.frame
-        # The columns' rounding errors mostly cancel, so a code is typically off by its worst case over √columns.
-        margin = GPU_GUESS_MARGIN / math.sqrt(rows.rows.values.columns)
-        self._guessing = rows.frame.scale, margin, queries.extras
-        self._rows = rows.rows
-
-    def start(self, chosen: CardChosen, collector: CardCollector) -> None:
-        self._launch("start_screen", groups(chosen.length), self._guessing, chosen, collector)
-
-    def tighten(self, chosen: CardChosen, collector: CardCollector) -> None:
-        self._launch("tighten_guess", chosen.length, self._guessing, chosen, collector)
-
-    def finish(self, chosen: CardChosen, collector: CardCollector, may_guess: bool) -> None:
-        self._launch("measure_survivors", chosen.length, self._guessing, may_guess, self._rows, chosen, collector)
-
-
-def tensor_screen(
-    queries: CardOperand, rows: CardOperand, metric: Metric, bound: ScreenBound, device: Device
-) -> CardScreen:
-    return (BitCardScreen if metric.compares_bits else Int8CardScreen)(queries, rows, metric, bound, device)
-
-
-def survivors_per_neighbour(columns: int, metric: Metric, bound: ScreenBound | None) -> float:
-    """How many rows pass a screen for each that is truly near enough, if the values are normally distributed.
-
-    The int8 codes' residuals grow with the root of the columns, while the spread of the distances does not.
-    """
-    if bound is None or metric.compares_bits:
-        return 1
-    return min(64, math.exp(math.sqrt(columns) / 13))
+    def scan(self, launch: Launch) -> None:
+        step, end = max(TILE, self.pairs_per_launch // launch.queries), self._first_row + self.length
+        for first in range(self._first_row, end, step):
+            if first > self._first_row:
+                self.device.wait()  # Ctrl-C needs the host to keep pace with the card.
+            stop = min(first + step, end)
+            blocks = groups(stop - first, TILE) * groups(launch.queries, TILE)
+            self.device.launch(self._module, "scan_exactly", blocks, launch.packed, first, stop)
 
 
 def exact_pairs_per_launch(columns: int, metric: Metric) -> int:
@@ -142,8 +132,3 @@ def exact_pairs_per_launch(columns: int, metric: Metric) -> int:
 
 def exact_module(metric: Metric) -> CudaModule:
     return CudaModule("exact", translate(metric).header)
-
-
-def screen_module(file: str, metric: Metric, bound: ScreenBound, capability: int) -> CudaModule:
-    has_bit_product = capability < CAPABILITY_WITHOUT_BIT_PRODUCT
-    return CudaModule(file, translate(metric).header, (f"BOUND={bound.value}", f"HAS_BIT_PRODUCT={has_bit_product:d}"))

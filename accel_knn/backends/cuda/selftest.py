@@ -14,10 +14,11 @@ from ...metrics import EUCLIDEAN, metric_named
 from ...neighbors import Neighbors
 from ...runtime.dtypes import bfloat16
 from ...runtime.job import Job
-from ..protocol import Backend, QueryGroups, Scope
+from ..protocol import Backend, QueryGroups
 from ..reference import ReferenceBackend
 from .backend import CudaBackend
 from .device import INSTALL, Device
+from .search_cases import far_clusters, listed, nearest, nearest_by_warp, random_rows, within
 
 _K = 5
 _DIFFERENCES_SHOWN = 5
@@ -72,13 +73,7 @@ def _differences(found: np.ndarray, expected: np.ndarray, tolerance: float) -> s
     return f"{len(places)} of {found.size} values differ, such as {', '.join(shown)}" if shown else ""
 
 
-def _rows(columns: int = 70, dtype: type = np.float32, scale: float = 1) -> np.ndarray:
-    """The shape leaves ragged edges, and takes several stages and rounds."""
-    with np.errstate(under="ignore"):
-        return (np.random.default_rng(0).standard_normal((2300, columns)) * scale).astype(dtype)
-
-
-_subnormal_rows = partial(_rows, 9, scale=1e-41)  # A card flushes these to zero unless it is told not to.
+_subnormal_rows = partial(random_rows, 9, scale=1e-41)  # A card flushes these to zero unless it is told not to.
 
 
 def _matrix(make_rows: Callable[[], np.ndarray], name: str, backend: Backend) -> np.ndarray:
@@ -93,41 +88,14 @@ def _matrix(make_rows: Callable[[], np.ndarray], name: str, backend: Backend) ->
 
 def _smallest(dtype: type, k: int, backend: Backend) -> np.ndarray:
     """The rows are long enough to fill a block's buffer, and to be cut into segments."""
-    matrix = _rows(45, dtype, scale=20).reshape(3, -1)[:, 1:]
+    matrix = random_rows(45, dtype, scale=20).reshape(3, -1)[:, 1:]
     columns = np.empty((len(matrix), k), np.int64)
     backend.top_k(matrix, columns, Job())
     return columns
 
 
-def _nearest(make_rows: Callable[[], np.ndarray], name: str, backend: Backend, k: int = _K) -> np.ndarray:
-    """Each query's distances, and then its rows."""
-    metric = metric_named(name)
-    given = make_rows()
-    rows = metric.data_operand(given)
-    queries = metric.operand(given[:40])
-    best = Neighbors(np.full((len(queries), k), np.inf), np.full((len(queries), k), -1))
-    backend.prepare(rows, metric, len(queries), Job()).nearest(queries, Scope(own_row=0), best, Job())
-    return np.hstack(best)
-
-
-def _within(backend: Backend) -> np.ndarray:
-    """A line of query, row and distance for each pair."""
-    rows = _rows(12)
-    lots: list[np.ndarray] = [np.empty((0, 3))]
-    block = backend.prepare(rows, EUCLIDEAN, 9, Job())
-    block.within(rows[:9], Scope(), 3.0, lambda *lot: lots.append(np.stack(lot, axis=1)), Job())
-    pairs = np.concatenate(lots)
-    return pairs[np.lexsort((pairs[:, 1], pairs[:, 0]))]
-
-
-def _listed(backend: Backend) -> np.ndarray:
-    rows = _rows()
-    block = backend.prepare(rows, EUCLIDEAN, 9, Job())
-    return block.measure(rows[:9], np.arange(90) // 10, np.arange(90) * 7, Job())
-
-
 def _in_groups(backend: Backend) -> np.ndarray:
-    rows = _rows(11)[:90]
+    rows = random_rows(11)[:90]
     starts = np.arange(90) // 30 * 30
     groups = QueryGroups(starts, np.full(90, 30), np.arange(90) - starts, starts)
     best = Neighbors(np.empty((90, _K)), np.empty((90, _K), np.int64))
@@ -165,48 +133,84 @@ FAMILIES = {
         variants=tuple(partial(_smallest, *each) for each in [(np.float64, 2000), (np.float16, _K), (np.int8, _K)]),
     ),
     "float64 matrix": KernelFamily(
-        _joined(*(partial(_matrix, rows, "euclidean") for rows in (partial(_rows, dtype=np.float64), _subnormal_rows)))
+        _joined(
+            *(partial(_matrix, rows, "euclidean") for rows in (partial(random_rows, dtype=np.float64), _subnormal_rows))
+        )
     ),
     "float32 matrix": KernelFamily(
-        partial(_matrix, _rows, "euclidean"),
+        partial(_matrix, random_rows, "euclidean"),
         "the float64 matrix",
         tolerance=1e-5,
-        variants=tuple(partial(_matrix, _rows, name) for name in ("manhattan", "chebyshev")),
+        variants=tuple(partial(_matrix, random_rows, name) for name in ("manhattan", "chebyshev")),
     ),
     "sliced matrix": KernelFamily(
-        partial(_matrix, _rows, "euclidean"),
+        partial(_matrix, random_rows, "euclidean"),
         "direct differences",
         needs=("float32 matrix",),
         tolerance=1e-5,
-        variants=(partial(_matrix, _rows, "cosine"), partial(_matrix, lambda: abs(_rows()), "inner_product")),
-    ),
-    "bit matrix": KernelFamily(
-        partial(_matrix, _rows, "hamming"),
-        "counts of one word at a time",
-        variants=(partial(_matrix, lambda: _rows(700) > 1, "jaccard"),),
-    ),
-    "exact scan": KernelFamily(
-        _joined(partial(_nearest, partial(_rows, 3, scale=1e-41), "euclidean"), _within, _listed),
         variants=(
-            partial(_nearest, _subnormal_rows, "manhattan"),
-            partial(_nearest, partial(_rows, 9), "cosine"),
-            partial(_nearest, partial(_rows, 3), "hamming"),
+            partial(_matrix, random_rows, "cosine"),
+            partial(_matrix, lambda: abs(random_rows()), "inner_product"),
         ),
     ),
+    "bit matrix": KernelFamily(
+        partial(_matrix, random_rows, "hamming"),
+        "counts of one word at a time",
+        variants=(partial(_matrix, lambda: random_rows(700) > 1, "jaccard"),),
+    ),
+    "exact scan": KernelFamily(
+        _joined(
+            partial(nearest, partial(random_rows, 3, scale=1e-41), "euclidean", copies=1),
+            partial(nearest_by_warp, 3, "euclidean"),
+            partial(within, 12, 3.0),
+            listed,
+        ),
+        variants=(
+            partial(nearest, _subnormal_rows, "manhattan", copies=1),
+            partial(nearest, partial(random_rows, 9), "cosine", copies=1),
+            partial(nearest, partial(random_rows, 3), "hamming", copies=1),
+        ),
+    ),
+    "tree": KernelFamily(
+        _joined(partial(nearest, partial(random_rows, 3), "euclidean", k=40, copies=1), partial(within, 3, 0.5)),
+        "the exact scan",
+        variants=(partial(nearest, partial(random_rows, 7), "cosine", copies=1),),
+    ),
     "int8 screen": KernelFamily(
-        _joined(partial(_nearest, partial(_rows, 132), "euclidean"), _within),
+        _joined(
+            partial(nearest, partial(random_rows, 132), "euclidean"),
+            partial(nearest_by_warp, 12, "euclidean"),
+            partial(within, 12, 3.0),
+        ),
         "the exact scan",
         variants=(
-            partial(_nearest, partial(_rows, dtype=np.float64), "cosine"),
-            partial(_nearest, _rows, "inner_product"),
-            partial(_nearest, partial(_rows, 72, np.float16), "euclidean"),
-            partial(_nearest, lambda: _rows(72).astype(bfloat16()), "euclidean"),
-            partial(_nearest, partial(_rows, 12), "euclidean", k=600),
+            partial(nearest, partial(random_rows, dtype=np.float64), "cosine"),
+            partial(nearest, random_rows, "inner_product"),
+            partial(nearest, partial(random_rows, 72, np.float16), "euclidean", copies=1),
+            partial(nearest, lambda: random_rows(72).astype(bfloat16()), "euclidean", copies=1),
+            partial(nearest, partial(random_rows, 12), "euclidean", k=600, copies=1),
         ),
     ),
     "bit screen": KernelFamily(
-        partial(_nearest, partial(_rows, 20), "hamming"),
+        _joined(partial(nearest, partial(random_rows, 20), "hamming"), partial(nearest_by_warp, 20, "hamming")),
         "the exact scan",
-        variants=(partial(_nearest, lambda: _rows(700) > 1, "jaccard"),),
+        variants=(partial(nearest, lambda: random_rows(700) > 1, "jaccard"),),
+    ),
+    "sliced screen": KernelFamily(
+        partial(nearest, far_clusters, "euclidean", k=2, copies=2), "the exact scan", needs=("int8 screen",)
+    ),
+    "Hopper int8 screen": KernelFamily(  # The wider queries do not stay in shared memory.
+        _joined(
+            *(partial(nearest, partial(random_rows, n, count=m), "euclidean") for n, m in [(132, 1300), (900, 300)])
+        ),
+        "the screen that every card has",
+        needs=("int8 screen",),
+        variants=(partial(nearest, partial(random_rows, 768, count=700), "inner_product"),),
+    ),
+    "Hopper bit screen": KernelFamily(
+        partial(nearest, partial(random_rows, 20), "hamming"),
+        "the screen that every card has",
+        needs=("bit screen",),
+        variants=(partial(nearest, lambda: random_rows(8200, count=300) > 1, "jaccard"),),
     ),
 }

@@ -11,10 +11,10 @@ KERNELS = Path(__file__).with_name("kernels")
 
 THREADS = 256  # threads.cuh
 TEAM = 8  # threads.cuh
-STRIPE = 128  # candidates.cuh
+TILE_ROWS = 128  # codes.cuh
+SLAB = 128  # codes.cuh
 TILE = 32  # exact.cu
 SIDE = 32  # tiles.cuh
-STAGE_BYTES = 64  # screen.cu
 
 OLDEST_CAPABILITY = 75
 CAPABILITY_TO_SCREEN = 80
@@ -58,7 +58,6 @@ class CudaModule(NamedTuple):
 
 ARRAYS = CudaModule("arrays")
 ENCODE = CudaModule("encode")
-SELECT = CudaModule("select")
 
 
 def source_hash() -> str:

@@ -17,11 +17,6 @@ from ...runtime.gpu_arrays import GpuArray
 _TYPES = "float32 float64 float16 bfloat16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
 _OTHER_INTEGERS = (bool, np.integer)
 
-# The sizes of structs that only the kernels read.
-SUMMARY_BYTES = 16
-ENTRY_BYTES = 16
-PROGRESS_BYTES = 32
-
 
 class CardMatrix(NamedTuple):
     data: GpuArray
@@ -42,24 +37,6 @@ class CardRows(NamedTuple):
     units: GpuArray | None = None
 
 
-class CardCodes(NamedTuple):
-    items: GpuArray
-    summaries: GpuArray
-    rows: int
-    width: int
-
-
-class CardFrame(NamedTuple):
-    centre: GpuArray
-    scale: float
-
-
-class CardQueryExtras(NamedTuple):
-    fine: CardCodes
-    values: GpuArray
-    shifts: GpuArray | None
-
-
 class CardPanels(NamedTuple):
     values: GpuArray
     floors: GpuArray
@@ -77,43 +54,6 @@ class CardEncoded(NamedTuple):
 
 
 class CardTileList(NamedTuple):
-    numbers: GpuArray | None
-    length: int
-
-
-class CardStripes(NamedTuple):
-    first: int
-    length: int
-    step: int
-    total: int
-
-
-class CardBest(NamedTuple):
-    distances: GpuArray
-    rows: GpuArray
-    k: int
-    first_row: int
-
-
-class CardScope(NamedTuple):
-    first_row: int = 0
-    own_row: int = -(2**62)  # so far below row 0 that no query has an own row
-    mask: GpuArray | None = None
-    excluded_offsets: GpuArray | None = None
-    excluded_rows: GpuArray | None = None
-
-
-class CardCollector(NamedTuple):
-    scope: CardScope
-    best: CardBest
-    bounds: GpuArray
-    counts: GpuArray
-    keys: GpuArray
-    rows: GpuArray
-    capacity: int
-
-
-class CardChosen(NamedTuple):
     numbers: GpuArray | None
     length: int
 

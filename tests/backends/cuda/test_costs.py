@@ -4,40 +4,47 @@ import numpy as np
 import pytest
 
 import accel_knn as ak
-from accel_knn.backends.cuda.operands import ScreenBound
-from accel_knn.backends.cuda.rounds import Rounds
-from accel_knn.backends.cuda.screens import survivors_per_neighbour
-from accel_knn.metrics import EUCLIDEAN
+from accel_knn.backends import load_backend
+from accel_knn.backends.protocol import Scope
+from accel_knn.metrics import metric_named
+from accel_knn.runtime.job import Job
 
 from ...helpers import assert_same, by_full_sort, normal, search_with_tally
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "hamming", "manhattan"])
-@pytest.mark.parametrize("query_is_on_card", [False, True])
-def test_one_query_takes_at_most_ten_launches_and_three_waits(emulator, metric, query_is_on_card):
-    data, query = normal(5000, 16), normal(1, 16)
-    index = ak.Index(emulator.asarray(data), metric=metric)
-    asked = emulator.asarray(query) if query_is_on_card else query
+@pytest.mark.parametrize("count", [1, 200])
+def test_a_batch_takes_at_most_six_launches_and_one_wait(emulator, metric, count):
+    data, queries, mask = normal(5000, 16), normal(count, 16), np.arange(5000) % 3 > 0
+    block = load_backend("cupy").prepare(emulator.asarray(data), metric_named(metric), count, Job())
+    best = ak.Neighbors(emulator.asarray(np.full((count, 10), np.inf)), emulator.asarray(np.full((count, 10), -1)))
     emulator.reset_counts()
-    found = index.search(asked, 10)
-    assert emulator.launches["screen"] + emulator.launches["scan_exactly"] == 2
-    assert emulator.launches.total() <= 10 and emulator.synchronisations <= 3 and not emulator.is_busy
-    assert_same([part.get() for part in found] if query_is_on_card else found, by_full_sort(data, query, 10, metric))
+    block.nearest(emulator.asarray(queries), Scope(mask=mask), best, Job())
+    assert emulator.launches.total() <= 6 and emulator.synchronisations == 1 and not emulator.is_busy
+    expected = by_full_sort(data, queries, 10, metric, mask)
+    assert_same([part.get() for part in best], [expected.distances.astype(float), expected.indices])
 
 
-@pytest.mark.parametrize(("rows", "columns", "k"), [(10**6, 768, 1000), (10**7, 768, 10)])
-def test_one_query_has_two_rounds_on_many_more_rows_too(rows, columns, k):
-    plan = Rounds(rows, k, survivors_per_neighbour(columns, EUCLIDEAN, ScreenBound.EUCLIDEAN))
-    assert len(plan.fewest(plan.capacity(queries=1), longest=rows)) == 2
-
-
-@pytest.mark.parametrize("columns", [128, 768])
-def test_a_large_k_measures_at_most_three_rows_for_each_neighbour(emulator, columns):
+@pytest.mark.parametrize(("columns", "most"), [(128, 2), (768, 4)])
+def test_a_large_k_measures_few_rows_for_each_neighbour(emulator, columns, most):
     data, queries = normal(20_000, columns), normal(2, columns)
     found, job = search_with_tally(data, queries, 200, backend="cupy")
     assert_same(found, by_full_sort(data, queries, 200))
-    assert 2 * 200 <= job.measured <= 3 * 2 * 200
-    assert emulator.launches["measure_survivors"] == emulator.launches["merge"] == 1
+    assert 2 * 200 <= job.measured <= most * 2 * 200 and emulator.launches["finish"] == 1
+
+
+@pytest.mark.parametrize(("metric", "k"), [("euclidean", 1), ("euclidean", 300), ("manhattan", 5), ("euclidean", 0)])
+def test_scans_and_rescans_keep_within_the_memory_limit(emulator, tune, metric, k):
+    """Half of the rows are equal, so every query near them takes each kind of rescan."""
+    tune(gpu_buffer_bytes=1_000_000, gpu_queries_that_repay_slices=np.inf)
+    emulator.multiprocessors = 1  # Each has logs of its own, which are small only beside the real limit.
+    data = normal(6000, 16)
+    data[::2] = 0
+    index, queries = ak.Index(data, metric=metric, backend="cupy"), data[:100] / 2
+    kept, in_use = emulator.bytes_in_use, []
+    emulator.before_launch = lambda name: in_use.append(emulator.bytes_in_use)
+    index.search(queries, k) if k else index.radius_search(queries, 1)
+    assert 300_000 < max(in_use) - kept <= 1_000_000
 
 
 @pytest.mark.parametrize("mapped", [False, True])
@@ -47,7 +54,7 @@ def test_host_rows_and_queries_go_up_once_and_the_result_comes_down_once(emulato
     np.save(tmp_path / "rows.npy", data)
     found = ak.search(np.load(tmp_path / "rows.npy", mmap_mode="r") if mapped else data, queries, 500, backend="cupy")
     assert_same(found, by_full_sort(data, queries, 500))
-    centre, sample, counts = 8 * 32, 63 * 8 * 32, 8 * 30
+    centre, sample, counts = 8 * 32, 63 * 8 * 32, 40
     assert emulator.bytes_uploaded == data.nbytes + queries.nbytes + centre
     assert emulator.bytes_downloaded == 16 * found.indices.size + sample + counts
 

@@ -3,45 +3,56 @@
 import numpy as np
 import pytest
 
-import accel_knn as ak
 from accel_knn.backends import load_backend
 from accel_knn.backends.cuda.source import ARRAYS
 from accel_knn.backends.cuda.structs import CardMatrix
 
 from ...emulator import KernelFaultError
-from ...helpers import assert_same, by_full_sort, normal
+from ...helpers import assert_same, by_full_sort, normal, search_with_tally
 
-DATA, QUERIES = normal(600, 200), normal(13, 200)
+DATA, QUERIES = normal(1500, 200), normal(13, 200)
 
+# The card's capability, the metric, and the edit.
 PLANTED = {
-    "no barrier after a tile's load": ("manhattan", "(x, start);\n            __syncthreads();", "(x, start);"),
-    "no barrier between stages": ("euclidean", "__syncthreads();  // This stage", "//"),
-    "no wait for the copies": ("euclidean", "    finish_copies();", "if (threadIdx.x % 2) finish_copies();"),
-    "no barrier in the sort": (
+    "no barrier after a tile's load": (80, "manhattan", "(x, start);\n            __syncthreads();", "(x, start);"),
+    "no barrier between stages": (80, "euclidean", "__syncthreads();  // This stage", "//"),
+    "no wait for the copies": (80, "euclidean", "    finish_copies();", "if (threadIdx.x % 2) finish_copies();"),
+    "a wrong fragment layout": (
+        80,
         "euclidean",
-        "            }\n            __syncthreads();\n        }\n}\n\n// What st",
-        "}}}//",
+        "return dots[j / 2][2 * half + j % 2]",
+        "return dots[j / 2][j % 2 * 2 + half]",
     ),
-    "a wrong fragment layout": ("euclidean", "[i % 2 * 2 + j % 2]", "[j % 2 * 2 + i % 2]"),
-    "a write past the end": ("euclidean", "column < codes.width; column", "column <= codes.width; column"),
+    "no barrier in the sort": (80, "manhattan", "            }\n            __syncthreads();\n        }\n}\n", "}}}"),
+    "a padded row among the results": (80, "euclidean", " && position < batch.rows.values.rows", ""),
+    "no wait for a bulk copy": (90, "euclidean", "wait_for_phase(full + 8 * stage, parity);", ""),
+    "no wait for an empty stage": (90, "euclidean", "wait_for_phase(empty + 8 * stage, parity ^ 1);", ""),
+    "a stage that is freed too soon": (90, "euclidean", "   wait_for_all_but_the_last_commit();", ""),
+    "too few bytes expected": (90, "euclidean", "(kept_full, SLABS * QUERY_SLAB)", "(kept_full, QUERY_SLAB)"),
+    "codes without the swizzle": (90, "euclidean", "(byte % SLAB ^ line % 8 * 16)", "byte % SLAB"),
 }
 
 
-def search(metric):
-    assert_same(ak.search(DATA, QUERIES, 150, metric=metric, backend="cupy"), by_full_sort(DATA, QUERIES, 150, metric))
+def search(emulator, capability, metric):
+    """A block takes all the tiles. Queries near the last row would find its copies."""
+    emulator.capability, emulator.multiprocessors = capability, 1
+    queries = QUERIES + 3 * DATA[np.argsort(abs(DATA).max(axis=1))[-len(QUERIES) :]]
+    found, job = search_with_tally(DATA, queries, 40, metric, "cupy")
+    assert_same(found, by_full_sort(DATA, queries, 40, metric))
+    assert len(job.screened) == 1, "a second scan has hidden the fault"
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-def test_the_sound_kernels_pass(emulator, metric):
-    search(metric)
+@pytest.mark.parametrize(("capability", "metric"), sorted({each[:2] for each in PLANTED.values()}))
+def test_the_sound_kernels_pass(emulator, capability, metric):
+    search(emulator, capability, metric)
 
 
 @pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_caught(emulator, fault):
-    metric, sound, faulty = PLANTED[fault]
+    capability, metric, sound, faulty = PLANTED[fault]
     emulator.edit_source = lambda code: code.replace(sound, faulty)
-    with pytest.raises((AssertionError, KernelFaultError), match=r"not equal|outside an allocation"):
-        search(metric)
+    with pytest.raises((AssertionError, KernelFaultError), match=r"not equal|second scan|^scan\w*: "):
+        search(emulator, capability, metric)
 
 
 def test_a_read_past_the_end_is_caught(emulator):

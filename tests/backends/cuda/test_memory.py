@@ -38,13 +38,13 @@ def test_an_index_keeps_its_rows_on_the_card_until_it_is_dropped(emulator):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_data_larger_than_the_card(emulator, call):
-    emulator.memory_bytes = 40_000 if call == "float32 matrix" else 18_000  # That kernel pads to 128 rows.
+    emulator.memory_bytes = 80_000 if call in ("nearest", "own rows", "within") else 40_000  # Codes fill whole tiles.
     assert_same(CALLS[call]("cupy"), CALLS[call]("numpy"))
-    assert emulator.refusals > 0
+    assert emulator.refusals > 0 or emulator.launches["measure_pairs"] > 1
 
 
 def test_streamed_rows_go_to_the_card_once_for_all_queries(emulator, tune):
-    tune(gpu_kept_share=0, gpu_passing_share=40_000 / emulator.memory_bytes, gpu_most_queries=5)
+    tune(gpu_kept_share=0, gpu_passing_share=60_000 / emulator.memory_bytes, gpu_buffer_bytes=20_000)
     assert_same(ak.search(DATA, QUERIES, 4, backend="cupy"), by_full_sort(DATA, QUERIES, 4))
     assert emulator.launches["take_sample"] == 4 and emulator.bytes_uploaded < 1.3 * DATA.nbytes
 
@@ -52,7 +52,7 @@ def test_streamed_rows_go_to_the_card_once_for_all_queries(emulator, tune):
 def test_kept_rows_give_way_only_when_one_query_has_no_room(emulator):
     index, expected = ak.Index(DATA, backend="cupy"), by_full_sort(DATA, QUERIES, 4)
     kept = emulator.bytes_in_use
-    for room, left in [(15_000, kept), (1_000, 0)]:
+    for room, left in [(60_000, kept), (1_000, 0)]:
         emulator.memory_bytes = kept + room
         assert_same(index.search(QUERIES, 4), expected)
         assert emulator.bytes_in_use == left
@@ -75,7 +75,7 @@ def test_any_one_allocation_may_fail(emulator, call):
 )
 def test_other_allocators_say_it_in_other_ways(emulator, error):
     emulator.shortage = lambda size: error[0](error[1])
-    emulator.memory_bytes = 18_000
+    emulator.memory_bytes = 80_000
     assert_same(CALLS["nearest"]("cupy"), CALLS["nearest"]("numpy"))
     assert emulator.refusals > 0
 
@@ -92,7 +92,7 @@ def test_a_kernel_with_no_room_to_load_is_tried_once_more(emulator, times):
     errors = [CUDADriverError(2)] * times
 
     def fail(name):
-        if name == "merge" and errors:
+        if name == "finish" and errors:
             raise errors.pop()
 
     emulator.before_launch = fail
@@ -103,7 +103,7 @@ def test_a_kernel_with_no_room_to_load_is_tried_once_more(emulator, times):
             CALLS["nearest"]("cupy")
 
 
-@pytest.mark.parametrize("memory_bytes", [2**33, 150_000, 18_000])
+@pytest.mark.parametrize("memory_bytes", [2**33, 250_000, 80_000])
 def test_the_hosts_blocks_are_joined_as_far_as_there_is_room(emulator, tune, memory_bytes):
     """One block is float64, since cosine distance rescales its extreme row."""
     tune(block_bytes=20_000, gpu_buffer_bytes=50_000)

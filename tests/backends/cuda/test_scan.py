@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 import accel_knn as ak
 from accel_knn.backends import load_backend, quantisation
-from accel_knn.backends.cuda.rounds import Rounds
+from accel_knn.backends.cuda.plan import guess_rank
 from accel_knn.backends.protocol import Scope
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
@@ -48,7 +49,7 @@ def rows_for(metric, count, columns):
 def test_one_screen_sees_each_pair_once_and_few_survive(screening, metric, kernel):
     job = checked_search(rows_for(metric, 6001, 70), rows_for(metric, 9, 70), 5, metric)
     assert job.screened == {kernel: 6001 * 9}
-    assert job.measured < 9 * (20 if kernel == "gpu int8" else 1500)  # The bit screens' first round passes every row.
+    assert job.measured < 9 * 20
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "chebyshev", 3.0])
@@ -56,14 +57,24 @@ def test_other_metrics_see_each_pair_once(cupy, metric):
     assert checked_search(normal(3001, 20), normal(9, 20), 5, metric).screened == {"gpu exact": 3001 * 9}
 
 
+@pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(
-    ("metric", "columns"), [("euclidean", 40), ("euclidean", 128), ("euclidean", 130), ("hamming", 40)]
+    ("metric", "columns"), [*(("euclidean", n) for n in (20, 128, 130, 768, 769)), ("hamming", 20), ("hamming", 40)]
 )
-def test_every_lane_of_blocks_that_take_several_stripes(screening, tune, metric, columns):
-    """Queries of one or two stages stay in shared memory, and wider ones are loaded again."""
-    tune(gpu_blocks_per_multiprocessor=0, gpu_most_stripes_per_block=3, gpu_largest_capacity=640)
-    job = checked_search(normal(1100, columns), normal(140, columns), 3, metric)
-    assert job.screened.total() == 1100 * 140 and "gpu exact" not in job.screened
+def test_every_lane_of_both_main_loops(emulator, capability, metric, columns):
+    """Narrow queries stay in shared memory, and wider ones are loaded again. Each block takes several tiles."""
+    emulator.capability, emulator.multiprocessors = capability, 4
+    job = checked_search(normal(1100 if columns < 200 else 400, columns), normal(270, columns), 3, metric)
+    assert list(job.screened) == ["gpu bits" if metric == "hamming" else "gpu int8"]
+
+
+@pytest.mark.parametrize("more", [0, 1])
+def test_the_hopper_loop_has_a_widest_row(emulator, tune, more):
+    tune(gpu_most_hopper_slabs=1)
+    sources = []
+    emulator.RawModule = lambda load=emulator.RawModule, **source: sources.append(source) or load(**source)
+    checked_search(normal(200, 128 + more), normal(3, 128 + more), 2)
+    assert any("path" in source for source in sources) != more
 
 
 @pytest.mark.parametrize("metric", ["hamming", "jaccard"])
@@ -79,7 +90,7 @@ def test_from_sm_100_bits_are_counted_without_the_tensor_cores(emulator, metric)
 def test_screens_start_at_sm_80(emulator, metric, capability, screens):
     emulator.capability = capability
     checked_search(normal(500, 20), normal(9, 20), 5, metric)
-    assert ("screen" in emulator.launches) == (screens and metric in ("euclidean", "cosine", "hamming"))
+    assert ("scan" in emulator.launches) == (screens and metric in ("euclidean", "cosine", "hamming"))
 
 
 @pytest.mark.parametrize(
@@ -97,57 +108,132 @@ def test_widths_that_have_a_screen(screening, metric, columns, kernel):
     assert set(checked_search(normal(4, columns), normal(2, columns), 2, metric).screened) == {kernel}
 
 
-def test_rows_sorted_from_far_to_near_do_not_overflow(screening, tune):
-    """In their own order, every one of them would beat the bound."""
-    tune(gpu_slots_for_few_queries=0)
-    data = normal(20_000, 8)
-    job = checked_search(data[np.argsort(-np.linalg.norm(data, axis=1))], normal(4, 8) / 100, 5)
-    assert job.screened == {"gpu int8": 4 * 20_000}
+@pytest.mark.parametrize("k", [1, 5, 10, 100, 1000, 10**5])
+@pytest.mark.parametrize("share", [1 / 16, 1 / 4, 1 / 2, 1])
+def test_a_guess_is_too_low_for_about_one_query_in_100000(k, share):
+    rank = guess_rank(k, share)
+    assert rank == k or binom.sf(rank - 1, k, share) < 3e-5
+    assert rank < 4 or binom.sf(rank - 4, k, share) > 1e-6 or rank - 4 < 1.001 * k * share
 
 
-@pytest.mark.parametrize(("metric", "columns"), [("hamming", 8), ("euclidean", 2)])
-def test_ties_do_not_fill_the_buffers(screening, tune, metric, columns):
-    tune(gpu_slots_for_few_queries=0)
-    job = checked_search(np.ones((20_000, columns)), np.zeros((3, columns)), 5, metric)
-    assert job.screened.total() == 3 * 20_000
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("order", ["far to near", "near to far", "every 16th near"])
+def test_the_order_of_the_rows_does_not_spoil_the_guess(screening, tune, metric, order):
+    tune(gpu_first_survivors=2)
+    data = normal(40_000, 8)
+    data = data[np.argsort(np.linalg.norm(data, axis=1))]
+    data = {"far to near": data[::-1], "near to far": data}.get(order, data.reshape(16, -1, 8).swapaxes(0, 1))
+    assert len(checked_search(data.reshape(-1, 8), normal(4, 8) / 100, 50, metric).screened) == 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product", "hamming", "manhattan"])
+@pytest.mark.parametrize("by_warp", [False, True])
+def test_a_guess_that_is_too_low_is_found_out(screening, tune, monkeypatch, metric, by_warp):
+    tune(gpu_fewest_queries_by_warp=1 if by_warp else 100)
+    monkeypatch.setattr("accel_knn.backends.cuda.plan.guess_rank", lambda k, share: 1)
+    data = normal(3001, 16)
+    explained = ak.Index(data, metric=metric, backend="cupy").explain(normal(6, 16), 16)
+    assert sum(share for name, share in explained.methods.items() if "rescan" in name) > 0.3
+    assert "second scan" in str(explained)
+    assert checked_search(data, normal(6, 16), 16, metric).screened.total() == 6 * 3001
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
-def test_a_guess_that_is_too_low_is_found_out(screening, tune, metric):
-    tune(gpu_guess_margin=-20)
-    job = checked_search(normal(3000, 16), normal(6, 16), 5, metric)
-    assert job.screened == {"gpu int8": 2 * 6 * 3000}
-
-
-@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
-def test_guessed_bounds_on_hard_data(screening, tune, metric):
-    """The conformance suite's rows are too few for more than one round."""
-    tune(gpu_largest_capacity=1024)
+@pytest.mark.parametrize("by_warp", [False, True])
+def test_guessed_bounds_on_hard_data(screening, tune, metric, by_warp):
+    """The conformance suite's rows are too few for a guess from a part of them."""
+    tune(gpu_largest_capacity=1024, gpu_fewest_queries_by_warp=1 if by_warp else 100, gpu_queries_that_repay_slices=1)
     for name in HARD_DATA:
-        checked_search(*hard_data(name, 1500, 12, 3), 4, metric)
+        checked_search(*hard_data(name, 4200, 12, 3), 4, metric)
 
 
-def test_only_a_query_that_overflows_runs_again(screening, tune):
-    tune(gpu_largest_capacity=768)
+@pytest.mark.parametrize(("metric", "columns"), [("hamming", 8), ("euclidean", 2), ("cosine", 8)])
+def test_rows_that_all_tie(screening, metric, columns):
+    job = checked_search(np.ones((20_000, columns)), -np.ones((3, columns)), 5, metric)
+    assert +job.screened == {"gpu exact rescan": 3 * 20_000}
+
+
+@pytest.mark.parametrize(("capacity", "method"), [(9000, "gpu int8 rescan"), (3999, "gpu exact rescan")])
+def test_only_a_query_that_overflows_runs_again(screening, tune, capacity, method):
+    tune(gpu_largest_capacity=capacity)
     data, queries = normal(4000, 16), normal(10, 16)
-    data[::2] = queries[7] = 50
-    job = checked_search(data, queries, 3)
-    assert 10 * 4000 < job.screened["gpu int8"] <= 11 * 4000 and 0 < job.screened["gpu exact"] <= 4000
+    data = np.r_[data, np.full((4000, 16), 5, data.dtype)]
+    queries[7] = 5
+    assert +checked_search(data, queries, 5).screened == {"gpu int8": 9 * len(data), method: len(data)}
 
 
-def test_a_defeated_screen_is_dropped(screening, tune):
-    tune(gpu_largest_capacity=512)
-    job = checked_search(*hard_data("far clusters in float64", 8000, 16, 6), 3)
-    assert job.screened["gpu int8"] < 6 * (8000 + 4000) and job.screened["gpu exact"] > 6 * 4000
+@pytest.mark.parametrize(
+    ("gap", "queries", "method"),
+    [(400, 70, "gpu slices rescan"), (400, 60, "gpu exact rescan"), (1e11, 70, "gpu exact rescan")],
+)
+def test_far_clusters_get_the_slices_if_enough_queries_need_them(screening, tune, gap, queries, method):
+    tune(gpu_largest_capacity=1000)
+    rows = normal(6000 + queries, 40, float) + gap * (np.arange(6000 + queries) % 2)[:, None]
+    job = checked_search(rows[:6000], rows[6000:], 3, mask=np.arange(6000) % 5 > 0)
+    assert list(+job.screened) == [method] and (job.measured < 10 * queries) == ("slices" in method)
+
+
+def test_an_index_learns_how_much_room_its_rows_need(emulator, tune):
+    """Each row has near-duplicates that the codes cannot tell apart."""
+    tune(gpu_first_survivors=1.4)
+    data = np.repeat(normal(30, 16), 620, axis=0) + normal(18_600, 16) / 1000
+    index = ak.Index(data, backend="cupy")
+    assert "gpu int8 rescan" in index.explain(data[::400], 5).methods
+    assert list(index.explain(data[::400], 5).methods) == ["gpu int8"]
 
 
 @pytest.mark.parametrize("extra", [0, 1])
-def test_a_buffer_that_is_just_full_and_one_that_overflows(cupy, tune, monkeypatch, extra):
-    """The first round is stripe 0, and the second the other two. Two of the slots hold the first round's best."""
+def test_a_buffer_that_is_just_full_and_one_that_overflows(cupy, tune, extra):
     tune(gpu_largest_capacity=128)
-    monkeypatch.setattr(Rounds, "fewest", lambda self, capacity, longest: self._ending_at([1], longest))
-    data = np.r_[np.full(128, 10.0), np.linspace(1, 2, 126 + extra), np.full(130 - extra, 20.0)][:, None]
-    assert (checked_search(data, np.zeros((1, 1)), 2).screened["gpu exact"] > 384) == extra
+    data = np.r_[np.linspace(1, 2, 128 + extra), np.full(130, 20.0)][:, None]
+    found, job = [], Job()
+    block = load_backend("cupy").prepare(data, metric_named("euclidean"), 1, job)
+    block.within(np.zeros((1, 1)), Scope(), 3.0, lambda query, rows, distances: found.extend(rows), job)
+    assert sorted(found) == list(range(128 + extra)) and ("gpu exact rescan" in job.screened) == extra
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product", "hamming", "manhattan"])
+@pytest.mark.parametrize("rows", [1, 127, 128, 129, 257])
+def test_padding_is_never_a_result(cupy, metric, rows):
+    """Nothing is out of reach here, so the rows and queries that fill up a tile pass every test of distance."""
+    data, queries = normal(rows, 9), normal(17, 9)
+    checked_search(data, queries, rows, metric)
+    found = ak.Index(data, metric=metric, backend="cupy").radius_search(queries, np.inf)
+    assert_same([found.indices], [by_full_sort(data, queries, rows, metric).indices.ravel()])
+
+
+@pytest.fixture
+def with_a_tree(cupy, tune):
+    tune(gpu_pairs_that_repay_a_tree=0, gpu_queries_that_repay_a_tree=1)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "chebyshev", 3.0])
+@pytest.mark.parametrize(("rows", "columns", "k"), [(5000, 3, 16), (1025, 7, 256), (33, 2, 33), (1, 1, 1)])
+def test_the_tree(with_a_tree, metric, rows, columns, k):
+    job = checked_search(normal(rows, columns), normal(9, columns), k, metric)
+    assert list(job.screened) == ["gpu tree"] and job.measured <= 9 * 1025
+
+
+def test_the_tree_on_hard_data_and_with_masks(with_a_tree):
+    for name in HARD_DATA:
+        job = checked_search(*hard_data(name, 1100, 2, 3), 4, mask=np.arange(1100) % 9 > 0)
+        assert job.measured < 3 * 400 or "scale" in name or "far" in name, name
+    checked_search(normal(1100, 2), None, 3, mask=np.arange(1100) % 300 == 0)
+
+
+def test_the_tree_finds_the_rows_within_a_radius(with_a_tree, tune):
+    tune(gpu_largest_capacity=500)
+    data = normal(2000, 3)
+    for radius in (0, 0.3, 1.5, np.inf):
+        found, expected = (ak.Index(data, backend=it).radius_search(data[:9], radius) for it in ("cupy", "numpy"))
+        assert_same(found, expected)
+
+
+def test_the_tree_is_built_once_it_is_repaid(cupy, tune):
+    tune(gpu_pairs_that_repay_a_tree=10 * 500, gpu_queries_that_repay_a_tree=10)
+    index, queries = ak.Index(normal(500, 3), backend="cupy"), normal(12, 3)
+    methods = [name for k in (3, 3, 257) for name in index.explain(queries, k).methods]
+    assert methods == ["gpu exact", "gpu tree", "gpu exact"]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])
@@ -162,18 +248,19 @@ def test_top_k_beyond_the_buffer(cupy, tiny_pieces):
         assert_same(ak.top_k(matrix, k, backend="cupy"), ak.top_k(matrix, k, backend="numpy"))
 
 
-def test_a_mask_costs_no_more_exact_distances(screening):
-    data, queries, mask = normal(6001, 16), normal(9, 16), np.arange(6001) % 20 == 0
-    assert checked_search(data, queries, 5, mask=mask).measured <= checked_search(data, queries, 5).measured
+@pytest.mark.parametrize("metric", ["euclidean", "hamming", "manhattan"])
+@pytest.mark.parametrize("kept", [2, 20, 1000])
+def test_a_mask_needs_no_second_scan(screening, tune, metric, kept):
+    tune(gpu_first_survivors=2)
+    job = checked_search(normal(12_001, 16), normal(9, 16), 5, metric, np.arange(12_001) % kept == 0)
+    assert len(job.screened) == 1
 
 
-@pytest.mark.parametrize(
-    ("metric", "kernel", "launches"), [("euclidean", "screen", 11), ("manhattan", "scan_exactly", 21)]
-)
-def test_launches_stay_short_and_the_host_keeps_pace(emulator, tune, metric, kernel, launches):
-    tune(gpu_screened_terms_per_launch=4 * 256 * 64, gpu_exact_terms_per_launch=4 * 128 * 32)
-    checked_search(normal(128 * 21, 16), normal(4, 16), 1, metric)
-    assert emulator.launches[kernel] >= launches and emulator.synchronisations >= launches - 1
+@pytest.mark.parametrize(("metric", "kernel"), [("euclidean", "scan"), ("manhattan", "scan_exactly")])
+def test_launches_stay_short_and_the_host_keeps_pace(emulator, tune, metric, kernel):
+    tune(gpu_screened_terms_per_launch=64 * 300 * 128, gpu_exact_terms_per_launch=64 * 100 * 32)
+    checked_search(normal(300, 16), normal(3 * 64, 16), 1, metric)
+    assert emulator.synchronisations >= emulator.launches[kernel] == (3 if kernel == "scan" else 9)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i4"])

@@ -75,6 +75,34 @@ def test_a_faulty_family_gives_way_with_one_warning(untested, job, metric, sound
     job(metric)  # A second warning would fail.
 
 
+def far_search(metric):
+    data = normal(3000, 40) + 200 * (np.arange(3000) % 2)[:, None]
+    assert_same(ak.search(data, data[:70], 3, backend="cupy"), by_full_sort(data, data[:70], 3))
+
+
+def narrow_search(metric):
+    data = normal(3000, 3)
+    index = ak.Index(data, backend="cupy")
+    index.prepare()
+    assert_same(index.search(data[:9], 3), by_full_sort(data, data[:9], 3))
+
+
+@pytest.mark.parametrize(
+    ("job", "metric", "sound", "faulty", "family"),
+    [
+        (search, "euclidean", "descriptor(row_slab) + 2 * step", "descriptor(row_slab)", "Hopper int8 screen"),
+        (search, "hamming", "descriptor(row_slab) + 2 * step", "descriptor(row_slab)", "Hopper bit screen"),
+        (far_search, None, "(0, i, j), 256,", "(0, i, j), 255,", "sliced screen"),
+        (narrow_search, None, "distance * tree.trust", "distance * 2", "tree"),
+    ],
+)
+def test_a_faulty_quicker_search_gives_way(untested, job, metric, sound, faulty, family):
+    untested.edit_source = lambda code: code.replace(sound, faulty)
+    with pytest.warns(RuntimeWarning, match=f"(?s){family}.*instead") as caught:
+        job(metric)
+    assert len(caught) == 1 and [name for name, is_sound in verdicts().items() if not is_sound] == [family]
+
+
 def test_with_no_plainer_kernel_auto_warns_once_and_the_name_raises(untested):
     untested.edit_source = lambda code: code.replace("How::combine(p[1], p[5])", "p[1]")
     data = normal(50, 9)

@@ -43,8 +43,8 @@ struct Prefix {
 };
 
 // A radix selection: each pass counts the values of the next byte, until only one entry has the prefix.
-// No two entries have the same row, so that happens by the last byte. k counts from 1.
-INLINE Entry kth_smallest(Buffer buffer, int count, int k) {
+// No two entries are equal, so that happens by the last byte. k counts from 1.
+template <class Entries> INLINE Entry kth_smallest(Entries buffer, int count, int k) {
     constexpr int GROUP = 16;
     static_assert(THREADS == 256 && GROUP * GROUP == THREADS, "each thread looks after one value of a byte");
     __shared__ unsigned tallies[THREADS], group_tallies[GROUP];
@@ -52,7 +52,7 @@ INLINE Entry kth_smallest(Buffer buffer, int count, int k) {
     __shared__ Entry found;
     int me = threadIdx.x;
     Prefix prefix = {};
-    for (int place = 0, left = count; left > 1; place++) {
+    for (int place = 0, left = count; left > 1 && place < 12; place++) {
         tallies[me] = 0;
         __syncthreads();
         for (int slot = me; slot < count; slot += THREADS) {

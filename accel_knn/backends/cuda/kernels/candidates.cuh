@@ -1,15 +1,5 @@
-// What every scan shares: which rows it visits, what a pair must beat, and the buffers that hold the candidates.
+// What orders candidates, which of them a query may return, and where they are kept.
 #include "threads.cuh"
-
-constexpr int STRIPE = 128;  // consecutive rows
-
-// One round of a scan. The scan visits all `total` stripes in a scattered order, stepping `step` stripes at a time.
-struct Stripes {
-    int64 first, length, step, total;
-
-    INLINE int number(int64 turn) const { return (first + turn) * step % total; }
-    INLINE int after(int stripe) const { return stripe + step - (stripe + step >= total ? total : 0); }
-};
 
 // Keys are unsigned integers that order as the distances do, negative ones included.
 constexpr uint64 SIGN = 1ull << 63;
@@ -74,45 +64,11 @@ struct Buffer {
     int* rows;
 
     INLINE Entry at(int slot) const { return {keys[slot], rows[slot]}; }
+    INLINE Buffer from(int64 slot) const { return {keys + slot, rows + slot}; }
 
     INLINE void put(int slot, Entry entry) const {
         keys[slot] = entry.key;
         rows[slot] = entry.row;
-    }
-};
-
-// The host reads these after a scan.
-struct Counts {
-    unsigned held;     // Above the capacity, it means that the query failed, and must be searched again.
-    unsigned measured;  // survivors of a screen that got an exact distance
-};
-
-struct Collector {
-    Scope scope;
-    Best best;
-    Entry* bounds;  // what each query's next candidates must beat
-    Counts* counts;
-    uint64* keys;
-    int* rows;
-    int64 capacity;
-
-    INLINE Buffer buffer(int query) const { return {keys + query * capacity, rows + query * capacity}; }
-    INLINE bool has_failed(int query) const { return counts[query].held > capacity; }
-
-    INLINE void start(int query) const {
-        bounds[query] = best.last(query);
-        counts[query] = {};
-    }
-
-    INLINE void append(int query, int row, uint64 key) const {
-        unsigned slot = atomicAdd(&counts[query].held, 1u);
-        if (slot < capacity) buffer(query).put(slot, {key, row});
-    }
-
-    // For a pair whose exact key is known.
-    INLINE void offer(int query, int row, uint64 key) const {
-        if (Entry{key, row} < bounds[query] && scope.in_mask(row) && !scope.excludes(query, row))
-            append(query, row, key);
     }
 };
 

@@ -1,26 +1,26 @@
 // Exact distances with no screen: for every pair of a tile, or for listed pairs. Compiled for each metric's formula.
-#include "candidates.cuh"
+#include "batch.cuh"
 #include "formula.cuh"
 
 constexpr int TILE = 32;    // A block holds this many queries, rows and columns at once.
 constexpr int SPREAD = 16;  // A thread's queries lie this far apart in the tile, and so do its rows.
 constexpr int EACH = TILE / SPREAD;
 constexpr int PAIRS = EACH * EACH;
-static_assert(SPREAD * SPREAD == THREADS && SECTION_COLUMNS % TILE == 0 && STRIPE % TILE == 0, "tiles must fit evenly");
+static_assert(SPREAD * SPREAD == THREADS && SECTION_COLUMNS % TILE == 0, "tiles must fit evenly");
 
 typedef Value Held[TILE][TILE + 1];  // The odd length spreads a column over the banks of shared memory.
 
 INLINE int query_of(int pair) { return threadIdx.x / SPREAD + pair / EACH * SPREAD; }
 INLINE int row_of(int pair) { return threadIdx.x % SPREAD + pair % EACH * SPREAD; }
 
-// One side of a tile: up to TILE of the chosen rows, from the one at `first` on.
-struct Side {
+// One side of a tile: up to TILE of the chosen rows, from the one at `first` on. `which` is like `Chosen`.
+template <class Which> struct Side {
     const Rows& rows;
-    Chosen chosen;
+    Which which;
     int64 first;
 
-    INLINE bool has(int i) const { return first + i < chosen.length; }
-    INLINE int number(int i) const { return chosen.at(first + i); }
+    INLINE bool has(int i) const { return first + i < which.length; }
+    INLINE int number(int i) const { return which.at(first + i); }
 
     INLINE void load(Held& held, int start) const {
         int column = threadIdx.x % TILE;
@@ -31,14 +31,9 @@ struct Side {
     }
 };
 
-template <class How, class T> INLINE T combine_partial_sums(const T (&p)[PARTIAL_SUMS]) {
-    return How::combine(How::combine(How::combine(p[0], p[4]), How::combine(p[2], p[6])),
-                        How::combine(How::combine(p[1], p[5]), How::combine(p[3], p[7])));
-}
-
 // Takes fold number FOLD, and then the later ones, for each of this thread's pairs.
-template <int FOLD>
-INLINE void fold_tile(const Side& queries, const Side& rows, Held& q, Held& x, Folds (&folds)[PAIRS]) {
+template <int FOLD, class Right>
+INLINE void fold_tile(const Side<Chosen>& queries, const Right& rows, Held& q, Held& x, Folds (&folds)[PAIRS]) {
     typedef Fold<FOLD> How;
     typedef decltype(How::term(0, 0, nullptr)) Term;
     int columns = rows.rows.values.columns;
@@ -74,53 +69,83 @@ INLINE void fold_tile(const Side& queries, const Side& rows, Held& q, Held& x, F
 }
 
 // Calls use(pair, query, row) for each of this thread's pairs that exists.
-template <class Use> INLINE void for_each_pair(const Side& queries, const Side& rows, Use use) {
+template <class Right, class Use> INLINE void for_each_pair(const Side<Chosen>& queries, const Right& rows, Use use) {
 #pragma unroll
     for (int pair = 0; pair < PAIRS; pair++)
         if (queries.has(query_of(pair)) && rows.has(row_of(pair)))
             use(pair, queries.number(query_of(pair)), rows.number(row_of(pair)));
 }
 
-// Calls use(query, row, distance) for each of them.
-template <class Use> INLINE void measure_tile(const Side& queries, const Side& rows, Use use) {
+// Calls use(pair, query, row, distance) for each of them.
+template <class Right, class Use> INLINE void measure_tile(const Side<Chosen>& queries, const Right& rows, Use use) {
     __shared__ Held q, x;
     Folds folds[PAIRS] = {};
 #pragma unroll
     for (int pair = 0; pair < PAIRS; pair++) folds[pair][WIDTH] = rows.rows.values.columns;
     fold_tile<0>(queries, rows, q, x, folds);
-    for_each_pair(queries, rows, [&](int pair, int query, int row) { use(query, row, distance_of(folds[pair])); });
+    for_each_pair(queries, rows,
+                  [&](int pair, int query, int row) { use(pair, query, row, distance_of(folds[pair])); });
 }
 
 // With `only_gaps`, it fills just the entries that the float32 kernel (matrix.cu) left as NaN.
 KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS)
 fill_matrix(Rows queries, Rows rows, Matrix out, int64 only_gaps, int* overflowed) {
     unsigned across = (out.columns + TILE - 1) / TILE;
-    Side left = {queries, {nullptr, out.rows}, (int64)(blockIdx.x / across) * TILE};
-    Side right = {rows, {nullptr, out.columns}, (int64)(blockIdx.x % across) * TILE};
+    Side<Chosen> left = {queries, {nullptr, out.rows}, (int64)(blockIdx.x / across) * TILE};
+    Side<Chosen> right = {rows, {nullptr, out.columns}, (int64)(blockIdx.x % across) * TILE};
     auto is_wanted = [&](int query, int row) {
         return !only_gaps || out.item<float>(query, row) != out.item<float>(query, row);
     };
     bool wants_any = false;
     for_each_pair(left, right, [&](int, int query, int row) { wants_any |= is_wanted(query, row); });
     if (!__syncthreads_or(wants_any)) return;
-    measure_tile(left, right, [&](int query, int row, double distance) {
+    measure_tile(left, right, [&](int, int query, int row, double distance) {
         if (!is_wanted(query, row)) return;
         if (out.type == FLOAT32 && overflows_float32(distance) && fabs(distance) < infinity()) *overflowed = 1;
         out.store(query, row, distance);
     });
 }
 
-KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS)
-scan_exactly(Rows queries, Rows rows, Stripes stripes, Chosen chosen, Collector collector) {
-    constexpr int TILES_IN_STRIPE = STRIPE / TILE;
-    unsigned query_tiles = (chosen.length + TILE - 1) / TILE;
-    unsigned tile = blockIdx.x / query_tiles;
-    int64 first_row = (int64)stripes.number(tile / TILES_IN_STRIPE) * STRIPE + tile % TILES_IN_STRIPE * TILE;
-    if (first_row >= rows.values.rows) return;
-    Side left = {queries, chosen, (int64)(blockIdx.x % query_tiles) * TILE};
-    Side right = {rows, {nullptr, rows.values.rows}, first_row};
-    measure_tile(left, right,
-                 [&](int query, int row, double distance) { collector.offer(query, row, key_of(distance)); });
+struct Sampled {
+    Sample sample;
+    int64 length;
+
+    INLINE int at(int64 i) const { return sample.row(i); }
+};
+
+// Calls use(pair, i, row, distance) for this block's tile of the batch's queries and of these rows.
+template <class Which, class Use> INLINE void measure_batch(const Batch& batch, Which rows, int64 first_row, Use use) {
+    unsigned query_tiles = (batch.chosen.length + TILE - 1) / TILE;
+    Side<Chosen> left = {batch.queries, batch.chosen, (int64)(blockIdx.x % query_tiles) * TILE};
+    Side<Which> right = {batch.rows, rows, first_row + (int64)(blockIdx.x / query_tiles) * TILE};
+    measure_tile(left, right, [&](int pair, int, int row, double distance) {
+        use(pair, left.first + query_of(pair), row, distance);
+    });
+}
+
+// Finds the minima from which each query's bound is guessed.
+KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS) scan_sample_exactly(Batch batch) {
+    const Guessing& guessing = batch.guessing;
+    unsigned least[EACH] = {~0u, ~0u};
+    Sampled rows = {guessing.sample, guessing.sample.size};
+    measure_batch(batch, rows, 0, [&](int pair, int i, int row, double distance) {
+        if (batch.allows(i, row)) least[pair / EACH] = min(least[pair / EACH], short_key_of(distance));
+    });
+    unsigned query_tiles = (batch.chosen.length + TILE - 1) / TILE;
+    int lanes = (int)guessing.rows_per_minimum / EACH;  // that share a minimum
+    int number = (blockIdx.x / query_tiles * SPREAD + threadIdx.x % SPREAD) / lanes;
+#pragma unroll
+    for (int each = 0; each < EACH; each++) {
+        for (int flip = 1; flip < lanes; flip *= 2)
+            least[each] = min(least[each], __shfl_xor_sync(ALL_LANES, least[each], flip));
+        int i = blockIdx.x % query_tiles * TILE + query_of(each * EACH);
+        if (i < batch.chosen.length && threadIdx.x % lanes == 0) batch.minimum(i, number) = least[each];
+    }
+}
+
+KERNEL_WITH_BLOCKS(RESIDENT_BLOCKS) scan_exactly(Batch batch, int64 first_row, int64 end) {
+    measure_batch(batch, Chosen{nullptr, end}, first_row,
+                  [&](int, int i, int row, double distance) { batch.offer(i, row, distance); });
 }
 
 template <int FOLD> INLINE void fold_pair(const Rows& queries, int64 query, const Rows& rows, int64 row, Folds& folds) {

@@ -48,6 +48,11 @@ constexpr int PARTIAL_SUMS = 8;
 constexpr int SECTION_COLUMNS = 4096;
 static_assert(PARTIAL_SUMS == TEAM, "each member of a team holds one partial sum");
 
+template <class How, class T> INLINE T combine_partial_sums(const T (&p)[PARTIAL_SUMS]) {
+    return How::combine(How::combine(How::combine(p[0], p[4]), How::combine(p[2], p[6])),
+                        How::combine(How::combine(p[1], p[5]), How::combine(p[3], p[7])));
+}
+
 // Folds term(column) over all columns in that order. A whole team calls it.
 template <class How, class Term> INLINE auto fold_in_order(int columns, Term term) {
     decltype(term(0)) total = 0;

@@ -1,0 +1,136 @@
+// Rules out most pairs on the tensor cores. Compiled for BOUND, one of the structs of bounds.cuh, and for a main loop.
+//
+// A main loop defines KERNEL_OF_SCAN, BLOCK_QUERIES and for_each_tile(batch, tiles, use). It gives each warp 16
+// queries, and calls use(tile, summary, dots) for its share of the tiles. Lane l then has in dots[j / 2][2 h + j % 2]
+// the product of the warp's query 8 h + l / 4 with the row at position_of(tile, l, j).
+#include "batch.cuh"
+#include "bounds.cuh"
+
+typedef BOUND Bound;
+typedef int Dots[16][4];
+
+// Neighbouring blocks have different queries and the same rows, which therefore leave main memory once.
+struct Share {
+    int query_block, part, parts;
+
+    INLINE Share(int queries, int block_queries) {
+        unsigned query_blocks = (queries + block_queries - 1) / block_queries;
+        query_block = blockIdx.x % query_blocks;
+        part = blockIdx.x / query_blocks;
+        parts = gridDim.x / query_blocks;
+    }
+};
+
+INLINE int warp() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }  // The compiler then knows it to be uniform.
+
+#include "hopper_loop.cuh"
+#include "mma_loop.cuh"
+
+constexpr int PARTS = 4, PART_ROWS = 8;  // of a thread's 32 rows
+
+INLINE int dot_of(const Dots& dots, int half, int j) { return dots[j / 2][2 * half + j % 2]; }
+
+INLINE int query_of(const Share& share, int half) {
+    return share.query_block * BLOCK_QUERIES + threadIdx.x / 32 * WARP_QUERIES + 8 * half + lane() / 4;
+}
+
+INLINE unsigned rows_in_mask(const Screen& screen, int tile) {
+    return screen.in_mask ? screen.in_mask[4 * tile + lane() % 4] : ~0u;
+}
+
+// Finds the minima from which each query's bound is guessed.
+KERNEL_OF_SCAN scan_sample(Batch batch) {
+    const Guessing& guessing = batch.guessing;
+    int queries = batch.chosen.length;
+    Share share(queries, BLOCK_QUERIES);
+    Summary codes[2];
+    for (int half = 0; half < 2; half++) codes[half] = batch.states[min(query_of(share, half), queries - 1)].code;
+    bool by_parts = guessing.rows_per_minimum == PART_ROWS;
+    float margin = guessing.margin;
+
+    for_each_tile(batch, guessing.sample.size / TILE_ROWS, [&](int tile, Summary summary, const Dots& dots) {
+        unsigned in_mask = rows_in_mask(batch.screen, tile);
+        const Summary* rows = batch.screen.rows.summaries + position_of(tile, lane(), 0);
+        float least[2];
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            if (by_parts || part == 0) least[0] = least[1] = infinity();
+#pragma unroll
+            for (int j = part * PART_ROWS; j < (part + 1) * PART_ROWS; j++) {
+                float square = rows[position_of(0, 0, j)].square;
+                for (int half = 0; half < 2; half++) {
+                    float score = Bound::score(dot_of(dots, half, j), codes[half], summary.step, square);
+                    if (in_mask >> j & 1) least[half] = fminf(least[half], score);
+                }
+            }
+            if (!by_parts && part < PARTS - 1) continue;
+            int number = 4 * (by_parts ? PARTS * tile + part : tile) + lane() % 4;
+            for (int half = 0; half < 2; half++) {
+                float likely = Bound::likely(least[half], codes[half], summary, margin);
+                if (int i = query_of(share, half); i < queries) batch.minimum(i, number) = short_key_of(widen(likely));
+            }
+        }
+    });
+}
+
+constexpr int MOST = 0x7fffffff;  // beyond any dot product
+
+INLINE int largest_dot(const Dots& dots, int half, int part, unsigned in_mask = ~0u) {
+    int first = part * PART_ROWS;
+    auto dot = [&](int j) { return in_mask >> (first + j) & 1 ? dot_of(dots, half, first + j) : ~MOST; };
+    int largest = __vimax3_s32(__vimax3_s32(dot(0), dot(1), dot(2)), __vimax3_s32(dot(3), dot(4), dot(5)), dot(6));
+    return max(largest, dot(7));
+}
+
+// A tile's rows share their step and nearly their length, so one integer decides for all of them.
+KERNEL_OF_SCAN scan(Batch batch) {
+    const Logs& logs = batch.screen.logs;
+    int queries = batch.chosen.length;
+    Share share(queries, BLOCK_QUERIES);
+    Summary codes[2];
+    float reaches[2];
+    int floors[2];  // Nothing passes for the queries that only fill up a warp.
+    for (int half = 0; half < 2; half++) {
+        const QueryState& state = batch.states[min(query_of(share, half), queries - 1)];
+        codes[half] = state.code;
+        reaches[half] = state.reach;
+        floors[half] = query_of(share, half) < queries ? -MOST : MOST;
+    }
+    int first_query = share.query_block * BLOCK_QUERIES + warp() * WARP_QUERIES;
+    unsigned log = first_query / WARP_QUERIES * share.parts + share.part, length = 0;
+    unsigned room = first_query < queries ? logs.room : 0;  // Otherwise there is no such log.
+
+    int tiles = (batch.rows.values.rows + TILE_ROWS - 1) / TILE_ROWS;
+    for_each_tile(batch, tiles, [&](int tile, Summary summary, const Dots& dots) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int needed = max(Bound::least_dot(codes[half], reaches[half], summary), floors[half]);
+            int largest[PARTS];
+#pragma unroll
+            for (int part = 0; part < PARTS; part++) largest[part] = largest_dot(dots, half, part);
+            if (!__any_sync(ALL_LANES, max(__vimax3_s32(largest[0], largest[1], largest[2]), largest[3]) >= needed))
+                continue;
+
+            if (batch.screen.in_mask) {
+                unsigned in_mask = rows_in_mask(batch.screen, tile);
+#pragma unroll
+                for (int part = 0; part < PARTS; part++) largest[part] = largest_dot(dots, half, part, in_mask);
+            }
+#pragma unroll
+            for (int part = 0; part < PARTS; part++) {
+                auto dot = [&](int j) { return dot_of(dots, half, part * PART_ROWS + j); };
+                bool passes = largest[part] >= needed;
+                unsigned lanes = __ballot_sync(ALL_LANES, passes);
+                if (!lanes) continue;
+                unsigned slot = length + lanes_before_mine(lanes);
+                length += __popc(lanes);
+                if (!passes || slot >= room) continue;
+                slot += log * room;
+                logs.places[slot] = tile << 8 | part << 6 | half << 5 | lane();
+                logs.dots[2ull * slot] = {dot(0), dot(1), dot(2), dot(3)};
+                logs.dots[2ull * slot + 1] = {dot(4), dot(5), dot(6), dot(7)};
+            }
+        }
+    });
+    if (threadIdx.x < 2 * BLOCK_QUERIES && lane() == 0 && first_query < queries) logs.lengths[log] = length;
+}
