@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from accel_knn.bench.comparison import Comparison, compare
+from accel_knn.bench.comparison import Comparison
 from accel_knn.bench.worker import Workers
 from accel_knn.bench.workloads import Workload
 
@@ -76,7 +76,7 @@ def measure(rows: list[Row | Solo], options: argparse.Namespace) -> list[str]:
         if workload not in done:
             sharing = [row for row in rows if isinstance(row, Row) and row.workload is workload]
             try:
-                done[workload] = compare(
+                done[workload] = Comparison(
                     sized(workload, sharing), workers, [row.phase for row in sharing] or ["search"]
                 )
             except Exception as error:

@@ -16,7 +16,7 @@ import numpy as np
 
 from .judge import Judge
 from .worker import ContenderError, Order, Turn, Workers
-from .workloads import Arrays, Contender, Score, Workload
+from .workloads import Contender, Score, Workload
 
 Phase = Literal["search", "with_build"]
 
@@ -42,72 +42,49 @@ class Result:
     held_bytes: int
 
 
-@dataclass(frozen=True)
 class Comparison:
-    results: list[Result]
-    failures: list[str]  # of peers
-    left_out: list[str]  # the peers that were not timed
-    shape: tuple[int, ...]  # of the data
-    queries: int  # in one call
-    input_bytes: int
-    reference_seconds: float  # for one call, scaled up from its sample
+    """Making one runs it, and raises if we fail or answer wrongly. A finalist is fast in one of `phases`."""
 
-
-def compare(
-    workload: Workload,
-    workers: Workers,
-    phases: Sequence[Phase] = ("search",),
-    announce: Callable[[str], None] = lambda step: None,
-) -> Comparison:
-    """Raises if we fail or answer wrongly. A peer reaches the final if it is near the fastest in any of `phases`."""
-    arrays = workload.make(workload.problem)
-    announce("Running the reference")
-    judge = Judge(workload.task, workload.problem, arrays)
-    with TemporaryDirectory() as folder:
-        race = _Race(workload, arrays, judge, workers, Path(folder), announce)
-        race.run_heats()
-        race.run_final(phases)
-    data = arrays["data"]
-    sizes = data.shape, workload.problem.batch or arrays["queries"].shape[0], data.size * data.dtype.itemsize
-    return Comparison(race.results(), race.failures, race.left_out, *sizes, judge.reference_seconds)
-
-
-class _Race:
     def __init__(
         self,
         workload: Workload,
-        arrays: Arrays,
-        judge: Judge,
         workers: Workers,
-        folder: Path,
-        announce: Callable[[str], None],
+        phases: Sequence[Phase] = ("search",),
+        announce: Callable[[str], None] = lambda step: None,
     ) -> None:
-        self._workload = workload
-        self._judge = judge
-        self._workers = workers
-        self._announce = announce
-        self._total = arrays["queries"].shape[0]
-        self._file = _saved(arrays, folder / "arrays")
-        self._small_arrays = workload.make(workload.problem.shrunk())  # kept, since they may own temporary files
-        self._small_file = _saved(self._small_arrays, folder / "small")
+        self._workload, self._workers, self._announce = workload, workers, announce
+        arrays, small_arrays = workload.make(workload.problem), workload.make(workload.problem.shrunk())
+        data, self._total = arrays["data"], arrays["queries"].shape[0]
+        self.shape, self.input_bytes = data.shape, data.size * data.dtype.itemsize
+        self.queries = workload.problem.batch or self._total  # in one call
+        self.failures: list[str] = []  # of peers
+        self.left_out: list[str] = []  # the peers that were not timed
         entrants = workload.task.contenders(workload.problem)
         self._turns: dict[Contender, list[Turn]] = {each: [] for each in entrants if find_spec(each.module)}
-        self._warm: set[Contender] = set()
-        self.failures: list[str] = []
-        self.left_out: list[str] = []
+        announce("Running the reference")
+        self._judge = Judge(workload.task, workload.problem, arrays)
+        self.reference_seconds = self._judge.reference_seconds  # for one call, scaled up from its sample
+        with TemporaryDirectory() as folder:
+            self._file, self._small_file = Path(folder, "arrays"), Path(folder, "small")
+            for path, content in (self._file, arrays), (self._small_file, small_arrays):
+                with path.open("wb") as file:
+                    pickle.dump(content, file, pickle.HIGHEST_PROTOCOL)
+            self._run_heats()
+            self._run_final(phases)
+        self.results = [self._result(contender, turns) for contender, turns in self._turns.items()]
+        del self._judge  # and with it the arrays
 
-    def run_heats(self) -> None:
+    def _run_heats(self) -> None:
         problem = self._workload.problem
         for contender in list(self._turns):
             if contender.name in self._workload.left_out or self._is_hopeless(contender.family):
                 self.left_out.append(contender.name)
                 del self._turns[contender]
-            elif contender.queries_per_core is None:
-                self._take_turn(contender, self._total)
             else:
-                self._take_turn(contender, problem.batch or problem.threads * contender.queries_per_core)
+                share = contender.queries_per_core and (problem.batch or problem.threads * contender.queries_per_core)
+                self._take_turn(contender, share or self._total, is_heat=True)
 
-    def run_final(self, phases: Sequence[Phase]) -> None:
+    def _run_final(self, phases: Sequence[Phase]) -> None:
         shares = {each: self._final_share(each) for each in self._turns if self._is_finalist(each, phases)}
         for contender, queries in shares.items():
             if self._turns[contender][0].queries != queries:  # Only a heat on the final's queries counts as a turn.
@@ -117,19 +94,15 @@ class _Race:
                 if contender in self._turns and len(self._turns[contender]) <= turn:
                     self._take_turn(contender, queries)
 
-    def results(self) -> list[Result]:
-        results = []
-        for contender, turns in self._turns.items():
-            fastest = min(turns, key=lambda turn: min(turn.call_seconds))
-            answer = fastest.answers[int(np.argmin(fastest.call_seconds))]
-            score = Score(0.0) if contender.ours else self._judge.score(answer)
-            who = contender.name, contender.library, contender.ours
-            seconds = self._seconds(contender, "search"), self._seconds(contender, "with_build")
-            share = turns[-1].queries / self._total
-            results.append(Result(*who, *seconds, len(turns), share, *score, turns[-1].held_bytes))
-        return results
+    def _result(self, contender: Contender, turns: list[Turn]) -> Result:
+        fastest = min(turns, key=lambda turn: min(turn.call_seconds))
+        answer = fastest.answers[int(np.argmin(fastest.call_seconds))]
+        score = Score(0.0) if contender.ours else self._judge.score(answer)
+        who = contender.name, contender.library, contender.ours
+        seconds = self._seconds(contender, "search"), self._seconds(contender, "with_build")
+        return Result(*who, *seconds, len(turns), turns[-1].queries / self._total, *score, turns[-1].held_bytes)
 
-    def _take_turn(self, contender: Contender, queries: int) -> None:
+    def _take_turn(self, contender: Contender, queries: int, is_heat: bool = False) -> None:
         self._announce(f"Timing {contender.name}")
         workload = self._workload
         repeats = not workload.task.changes_the_index
@@ -137,8 +110,9 @@ class _Race:
             contender, workload.problem, self._file, self._judge.judged, queries, repeats, workload.shortest_seconds
         )
         try:
-            if contender not in self._warm:
-                self._warm_up(order)
+            if is_heat:  # A small problem first, so that no time is counted for importing or compiling.
+                small = replace(order, problem=workload.problem.shrunk(), arrays_file=self._small_file)
+                self._workers.take_turn(replace(small, queries=self._total, repeats=False))
             turn = self._workers.take_turn(order)
         except ContenderError as error:
             if contender.ours:
@@ -151,24 +125,17 @@ class _Race:
                 self._judge.accept_ours(answer)
         self._turns[contender].append(turn)
 
-    def _warm_up(self, order: Order) -> None:
-        """Solve a small problem, so that no time is counted for importing the library or compiling its code."""
-        self._warm.add(order.contender)
-        small = order.problem.shrunk()
-        self._workers.take_turn(
-            replace(order, problem=small, arrays_file=self._small_file, queries=self._total, repeats=False)
-        )
-
     def _seconds(self, contender: Contender, phase: Phase) -> float:
         turns = self._turns[contender]
         if phase == "search":
             return min(min(turn.call_seconds) for turn in turns)
         return min(turn.call_seconds[0] + turn.build_seconds for turn in turns)
 
+    def _peers_seconds(self, phase: Phase) -> dict[Contender, float]:
+        return {peer: self._seconds(peer, phase) for peer, turns in self._turns.items() if turns and not peer.ours}
+
     def _is_hopeless(self, family: str) -> bool:
-        seconds = {
-            peer: self._seconds(peer, "search") for peer, turns in self._turns.items() if turns and not peer.ours
-        }
+        seconds = self._peers_seconds("search")
         kin = [seconds[peer] for peer in seconds if family and peer.family == family]
         return bool(kin) and min(kin) > self._workload.hopeless * min(seconds.values())
 
@@ -177,7 +144,7 @@ class _Race:
         if contender.ours:
             return True
         for phase in phases:
-            seconds = {peer: self._seconds(peer, phase) for peer in self._turns if not peer.ours}
+            seconds = self._peers_seconds(phase)
             best_of_library = min(seconds[peer] for peer in seconds if peer.library == contender.library)
             if seconds[contender] <= min(best_of_library, _NEAR_THE_FASTEST * min(seconds.values())):
                 return True
@@ -188,9 +155,3 @@ class _Race:
         if contender.queries_per_core is None or seconds <= _LONGEST_CALL_SECONDS:
             return self._total
         return max(self._turns[contender][0].queries, int(self._total * _CUT_CALL_SECONDS / seconds))
-
-
-def _saved(arrays: Arrays, path: Path) -> Path:
-    with path.open("wb") as file:
-        pickle.dump(arrays, file, pickle.HIGHEST_PROTOCOL)
-    return path

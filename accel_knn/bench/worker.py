@@ -11,7 +11,6 @@ import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
@@ -67,10 +66,13 @@ class Workers:
                 env=fair_environment(order.problem.jobs and order.problem.threads),
             )
         process = self._processes[module]
+        assert process.stdin and process.stdout
         timer = threading.Timer(self._longest_turn_seconds or threading.TIMEOUT_MAX, process.kill)
         timer.start()
         try:
-            reply = _ask(process, order)
+            pickle.dump(order, process.stdin)
+            process.stdin.flush()
+            reply = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError):
             self._processes.pop(module).communicate()
             reply = "ran out of time" if timer.finished.is_set() else f"stopped with status {process.returncode}"
@@ -84,13 +86,6 @@ class Workers:
         for process in self._processes.values():
             process.kill()
             process.communicate()
-
-
-def _ask(process: subprocess.Popen, order: Order) -> Any:
-    assert process.stdin and process.stdout
-    pickle.dump(order, process.stdin)
-    process.stdin.flush()
-    return pickle.load(process.stdout)
 
 
 def fair_environment(threads: int | None = None) -> dict[str, str]:

@@ -61,7 +61,7 @@ def bench(
     """Time this machine's back ends and the installed peers, on your file or on generated rows, and check them."""
     from ..batch.search_input import SearchReader
     from ..bench import searches
-    from ..bench.comparison import compare
+    from ..bench.comparison import Comparison
     from ..bench.worker import Workers
     from ..bench.workloads import Problem, Workload, in_short_calls, standard_normal
     from ..files.notes import Notes
@@ -89,7 +89,7 @@ def bench(
     workload = Workload(searches.ON_EVERY_BACKEND, problem, make, rounds)
     workload = replace(workload, hopeless=math.inf) if everyone else workload
     with Console(stderr=True).status("Making the data") as status, closing(Workers()) as workers:
-        comparison = compare(workload, workers, ["search", "with_build"], lambda step: status.update(escape(step)))
+        comparison = Comparison(workload, workers, ["search", "with_build"], lambda step: status.update(escape(step)))
     summary["contenders"], summary["left_out"] = searches.standings(comparison, workload.hopeless)
     summary |= {"failures": comparison.failures, "explanation": searches.explanation(workload)}
     summary["reference_seconds"] = comparison.reference_seconds

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from accel_knn.bench.comparison import compare
+from accel_knn.bench.comparison import Comparison
 from accel_knn.bench.contenders import REFERENCE_SEARCH, indices_alone
 from accel_knn.bench.judge import WrongAnswerError, score_neighbors
 from accel_knn.bench.searches import standings
@@ -48,14 +48,14 @@ PEERS = [peer("tree", setting="a"), peer("tree", setting="b"), peer("close"), pe
 
 @pytest.mark.parametrize(("phase", "finalists"), [("search", [0, 1, 3]), ("with_build", [0, 4])])
 def test_the_fastest_peers_take_as_many_whole_turns_as_we_do(phase, finalists):
-    results = compare(among(REFERENCE_SEARCH, *PEERS, turns=3), ScriptedWorkers(SECONDS), [phase]).results
+    results = Comparison(among(REFERENCE_SEARCH, *PEERS, turns=3), ScriptedWorkers(SECONDS), [phase]).results
     assert [(result.turns, result.share) for result in results] == [
         (3, 1) if place in finalists else (1, 0.01) for place in range(5)
     ]
 
 
 def test_a_very_slow_finalist_stays_on_a_share():
-    _, slow = compare(among(REFERENCE_SEARCH, peer("scan")), ScriptedWorkers(SECONDS | {"scan": (0, 30)})).results
+    _, slow = Comparison(among(REFERENCE_SEARCH, peer("scan")), ScriptedWorkers(SECONDS | {"scan": (0, 30)})).results
     assert (slow.turns, slow.share) == (2, 0.05)
 
 
@@ -63,7 +63,7 @@ def test_a_very_slow_finalist_stays_on_a_share():
 def test_a_hopeless_peer_keeps_its_family_out(seconds, left_out):
     trees = [peer("tree", setting=setting, family="trees") for setting in "ab"]
     workload = among(REFERENCE_SEARCH, peer("scan"), *trees, peer("close"), left_out=frozenset(["close"]))
-    comparison = compare(workload, ScriptedWorkers(SECONDS | {"tree, a": (0, seconds)}))
+    comparison = Comparison(workload, ScriptedWorkers(SECONDS | {"tree, a": (0, seconds)}))
     assert comparison.left_out == left_out
     assert len(comparison.results) == 5 - len(left_out)
 
@@ -71,7 +71,7 @@ def test_a_hopeless_peer_keeps_its_family_out(seconds, left_out):
 def test_the_command_shows_a_prepared_search_and_the_whole_cost_of_a_single_one():
     ours = [replace(REFERENCE_SEARCH, setting=setting) for setting in ("numba", "numba, once")]
     seconds = SECONDS | {"accel_knn, numba": (8, 1), "accel_knn, numba, once": (0, 1.5), "scan": (0, 50)}
-    comparison = compare(among(*ours, *PEERS), ScriptedWorkers(seconds | {"tree, b": (3, 2.1)}))
+    comparison = Comparison(among(*ours, *PEERS), ScriptedWorkers(seconds | {"tree, b": (3, 2.1)}))
     lines, left_out = standings(comparison, hopeless=20)
     assert [(line["name"], line["search_seconds"], line["with_build_seconds"]) for line in lines] == [
         ("accel_knn numba", 1, 1.5),
@@ -107,14 +107,14 @@ def workers():
 
 def test_a_peer_that_fails_is_reported_and_the_others_go_on(workers):
     peers = [peer("one", raising), peer("two", crashing), peer("three")]
-    comparison = compare(among(REFERENCE_SEARCH, *peers, turns=1), workers)
+    comparison = Comparison(among(REFERENCE_SEARCH, *peers, turns=1), workers)
     assert comparison.failures == ["one raised ValueError: too wide", "two stopped with status 3"]
     assert [(result.library, result.wrong) for result in comparison.results] == [("accel_knn", 0), ("three", 0)]
 
 
 def test_our_timed_answers_are_the_judged_ones(workers):
     with pytest.raises(WrongAnswerError):
-        compare(among(replace(REFERENCE_SEARCH, build=wrong_on_a_later_call), shortest_seconds=1), workers)
+        Comparison(among(replace(REFERENCE_SEARCH, build=wrong_on_a_later_call), shortest_seconds=1), workers)
 
 
 def on_one_thread(problem, arrays):
@@ -125,7 +125,7 @@ def on_one_thread(problem, arrays):
 def test_the_number_of_threads_reaches_a_peer_s_process():
     workload = replace(among(REFERENCE_SEARCH, peer("one", on_one_thread), turns=1), problem=replace(PROBLEM, jobs=1))
     with closing(Workers()) as workers:
-        assert compare(workload, workers).failures == []
+        assert Comparison(workload, workers).failures == []
 
 
 def test_a_turn_that_never_ends_is_stopped(tmp_path):
