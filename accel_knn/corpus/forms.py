@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..backends.protocol import prepared_bytes
-from ..inputs.rows import CsrRows, Piece, Rows
+from ..inputs.rows import CsrRows, DenseRows, Piece, Rows
 from ..inputs.sparse_rows import SparseRows, cuts_by_cost, made_dense
 from ..inputs.validation import MAX_COLUMNS
 from ..metrics import Metric
@@ -55,6 +55,9 @@ class Form:
         """Spans that can each be converted and prepared within the engine's budget for a block."""
         if self.sparse:
             return self.cuts(rows, BLOCK_BYTES, _INVERTING_BYTES, _INVERTING_BYTES)
+        if isinstance(rows, DenseRows) and self.metric.is_data_operand(rows.values):  # A block is then only a view.
+            blocks = -(-len(rows) * prepared_bytes(rows.shape[1]) // max(1, BLOCK_BYTES))
+            return rows.cuts(-(-len(rows) // max(1, blocks)))
         return self.cuts(rows, BLOCK_BYTES, prepared_bytes(rows.shape[1]))
 
 

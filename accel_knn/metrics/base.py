@@ -153,6 +153,11 @@ class Metric(ABC):
             return np.require(rows, self.stored_dtype(rows.dtype), ["C", "A", "E"])
         return self.operand(rows)
 
+    def is_data_operand(self, rows: np.ndarray) -> bool:
+        """Whether `data_operand` would return these rows as they are."""
+        is_plain = rows.dtype == self.stored_dtype(rows.dtype) and rows.flags.c_contiguous and rows.flags.aligned
+        return is_plain and self._only_widens(rows)
+
     def stored_dtype(self, given: np.dtype) -> np.dtype:
         """The type in which an index keeps rows of the `given` type, in memory and in its file."""
         return given.newbyteorder("=") if is_narrow(given) else self.working_dtype(given)

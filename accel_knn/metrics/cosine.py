@@ -32,6 +32,8 @@ class Cosine(Euclidean):
     def operand(self, rows: np.ndarray) -> np.ndarray:
         """Each row's largest magnitude lies between 2⁻⁶⁰ and 2⁶⁰, so that its length can be computed."""
         rows = super().operand(rows)
+        if _has_usual_lengths(rows).all():
+            return rows
         exponents = _exponents(rows)
         extreme = np.abs(exponents) >= MAX_ROW_EXPONENT
         if not extreme.any():
@@ -44,8 +46,10 @@ class Cosine(Euclidean):
         return super().row_bytes(rows) + 8 * rows.shape[1]
 
     def _only_widens(self, rows: np.ndarray) -> bool:
-        # Of the narrow types, only bfloat16 has the range to need rescaling.
-        needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= MAX_ROW_EXPONENT
+        if rows.dtype.char in "fd":
+            needs_rescaling = not _has_usual_lengths(rows).all()
+        else:  # Of the narrow types, only bfloat16 has the range to need it.
+            needs_rescaling = is_bfloat16(rows.dtype) and np.abs(_exponents(rows)).max() >= MAX_ROW_EXPONENT
         return type(self).operand is Cosine.operand and not needs_rescaling
 
     def _check_values(self, rows: np.ndarray, name: str) -> None:
@@ -82,6 +86,13 @@ class Correlation(Cosine):
         refuse_rows(rows, name, fault, lambda x: (x == x[:, :1]).all(axis=1))
 
 
+def _has_usual_lengths(rows: np.ndarray) -> np.ndarray:
+    """For float rows. True rules out zeros and extreme exponents, several times sooner than looking for them."""
+    with np.errstate(all="ignore"):
+        squares = np.einsum("ij,ij->i", rows, rows)
+    return (squares > 2.0**-90) & (squares < 2.0**90)
+
+
 def _exponents(rows: np.ndarray) -> np.ndarray:
     """The power of two of each row's largest magnitude."""
     exponents = np.empty(len(rows), np.int16)
@@ -93,4 +104,6 @@ def _exponents(rows: np.ndarray) -> np.ndarray:
 def _is_zero(rows: np.ndarray) -> np.ndarray:
     if is_float(rows.dtype) and rows.itemsize == 2:
         return largest_magnitudes(rows) == 0
+    if rows.dtype.char in "fd" and _has_usual_lengths(rows).all():
+        return np.zeros(len(rows), bool)
     return np.logical_not(rows.any(axis=1))

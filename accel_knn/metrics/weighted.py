@@ -87,6 +87,9 @@ class Weighted(Metric):
             )
         super().check(rows, name)
 
+    def is_data_operand(self, rows: np.ndarray) -> bool:
+        return False
+
     def row_bytes(self, rows: np.ndarray) -> int:
         return super().row_bytes(rows) + 8 * self.image_columns  # A back end makes the image too.
 

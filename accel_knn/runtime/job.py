@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
+from typing import Any
 
 from .cached import cached_property
 from .cores import usable_cores
@@ -23,9 +24,10 @@ class Job:
         self._lock = threading.Lock()
         self.advance: Callable[[int], None] = lambda pairs: None
         self.screened: Counter[str] = Counter()  # (query, row) pairs, by the screen that saw them
-        self.plan: dict[str, float] = {}  # the sources to try in turn, each with its expected time over a scan's
         self.unread = 0  # those of them that cells or a tree ruled out without reading the row
         self.measured = 0  # the pairs that got an exact distance
+        self.plan: dict[str, float] = {}  # the sources to try in turn, each with its expected time over a scan's
+        self.findings: dict[Any, Any] = {}  # what the first block of a search has learnt that serves the others too
 
     @cached_property
     def threads(self) -> int:

@@ -48,7 +48,7 @@ class NumbaBackend:
             sparse = SparseSpace.of(rows, metric, self.isa, job)
             inverted = InvertedSource(sparse)
             return CpuBlock(sparse, Planner([inverted, SparseScan(inverted)], expected_queries, job))
-        scan = Scan(Space.of(rows, metric, self.isa, job), expected_queries)
+        scan = Scan(Space.of(rows, metric, self.isa, job), expected_queries, job)
         shortcuts = [source for kind in SHORTCUTS if (source := kind(scan)).fits()]
         return CpuBlock(scan.space, Planner([scan, *shortcuts], expected_queries, job))
 

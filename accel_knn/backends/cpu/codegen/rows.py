@@ -54,13 +54,16 @@ class Rows:
 
     def points(self, chosen: slice | np.ndarray) -> np.ndarray:
         """Some rows with exactly the values that a kernel loads, as float32 or float64. May be a view."""
-        values = self.values[chosen]
-        if is_narrow(values.dtype):
-            values = values.astype(np.float32)
+        values = self.unscaled(chosen)
         if self.factors is None:
             return values
         with np.errstate(under="ignore"):
             return values * self.factors[chosen, None]
+
+    def unscaled(self, chosen: slice | np.ndarray) -> np.ndarray:
+        """`points`, before they are multiplied by their factors."""
+        values = self.values[chosen]
+        return values.astype(np.float32) if is_narrow(values.dtype) else values
 
     def spaced_sample(self, count: int) -> np.ndarray:
         """The points of up to `count` evenly spaced rows."""

@@ -139,7 +139,8 @@ class Product:
         def fill(span: slice) -> None:
             self._function.call(loop_arguments(x[span], self._panels, out[span], self._shape))
 
-        run_all(fill, spans(len(x), TASK_ROWS), job or Job(1), x.nbytes * self.width if job else 0)
+        step = min(TASK_ROWS, -(-len(x) // (6 * job.threads)) * 6) if job else len(x)
+        run_all(fill, spans(len(x), step), job or Job(1), x.nbytes * self.width if job else 0)
         return out
 
 

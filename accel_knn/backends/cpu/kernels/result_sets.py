@@ -19,7 +19,8 @@ LARGEST_BUFFER = 2**16
 
 
 def buffer_size(k: int) -> int:
-    return 0 if k <= LONGEST_UNBUFFERED_LIST else min(k, LARGEST_BUFFER)
+    """A bound tightens only when a buffer is merged, so a smaller one lets fewer rows in."""
+    return 0 if k <= LONGEST_UNBUFFERED_LIST else min(1 + k // 3, LARGEST_BUFFER)
 
 
 class KNearest(NamedTuple):
@@ -94,6 +95,13 @@ def _merge_buffer(lists: KNearest, query: int) -> None:
 def _merge_buffers(lists: KNearest) -> None:
     for query in range(len(lists.window)):
         _merge_buffer(lists, query)
+
+
+@kernel
+def merge_lists(best: Neighbors, more: Neighbors) -> None:
+    """Keep in `best` the nearest of both."""
+    for query in range(len(best.indices)):
+        merge(best.distances[query], best.indices[query], more.distances[query], more.indices[query])
 
 
 @inlined

@@ -28,7 +28,8 @@ _LONGEST_HALF = 177  # in steps. Rounding adds at most 4, and 181² fits an int1
 ALWAYS_PASSES = -(2.0**126)
 
 _SPARE_WORDS = 32  # after the last code, since a vector load may reach beyond a code's end
-_NOT_MOVED = np.empty(0)
+_WORK_PER_COLUMN, _OVERHEAD_COLUMNS = 100, 48
+_NONE = np.empty(0)
 
 
 def frame_around(rows: Rows) -> Frame:
@@ -42,24 +43,42 @@ def empty_codes(count: int, columns: int, dot: ByteDot, for_rows: bool) -> Rows:
 
 
 def encode(
-    points: np.ndarray, frame: Frame, dot: ByteDot, codes: Rows, span: slice, moved: np.ndarray = _NOT_MOVED
+    points: np.ndarray,
+    frame: Frame,
+    dot: ByteDot,
+    codes: Rows,
+    span: slice,
+    moved: np.ndarray = _NONE,
+    factors: np.ndarray = _NONE,
 ) -> None:
-    """Fill that span of `codes`. `moved` is how far each point is from its true place already, in the frame's unit."""
+    """Fill that span of `codes`.
+
+    `moved` is how far each point is from its true place already, in the frame's unit. `factors` are as in `Rows`.
+    """
     words = codes.values[span]
     views = words, words.view(np.float32), words.view(np.int8)
-    limits = dot.max_code, dot.query_bias, bool(dot.widen)
+    limits = dot.max_code, dot.query_bias, bool(dot.widen), codes.header - HEADER_WORDS
     scratch = np.empty(points.shape[1])
-    _encode(read_only(points), moved, frame.centre, frame.scale, *limits, codes.header - HEADER_WORDS, scratch, *views)
+    _encode(read_only(points), factors, moved, frame.centre, frame.scale, *limits, scratch, *views)
+
+
+def work_of_encoding(rows: Rows) -> float:
+    return len(rows) * (rows.columns + _OVERHEAD_COLUMNS) * _WORK_PER_COLUMN
 
 
 def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> Rows:
     codes = empty_codes(len(rows), rows.columns, dot, for_rows=True)
-    tasks = spans(len(rows), VALUES_PER_TASK // (4 * rows.columns))
-    run_all(lambda span: encode(rows.points(span), frame, dot, codes, span), tasks, job, 64 * rows.values.size)
+    tasks = spans(len(rows), VALUES_PER_TASK // (2 * (rows.columns + _OVERHEAD_COLUMNS)))
+
+    def encode_span(span: slice) -> None:
+        factors = _NONE if rows.factors is None else rows.factors[span]
+        encode(rows.unscaled(span), frame, dot, codes, span, factors=factors)
+
+    run_all(encode_span, tasks, job, work_of_encoding(rows))
     return codes
 
 
-def encode_queries(queries: np.ndarray, frame: Frame, dot: ByteDot, moved: np.ndarray = _NOT_MOVED) -> np.ndarray:
+def encode_queries(queries: np.ndarray, frame: Frame, dot: ByteDot, moved: np.ndarray = _NONE) -> np.ndarray:
     codes = empty_codes(len(queries), queries.shape[1], dot, for_rows=False)
     encode(queries, frame, dot, codes, slice(None), moved)
     codes.values[:, HEADER_WORDS:].view(np.uint8)[:] += dot.query_bias
@@ -69,6 +88,7 @@ def encode_queries(queries: np.ndarray, frame: Frame, dot: ByteDot, moved: np.nd
 @kernel
 def _encode(
     points: np.ndarray,
+    factors: np.ndarray,
     moved: np.ndarray,
     centre: np.ndarray,
     scale: float,
@@ -85,7 +105,7 @@ def _encode(
     for i in range(len(points)):
         header = floats[i, extra_words:]
         code = octets[i, 4 * (extra_words + HEADER_WORDS) :]
-        largest = _move_into_frame(points[i], centre, scale, values)
+        largest = _move_into_frame(points[i], factors[i] if len(factors) else 1.0, centre, scale, values)
         if largest > LARGEST_VALUE:
             header[BASE] = ALWAYS_PASSES
             continue
@@ -132,11 +152,11 @@ def _offsets_of_halves(words: np.ndarray, bias: int) -> int:
 
 
 @helper
-def _move_into_frame(point: np.ndarray, centre: np.ndarray, scale: float, values: np.ndarray) -> float:
+def _move_into_frame(point: np.ndarray, factor: float, centre: np.ndarray, scale: float, values: np.ndarray) -> float:
     """Fill `values`, and return their largest magnitude."""
     largest = np.int64(0)  # magnitudes are ordered as their bits are, and a maximum of integers vectorises
     for c in range(len(point)):
-        values[c] = (point[c] - centre[c]) * scale
+        values[c] = (point[c] * factor - centre[c]) * scale
         largest = max(largest, np.float64(abs(values[c])).view(np.int64))
     return np.int64(largest).view(np.float64)
 

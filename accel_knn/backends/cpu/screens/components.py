@@ -41,7 +41,7 @@ def _best_projection(space: Space, job: Job) -> tuple[Projection, float] | None:
 
     def sample(size: int) -> np.ndarray:
         chosen = random.choice(count, min(count, size, SAMPLE_BYTES // (4 * columns)), replace=False)
-        return centred(frame, space.rows.points(chosen))[0]
+        return centred(frame, space.rows, chosen)[0]
 
     few = _directions(sample(128))
     overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]

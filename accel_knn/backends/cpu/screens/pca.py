@@ -14,6 +14,7 @@ from ....runtime.threads import run_all
 from ... import quantisation
 from ..codegen.compiler import kernel, read_only, summing_helper
 from ..codegen.isa import InstructionSet
+from ..codegen.rows import Rows
 from ..kernels.exact import VALUES_PER_TASK
 from ..kernels.pairwise import Product
 from ..kernels.space import Space
@@ -26,11 +27,13 @@ LARGEST_ERROR = 2.0**-8  # keeps residuals within the range that the int8 bound 
 LONGEST_SQUARED = 2.0**40  # a longer row passes every screen
 
 
-def centred(frame: quantisation.Frame, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points in the frame, in float32, and their squared lengths. A point that is too long becomes zeros."""
+def centred(frame: quantisation.Frame, rows: Rows, chosen: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those rows in the frame, in float32, and their squared lengths. A row that is too long becomes zeros."""
+    points = rows.unscaled(chosen)
+    factors = np.ones(len(points)) if rows.factors is None else rows.factors[chosen]
     values = np.empty(points.shape, np.float32)
     squares = np.empty(len(points))
-    _centre(read_only(points), frame.centre, frame.scale, values, squares)
+    _centre(read_only(points), factors, frame.centre, frame.scale, values, squares)
     values[squares > LONGEST_SQUARED] = 0
     return values, squares
 
@@ -56,12 +59,12 @@ class Projection:
         error = skew + (1 + skew) * PRODUCT_ERROR * math.sqrt(len(axes))
         return cls(frame, Product(axes, isa), error, max(cushion, 2.0**-10))
 
-    def shorten(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def shorten(self, rows: Rows, span: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """The short rows, and how far each may be from where exact arithmetic would put it."""
-        values, squares = centred(self.frame, points)
+        values, squares = centred(self.frame, rows, span)
         components = self.product.of(values)
-        short = np.empty((len(points), components.shape[1] + 1), np.float32)
-        moved = np.empty(len(points))
+        short = np.empty((len(values), components.shape[1] + 1), np.float32)
+        moved = np.empty(len(values))
         _join(components, squares, self.error, self.cushion, short, moved)
         return short, moved
 
@@ -80,14 +83,14 @@ class PcaScreen(Int8Screen):
         self._dot = space.isa.int8_dot
         self.scale = projection.frame.scale
         self.cost = Int8Screen.cost * width / rows.columns
-        sample, _ = projection.shorten(rows.spaced_sample(64))
+        sample, _ = projection.shorten(Rows(rows.spaced_sample(64)))
         self._frame = quantisation.Frame(
             np.median(np.clip(sample, -(2.0**21), 2.0**21), axis=0).astype(np.float64), 1.0
         )
         self.rows = codes.empty_codes(len(rows), width, self._dot, for_rows=True)
 
         def encode_span(span: slice) -> None:
-            short, moved = projection.shorten(rows.points(span))
+            short, moved = projection.shorten(rows, span)
             codes.encode(short, self._frame, self._dot, self.rows, span, moved)
 
         # The number of threads is capped, since each holds its span in three forms.
@@ -95,15 +98,17 @@ class PcaScreen(Int8Screen):
         run_all(encode_span, tasks, job, 4 * rows.values.size * width, max_threads=32)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        short, moved = self._projection.shorten(queries)
+        short, moved = self._projection.shorten(Rows(queries))
         return codes.encode_queries(short, self._frame, self._dot, moved)
 
 
 @kernel
-def _centre(points: np.ndarray, centre: np.ndarray, scale: float, values: np.ndarray, squares: np.ndarray) -> None:
+def _centre(
+    points: np.ndarray, factors: np.ndarray, centre: np.ndarray, scale: float, values: np.ndarray, squares: np.ndarray
+) -> None:
     for i in range(len(points)):
         for c in range(points.shape[1]):
-            values[i, c] = (points[i, c] - centre[c]) * scale
+            values[i, c] = (points[i, c] * factors[i] - centre[c]) * scale
         squares[i] = _squared_length(values[i])
 
 

@@ -118,7 +118,8 @@ class Batch:
     def _row_parts(self, groups: int, threads: int) -> list[slice]:
         """Spans of rows to search apart and merge afterwards, if the groups of queries would leave threads idle."""
         rows, k = len(self.space.rows), max(1, self.collector.k)
-        wanted = threads // math.gcd(groups, threads) if groups < 2 * threads else 1
+        evenly = min(threads // math.gcd(groups, threads), math.ceil(2 * threads / groups))
+        wanted = evenly if groups < 2 * threads else 1
         affordable = _FORKED_BYTES // (16 * len(self.queries) * k)
         parts = max(1, min(wanted, affordable, rows // (ROWS_PER_NEIGHBOUR_IN_A_PART * k)))
         return spans(rows, -(-rows // parts))

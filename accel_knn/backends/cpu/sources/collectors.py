@@ -5,10 +5,10 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from ....neighbors import Neighbors, merge_into
+from ....neighbors import Neighbors
 from ....runtime.memory import spans
 from ...protocol import Collect
-from ..kernels.result_sets import LARGEST_BUFFER, InRadius, KNearest, ResultSet, buffer_size
+from ..kernels.result_sets import LARGEST_BUFFER, InRadius, KNearest, ResultSet, buffer_size, merge_lists
 
 RADIUS_ROOM = 2**16  # pairs that a task of a radius search holds before it hands them over
 _BYTES_PER_PAIR = 48  # in a result set, and in the copies that are made as it is handed over
@@ -71,7 +71,7 @@ class NearestCollector:
         return NearestCollector(Neighbors(*(np.repeat(part[:, -1:], self.k, axis=1) for part in self.best)), self.block)
 
     def absorb(self, fork: "NearestCollector") -> None:
-        merge_into(self.best, fork.best)
+        merge_lists(self.best, fork.best)
 
     def _forget_block(self, distances: np.ndarray, indices: np.ndarray) -> None:
         """That loses nothing. The next source offers the same rows, which again displace what they had displaced."""

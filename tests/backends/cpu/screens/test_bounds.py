@@ -197,7 +197,7 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
     axes = np.linalg.qr(random.standard_normal((columns, 15)))[0].T
     rows = (random.standard_normal((9, 15)) @ axes + rest * random.standard_normal((9, columns))) * 2.0**exponent
     projection = Projection.onto(axes * (1 + skew), quantisation.Frame(np.zeros(columns), 1.0), 0, isa.current())
-    short, moved = projection.shorten(rows)
+    short, moved = projection.shorten(Rows(rows))
     stored = projection.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
     left, _, right = np.linalg.svd(stored, full_matrices=False)
     components = rows @ (left @ right).T

@@ -1,13 +1,13 @@
 """Builds the cells layer by layer. Each large node runs k-means on a sample of its rows, and is split by the result."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .....runtime.job import Job
 from .....runtime.memory import spans
-from .....runtime.threads import run_all
+from .....runtime.threads import run_all, threads_for
 from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
 from ...codegen.rows import Rows
 from ...codegen.tiles import aligned_zeros
@@ -33,6 +33,9 @@ K_MEANS_ROUNDS = 3
 _DEEPEST_K_MEANS = 16  # deeper nodes are cut into equal parts, so that no data can make the build endless
 _SAMPLE_VALUES = 2**18
 _ROWS_AT_ONCE = 128
+_PIECE_ROWS = 2048
+_WORK_PER_TASK = 2e9
+_MAX_THREADS = 32  # Each takes up to 2.5 MB of scratch memory.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -51,6 +54,15 @@ class _Layer(NamedTuple):
     reordered: np.ndarray  # scratch
 
 
+class _Pieces(NamedTuple):
+    """The parents' rows, cut up so that threads can share even a single parent."""
+
+    firsts: np.ndarray  # for each parent, and one more
+    parents: np.ndarray
+    starts: np.ndarray  # places in the order
+    ends: np.ndarray  # (piece, child c, sibling h): see `assign_function`
+
+
 class _Scratch(NamedTuple):
     """The working memory of one task."""
 
@@ -59,7 +71,7 @@ class _Scratch(NamedTuple):
     offset: np.ndarray
     means: np.ndarray  # (child, column): offsets
     counts: np.ndarray
-    ends: np.ndarray  # (child c, sibling h): see `assign_function`
+    ends: np.ndarray  # (child c, sibling h), over all of a parent's pieces
 
     @classmethod
     def empty(cls, stride: int) -> "_Scratch":
@@ -78,7 +90,6 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
     """Cells for the rows in `order`, which is rearranged."""
     columns = rows.columns
     stride = geometry.corners.shape[1]
-    cancelled = np.zeros(1, bool)
     scratch = np.empty(len(order), np.uint8), np.empty_like(order)
     nodes = [np.array([[0, len(order), 0, 0, 0]], np.int32)]
     origins = [geometry.corners.mean(axis=0, keepdims=True)]
@@ -103,15 +114,7 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
             order,
             *scratch,
         )
-        rounds = K_MEANS_ROUNDS if len(nodes) <= _DEEPEST_K_MEANS else -1
-
-        def split(span: slice, layer: _Layer = layer, rounds: int = rounds) -> None:
-            sampling = K_MEANS_ROWS_PER_CENTRE, rounds
-            own = _Scratch.empty(stride)
-            _split(geometry, rows.address, layer, span.start, span.stop, sampling, dual_order, own, cancelled)
-
-        work = int(_sizes(parents).sum()) * (columns + 32) * FANOUT * 8
-        run_all(split, _tasks(parents, job), job, work, max_threads=16, cancelled=cancelled)
+        _split(layer, rows, geometry, dual_order, len(nodes) <= _DEEPEST_K_MEANS, job)
         parents[:, FIRST_CHILD] += sum(map(len, nodes))
         nodes[-1][large] = parents
         nodes.append(layer.children)
@@ -140,8 +143,8 @@ def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, 
             geometry, rows.address, tree, cells[span], np.zeros((_ROWS_AT_ONCE, stride)), np.empty(stride, np.float32)
         )
 
-    tasks = spans(len(cells), 4 * VALUES_PER_TASK // (CELL_ROWS * columns))
-    run_all(fill, tasks, job, len(order) * (columns + 32) * 128, max_threads=16)
+    tasks = spans(len(cells), VALUES_PER_TASK // (CELL_ROWS * (columns + 32)))
+    run_all(fill, tasks, job, len(order) * (columns + 32) * 128, max_threads=_MAX_THREADS)
     return tree
 
 
@@ -155,8 +158,30 @@ def _fanouts(cells: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(cells ** (1 / layers)), 2, FANOUT).astype(np.int32)
 
 
-def _tasks(parents: np.ndarray, job: Job) -> list[slice]:
-    return spans(len(parents), len(parents) // (8 * job.threads))
+def _split(layer: _Layer, rows: Rows, geometry: Geometry, dual_order: float, by_k_means: bool, job: Job) -> None:
+    """Find each parent's centres, assign its rows to them a piece at a time, and make its children."""
+    parents, stride = layer.parents, geometry.corners.shape[1]
+    piece_counts = -(-_sizes(parents) // _PIECE_ROWS)
+    first_pieces = np.concatenate([[0], np.cumsum(piece_counts)])
+    owners = np.repeat(np.arange(len(parents)), piece_counts)
+    starts = parents[owners, START] + _PIECE_ROWS * (np.arange(len(owners)) - first_pieces[owners])
+    pieces = _Pieces(first_pieces, owners, starts, np.empty((len(owners), FANOUT, FANOUT), np.float32))
+    work_per_row = (rows.columns + 32) * FANOUT * 8
+
+    def on_threads(step: Any, count: int, rows_read: float, *arguments: Any) -> None:
+        def task(span: slice) -> None:
+            step(layer, span.start, span.stop, _Scratch.empty(stride), *arguments)
+
+        # Ctrl-C gets through between tasks, so none may be long.
+        work = rows_read * work_per_row
+        tasks = spans(count, int(count / max(4 * threads_for(work, job), work / _WORK_PER_TASK)))
+        run_all(task, tasks, job, work, max_threads=_MAX_THREADS)
+
+    sampling = K_MEANS_ROWS_PER_CENTRE, K_MEANS_ROUNDS if by_k_means else 0
+    sampled = int(parents[:, CHILDREN].sum()) * K_MEANS_ROWS_PER_CENTRE * (1 + K_MEANS_ROUNDS)
+    on_threads(_find_centres, len(parents), sampled, geometry, rows.address, sampling)
+    on_threads(_assign_pieces, len(owners), int(_sizes(parents).sum()), geometry, rows.address, pieces)
+    on_threads(_make_children, len(parents), sampled, geometry, pieces, dual_order, by_k_means)
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
@@ -164,70 +189,81 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
 
 
 @kernel
-def _split(
-    geometry: Geometry,
-    rows: int,
+def _find_centres(
+    layer: _Layer, first: int, stop: int, scratch: _Scratch, geometry: Geometry, rows: int, sampling: tuple[int, int]
+) -> None:
+    """`sampling` is the rows for each centre, and the rounds of k-means."""
+    for parent in range(first, stop):
+        node = layer.parents[parent]
+        order, origin = layer.order[node[START] : node[STOP]], layer.parent_origins[parent]
+        centres = layer.centres[parent]
+        layer.extents[parent] = _k_means(geometry, rows, order, origin, node[CHILDREN], sampling, centres, scratch)
+
+
+@kernel
+def _assign_pieces(
+    layer: _Layer, first: int, stop: int, scratch: _Scratch, geometry: Geometry, rows: int, pieces: _Pieces
+) -> None:
+    for piece in range(first, stop):
+        parent = pieces.parents[piece]
+        origin, centres, extent = layer.parent_origins[parent], layer.centres[parent], layer.extents[parent]
+        children = layer.parents[parent, CHILDREN]
+        end = min(layer.parents[parent, STOP], pieces.starts[piece] + _PIECE_ROWS)
+        ends = pieces.ends[piece]
+        ends[:] = -np.inf
+        for start in range(pieces.starts[piece], end, _ROWS_AT_ONCE):
+            numbers = layer.order[start : min(end, start + _ROWS_AT_ONCE)]
+            to_points(geometry, rows, numbers, scratch.points)
+            for i in range(len(numbers)):
+                offset = Offset(scratch.points[i], origin, geometry.columns, scratch.offset)
+                layer.owners[start + i] = call(geometry.assign, AssignCall(offset, centres, extent, ends, children))
+
+
+@kernel
+def _make_children(
     layer: _Layer,
     first: int,
     stop: int,
-    sampling: tuple[int, int],
-    dual_order: float,
     scratch: _Scratch,
-    cancelled: np.ndarray,
+    geometry: Geometry,
+    pieces: _Pieces,
+    dual_order: float,
+    by_k_means: bool,
 ) -> None:
-    """Split those of the layer's parents. `sampling` is the rows for each centre, and the rounds of k-means."""
+    counts, ends, means = scratch.counts, scratch.ends, scratch.means
     for parent in range(first, stop):
         node = layer.parents[parent]
         origin = layer.parent_origins[parent]
-        order = layer.order[node[START] : node[STOP]]
         owners = layer.owners[node[START] : node[STOP]]
         children = node[CHILDREN]
-        counts = scratch.counts
-        centres = layer.centres[parent]
-        layer.extents[parent] = extent = _k_means(geometry, rows, order, origin, children, sampling, centres, scratch)
-
         counts[:] = 0
-        scratch.ends[:] = -np.inf
-        for start in range(0, len(order), _ROWS_AT_ONCE):
-            if cancelled[0]:
-                return
-            numbers = order[start : start + _ROWS_AT_ONCE]
-            to_points(geometry, rows, numbers, scratch.points)
-            for i in range(len(numbers)):
-                owners[start + i] = owner = _assign(
-                    geometry, scratch.points[i], origin, centres, extent, children, scratch
-                )
-                counts[owner] += 1
-        if sampling[1] < 0 or counts[owners[0]] == len(order):
+        for owner in owners:
+            counts[owner] += 1
+        ends[:] = -np.inf
+        for piece in range(pieces.firsts[parent], pieces.firsts[parent + 1]):
+            for child in range(children):
+                for sibling in range(children):
+                    ends[child, sibling] = max(ends[child, sibling], pieces.ends[piece, child, sibling])
+        if not by_k_means or counts[owners[0]] == len(owners):
             _cut_evenly(owners, children, scratch)
 
-        mine = slice(node[FIRST_CHILD], node[FIRST_CHILD] + children)
-        _group_by_owner(order, owners, counts, node[START], layer.children[mine], layer.reordered)
-        _set_planes(scratch, dual_order, layer.planes[mine])
+        means[:children] = 0
         for child in range(children):
+            for column in range(geometry.columns):
+                means[child, column] = layer.centres[parent, child // STRIP_ROWS, 1 + column, child % STRIP_ROWS]
             for column in range(len(origin)):
-                centre = origin[column] + scratch.means[child, column]
+                centre = origin[column] + means[child, column]
                 inside = min(max(centre, geometry.corners[0, column]), geometry.corners[1, column])
                 layer.origins[node[FIRST_CHILD] + child, column] = inside
+        mine = slice(node[FIRST_CHILD], node[FIRST_CHILD] + children)
+        order = layer.order[node[START] : node[STOP]]
+        _group_by_owner(order, owners, counts, node[START], layer.children[mine], layer.reordered)
+        _set_planes(scratch, dual_order, layer.planes[mine])
 
 
 @inlined
 def to_points(geometry: Geometry, rows: int, numbers: np.ndarray, points: np.ndarray) -> None:
     call(geometry.to_points, ToPointsCall(rows, numbers, len(numbers), geometry.scale, geometry.corners, points))
-
-
-@inlined
-def _assign(
-    geometry: Geometry,
-    point: np.ndarray,
-    origin: np.ndarray,
-    centres: np.ndarray,
-    extent: float,
-    children: int,
-    scratch: _Scratch,
-) -> int:
-    offset = Offset(point, origin, geometry.columns, scratch.offset)
-    return call(geometry.assign, AssignCall(offset, centres, extent, scratch.ends, children))
 
 
 @helper
@@ -241,7 +277,7 @@ def _k_means(
     centres: np.ndarray,
     scratch: _Scratch,
 ) -> float:
-    """Fill `centres`, and `scratch.means` with the same values. Returns the largest squared length among them."""
+    """Fill `centres`. Returns the largest squared length among them."""
     points = scratch.points
     means = scratch.means
     counts = scratch.counts
@@ -256,7 +292,8 @@ def _k_means(
         extent = _store_centres(means, children, centres)
         counts[:] = 0
         for i in range(size):
-            owner = _assign(geometry, points[i], origin, centres, extent, children, scratch)
+            offset = Offset(points[i], origin, geometry.columns, scratch.offset)
+            owner = call(geometry.assign, AssignCall(offset, centres, extent, scratch.ends, children))
             counts[owner] += 1
             weight = 1 / counts[owner]
             mean = means[owner]

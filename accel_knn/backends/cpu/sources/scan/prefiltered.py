@@ -22,8 +22,6 @@ class PrefilteredScan(Shortcut):
     name = "prefiltered scan"
     may_give_up = False
 
-    _share: float | None = None  # its screening time over the plain scan's, once the components have been looked for
-    _projection: pca.Projection | None = None
     _prefilter: pca.PcaScreen | None = None
 
     def fits(self) -> bool:
@@ -35,7 +33,7 @@ class PrefilteredScan(Shortcut):
         )
 
     def query_work(self, demand: Demand) -> float:
-        share = _HOPED_SHARE if self._share is None else self._share
+        _, share = self._found or (None, _HOPED_SHARE)
         # Where the plain int8 screen fails, so does this one, and the same finer screens take over.
         gain = self.scan.work_with(share * Int8Screen.cost, demand) / self.scan.work_with(Int8Screen.cost, demand)
         return self.scan.query_work(demand) * gain
@@ -44,21 +42,34 @@ class PrefilteredScan(Shortcut):
         if self._prefilter:
             return 0
         rows = self.space.rows
-        width = self._projection.product.width if self._projection else min(rows.columns // 4, 127)
+        projection, _ = self._found or (None, None)
+        width = projection.product.width if projection else min(rows.columns // 4, 127)
         shortening = rows.values.size * (width * self.space.isa.costs.float32 + _WORK_TO_SHORTEN_A_VALUE)
-        return self.scan.setup_work() + shortening + _WORK_TO_FIND_COMPONENTS * (self._share is None)
+        return self.scan.setup_work() + shortening + (0 if self._found else _WORK_TO_FIND_COMPONENTS)
 
     def set_up(self, job: Job) -> None:
-        if self._projection:
-            self._prefilter = pca.PcaScreen(self._encoded(job), self._projection, job)
+        if self._found and (projection := self._found[0]):
+            self._prefilter = pca.PcaScreen(self._encoded(job), projection, job)
             return
         has_codes = isinstance(self.scan.parts(job).screens[0], Int8Screen)
         found = best_projection(self._encoded(job), job) if has_codes else None
-        self._projection, self._share = found or (None, math.inf)
+        self.scan.findings[self._key] = found or (None, math.inf)
 
     def search(self, batch: Batch, work_limit: float) -> None:
         assert self._prefilter is not None
         self.scan.search_through([self._prefilter, *self.scan.parts(batch.job).screens], batch)
+
+    @property
+    def _found(self) -> tuple[pca.Projection | None, float] | None:
+        """Once the components have been looked for: the projection, and its screening time over the plain scan's.
+
+        Any projection gives right answers, so the first block's serves all the blocks of a search.
+        """
+        return self.scan.findings.get(self._key)
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.space.metric, self.space.rows.columns
 
     def _encoded(self, job: Job) -> Space:
         """What the int8 codes are made from. Under the inner product, that is the rows' directions."""

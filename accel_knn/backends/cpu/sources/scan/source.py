@@ -18,18 +18,18 @@ from ...kernels.result_sets import KNearest
 from ...kernels.space import Space
 from ...screens.base import Screen
 from ...screens.choice import CODES_MIN_QUERIES, first_screen_cost, screens_for
+from ...screens.codes import work_of_encoding
 from ...screens.int8 import Int8Screen
 from ..base import WORK_PER_NEIGHBOUR, Demand, Source
 from ..batch import QUERIES_PER_TASK, Batch, Task
 from ..collectors import NearestCollector
-from .duplicates import Duplicates
+from .duplicates import Duplicates, copies_needed
 from .group import FIRST_CHUNK_TILES, GroupScan
 from .guess import scan_from_guess
 from .tiny import TinyScan
 
 _WORK_PER_PAIR = 24  # of screening it, beside that of its columns
 _WORK_PER_SEARCH = 1.2e8  # of making tasks, panels and a first guess
-_WORK_TO_ENCODE_A_VALUE = 100
 _MEASURED_PER_NEIGHBOUR = 6  # on usual rows, with those of the first guess
 _PANEL_QUERIES = 16  # Fewer queries cost as much as this many.
 _PANEL_BYTES_PER_COLUMN = 24  # for one query: its panels for all screens, and the copies made while packing them
@@ -57,10 +57,11 @@ class Scan(Source):
     may_give_up = False
     built_with_index = True
 
-    def __init__(self, space: Space, expected_queries: float) -> None:
+    def __init__(self, space: Space, expected_queries: float, job: Job) -> None:
         self.space = space
         self.is_index = expected_queries == math.inf
         self.expected_queries = expected_queries
+        self.findings = {} if self.is_index else job.findings  # An index may outlive the job, and has few blocks.
         self._first_screen_cost = first_screen_cost(space, expected_queries)
         self._parts: ScanParts | None = None
         self._probe: Probe | None = None
@@ -77,7 +78,7 @@ class Scan(Source):
 
     def setup_work(self) -> float:
         is_encoded = self._first_screen_cost < 1 / 32
-        return 0 if self._parts else 1 + self.space.rows.values.size * _WORK_TO_ENCODE_A_VALUE * is_encoded
+        return 0 if self._parts else 1 + work_of_encoding(self.space.rows) * is_encoded
 
     def set_up(self, job: Job) -> None:
         space = self.space
@@ -122,6 +123,8 @@ class Scan(Source):
         k, isa = batch.collector.k, self.space.isa
         if duplicates and k:
             batch = replace(batch, scope=duplicates.narrowed(batch.scope, len(batch.queries), k))
+        if Bound.PRODUCT in self.space.metric.bounds and k:
+            _settle_zero_queries(batch)
 
         def serve(task: Task) -> None:
             def scan_of(span: slice) -> GroupScan:
@@ -133,7 +136,8 @@ class Scan(Source):
             else:
                 scan_of(slice(None)).run(task.rows, task.results, task.flush)
 
-        pending = batch.pending
+        if not len(pending := batch.pending):
+            return
         query_bytes = _PANEL_BYTES_PER_COLUMN * min(self.space.rows.columns, quantisation.MAX_COLUMNS)
         has_room = WIDEST_PANEL * batch.job.threads * (query_bytes + 32 * k) <= SCRATCH_BYTES
         batch.run(
@@ -161,3 +165,20 @@ class Scan(Source):
         return (
             self.space.rows.columns * (max(per_column, column_work) if per_column >= 1 else per_column) + _WORK_PER_PAIR
         )
+
+
+def _settle_zero_queries(batch: Batch) -> None:
+    """A query of zeros has the same product with every row, which defeats every screen. The first rows win the tie."""
+    maybe = np.flatnonzero((batch.queries[:, 0] == 0) & ~batch.finished)
+    if not len(zeros := maybe[~batch.queries[maybe].any(axis=1)]):
+        return
+    mask, count = batch.scope.mask, len(batch.space.rows)
+    needed = copies_needed(batch.scope, len(batch.queries), batch.collector.k)
+    first_rows = np.arange(min(count, needed)) if mask is None else np.flatnonzero(mask)[:needed]
+
+    def serve(task: Task) -> None:
+        queries = len(task.queries)
+        task.measure(np.repeat(np.arange(queries), len(first_rows)), np.tile(first_rows, queries))
+        batch.job.tally("listed", queries * batch.allowed_rows, queries * len(first_rows))
+
+    batch.run(serve, needed * batch.space.exact_work, zeros, query_bytes=16 * len(first_rows))

@@ -21,6 +21,7 @@ from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 MAX_DEPTH = 10  # more than the largest tree has
 _BOXES = MAX_DEPTH * CHILDREN
 LANES = 8
+_SORTED_MIN_ROWS = 4
 
 
 class Walker(NamedTuple):
@@ -181,7 +182,31 @@ def _visit(walker: Walker, leaf: int, point: int, query: int, results: ResultSet
     distances = scratch(LEAF_ROWS, np.float64)
     near = call(walker.to_rows, DistanceCall(point, walker.tree.leaves[leaf], distances, bound_of(results, query, -1)))
     near &= (1 << rows_in(walker.tree, leaf)) - 1
+    # Rows that come nearest first enter a list with little moving, and the others then fail at once.
+    places = scratch(LEAF_ROWS, np.int32)
+    count = _nearest_first(distances, near, places)
+    for place in places[:count]:
+        offer(results, row_filter, query, row_filter.first_row + walker.tree.numbers[leaf, place], distances[place])
+
+
+@inlined
+def _nearest_first(distances: np.ndarray, near: int, places: np.ndarray) -> int:
+    """List the places whose bits are set in `near`, and return their number. Many are put roughly in order."""
+    count = 0
+    keys = scratch(LEAF_ROWS, np.int32)
     while near:
         place = trailing_zeros(near)
         near &= near - 1
-        offer(results, row_filter, query, row_filter.first_row + walker.tree.numbers[leaf, place], distances[place])
+        places[count] = place
+        # A distance is ordered as its bits are. With the place in the last five, no two keys are equal.
+        keys[count] = np.float32(distances[place]).view(np.int32) & -LEAF_ROWS | place
+        count += 1
+    if count >= _SORTED_MIN_ROWS:
+        ranks = scratch(LEAF_ROWS, np.int32)
+        ranks[:] = 0
+        for i in range(count):  # Counting takes more steps than sorting, but they vectorise and have no branch.
+            for j in range(LEAF_ROWS):
+                ranks[j] += np.int32(keys[i] < keys[j])
+        for i in range(count):
+            places[ranks[i]] = keys[i] & (LEAF_ROWS - 1)
+    return count

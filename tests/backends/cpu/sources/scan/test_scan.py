@@ -109,3 +109,13 @@ def test_other_metrics_prune(metric, screen):
 def test_rows_outside_a_mask_are_not_even_screened():
     _, job = search_with_tally(normal(ROWS, 24), normal(QUERIES, 24), 5, mask=np.arange(ROWS) % 10 == 0)
     assert job.screened.total() == ROWS // 10 * QUERIES
+
+
+@pytest.mark.parametrize("k", [3, 40])
+def test_queries_of_zeros_under_the_inner_product_measure_only_the_first_rows(k):
+    data, queries = normal(5000, 24), normal(QUERIES, 24)
+    queries[::2], queries[1::4, 0] = 0, 0
+    index, expected = (ak.Index(data, metric="inner_product", backend=name) for name in ("numba", "numpy"))
+    for filters in ({}, {"mask": np.arange(5000) % 3 == 1}, {"exclude": [[0, 2]] * QUERIES}):
+        assert_same(index.search(queries, k, **filters), expected.search(queries, k, **filters))
+        assert index.explain(queries, k, **filters).methods["listed"] == 0.5
