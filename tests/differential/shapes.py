@@ -10,7 +10,7 @@ from accel_knn.backends.cpu.codegen import isa
 from accel_knn.metrics import Bound, metric_named
 
 from ..helpers import HARD_DATA
-from ..metrics.cases import BIT_METRICS, CASES, fit_for, keywords
+from ..metrics.cases import BIT_METRICS, CASES, WEIGHTED, fit_for, keywords
 
 METRICS = ["euclidean", "manhattan", "chebyshev", "cosine", "hamming", "minkowski", *CASES]
 DISTINCT_QUERIES = 12
@@ -61,6 +61,7 @@ SHAPES = {
     "evenly spread": Shape((2700, 4000), (100, 110), 70),
     "far clusters": Shape((2500, 4000), (13, 30), 70, far_clusters(1e4)),
     "tight copies": Shape((2500, 4000), (13, 30), 70, tight_copies),
+    "a few tight copies": Shape((220, 250), (13, 30), 70, tight_copies),
     "duplicates": Shape((4200, 5000), (2, 20), 70, few_distinct),
     "mostly zeros": Shape((500, 900), (900, 1200), 70, mostly_zeros),
 }
@@ -94,9 +95,9 @@ def rows_for(case, name, random, hardened):
     values = shape.values(random, (rows + DISTINCT_QUERIES, columns)).astype(np.float64)
     if hardened and name != "mostly zeros":
         values = HARD_DATA[random.choice(list(HARD_DATA))](values / max(1, np.abs(values).max() / 5))
-    elif name != "tight copies" and random.random() < 0.7:
+    elif "tight" not in name and random.random() < 0.7:
         values = values.astype(np.float32)
-    if case == "haversine" and name != "tight copies":
+    if case == "haversine" and "tight" not in name:
         values = values * 3.0  # all over the globe
     values = values != 0 if case in BIT_METRICS and name == "mostly zeros" else fit_for(case, values)
     if case == "cosine":
@@ -114,19 +115,21 @@ def reachable(case):
     has_codes = bounds & (Bound.L2 | Bound.PRODUCT) and cpu.int8_dot
     has_float32 = bounds & (Bound.NORM | Bound.PRODUCT | Bound.PARTIAL_L2)
     is_wide = case != "haversine"
+    has_tiny_path = case not in WEIGHTED
     conditions = {
         "listed": True,
-        "none": True,
+        "tied images": case in WEIGHTED,
+        "none": has_tiny_path and is_wide,  # It takes more than 256 rows, and those of two columns get a tree.
         "few rows": Bound.L2 in bounds,
         "wide rows": Bound.L2 in bounds and case not in ("haversine", "mahalanobis"),
         "tree": Bound.BOX in bounds,
         "cells": bounds & (Bound.NORM | Bound.POWER_NORM) and is_wide,
         "pca": has_codes and is_wide,
         "int8": has_codes and is_wide,
-        "one-query int8": Bound.L2 in bounds and cpu.int8_dot and is_wide,
+        "one-query int8": Bound.L2 in bounds and cpu.int8_dot and is_wide and has_tiny_path,
         "uint8": Bound.L1 in bounds and cpu.byte_differences,
         "float32": has_float32,
-        "one-query float32": has_float32,
+        "one-query float32": has_float32 and has_tiny_path,
         "float64": not metric.compares_bits,
         "popcount": Bound.BIT_COUNT in bounds,
         "overlap": Bound.OVERLAP in bounds,

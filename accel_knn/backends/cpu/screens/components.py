@@ -1,5 +1,7 @@
 """Finds the leading components of a sample of rows, and how many of them make the cheapest prefilter."""
 
+import math
+
 import numpy as np
 
 from ....runtime.blas import using_blas
@@ -23,6 +25,20 @@ _TILE_OVERHEAD = 16  # in columns
 _ROUNDING = 0.007  # a code's residual over its length, for evenly spread components
 
 
+def likely_share(space: Space) -> float:
+    """A quick guess at the share that `best_projection` would give. Infinite if rows spread alike in every direction.
+
+    The mean squared cosine between centred rows is one over the number of directions in which they really spread.
+    """
+    with np.errstate(under="ignore"):
+        chosen = np.random.default_rng(0).choice(len(space.rows), min(len(space.rows), 128), replace=False)
+        few = _directions(centred(frame_around(space.rows), space.rows, chosen)[0])
+        cosines = Product(few, space.isa).of(few)[np.triu_indices(len(few), 1)]
+        spread = 1 / max(float(np.square(cosines).mean()) * space.rows.columns, 1e-9)
+    # The spread is 0.03 for images, whose prefilter takes 0.25 of the time, and 0.3 for sentences, where it takes 0.6.
+    return 0.2 + 1.3 * spread if spread < 2 / 3 else math.inf
+
+
 def best_projection(space: Space, job: Job) -> tuple[Projection, float] | None:
     """The projection that makes the cheapest prefilter, and its time as a share of the plain int8 screen's.
 
@@ -43,10 +59,6 @@ def _best_projection(space: Space, job: Job) -> tuple[Projection, float] | None:
         chosen = random.choice(count, min(count, size, SAMPLE_BYTES // (4 * columns)), replace=False)
         return centred(frame, space.rows, chosen)[0]
 
-    few = _directions(sample(128))
-    overlaps = Product(few, isa).of(few)[np.triu_indices(len(few), 1)]
-    if np.square(overlaps).mean() * columns < 1.5:  # 1 for rows that spread alike in every direction
-        return None
     trial = sample(max(count // 32, 8 * _TRIAL_QUERIES))
     # A few components are much quicker to find. More are looked for only if the cost is still falling at the last.
     for most, size in _ATTEMPTS:

@@ -1,4 +1,8 @@
-"""What a candidate source must do. Costs are in the units of work that runtime/threads.py defines."""
+"""What a candidate source must do.
+
+Costs are in the units of work that runtime/threads.py defines. The sources' figures were fitted on an EPYC Zen 3, to
+real tables, images and sentence embeddings, where the time of a query was 0.6 to 1.7 times what they said.
+"""
 
 import math
 from abc import ABC, abstractmethod

@@ -28,7 +28,7 @@ from ..kernels.filters import Filter
 from ..kernels.listed import PairList, measure_and_offer
 from ..kernels.products import Centring, CentringCall, Panels, ProductCall
 from ..kernels.result_sets import KNearest, finish
-from .base import Demand, Shortcut
+from .base import WORK_PER_NEIGHBOUR, Demand, Shortcut
 from .batch import Batch, Task
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ _GROUP_MULTIPLE = 12  # a whole number of tiles on every instruction set
 _LARGEST_GROUP = 48
 _WORK_PER_QUERY = 3000
 _WORK_PER_ESTIMATED_COLUMN = 2
+_WORK_PER_ESTIMATE_AND_RANK = 12
 _MAX_QUERIES_PER_TASK = 2**14
 _BYTES_PER_TASK = 2 * MB  # of scratch memory, at most
 
@@ -89,7 +90,8 @@ class FewRows(Shortcut):
             return math.inf
         measuring = self.space.isa.costs.cached_exact * (demand.k + 1)
         per_column = _WORK_PER_ESTIMATED_COLUMN * len(self.space.rows) + measuring
-        return _WORK_PER_QUERY + (self.space.rows.columns + 8) * per_column
+        selecting = demand.k * (_WORK_PER_ESTIMATE_AND_RANK * len(self.space.rows) + WORK_PER_NEIGHBOUR / 2)
+        return _WORK_PER_QUERY + (self.space.rows.columns + 8) * per_column + selecting
 
     def search(self, batch: Batch, work_limit: float) -> None:
         rows, mask, count = self.space.rows, batch.scope.mask, len(batch.queries)

@@ -6,14 +6,14 @@ from .....metrics import Bound
 from .....runtime.job import Job
 from ...kernels.space import Space
 from ...screens import pca
-from ...screens.components import best_projection
+from ...screens.components import best_projection, likely_share
 from ...screens.int8 import Int8Screen
 from ..base import Demand, Shortcut
 from ..batch import Batch
 
 PCA_MIN_COLUMNS = 96
 PCA_MIN_ROWS = 4096
-_HOPED_SHARE = 0.25  # of the plain screen's time. Images reach about 0.2, and sentence embeddings 0.7
+_HOPED_SHARE = 0.2  # of the plain screen's time, before the rows have been looked at
 _WORK_TO_FIND_COMPONENTS = 1e10  # It hardly depends on the number of rows.
 _WORK_TO_SHORTEN_A_VALUE = 100  # beside its multiplications
 
@@ -45,15 +45,17 @@ class PrefilteredScan(Shortcut):
         projection, _ = self._found or (None, None)
         width = projection.product.width if projection else min(rows.columns // 4, 127)
         shortening = rows.values.size * (width * self.space.isa.costs.float32 + _WORK_TO_SHORTEN_A_VALUE)
-        return self.scan.setup_work() + shortening + (0 if self._found else _WORK_TO_FIND_COMPONENTS)
+        return self.scan.setup_work() + shortening + (0 if projection else _WORK_TO_FIND_COMPONENTS)
 
     def set_up(self, job: Job) -> None:
-        if self._found and (projection := self._found[0]):
-            self._prefilter = pca.PcaScreen(self._encoded(job), projection, job)
-            return
-        has_codes = isinstance(self.scan.parts(job).screens[0], Int8Screen)
-        found = best_projection(self._encoded(job), job) if has_codes else None
-        self.scan.findings[self._key] = found or (None, math.inf)
+        encoded = self._encoded(job)
+        if not self._found:
+            has_codes = isinstance(self.scan.parts(job).screens[0], Int8Screen)
+            self.scan.findings[self._key] = None, likely_share(encoded) if has_codes else math.inf
+        elif projection := self._found[0]:
+            self._prefilter = pca.PcaScreen(encoded, projection, job)
+        else:
+            self.scan.findings[self._key] = best_projection(encoded, job) or (None, math.inf)
 
     def search(self, batch: Batch, work_limit: float) -> None:
         assert self._prefilter is not None
@@ -61,7 +63,7 @@ class PrefilteredScan(Shortcut):
 
     @property
     def _found(self) -> tuple[pca.Projection | None, float] | None:
-        """Once the components have been looked for: the projection, and its screening time over the plain scan's.
+        """The projection, if it has been found yet, and its screening time over the plain scan's.
 
         Any projection gives right answers, so the first block's serves all the blocks of a search.
         """

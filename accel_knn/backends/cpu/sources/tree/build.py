@@ -17,7 +17,7 @@ CHILDREN = 8
 MAX_ROWS = 2**31 - 1
 
 _ROW_BITS = 2**32 - 1
-_WORK_PER_ROW_AND_HALVING = 1500
+_WORK_PER_ROW_AND_HALVING = 1000
 
 
 class Nodes(NamedTuple):

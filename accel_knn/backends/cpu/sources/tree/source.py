@@ -44,7 +44,7 @@ class Tree(Shortcut):
         leaves = self._usual_leaves or 1.5 ** (self.space.rows.columns + 1)
         # A larger k or a mask widens the search, and the leaves round its edge count for less and less.
         more = max(demand.k / max(demand.share, 1e-9) - PROBE_K, 0) / LEAF_ROWS
-        return (leaves * math.sqrt(1 + more) + more) * self._leaf_work + demand.k * WORK_PER_NEIGHBOUR
+        return (leaves * math.sqrt(1 + more) + more) * self._leaf_work + demand.k * WORK_PER_NEIGHBOUR / 2
 
     def setup_work(self) -> float:
         return 0 if self._walker else work_of_growing(len(self.space.rows))
@@ -112,7 +112,7 @@ class Tree(Shortcut):
     @property
     def _leaf_work(self) -> float:
         """Of reading one leaf, with its share of the boxes on the way."""
-        return self.space.rows.columns * (2000 + 64 * self.space.metric.column_work) + 16_000
+        return self.space.rows.columns * (4000 + 64 * self.space.metric.column_work) + 12_000
 
     def _tally(self, job: Job, pairs: int, leaves: int) -> None:
         job.tally(self.name, pairs, leaves * LEAF_ROWS, max(0, pairs - leaves * LEAF_ROWS))
