@@ -47,9 +47,14 @@ def few_distinct(random, shape):
     return random.standard_normal((9, shape[1]))[random.integers(9, size=shape[0])]
 
 
-def tight_copies(random, shape):
+def tight_copies(originals):
     """Only float64 tells these rows apart, in their direction as in their place."""
-    return random.standard_normal((3, shape[1]))[np.arange(shape[0]) % 3] + 1e-11 * random.standard_normal(shape)
+
+    def values(random, shape):
+        copies = random.standard_normal((originals, shape[1]))[np.arange(shape[0]) % originals]
+        return copies + 1e-11 * random.standard_normal(shape)
+
+    return values
 
 
 SHAPES = {
@@ -60,8 +65,8 @@ SHAPES = {
     "embeddings": Shape((7000, 8000), (120, 136), 70, in_directions(20), needs=Bound.L2 | Bound.PRODUCT),
     "evenly spread": Shape((2700, 4000), (100, 110), 70),
     "far clusters": Shape((2500, 4000), (13, 30), 70, far_clusters(1e4)),
-    "tight copies": Shape((2500, 4000), (13, 30), 70, tight_copies),
-    "a few tight copies": Shape((220, 250), (13, 30), 70, tight_copies),
+    "tight copies": Shape((2500, 4000), (13, 30), 70, tight_copies(3)),
+    "a few tight copies": Shape((250, 255), (13, 30), 70, tight_copies(1)),
     "duplicates": Shape((4200, 5000), (2, 20), 70, few_distinct),
     "mostly zeros": Shape((500, 900), (900, 1200), 70, mostly_zeros),
 }
