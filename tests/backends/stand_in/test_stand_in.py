@@ -16,7 +16,7 @@ from accel_knn.runtime import background
 from accel_knn.runtime.job import Job
 from accel_knn.runtime.threads import run_all
 
-from ..helpers import assert_same, by_full_sort, full_matrix, normal, run_python, wait_for_the_compiler
+from ...helpers import assert_same, by_full_sort, full_matrix, normal, run_python, wait_for_the_compiler
 
 MANHATTAN = metric_named("manhattan", None)
 
