@@ -52,6 +52,7 @@ class Trial:
         self.nearest(queries, 5, mask=few)
         self.nearest(queries, rows, mask=few)
         self.nearest(queries, 7, mask=half, exclude=self.order[:, :3])
+        self.nearest(queries, 3, exclude=listed)
         self.nearest(queries, 2, candidates=listed)
         for count, k in [(1, 1), (1, 10), (3, 10), (1, 300), (3, 1)]:
             self.nearest(count, k)
