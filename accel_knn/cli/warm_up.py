@@ -52,10 +52,10 @@ def _cells(backend: str) -> None:
 
 
 def _tree(backend: str) -> None:
-    rows = _normal(5000, 3)
+    rows = _normal(40_000, 3)  # enough to share the build among threads
     _search(rows, backend)
     for dtype in _FLOATS:
-        Index(rows.astype(dtype), backend=backend).pairs(0.5)
+        Index(rows[:5000].astype(dtype), backend=backend).pairs(0.5)
 
 
 def _few_rows(backend: str) -> None:
