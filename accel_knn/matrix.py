@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .backends import choose_backend
-from .backends.protocol import FoundNaNError
+from .backends import card_arrays, choose_backend
+from .backends.protocol import Backend, FoundNaNError
 from .backends.request import Request
 from .corpus import places
 from .corpus.checks import check_spread, check_values
@@ -141,22 +141,30 @@ def top_k(
     if entries.dtype.kind == "f":
         refuse_rounding(entries, "matrix")
 
-    dtype = _comparison_dtype(entries.dtype)
-    on_gpu = rows.card is not None
-    in_memory = isinstance(entries, np.ndarray)
-    in_form = on_gpu or (in_memory and entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned)
-    row_bytes = 8 * k if in_form and not largest else 8 * (1 + largest) * entries.shape[1]
     with job.running("Selecting", entries.size):
-        for span in spans(len(entries), MATRIX_PIECE_BYTES // row_bytes):
-            piece = entries[span]
-            keys = piece if on_gpu else np.require(piece, dtype, ["C", "A"])
-            try:
-                chosen.top_k(places.reversed_order(keys) if largest else keys, best.indices[span], job)
-            except FoundNaNError:
-                refuse_rows(to_host(entries), "matrix", "NaN, which has no place in an order", np.isnan)
-                raise
-            places.take_columns(best.distances[span], piece, best.indices[span])
+        try:
+            if rows.card is None:
+                _select_on_host(entries, best, largest, chosen, job)
+            else:
+                card_arrays(rows.card).top_k(entries, best, largest, job)
+        except FoundNaNError:
+            refuse_rows(to_host(entries), "matrix", "NaN, which has no place in an order", np.isnan)
+            raise
     return best
+
+
+def _select_on_host(entries: np.ndarray, best: Neighbors, largest: bool, backend: Backend, job: Job) -> None:
+    dtype = _comparison_dtype(entries.dtype)
+    in_memory = isinstance(entries, np.ndarray)
+    in_form = in_memory and entries.dtype == dtype and entries.flags.c_contiguous and entries.flags.aligned
+    row_bytes = 8 * best.indices.shape[1] if in_form and not largest else 8 * (1 + largest) * entries.shape[1]
+    for span in spans(len(entries), MATRIX_PIECE_BYTES // row_bytes):
+        piece = entries[span]
+        keys = np.require(piece, dtype, ["C", "A"])
+        if largest:  # Negating an integer could overflow, and inverting its bits cannot.
+            keys = -keys if is_float(dtype) else ~keys
+        backend.top_k(keys, best.indices[span], job)
+        best.distances[span] = np.take_along_axis(piece, best.indices[span], axis=1)
 
 
 def _comparison_dtype(given: np.dtype) -> np.dtype:

@@ -6,5 +6,6 @@
 - many_cores.py simulates a larger machine.
 - results.py keeps the data file, and report.py writes the pages from it.
 
-gpu.py belongs to `scripts/check-gpu`, test_scale.py to docs/scale.md, and test_pairs.py to docs/api.md.
+gpu.py belongs to `scripts/check-gpu`, gpu_host.py to docs/gpu.md, test_scale.py to docs/scale.md, and
+test_pairs.py to docs/api.md.
 """

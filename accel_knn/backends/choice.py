@@ -8,7 +8,7 @@ from functools import partial
 
 from ..runtime.gpu_arrays import lies_on_gpu
 from .protocol import Backend, BackendUnavailableError
-from .request import GPU_COPIED_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, BackendDefectError, Provider, Request
+from .request import GPU_DOWNLOAD_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, BackendDefectError, Provider, Request
 
 
 class Chooser:
@@ -75,9 +75,11 @@ class Chooser:
         on_card = min((each.seconds(request) for each in sound), default=math.inf)
         if request.operation == "keep":
             return on_card == math.inf  # Each search decides for itself.
+        if on_card < 2 * GPU_SECONDS_PER_CALL:
+            return False  # The copies alone would take about as long.
         arrays = [array for array in (request.rows, request.queries) if lies_on_gpu(array)]
         copied = request.result_bytes + sum(array.nbytes for array in arrays)
-        copying = GPU_SECONDS_PER_CALL + copied / GPU_COPIED_BYTES_PER_SECOND
+        copying = GPU_SECONDS_PER_CALL + copied / GPU_DOWNLOAD_BYTES_PER_SECOND
         if lies_on_gpu(request.rows):
             request = replace(request, prepared_on=frozenset())  # The copy is not kept.
         return any(

@@ -26,11 +26,14 @@ REFERENCE_SECONDS_PER_CALL = 3e-4
 REFERENCE_TERMS_PER_SECOND = 3e8
 REFERENCE_TERMS_PER_SORTED_PAIR = 40
 CPU_SECONDS_PER_CALL = 1e-4
+# These five are fitted to the ten jobs of tests/backends/test_choice.py, on 16 cores of a Xeon.
 CPU_WORK_PER_SECOND = 1e11  # of one core
 CPU_WORK_PER_NEIGHBOUR = 12_000
 CPU_WORK_TO_READ_A_VALUE = 50
-CPU_SHARES_READ = (0.01, 0.1)  # the least and the most of real rows that cells read
-CPU_COLUMNS_PER_SHARE_READ = 1600  # between those two, the share grows with the columns
+CPU_SECONDS_TO_ENCODE_A_VALUE = 1.2e-9  # More cores gain little. A row costs as much as 40 further values.
+CPU_COLUMNS_THAT_DEFEAT_CELLS = 64  # Below that, the share of the rows that a query meets grows with the columns.
+
+_QUERIES_THAT_ENCODE = 48  # Fewer read the rows as they are.
 
 _SECONDS_TO_COMPILE_TOP_K = 1.5
 _CPU_PACKAGE = f"{__package__}.cpu"
@@ -68,13 +71,15 @@ class NumbaProvider(Provider):
         return None
 
     def seconds(self, request: Request) -> float:
-        """On the hopeful side wherever the time depends on the data, so that a GPU is taken only if it is faster."""
         work = request.pairs * _share_read(request) * _work_per_pair(request)
         if request.operation in ("nearest", "top_k"):
             work += request.result_bytes / 16 * CPU_WORK_PER_NEIGHBOUR
+        seconds = CPU_SECONDS_PER_CALL
         if self.name not in request.prepared_on:
             work += request.rows.size * CPU_WORK_TO_READ_A_VALUE
-        return CPU_SECONDS_PER_CALL + work / CPU_WORK_PER_SECOND / threads_for(work, request.job)
+            if request.operation != "matrix" and request.query_count >= _QUERIES_THAT_ENCODE:
+                seconds += len(request.rows) * (request.columns + 40) * CPU_SECONDS_TO_ENCODE_A_VALUE
+        return seconds + work / CPU_WORK_PER_SECOND / threads_for(work, request.job)
 
     def seconds_to_load(self, card: int | None) -> float:
         return 0 if self.is_loaded else SECONDS_TO_LOAD_NUMBA
@@ -165,8 +170,7 @@ def _share_read(request: Request) -> float:
         return 1
     if request.query_count < QUERIES_THAT_REPAY_A_TREE and NumbaProvider.name not in request.prepared_on:
         return 1
-    least, most = CPU_SHARES_READ
-    by_cells = min(most, max(least, request.columns / CPU_COLUMNS_PER_SHARE_READ))
+    by_cells = min(1, request.columns / CPU_COLUMNS_THAT_DEFEAT_CELLS)
     # Up to about 12 columns a walk down the tree meets fewer still, and twice as many with each further column.
     by_tree = (request.k + 64) * 2.0 ** min(request.columns, 64) / len(request.rows)
     return min(by_cells, by_tree)

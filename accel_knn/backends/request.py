@@ -14,9 +14,11 @@ from ..runtime.job import Job
 from .protocol import Backend, BackendUnavailableError
 
 QUERIES_EXPECTED_OF_AN_INDEX = 32
-GPU_SECONDS_PER_CALL = 3e-4
-GPU_COPIED_BYTES_PER_SECOND = 8e9  # between the host's pageable memory and the card
 DENSE_COLUMNS_PER_SPARSE_VALUE = 64  # in the estimates by which a back end is chosen
+GPU_SECONDS_PER_CALL = 3e-4
+# Through pinned memory an H100 reaches 39 and 26 GB a second, on a link twice as quick as most cards have.
+GPU_UPLOAD_BYTES_PER_SECOND = 16e9
+GPU_DOWNLOAD_BYTES_PER_SECOND = 10e9
 
 # "keep" builds an index: it prepares rows for searches that have not come yet.
 Operation = Literal["nearest", "within", "keep", "matrix", "top_k"]
@@ -38,6 +40,10 @@ class Request:
     out: np.ndarray | None = None  # the matrix to be filled
     prepared_on: frozenset[str] = frozenset()  # the back ends that hold these rows ready
     job: Job = field(default_factory=Job)
+    card: int | None = field(init=False)  # the number of the GPU that holds any of the arrays
+
+    def __post_init__(self) -> None:
+        self.card = card_of(self.rows, self.queries, self.out)
 
     @property
     def query_count(self) -> int:
@@ -59,11 +65,6 @@ class Request:
             return self.rows.shape[1]
         values = 1 + int(starts[-1]) // max(1, len(self.rows))
         return min(self.rows.shape[1], values * DENSE_COLUMNS_PER_SPARSE_VALUE)
-
-    @property
-    def card(self) -> int | None:
-        """The number of the GPU that holds any of the arrays."""
-        return card_of(self.rows, self.queries, self.out)
 
     @property
     def result_bytes(self) -> int:

@@ -51,6 +51,12 @@ class Form:
             return cuts_by_cost(starts, budget, row_bytes + _CONVERTING_BYTES, value_bytes)
         return rows.cuts(budget // (row_bytes + (width * value_bytes if self.sparse else 0)))
 
+    def operand_cuts(self, rows: Rows, budget: int, row_bytes: int = 0) -> list[slice]:
+        """`cuts`, but rows that a GPU reads where they lie stay whole, since each piece would cost launches."""
+        if rows.card is not None and len(rows) and not self.sparse and not self.metric.transforms_rows:
+            return [slice(0, len(rows))]
+        return self.cuts(rows, budget, row_bytes)
+
     def block_cuts(self, rows: Rows) -> list[slice]:
         """Spans that can each be converted and prepared within the engine's budget for a block."""
         if self.sparse:

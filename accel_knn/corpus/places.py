@@ -9,7 +9,6 @@ from ..backends import card_arrays, works_on_card
 from ..inputs.rows import Piece, Rows
 from ..metrics import Metric
 from ..neighbors import Neighbors
-from ..runtime.dtypes import is_float
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
 from ..runtime.memory import allocate_result
 
@@ -64,20 +63,6 @@ def start_result(result: Neighbors, bound: float) -> None:
 def take_rows(rows: Rows, positions: np.ndarray) -> Piece:
     """`rows[positions]`, for positions on the host that are not negative."""
     return rows[positions] if rows.card is None else card_arrays(rows.card).take_rows(rows.unwrapped, positions)
-
-
-def take_columns(target: np.ndarray, source: np.ndarray, columns: np.ndarray) -> None:
-    if lies_on_gpu(target):
-        _card(target).take_columns(target, source, columns)
-    else:
-        target[...] = np.take_along_axis(source, columns, axis=1)
-
-
-def reversed_order(values: np.ndarray) -> np.ndarray:
-    """Values that sort the other way round. Negating an integer could overflow, and inverting its bits cannot."""
-    if lies_on_gpu(values):
-        return _card(values).reversed_order(values)
-    return -values if is_float(values.dtype) else ~values
 
 
 def _is_read_in_place(rows: np.ndarray, metric: Metric) -> bool:

@@ -212,7 +212,7 @@ class Search:
     def _scan(self, scan: Callable[[Block, np.ndarray, Scope, slice], None], job: Job, k: int | None = None) -> None:
         """Call `scan` for every block of rows, in order, with every batch of queries."""
         form = self.corpus.form
-        batches = form.cuts(self.queries, BATCH_BYTES, _QUERY_OVERHEAD_BYTES)
+        batches = form.operand_cuts(self.queries, BATCH_BYTES, _QUERY_OVERHEAD_BYTES)
 
         def scan_block(rows: slice, block: Block) -> None:
             scope = Scope(rows.start, self.own_row, None if self.mask is None else self.mask[rows], self.excluded)

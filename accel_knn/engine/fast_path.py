@@ -4,15 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from ..backends import PROVIDERS, card_arrays, resolve
 from ..backends.protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ..corpus import FAST_PATH_VALUES, Corpus
 from ..inputs.sparse_rows import made_dense
 from ..neighbors import Neighbors
+from ..runtime.gpu_arrays import adopt, from_tensor, is_tensor, lies_on_gpu
 from ..runtime.job import Job
 
 # A tiny search reads the rows added last as they are, until their values exceed this.
 # Each row counts `tiny_overhead_columns` more than it has.
 MOST_UNPREPARED_VALUES = 2**16
+
+# A larger search takes a card so long that the driver's time does not matter.
+_MOST_QUERIES_ON_A_CARD = 1024
+_MOST_VALUES_ON_A_CARD = 2**20
 
 
 def nearest_at_once(
@@ -22,6 +28,8 @@ def nearest_at_once(
 
     None leaves the search to the driver, which then also names whatever is wrong with the arguments.
     """
+    if corpus.latest and PROVIDERS[corpus.latest[0]].reads_gpu_arrays:
+        return None if mask is not None or type(k) is not int else _nearest_on_card(corpus, queries, k, job or Job())
     if type(queries) is not np.ndarray or queries.dtype.kind not in "biuf" or type(k) is not int:
         return None
     rows = queries[None] if queries.ndim == 1 else queries
@@ -50,4 +58,34 @@ def nearest_at_once(
         return None
     if metric.distance_dtype.kind != "f":
         best = Neighbors(best.distances.astype(metric.distance_dtype), best.indices)
+    return best.of(0) if queries.ndim == 1 else best
+
+
+def _nearest_on_card(corpus: Corpus, queries: Any, k: int, job: Job) -> Neighbors | None:
+    """For rows that are ready on a GPU. If the host has them too, "auto" is left to choose."""
+    metric, card, (count, columns) = corpus.metric, corpus.rows.card, corpus.rows.shape
+    blocks = corpus.blocks_at_hand()
+    is_settled = blocks and blocks[-1][0].stop == count and (card is not None or resolve(corpus.backend) != "auto")
+    if not is_settled or metric.transforms_rows or metric.compares_bits or metric.params:
+        return None
+    arrays = card_arrays(card)
+    if on_card := lies_on_gpu(queries):
+        queries = adopt(from_tensor(queries) if is_tensor(queries) else queries, "queries")
+    if not (queries.device.id == card if on_card else type(queries) is np.ndarray) or queries.dtype.char not in "efd":
+        return None
+    rows = queries[None] if queries.ndim == 1 else queries
+    most = min(_MOST_QUERIES_ON_A_CARD, _MOST_VALUES_ON_A_CARD // max(k, columns))
+    if not (rows.shape[1:] == (columns,) and 0 < len(rows) <= most and 0 < k <= count):
+        return None
+
+    if on_card:
+        best = arrays.empty_result(rows, metric, k)
+    else:
+        metric.check(rows, "queries")
+        rows = metric.operand(rows)
+        best = Neighbors(np.full((len(rows), k), np.inf), np.full((len(rows), k), -1, np.int64))
+    if best is None:
+        return None
+    for span, block in blocks:
+        block.nearest(rows, Scope(span.start), best, job)
     return best.of(0) if queries.ndim == 1 else best

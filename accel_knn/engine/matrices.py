@@ -41,7 +41,7 @@ def fill_matrix(x: Rows, y: Rows, metric: Metric, out: np.ndarray, backend: str,
     entries = out if on_gpu else np.asarray(out)
     form = Form.of(metric, x, y)
     # Both sides are cut alike, so that mirrored pieces get the same arithmetic.
-    x_spans, y_spans = (form.cuts(rows, MATRIX_PIECE_BYTES) for rows in (x, y))
+    x_spans, y_spans = (form.operand_cuts(rows, MATRIX_PIECE_BYTES) for rows in (x, y))
     for x_span in x_spans:
         some_x = form.operand(x[x_span])
         for y_span in y_spans:

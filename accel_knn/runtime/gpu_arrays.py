@@ -19,10 +19,10 @@ def lies_on_gpu(given: object) -> bool:
     """Whether it lies on a CUDA card. Tensors on other accelerators, such as AMD's, are copied to the host."""
     if isinstance(given, np.ndarray):
         return False
-    if not hasattr(given, "__dlpack_device__"):
-        return hasattr(given, "__cuda_array_interface__")
     if isinstance(given, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return True  # Asking for its device would call CUDA, which a forked child cannot do.
+    if not hasattr(given, "__dlpack_device__"):
+        return hasattr(given, "__cuda_array_interface__")
     try:
         return given.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
     except (BufferError, TypeError, ValueError):  # Host arrays raise these for types that DLPack lacks.

@@ -93,7 +93,7 @@ def fresh_process(emulator, monkeypatch):
 
 
 def test_auto_takes_the_gpu_once_it_would_have_repaid_loading_it(fresh_process):
-    job = request(10**6, 768, 30_000)
+    job = request(10**6, 768, 1000)
     assert chosen(job) == "numba" and not fresh_process.launches
     assert [chosen(job) for _ in range(4)][-1] == "cupy"
     tested = fresh_process.launches.copy()
@@ -125,6 +125,31 @@ def test_the_choice_follows_the_job_and_the_card(emulator, card, job, expected):
     emulator.capability, emulator.multiprocessors = card
     ak.available_backends()
     assert chosen(job) == expected
+
+
+FITTED = frozenset({"numba"})  # `fit` prepares its rows on the CPU.
+
+# Milliseconds with "cupy" and with "numba", from NumPy arrays: version 0.2.0 on an H100 beside 16 cores of a Xeon.
+MEASURED = {
+    "search": (request(10**6, 128, 10**4), 149, 1206),
+    "few queries": (request(10**6, 128, 100), 133, 285),
+    "wide rows": (request(300_000, 768, 10**4), 252, 1370),
+    "images": (request(50_000, 784, 10**4, k=5, prepared_on=FITTED), 108, 438),
+    "predict": (request(10**5, 32, 2 * 10**6, k=5, prepared_on=FITTED), 1598, 8089),
+    "flights": (request(325_000, 15, 325_000, k=15), 234, 449),
+    "points": (request(10**6, 3, 10**5, k=16), 1408, 100),
+    "manhattan": (request(200_000, 128, 2000, "manhattan"), 55, 131),
+    "bits": (request(10**6, 512, 2000, "hamming", dtype=np.uint8), 79, 997),
+    "matrix": (request(20_000, 128, 20_000, operation="matrix"), 814, 129),
+}
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_auto_takes_the_back_end_that_was_quicker_on_an_h100(emulator, name):
+    job, on_gpu, on_cpu = MEASURED[name]
+    ak.available_backends()
+    assert chosen(job) == ("cupy" if on_gpu < on_cpu else "numba")
+    assert 1 / 3 < PROVIDERS["numba"].seconds(job) * 1000 / on_cpu < 3
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])

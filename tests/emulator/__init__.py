@@ -6,7 +6,7 @@
     build.py      compiles
     memory.py     the card's arrays
 
-It does not model races between blocks, streams, flush-to-zero, or time.
+It does not model races between blocks, flush-to-zero, or time.
 """
 
 import ctypes
@@ -23,7 +23,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from .build import library
-from .memory import Allocation, CUDADriverError, CUDARuntimeError, OutOfMemoryError, ndarray
+from .memory import Allocation, CUDADriverError, CUDARuntimeError, OutOfMemoryError, Stream, ndarray
 
 
 class KernelFaultError(RuntimeError):
@@ -58,6 +58,7 @@ class EmulatedCupy:
         self.refusals = 0
         self.reset_counts()
         self.is_busy = False  # whether a kernel was launched since the host last waited
+        self.queued_arguments = []  # of those kernels
 
         self._chance = random.Random(seed)
         self._thread = threading.local()
@@ -66,6 +67,7 @@ class EmulatedCupy:
         runtime = SimpleNamespace(
             getDeviceCount=lambda: 2,
             getDevice=self._card,
+            setDevice=lambda card: setattr(self._thread, "card", card),
             getDeviceProperties=self._properties,
             CUDARuntimeError=CUDARuntimeError,
         )
@@ -73,6 +75,8 @@ class EmulatedCupy:
             runtime=runtime,
             nvrtc=_NVRTC,
             Device=self._using_card,
+            Stream=lambda non_blocking: Stream(self._card()),
+            alloc_pinned_memory=bytearray,
             set_allocator=lambda allocator: None,  # There is no pool anyway.
             driver=SimpleNamespace(CUDADriverError=CUDADriverError),
             get_current_stream=lambda: SimpleNamespace(synchronize=self.synchronize),
@@ -85,6 +89,7 @@ class EmulatedCupy:
     def synchronize(self):
         self.synchronisations += 1
         self.is_busy = False
+        self.queued_arguments = []
         self._check_guards()
 
     def get_default_memory_pool(self):
@@ -139,6 +144,7 @@ class EmulatedCupy:
             self.before_launch(name)
             self.launches[name] += 1
             self.is_busy = True
+            self.queued_arguments += [each.view(np.uint64) for each in arguments]
             compiled.set_dynamic_shared_bytes(shared_mem)
             if fault := launch(blocks, threads, self._chance.getrandbits(31), count, addresses, sizes):
                 raise KernelFaultError(f"{name}: {fault.decode()}")

@@ -50,6 +50,23 @@ class Allocation:
         return not b"".join(self._guards).strip(bytes([_GUARD]))
 
 
+class Stream:
+    """A stream beside the current one. An upload reads its source as late as it may: when the stream is waited for."""
+
+    def __init__(self, card):
+        self.card, self.uploads = card, []
+
+    def check(self, allocation):
+        assert allocation.card == self.card, "the stream belongs to another card"
+        for words in list(allocation.cupy.queued_arguments):
+            is_inside = (words >= allocation.address) & (words < allocation.address + allocation.size)
+            assert not is_inside.any(), "a kernel may still be using this array"
+
+    def synchronize(self):
+        while self.uploads:
+            np.copyto(*self.uploads.pop(0))
+
+
 class ndarray:
     __array_ufunc__ = None
 
@@ -88,21 +105,28 @@ class ndarray:
         assert self.flags.c_contiguous and self.dtype == np.uint64
         self._items.sort()
 
-    def get(self, out=None):
+    def get(self, stream=None, out=None):
         if out is None:
             out = np.empty(self.shape, self.dtype)
         if (out.dtype, out.shape) != (self.dtype, self.shape) or not out.flags.c_contiguous:
             raise TypeError("`out` must be contiguous, and have the array's type and shape")
         self._allocation.cupy.bytes_downloaded += self.nbytes
-        self._allocation.cupy.synchronize()
+        if stream:
+            stream.check(self._allocation)
+        else:
+            self._allocation.cupy.synchronize()
         out[...] = self._items
         return out
 
-    def set(self, array):
+    def set(self, array, stream=None):
         if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (self.dtype, self.shape):
             raise TypeError("Only a numpy.ndarray of the same type and shape can be set to a cupy.ndarray")
         if not (self._items.flags.c_contiguous or self._items.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
         self._allocation.cupy.bytes_uploaded += self.nbytes
+        if stream:
+            stream.check(self._allocation)
+            stream.uploads.append((self._items, array))
+            return
         self._items[...] = array
         self._allocation.cupy.is_busy = True  # CuPy only starts the copy.

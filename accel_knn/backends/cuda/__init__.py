@@ -9,6 +9,7 @@
     matrices.py   `pairwise`; top_k.py selects from a given matrix
     operands.py   puts rows on the card; joining.py gathers the host's blocks there
     arrays.py     allocates, copies and checks arrays that the caller keeps on the card
+    copies.py     large copies, through pinned memory; downloads.py runs them beside the kernels
     formula.py    translates a metric's formula into CUDA C++
     device.py     the calls to CuPy, with the kernels' source (source.py, compiler.py) and arguments (structs.py)
     selftest.py   compares each family of kernels with the reference, at its first use (search_cases.py)

@@ -10,13 +10,17 @@ from ...metrics import MAX_MAGNITUDE, Metric
 from ...neighbors import Neighbors
 from ...runtime.dtypes import is_float
 from ...runtime.gpu_arrays import GpuArray
+from ...runtime.job import Job
 from .device import CardFullError, Device, groups
 from .source import ARRAYS, TEAM
 from .structs import CardMatrix
+from .top_k import top_k
 
 
 def fill_result(result: Neighbors, distance: float, row: int, device: Device) -> None:
-    device.launch(ARRAYS, "fill_result", groups(result.indices.size), *map(CardMatrix.of, result), distance, row)
+    assert result.distances.flags.c_contiguous and result.indices.flags.c_contiguous
+    count = result.indices.size
+    device.launch(ARRAYS, "fill_result", groups(count), *result, count, distance, row)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class CardArrays:
             if isinstance(source, np.ndarray):
                 source = np.asarray(source, target.dtype)
                 if target.flags.c_contiguous:
-                    target.set(source)
+                    self.device.put_into(target, source)
                     self.device.wait()
                     return
             self._run("copy_items", target, CardMatrix.of(self.device.put(source)))
@@ -59,14 +63,12 @@ class CardArrays:
             self._run("take_rows", target, CardMatrix.of(source), self.device.put(positions.astype(np.int64)))
         return target
 
-    def take_columns(self, target: GpuArray, source: GpuArray, columns: GpuArray) -> None:
-        self._run("take_columns", target, CardMatrix.of(source), CardMatrix.of(columns))
-
-    def reversed_order(self, source: GpuArray) -> GpuArray:
-        with self.device.active():
-            target = self.device.empty(source.shape, source.dtype)
-            self._run("reverse_order", target, CardMatrix.of(source))
-        return target
+    def top_k(self, matrix: GpuArray, best: Neighbors, largest: bool, job: Job) -> None:
+        """Fill `best` with each row's smallest or largest entries and their columns."""
+        self.device.trusts("selection")
+        if len(matrix):
+            top_k(matrix, best.indices, largest, self.device, job)
+        self._run("take_columns", best.distances, CardMatrix.of(matrix), CardMatrix.of(best.indices))
 
     def can_read(self, rows: GpuArray, metric: Metric) -> bool:
         """Whether the kernels, which widen, scale to unit length and pack bits, do all that `metric.operand` would."""
@@ -78,11 +80,23 @@ class CardArrays:
             return False
         if metric.transforms_rows or not metric.standard_checks:
             return True
-        largest = MAX_MAGNITUDE if is_float(rows.dtype) else 2.0**53 - 1
         with self.device.active():
-            faults = self.device.put(np.zeros(3, np.int32))
-            self.device.launch(ARRAYS, "find_faults", groups(len(rows) * TEAM), CardMatrix.of(rows), largest, faults)
-            beyond_range, beyond_float32, zero_row = faults.get()
+            return self._has_faults(rows, metric)
+
+    def empty_result(self, queries: GpuArray, metric: Metric, k: int) -> Neighbors | None:
+        """Room for k neighbours of each, as `start_result` leaves it. None if the queries may be refused."""
+        if not metric.standard_checks:
+            return None
+        device, shape = self.device, (len(queries), k)
+        with device.active():
+            result = Neighbors(device.empty(shape, np.float64), device.empty(shape, np.int64))
+            fill_result(result, math.inf, -1, device)
+            return None if self._has_faults(queries, metric) else result
+
+    def _has_faults(self, rows: GpuArray, metric: Metric) -> bool:
+        largest, faults = MAX_MAGNITUDE if is_float(rows.dtype) else 2.0**53 - 1, self.device.zeros(3)
+        self.device.launch(ARRAYS, "find_faults", groups(len(rows) * TEAM), CardMatrix.of(rows), largest, faults)
+        beyond_range, beyond_float32, zero_row = faults.get().tolist()
         return bool(beyond_float32 if metric.compares_bits else beyond_range or (zero_row and metric.unit_length))
 
     def _run(self, kernel: str, target: GpuArray, *arguments: object) -> None:

@@ -39,6 +39,6 @@ class CudaBackend:
         self.device.trusts("float64 matrix")
         matrices.pairwise(x, y, metric, out, self.device, job)
 
-    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job, largest: bool = False) -> None:
+    def top_k(self, matrix: np.ndarray, columns: np.ndarray, job: Job) -> None:
         self.device.trusts("selection")
-        top_k.top_k(matrix, columns, largest, self.device, job)
+        top_k.top_k(matrix, columns, False, self.device, job)

@@ -15,6 +15,7 @@ from . import operands, screens
 from .arrays import fill_result
 from .batch import CardBest, CardScope
 from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device, groups
+from .downloads import Downloads
 from .ladder import Ladder
 from .pieces import Extent, cover
 from .scan import Goal, Scan, batch_size
@@ -43,15 +44,21 @@ class CudaBlock:
                 device.wait()  # Other threads may search on other streams.
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
+        done = 0
+
         def scan_piece(span: slice, first_row: int, run: _RunScan) -> None:
-            part = best.of(span)
+            nonlocal done
+            if span.start < done:
+                downloads.finish()  # These queries come again, for other rows, and start from their result so far.
+            part = best if span.stop - span.start == len(queries) else best.of(span)
             on_card = part if lies_on_gpu(part.indices) else self._upload(part)
             run(on_card, None)
             if on_card is not part:
-                self._device.get_into(part.distances, on_card.distances)
-                self._device.get_into(part.indices, on_card.indices)
+                downloads.start(*zip(part, on_card, strict=True))
+                done = span.stop
 
-        self._cover(queries, scope, best.indices.shape[1], scan_piece, job)
+        with Downloads(self._device) as downloads:
+            self._cover(queries, scope, best.indices.shape[1], scan_piece, job)
 
     def within(self, queries: np.ndarray, scope: Scope, bound: float, collect: Collect, job: Job) -> None:
         def scan_piece(span: slice, first_row: int, run: _RunScan) -> None:
@@ -153,7 +160,7 @@ class CudaBlock:
     def _upload(self, best: Neighbors) -> Neighbors:
         """A result that holds no row yet is made on the card instead of being copied there."""
         bound = best.distances[0, 0]
-        if (best.indices[:, 0] < 0).all() and (best.distances[:, [0, -1]] == bound).all():
+        if best.indices[:, 0].max() < 0 and (best.distances == bound).all():
             return self._empty_result(best.indices.shape, bound)
         return Neighbors(*map(self._device.put, best))
 

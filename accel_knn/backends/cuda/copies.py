@@ -4,7 +4,6 @@ On an H100, eight threads with pieces of 4 MB moved 39 GB/s to the card and 26 b
 8.9 and 3.4.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,7 +37,8 @@ class Copier:
     def suits(on_card: GpuArray, least_share: float = 1) -> bool:
         """Whether it is worth cutting into pieces, and a piece has room for a row."""
         size = on_card.nbytes
-        return size > least_share * GPU_PINNED_BYTES >= least_share * size / len(on_card) and on_card.flags.c_contiguous
+        is_large = size > least_share * GPU_PINNED_BYTES
+        return is_large and size // len(on_card) <= GPU_PINNED_BYTES and on_card.flags.c_contiguous
 
     def upload(self, target: GpuArray, source: np.ndarray) -> None:
         def move(span: slice, pinned: np.ndarray, stream: Any) -> None:
@@ -73,45 +73,3 @@ class Copier:
             cuda = self._cupy.cuda
             pinned = np.frombuffer(cuda.alloc_pinned_memory(GPU_PINNED_BYTES), np.uint8, GPU_PINNED_BYTES)
             return _Lane(pinned, cuda.Stream(non_blocking=True))
-
-
-class Downloads:
-    """Brings one piece of a result to the host while the card computes the next. Leaving it waits for the last."""
-
-    def __init__(self, device: Any) -> None:
-        self._device = device
-        self._thread: threading.Thread | None = None
-        self._errors: list[BaseException] = []
-
-    def __enter__(self) -> "Downloads":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.finish()
-
-    def start(self, *pairs: tuple[np.ndarray, GpuArray]) -> None:
-        """Each pair is a target and its source, which no later kernel may write to."""
-        self.finish()
-        if not all(Copier.suits(source, least_share=1 / 4) for _, source in pairs):
-            for pair in pairs:
-                self._device.get_into(*pair)
-            return
-
-        def download() -> None:
-            try:
-                for pair in pairs:
-                    self._device.copier.download(*pair)
-            except BaseException as error:
-                self._errors.append(error)
-
-        self._device.wait()
-        thread = threading.Thread(target=download, name="accel_knn")
-        thread.start()
-        self._thread = thread
-
-    def finish(self) -> None:
-        if self._thread:
-            self._thread.join()
-            self._thread = None
-        if self._errors:
-            raise self._errors.pop()

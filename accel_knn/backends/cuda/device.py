@@ -1,12 +1,11 @@
-"""One GPU, through CuPy. Above this file the package only slices, views, gets and sets CuPy's arrays."""
+"""One GPU, through CuPy. Above this file, the package only slices, views, gets and sets CuPy's arrays."""
 
 import copy
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from ...runtime.memory import MB
 from ..protocol import BackendUnavailableError
 from ..request import BackendDefectError
 from .compiler import compile_module
+from .copies import Copier
 from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, CudaModule
 from .structs import by_value
 
@@ -42,7 +42,7 @@ class CardSpeed(NamedTuple):
     float64: float
     int8: float  # multiply-adds on the tensor cores
     memory_bytes: float
-    has_tensor_cores: bool
+    capability: int
 
     @classmethod
     def of(cls, capability: int, multiprocessors: int) -> "CardSpeed":
@@ -51,7 +51,7 @@ class CardSpeed(NamedTuple):
         float64 = {80: 32, 90: 64, 100: 64}.get(capability, 2)
         float32 = 64 if capability <= 80 else 128
         int8 = 2048 if float64 > 2 else 1024
-        return cls(float32 * cycles, float64 * cycles, int8 * cycles, 8 * cycles, capability >= CAPABILITY_TO_SCREEN)
+        return cls(float32 * cycles, float64 * cycles, int8 * cycles, 8 * cycles, capability)
 
 
 FASTEST_CARD = CardSpeed.of(100, 148)  # what is assumed until CuPy is loaded
@@ -60,6 +60,8 @@ FASTEST_CARD = CardSpeed.of(100, 148)  # what is assumed until CuPy is loaded
 def current_card() -> int:
     """The number of CuPy's current GPU. Raises, with the reason, if this process can use none."""
     global _process_with_cuda
+    if _process_with_cuda == os.getpid() and (loaded := sys.modules.get("cupy")):
+        return loaded.cuda.runtime.getDevice()
     if _process_with_cuda not in (None, os.getpid()):
         raise BackendUnavailableError(
             "CUDA was in use before this process was forked, so it has the CPU only. Start it with 'spawn' instead."
@@ -100,6 +102,7 @@ class Device:
         self._self_test = self_test
         self._testing = threading.Lock()
         self._compiling = threading.Lock()
+        self.copier = Copier(cupy, card)
         self._cupy = cupy
         self._modules: dict[CudaModule, Any] = {}
         self._kernels: dict[tuple[CudaModule, str], tuple[Any, int]] = {}  # each with its limit of shared memory
@@ -118,23 +121,9 @@ class Device:
     def describe(self) -> str:
         return f"CuPy {self._cupy.__version__}, {self.name} (sm_{self.capability}, {self.memory_bytes / 1e9:.0f} GB)"
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Make this card the current one. The work inside must end with a `get` or a `wait`.
-
-        After an error this waits itself, since the owner of an array may reuse it as soon as the call has ended.
-        """
-        try:
-            with self._cupy.cuda.Device(self.card):
-                try:
-                    yield
-                except BaseException:
-                    self.wait()
-                    raise
-        except RuntimeError as error:
-            if self._is_shortage(error):
-                raise MemoryError(f"{self.name} is out of memory: {error}") from None
-            raise
+    def active(self) -> "_Activation":
+        """Make this card the current one. The work inside must end with a `get` or a `wait`."""
+        return _Activation(self, self._cupy.cuda.Device(self.card))
 
     def wait(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
@@ -143,7 +132,7 @@ class Device:
         try:
             return self._cupy.empty(shape, dtype)
         except (MemoryError, RuntimeError) as error:
-            if self._is_shortage(error):
+            if self.is_shortage(error):
                 raise CardFullError(f"{self.name} is out of memory: {error}") from None
             raise
 
@@ -158,8 +147,15 @@ class Device:
         if lies_on_gpu(array):
             return array
         on_card = self.empty(array.shape, array.dtype)
-        on_card.set(array)
+        self.put_into(on_card, array)
         return on_card
+
+    def put_into(self, target: GpuArray, source: np.ndarray) -> None:
+        if Copier.suits(target):
+            self.wait()  # The pool may have handed out memory that a queued kernel still uses.
+            self.copier.upload(target, source)
+        else:
+            target.set(source)
 
     def sort(self, keys: GpuArray) -> None:
         """In place. CuPy's sort does not report a shortage of memory cleanly, so its room is tried first."""
@@ -167,7 +163,10 @@ class Device:
         keys.sort()
 
     def get_into(self, target: np.ndarray, source: GpuArray) -> None:
-        if target.flags.c_contiguous:
+        if Copier.suits(source):
+            self.wait()
+            self.copier.download(target, source)
+        elif target.flags.c_contiguous:
             source.get(out=target)
         else:
             target[...] = source.get()
@@ -180,7 +179,7 @@ class Device:
         try:
             self._kernel(module, name, shared_bytes)(*shape_and_arguments, shared_mem=shared_bytes)
         except RuntimeError as error:
-            if not self._is_shortage(error):
+            if not self.is_shortage(error):
                 raise
             # Loading a kernel takes memory too, and the driver cannot use what CuPy's pool holds free.
             self._cupy.get_default_memory_pool().free_all_blocks()
@@ -217,12 +216,36 @@ class Device:
                 self._kernels[module, name] = kernel, shared_bytes
         return kernel
 
-    def _is_shortage(self, error: Exception) -> bool:
+    def is_shortage(self, error: Exception) -> bool:
         """CuPy's pool and RMM raise a MemoryError. With no pool, and outside allocations, CUDA's own error comes."""
         cuda = self._cupy.cuda
         if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
             return error.status == _OUT_OF_MEMORY
         return isinstance(error, MemoryError)
+
+
+class _Activation(NamedTuple):
+    device: Device
+    cupy_device: Any
+
+    def __enter__(self) -> None:
+        try:
+            self.cupy_device.__enter__()
+        except RuntimeError as error:  # Starting CUDA on a card takes memory too.
+            self._name_a_shortage(error)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None:
+                self.device.wait()  # The owner of an array may reuse it as soon as the call has ended.
+                self._name_a_shortage(error)
+        finally:
+            self.cupy_device.__exit__(None, None, None)
+
+    def _name_a_shortage(self, error: BaseException) -> None:
+        if isinstance(error, RuntimeError) and self.device.is_shortage(error):
+            raise MemoryError(f"{self.device.name} is out of memory: {error}") from None
 
 
 def groups(count: int, size: int = THREADS) -> int:

@@ -30,7 +30,7 @@ def join_on_card(blocks: Iterator[np.ndarray], count: int, metric: Metric, devic
             yield block
         else:
             with device.active():
-                joined[filled : filled + len(block)].set(block)
+                device.put_into(joined[filled : filled + len(block)], block)
             filled += len(block)
         del block  # It must be freed before the next one is read.
     if joined is not None:

@@ -17,6 +17,7 @@ from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.job import Job
 from . import operands, screens
 from .device import GPU_BUFFER_BYTES, Device, groups
+from .downloads import Downloads
 from .formula import translate
 from .pieces import Extent, cover
 from .source import CAPABILITY_TO_SCREEN, CAPABILITY_WITHOUT_BIT_PRODUCT, SIDE, TEAM, THREADS, TILE, CudaModule
@@ -92,7 +93,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, devi
         if gaps.length and (not terms or _fill_from_differences(sides, differences, piece, gaps, device)):
             _fill_exactly(sides, metric, piece, device, only_gaps=terms is not None)
         if piece is not target:
-            device.get_into(target, piece)
+            downloads.start((target, piece))
         job.advance(piece.size)
 
     columns = y.shape[1]
@@ -101,12 +102,12 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, devi
     else:
         pairs = screens.exact_pairs_per_launch(columns, metric)
     if not lies_on_gpu(out):
-        pairs = min(pairs, GPU_BUFFER_BYTES // out.itemsize)
+        pairs = min(pairs, GPU_BUFFER_BYTES // 2 // out.itemsize)
     # Whole rows of `out` are quicker to copy, but the rows of `y` are encoded again for each piece.
     x_step = min(len(x), max(1, math.isqrt(pairs) // 4, pairs // len(y)))
     entry_bytes = out.itemsize * math.isqrt(pairs)
     x_bytes, y_bytes = (operands.bytes_per_row(rows, metric) + 4 * columns + entry_bytes for rows in (x, y))
-    with device.active():
+    with device.active(), Downloads(device) as downloads:
         cover(Extent(len(x), x_step, x_bytes), Extent(len(y), pairs // x_step, y_bytes), work)
 
 

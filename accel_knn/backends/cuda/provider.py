@@ -1,4 +1,4 @@
-"""Says what the GPU can do and how long it would take, and loads it. No time here was measured on a card."""
+"""Says what the GPU can do and how long it would take, and loads it."""
 
 import math
 import sys
@@ -7,20 +7,32 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...inputs.sparse_rows import starts_of
-from ...metrics import Metric
+from ...metrics import Bound, Metric
 from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
 from ..protocol import BackendUnavailableError
-from ..request import GPU_COPIED_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, Provider, Request
-from . import matrices, operands
+from ..request import (
+    GPU_DOWNLOAD_BYTES_PER_SECOND,
+    GPU_SECONDS_PER_CALL,
+    GPU_UPLOAD_BYTES_PER_SECOND,
+    Provider,
+    Request,
+)
+from . import operands
 from .backend import CudaBackend
 from .device import FASTEST_CARD, CardSpeed, Device, current_card
 from .formula import UntranslatableError, translate
 from .joining import join_on_card
+from .matrices import MatrixKernels
 from .operands import MOST_ROWS
 from .selftest import self_test
+from .source import CAPABILITY_TO_SCREEN
+from .tree import MOST_TREE_COLUMNS, MOST_TREE_NEIGHBOURS
 
-SECONDS_TO_LOAD_CUPY = 3  # importing it, starting CUDA, and the self-test
+SECONDS_TO_LOAD_CUPY = 3  # importing it, starting CUDA, and the self-tests
+
+# The tree has not been timed on a card. This takes an H100 to be no quicker at it than 16 cores are.
+_EXACT_PAIRS_PER_ROW_OF_A_WALK = 250
 
 
 class CudaProvider(Provider):
@@ -48,13 +60,13 @@ class CudaProvider(Provider):
         if request.operation == "keep" and card is None:
             return math.inf  # rows go to the card with the first search that repays the copy
         arrays = [request.queries] if self.name in request.prepared_on else [request.queries, request.rows]
-        copied = sum(array.nbytes for array in arrays if array is not None and not lies_on_gpu(array))
+        uploaded = sum(array.nbytes for array in arrays if array is not None and not lies_on_gpu(array))
         result_beside = next(array for array in (request.out, request.queries, request.rows) if array is not None)
-        if not lies_on_gpu(result_beside):
-            copied += request.result_bytes
+        downloaded = 0 if lies_on_gpu(result_beside) else request.result_bytes
+        copying = uploaded / GPU_UPLOAD_BYTES_PER_SECOND + downloaded / GPU_DOWNLOAD_BYTES_PER_SECOND
         loaded = self._loaded(card)
         computing = _seconds_to_compute(request, loaded.device.speed if loaded else FASTEST_CARD)
-        return GPU_SECONDS_PER_CALL + copied / GPU_COPIED_BYTES_PER_SECOND + computing
+        return GPU_SECONDS_PER_CALL + copying + computing
 
     def seconds_to_load(self, card: int | None) -> float:
         return 0 if self._loaded(card) else SECONDS_TO_LOAD_CUPY
@@ -100,6 +112,7 @@ def _computed(metric: Metric) -> Metric:
 
 
 def _seconds_to_compute(request: Request, speed: CardSpeed) -> float:
+    """Cautious: for an H100's screens, this gives about the times that docs/gpu.md has for normal values."""
     rows = request.rows
     reading = rows.nbytes / speed.memory_bytes
     if request.metric is None:
@@ -112,10 +125,18 @@ def _seconds_to_compute(request: Request, speed: CardSpeed) -> float:
         code_bytes = request.columns
         exact_pair = (request.columns + 8) * 3 * max(1, metric.column_work / 8) / speed.float64
     if request.out is not None:
-        in_float32 = any(matrices.MatrixKernels.choose(request.queries, rows, metric, request.out.dtype, 90))
-        return reading + request.pairs * (2 * (request.columns + 16) / speed.float32 if in_float32 else exact_pair)
-    if not operands.screen_bound(rows, metric, speed.has_tensor_cores):
-        return reading + request.pairs * exact_pair
-    screened_pair = (code_bytes + 128) / speed.int8  # Testing a pair costs as much as multiplying 128 columns.
-    measured = request.query_count * 3 * request.k
-    return reading + request.pairs * screened_pair + measured * (exact_pair + 4 * code_bytes / speed.memory_bytes)
+        form, terms = MatrixKernels.choose(request.queries, rows, metric, request.out.dtype, speed.capability)
+        pair = 6 * code_bytes / speed.int8 if form else 2 * (code_bytes + 16) / speed.float32 if terms else exact_pair
+        return reading + request.pairs * pair + request.out.nbytes / speed.memory_bytes
+
+    is_prepared = CudaBackend.name in request.prepared_on
+    if operands.screen_bound(rows, metric, speed.capability >= CAPABILITY_TO_SCREEN):
+        screened_pair = (code_bytes + 128) / speed.int8  # Testing a pair costs as much as multiplying 128 columns.
+        measuring = request.query_count * 3 * request.k * (exact_pair + 4 * code_bytes / speed.memory_bytes)
+        reading = len(rows) * code_bytes / speed.memory_bytes if is_prepared else 3 * reading
+        return reading + request.pairs * screened_pair + measuring
+    pairs = request.pairs
+    if Bound.BOX in metric.bounds and request.columns <= MOST_TREE_COLUMNS and request.k <= MOST_TREE_NEIGHBOURS:
+        walks = request.query_count * (request.k + 64) * 2**request.columns + (0 if is_prepared else 20 * len(rows))
+        pairs = min(pairs, walks * _EXACT_PAIRS_PER_ROW_OF_A_WALK)
+    return reading + pairs * exact_pair

@@ -106,15 +106,13 @@ def _in_groups(backend: Backend) -> np.ndarray:
 def _on_arrays(backend: Backend) -> np.ndarray:
     """What arrays.py does to the caller's arrays, beside the same in NumPy."""
     rows = _subnormal_rows()[:50]
-    order, columns = np.arange(50)[::-1], np.arange(100).reshape(50, 2) % 9
+    order = np.arange(50)[::-1]
     if not isinstance(backend, CudaBackend):
-        return np.r_[np.take_along_axis(-rows[order], columns, axis=1).ravel(), 2.5, -1, False, True]
+        return np.r_[rows[order].ravel(), 2.5, -1, False, True]
     arrays, device = backend.arrays, backend.device
     with device.active():
-        taken, widened = device.empty(columns.shape, np.float32), device.empty(columns.shape, np.float64)
-        reversed_rows = arrays.reversed_order(arrays.take_rows(device.put(rows), order))
-        arrays.take_columns(taken, reversed_rows, device.put(columns))
-        arrays.assign(widened, taken)
+        widened = device.empty(rows.shape, np.float64)
+        arrays.assign(widened, arrays.take_rows(device.put(rows), order))
         distance, row = device.empty((1, 1), np.float64), device.empty((1, 1), np.int64)
         arrays.start_result(Neighbors(distance, row), 2.5)
         refused = [arrays.may_be_refused(device.put(each), EUCLIDEAN) for each in (rows, rows + np.inf)]

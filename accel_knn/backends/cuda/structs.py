@@ -7,6 +7,7 @@ each field's name, offset and kind with what the compiler made of it.
 import struct
 from array import array
 from functools import cache
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from ...runtime.gpu_arrays import GpuArray
 
 # In the order of the enum in arrays.cuh.
 _TYPES = "float32 float64 float16 bfloat16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
-_OTHER_INTEGERS = (bool, np.integer)
+_INTEGERS_AND_NONE = (int, NoneType, np.integer)
+_NUMBERS_AND_NONE = (float, *_INTEGERS_AND_NONE)
 
 
 class CardMatrix(NamedTuple):
@@ -70,34 +72,33 @@ class Packed:
         self.value = np.frombuffer(array("q", self.words), _struct_dtype(len(self.words)))
 
 
-def by_value(argument: Any) -> np.ndarray | np.int64:
-    """A struct, number or array as the eight-byte words that CuPy hands to the kernel. An array gives its address."""
+def by_value(argument: Any) -> Any:
+    """A struct, number or array as CuPy hands it to a kernel, in eight-byte words. An array gives its address."""
     if type(argument) is Packed:
         return argument.value
     if isinstance(argument, tuple):
         return Packed(argument).value
-    words: list[int] = []
-    _flatten((argument,), words)
-    return np.int64(words[0])
+    if isinstance(argument, float):
+        return np.float64(argument)
+    return np.int64(argument or 0 if isinstance(argument, _INTEGERS_AND_NONE) else argument.data.ptr)
 
 
 def _flatten(fields: tuple[Any, ...], words: list[int]) -> None:
     """A small search spends much of its time here, so the commonest kinds come first."""
     for field in fields:
-        if type(field) is int:
+        kind = type(field)
+        if kind is int:
             words.append(field)
-        elif field is None:
-            words.append(0)
+        elif kind is Packed:
+            words += field.words
         elif isinstance(field, tuple):
             _flatten(field, words)
-        elif type(field) is Packed:
-            words += field.words
+        elif not isinstance(field, _NUMBERS_AND_NONE):
+            words.append(field.data.ptr)
         elif isinstance(field, float):
             words += struct.unpack("q", struct.pack("d", field))
-        elif isinstance(field, _OTHER_INTEGERS):
-            words.append(int(field))
         else:
-            words.append(field.data.ptr)
+            words.append(int(field or 0))
 
 
 @cache

@@ -270,8 +270,8 @@ def test_work_happens_on_the_card_that_holds_the_arrays(emulator):
 
 
 def test_a_tensor_that_another_stream_is_still_writing(cupy):
-    if not hasattr(cupy.cuda, "Stream"):
-        pytest.skip("The emulator has no streams.")
+    if "emulated" in cupy.__version__:
+        pytest.skip("The emulator has no tensors on a card.")
     torch = pytest.importorskip("torch")
     values, data = torch.from_numpy(DATA).cuda(), torch.zeros(DATA.shape, device="cuda")
     torch.cuda.synchronize()

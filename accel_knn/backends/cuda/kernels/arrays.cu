@@ -10,11 +10,10 @@ struct Place {
 };
 
 // Sets every place of a result to one distance and one row.
-KERNEL fill_result(Matrix distances, Matrix rows, double distance, int64 row) {
-    Place at(rows);
-    if (at.row >= rows.rows) return;
-    distances.item<double>(at.row, at.column) = distance;
-    rows.item<int64>(at.row, at.column) = row;
+KERNEL fill_result(double* distances, int64* rows, int64 count, double distance, int64 row) {
+    if (thread_number() >= count) return;
+    distances[thread_number()] = distance;
+    rows[thread_number()] = row;
 }
 
 // The source may be the target's own memory under another type.
@@ -35,14 +34,6 @@ KERNEL take_columns(Matrix source, Matrix columns, Matrix target) {
     Place at(target);
     if (at.row >= target.rows) return;
     target.store_raw(at.row, at.column, source.raw(at.row, columns.item<int64>(at.row, at.column)));
-}
-
-// Items of the same type in the opposite order. A float changes its sign, and an integer all of its bits.
-KERNEL reverse_order(Matrix source, Matrix target) {
-    Place at(target);
-    if (at.row >= target.rows) return;
-    uint64 flipped = source.holds_floats() ? 1ull << (8 * source.item_bytes - 1) : source.type == BOOL ? 1 : ~0ull;
-    target.store_raw(at.row, at.column, source.raw(at.row, at.column) ^ flipped);
 }
 
 struct Faults {
