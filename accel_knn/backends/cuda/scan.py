@@ -147,7 +147,7 @@ class Scan(NamedTuple):
             for_each_query("finish", by_warp and not (screen.estimates and screen.columns > _MOST_COLUMNS_BY_WARP))
         failures, logged, held, measured, pairs = batch.totals.get().tolist()
         if plan.within and count >= _FEWEST_QUERIES_TO_RECORD:
-            screen.record(k, plan, max(logged, held) / count)
+            screen.record(k, plan, max(logged, held) / count, 2 * failures > count)
 
         if self.collect and batch.pairs is not None:
             for span in spans(pairs, GPU_PAIRS_PER_LOT):

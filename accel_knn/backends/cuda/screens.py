@@ -73,10 +73,11 @@ class Screen:
         seen = self._survivors.get(k, GPU_FIRST_SURVIVORS)
         return max(seen, min(GPU_FIRST_SURVIVORS, seen * (_QUERIES_WITH_SPARE_ROOM // queries)))
 
-    def record(self, k: int, plan: Plan, passed: float) -> None:
+    def record(self, k: int, plan: Plan, passed: float, most_failed: bool) -> None:
         """So many rows have passed for each query. Where they defeat this screen, room for them would be wasted."""
-        is_defeated = passed > 16 * plan.within + self.defeating_share * self.length
-        seen = max(_FEWEST_SURVIVORS, 0 if is_defeated else passed / plan.within)
+        worth_measuring = 16 * plan.within + self.defeating_share * self.length
+        is_defeated = most_failed and passed > worth_measuring
+        seen = max(_FEWEST_SURVIVORS, 0 if is_defeated else min(passed, worth_measuring) / plan.within)
         self._survivors[k] = 2 ** (math.ceil(4 * math.log2(seen)) / 4)  # Repeated sizes come from CuPy's pool.
 
     def scratch_bytes(self, plan: Plan) -> int:

@@ -182,6 +182,13 @@ def test_an_index_learns_how_much_room_its_rows_need(emulator, tune):
     assert list(index.explain(data[::400], 5).methods) == ["gpu int8"]
 
 
+def test_a_few_queries_among_many_equal_rows_do_not_defeat_the_screen(emulator):
+    data, queries = normal(30_000, 16), normal(512, 16) + 1
+    data[::3] = queries[::8] = -2
+    index = ak.Index(data, backend="cupy")
+    assert [index.explain(queries, 1).methods["gpu int8"] for _ in range(2)] == [7 / 8, 7 / 8]
+
+
 @pytest.mark.parametrize("extra", [0, 1])
 def test_a_buffer_that_is_just_full_and_one_that_overflows(cupy, tune, extra):
     tune(gpu_largest_capacity=128)

@@ -140,8 +140,9 @@ KERNEL sort_out(Batch batch) {
 
 INLINE void fail(const Batch& batch, int query) { batch.failed[atomicAdd(&batch.totals->failed, 1ull)] = query; }
 
+// The host sizes the next batch by these, so a few queries with endless ties must not count for much.
 INLINE void add_to_totals(const Batch& batch, const QueryState& state, int measured) {
-    atomicAdd(&batch.totals->held, (uint64)(state.held & ~LOG_OVERFLOWED));
+    atomicAdd(&batch.totals->held, (uint64)at_most(state.held & ~LOG_OVERFLOWED, batch.capacity));
     if (!BOUND_IS<NoBound>) atomicAdd(&batch.totals->measured, (uint64)measured);  // Otherwise the scan has.
 }
 
