@@ -20,6 +20,7 @@ from .collectors import RADIUS_ROOM, Collector, Members
 QUERIES_PER_TASK = 256  # enough to share the cost of fetching each row
 ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # Rows are split among threads only if each part has this many times k.
 _SMALLEST_SHARE = 1 / 6  # of a thread's queries: tasks shrink to this towards the end, so that threads finish together
+_PLACED_VALUES = 2**16
 _FORKED_BYTES = 8 * MB
 
 
@@ -48,6 +49,24 @@ class Batch:
     def task(self, numbers: np.ndarray, room: int = 0) -> "Task":
         """A trial with copies of these queries' lists. Unless it is flushed, it leaves no trace."""
         return self._task(self.collector, numbers, numbers, slice(0, len(self.space.rows)), room)
+
+    def in_order_of(
+        self, find_places: Callable[[np.ndarray, np.ndarray], None], numbers: np.ndarray, query_work: float
+    ) -> np.ndarray:
+        """Those queries with nearby ones together, so that each task reads few different rows.
+
+        `find_places(queries, places)` fills in an int32 for each, such as the number of its nearest cell.
+        """
+        places = np.empty(len(numbers), np.int32)
+        work = len(numbers) * query_work
+        step = min(_PLACED_VALUES // self.queries.shape[1], -(-len(numbers) // threads_for(work, self.job)))
+        tasks = spans(len(numbers), step)
+        run_all(
+            lambda span: find_places(self.comparable(as_members(numbers[span])), places[span]), tasks, self.job, work
+        )
+        # NumPy sorts 16 bits in linear time, and the others hardly matter.
+        coarse = places >> max(0, int(places.max()).bit_length() - 16)
+        return numbers[np.argsort(coarse.astype(np.uint16), kind="stable")]
 
     def run(
         self,

@@ -52,7 +52,9 @@ class NearestCollector:
         return 24 * buffer_size(self.k), 24 + 16 * (min(self.k, LARGEST_BUFFER) + buffer_size(self.k))
 
     def result_set(self, members: Members, room: int) -> KNearest:
-        return KNearest.over(self.best.of(members))
+        if isinstance(members, slice):
+            return KNearest.over(self.best.of(members))
+        return KNearest.over(Neighbors(*(part.take(members, axis=0) for part in self.best)))  # quicker than indexing
 
     def flush(self, results: KNearest, numbers: np.ndarray, finished: int) -> None:
         results.flush()

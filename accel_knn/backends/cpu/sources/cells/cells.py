@@ -3,16 +3,13 @@
 import numpy as np
 
 from .....runtime.job import Job
-from .....runtime.memory import spans
-from .....runtime.threads import run_all
 from ...codegen.rows import RowLayout
-from ...kernels.exact import VALUES_PER_TASK
 from ...kernels.filters import Filter
 from ...kernels.listed import PairList
 from ...kernels.result_sets import KNearest, ResultSet
 from ...kernels.space import Space
 from ...screens.codes import frame_around
-from ..batch import Batch, Task, as_members
+from ..batch import Batch, Task
 from . import search, vector_code
 from .build import build
 from .layout import CELL_ROWS, CHILDREN, FANOUT, START, STOP, STRIP_ROWS, Box, dual_order, norm_order
@@ -82,10 +79,12 @@ class Cells:
                 task.flush()
             self._tally(group, batch.job)
 
+        if len(numbers) >= SORTED_MIN_QUERIES:
+            numbers = batch.in_order_of(self._find_cells, numbers, 20_000 + 3 * self._work_per_node)
         batch.run(
             serve,
             query_work,
-            self._nearby_together(batch, numbers) if len(numbers) >= SORTED_MIN_QUERIES else numbers,
+            numbers,
             max_queries=QUERIES_PER_CELL_TASK,
             task_bytes=8 * len(self.tree.nodes) + 16 * self._most_survivors,
             query_bytes=24 * self._geometry.columns + len(self.tree.nodes) // 8,
@@ -114,19 +113,8 @@ class Cells:
         pairs = len(group.points) * len(self.tree.order)
         job.tally("cells", pairs, int(group.counters[search.MEASURED]), pairs - int(group.counters[search.ROWS_READ]))
 
-    def _nearby_together(self, batch: Batch, numbers: np.ndarray) -> np.ndarray:
-        """Those queries in the order of their nearest cells, so that each task reads few different ones."""
-        places = np.empty(len(numbers), np.int32)
-
-        def find(span: slice) -> None:
-            queries = batch.comparable(as_members(numbers[span]))
-            search.nearest_cell_of_queries(
-                self._geometry, self.tree, self._group(queries, batch.cancelled), places[span]
-            )
-
-        step = min(VALUES_PER_TASK // (4 * self._geometry.columns), -(-len(numbers) // batch.job.threads))
-        run_all(find, spans(len(numbers), step), batch.job, len(numbers) * (20_000 + 3 * self._work_per_node))
-        return numbers[np.argsort(places)]
+    def _find_cells(self, queries: np.ndarray, places: np.ndarray) -> None:
+        search.nearest_cell_of_queries(self._geometry, self.tree, self._group(queries, _NEVER_CANCELLED), places)
 
     def _group(self, queries: np.ndarray, cancelled: np.ndarray) -> Group:
         """It holds only the queries' address, so keep them alive."""

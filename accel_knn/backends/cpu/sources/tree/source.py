@@ -15,14 +15,16 @@ from ..batch import Batch, Task
 from ..scan.source import PROBE_K
 from .build import LEAF_ROWS, MAX_ROWS, grow, work_of_growing
 from .join import join
-from .walk import Budget, Walker, walk
+from .walk import Budget, Walker, nearest_leaf_of_queries, walk
 
 TREE_MAX_COLUMNS = 12
 TREE_MIN_ROWS = 256
 JOIN_MAX_COLUMNS = 6  # On wider rows, the boxes of most leaves are near each other.
 TINY_WALK_MAX_QUERIES = 64  # More are shared among threads.
 TINY_WALK_MAX_NEIGHBOURS = 4096  # of all those queries together
+TREE_SORTED_MIN_QUERIES = 2**15  # Among as many rows, so many queries gain by sharing what is in the cache.
 
+_WORK_TO_FIND_A_LEAF = 15_000
 _MAX_QUERIES_PER_TASK = 2**13
 _NEVER_CANCELLED = np.zeros(1, bool)
 
@@ -83,6 +85,8 @@ class Tree(Shortcut):
         batch.run(serve, at_worst / TRIAL_QUERIES, trial, multiple=TRIAL_QUERIES, room=LEAF_ROWS)
         if batch.finished[trial].all():
             work = sum(leaves_read) / len(trial) * self._leaf_work + batch.collector.k * WORK_PER_NEIGHBOUR
+            if min(len(others), rows) >= TREE_SORTED_MIN_QUERIES:
+                others = batch.in_order_of(self._find_leaves, others, _WORK_TO_FIND_A_LEAF)
             batch.run(serve, work, others, max_queries=_MAX_QUERIES_PER_TASK, room=LEAF_ROWS)
 
     def work_at_once(self) -> float:
@@ -108,6 +112,9 @@ class Tree(Shortcut):
             return False
         join(self._walker, self.space.metric, self.space.isa, bound, collect, job)
         return True
+
+    def _find_leaves(self, queries: np.ndarray, leaves: np.ndarray) -> None:
+        nearest_leaf_of_queries(self._walker, queries.astype(np.float64), leaves)
 
     @property
     def _leaf_work(self) -> float:

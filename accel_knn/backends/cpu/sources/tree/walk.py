@@ -10,10 +10,10 @@ import numpy as np
 from .....metrics import Metric
 from .....metrics.base import PARTIAL_SUMS
 from ...codegen.arguments import Address
-from ...codegen.compiler import call, helper, inlined, kernel, native, scratch, trailing_zeros
+from ...codegen.compiler import call, inlined, kernel, native, scratch
 from ...codegen.formulas import Merge, Step, VectorPairs
 from ...codegen.isa import InstructionSet
-from ...codegen.vectors import Function, Value, maximum, minimum
+from ...codegen.vectors import Function, Value, maximum, minimum, popcount, where
 from ...kernels.filters import Filter
 from ...kernels.result_sets import ResultSet, admits, bound_of, finish, offer, room
 from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
@@ -21,20 +21,21 @@ from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 MAX_DEPTH = 10  # more than the largest tree has
 _BOXES = MAX_DEPTH * CHILDREN
 LANES = 8
-_SORTED_MIN_ROWS = 4
 
 
 class Walker(NamedTuple):
     tree: Nodes
     to_boxes: int  # from `distance_function`
     to_rows: int
+    nearest_box: int
+    sort_leaf: int
 
     @classmethod
     def of(cls, tree: Nodes, metric: Metric, isa: InstructionSet) -> "Walker":
         dtype = tree.leaves.dtype
         columns = tree.leaves.shape[1]
         to_boxes, to_rows = (distance_function(metric, dtype, columns, boxes, isa).address for boxes in (True, False))
-        return cls(tree, to_boxes, to_rows)
+        return cls(tree, to_boxes, to_rows, nearest_box_function(isa).address, sort_leaf_function(isa).address)
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,65 @@ def distance_function(metric: Metric, dtype: np.dtype, columns: int, boxes: bool
     return code.finish(reduce(or_, map(measure, range(0, count, LANES))))
 
 
+class NearestBoxCall(NamedTuple):
+    distances: Address  # of a family's boxes
+    waiting: int  # a bit for each that may be chosen
+
+
+@native
+def nearest_box_function(isa: InstructionSet) -> Function:
+    """Returns the bits of the lowest distance, with its box's number in place of the last three.
+
+    As a loop in Numba this is compiled with branches, which the CPU cannot predict.
+    """
+    code = Function(NearestBoxCall, isa)
+    distances, waiting = code.parameters
+    bits = code.pointer(distances, np.int64).load(CHILDREN)
+    keys = ((bits & -CHILDREN) | code.constant(range(CHILDREN), np.int64, CHILDREN)).view(np.float64)
+    is_waiting = (code.constant([1 << box for box in range(CHILDREN)], np.int64, CHILDREN) & waiting).differs(0)
+    return code.finish(where(is_waiting, keys, np.inf).reduce(minimum).view(np.int64))
+
+
+class SortLeafCall(NamedTuple):
+    distances: Address  # of a leaf's rows
+    near: int  # a bit for each row that is wanted
+    keys: Address  # int32, to fill
+
+
+@native
+def sort_leaf_function(isa: InstructionSet) -> Function:
+    """Fills in the wanted rows' keys in ascending order, and returns their number.
+
+    A key is the bits of the distance as a float32, which keep its order, with the row's place in the last five. Each
+    key's rank is counted, which takes more steps than sorting, but they fill vectors and have no branch.
+    """
+    code = Function(SortLeafCall, isa)
+    distances_address, near, keys_address = code.parameters
+    distances, unsorted = code.pointer(distances_address, np.float64), code.stack(LEAF_ROWS, np.int32)
+    ranks = code.stack(LEAF_ROWS, np.int32)
+    keys = []
+    for first in range(0, LEAF_ROWS, LANES):
+        bits = (distances + first).load(LANES).astype(np.float32).view(np.int32)
+        keys.append((bits & -LEAF_ROWS) | code.constant(range(first, first + LANES), np.int32, LANES))
+        (unsorted + first).store(keys[-1])
+
+    def count_lower(place: Value, *counts: Value) -> list[Value]:
+        key = (unsorted + place).load()
+        return [count + (key < others).astype(np.int32) for count, others in zip(counts, keys, strict=True)]
+
+    def store_key(place: Value) -> list[Value]:
+        (code.pointer(keys_address, np.int32) + (ranks + place).load().astype(np.int64)).store(
+            (unsorted + place).load()
+        )
+        return []
+
+    counts = code.for_each_bit(near, count_lower, [code.constant(0, np.int32, LANES)] * len(keys))
+    for i, count in enumerate(counts):
+        (ranks + i * LANES).store(count)
+    code.for_each_bit(near, store_key)
+    return code.finish(popcount(near))
+
+
 class Budget(NamedTuple):
     """How many leaves the walks may read before a scan would have been quicker."""
 
@@ -117,7 +177,20 @@ def walk(
     return len(queries), leaves
 
 
-@helper
+@kernel
+def nearest_leaf_of_queries(walker: Walker, queries: np.ndarray, leaves: np.ndarray) -> None:
+    """For each query, the leaf that it comes to by always taking the nearest box."""
+    distances = scratch(CHILDREN, np.float64)
+    for query in range(len(queries)):
+        below = 0
+        while below >= 0:
+            _near_children(walker, below, queries[query].ctypes.data, distances, np.inf)
+            child, _ = _nearest(walker, distances, children_of(walker.tree, below))
+            below = walker.tree.below[below * CHILDREN + min(child, walker.tree.sizes[below] - 1)]
+        leaves[query] = ~below
+
+
+@inlined
 def _walk_one(
     walker: Walker,
     point: int,
@@ -138,8 +211,8 @@ def _walk_one(
     while depth >= 0:
         boxes = distances[depth * CHILDREN :]
         bound = bound_of(results, query, -1)
-        child, lowest_distance = _nearest(boxes, waiting[depth])
-        if waiting[depth] == 0 or lowest_distance >= bound:
+        child, lowest_distance = _nearest(walker, boxes, waiting[depth])
+        if not waiting[depth] >> child & 1 or lowest_distance >= bound:
             depth -= 1
             continue
         waiting[depth] ^= 1 << child
@@ -165,48 +238,21 @@ def _near_children(walker: Walker, family: int, point: int, distances: np.ndarra
 
 
 @inlined
-def _nearest(distances: np.ndarray, waiting: int) -> tuple[int, float]:
-    """A waiting child whose box is the nearest but for its last bits, and a distance that no such box is below.
-
-    Distances are ordered as their bits are, so each child's number can ride in the last three, with no branch.
-    """
-    lowest = 2**63 - 1
-    for child in range(CHILDREN):
-        key = int(np.float64(distances[child]).view(np.int64)) & -CHILDREN | child
-        lowest = min(lowest, key if waiting >> child & 1 else 2**63 - 1)
-    return lowest & (CHILDREN - 1), np.int64(lowest & -CHILDREN).view(np.float64)
+def _nearest(walker: Walker, distances: np.ndarray, waiting: int) -> tuple[int, float]:
+    """A waiting child whose box is the nearest but for its last bits, and a distance that no such box is below."""
+    key = call(walker.nearest_box, NearestBoxCall(distances, waiting))
+    return key & (CHILDREN - 1), np.int64(key & -CHILDREN).view(np.float64)
 
 
 @inlined
 def _visit(walker: Walker, leaf: int, point: int, query: int, results: ResultSet, row_filter: Filter) -> None:
+    """Rows that come nearest first enter a list with little moving, and the rest need not be offered at all."""
     distances = scratch(LEAF_ROWS, np.float64)
+    keys = scratch(LEAF_ROWS, np.int32)
     near = call(walker.to_rows, DistanceCall(point, walker.tree.leaves[leaf], distances, bound_of(results, query, -1)))
     near &= (1 << rows_in(walker.tree, leaf)) - 1
-    # Rows that come nearest first enter a list with little moving, and the others then fail at once.
-    places = scratch(LEAF_ROWS, np.int32)
-    count = _nearest_first(distances, near, places)
-    for place in places[:count]:
+    for key in keys[: call(walker.sort_leaf, SortLeafCall(distances, near, keys)) if near else 0]:
+        if key & -LEAF_ROWS > np.float32(bound_of(results, query, -1)).view(np.int32):
+            break
+        place = key & (LEAF_ROWS - 1)
         offer(results, row_filter, query, row_filter.first_row + walker.tree.numbers[leaf, place], distances[place])
-
-
-@inlined
-def _nearest_first(distances: np.ndarray, near: int, places: np.ndarray) -> int:
-    """List the places whose bits are set in `near`, and return their number. Many are put roughly in order."""
-    count = 0
-    keys = scratch(LEAF_ROWS, np.int32)
-    while near:
-        place = trailing_zeros(near)
-        near &= near - 1
-        places[count] = place
-        # A distance is ordered as its bits are. With the place in the last five, no two keys are equal.
-        keys[count] = np.float32(distances[place]).view(np.int32) & -LEAF_ROWS | place
-        count += 1
-    if count >= _SORTED_MIN_ROWS:
-        ranks = scratch(LEAF_ROWS, np.int32)
-        ranks[:] = 0
-        for i in range(count):  # Counting takes more steps than sorting, but they vectorise and have no branch.
-            for j in range(LEAF_ROWS):
-                ranks[j] += np.int32(keys[i] < keys[j])
-        for i in range(count):
-            places[ranks[i]] = keys[i] & (LEAF_ROWS - 1)
-    return count
