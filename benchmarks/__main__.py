@@ -19,7 +19,7 @@ from . import report, results
 from .rows import GROUPS, HEADLINE, PUBLISHED, Row, Solo
 
 _LONGEST_TURN_SECONDS = 300  # Compiling PyNNDescent takes a minute or more.
-_CAPS_ON_THE_CPU = ("ACCEL_KNN_ISA", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
+_CAPS_ON_THE_CPU = ("ACCEL_KNN_ISA",)
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

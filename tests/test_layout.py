@@ -24,7 +24,7 @@ def anchors(page):
 def test_no_two_classes_share_a_name():
     nodes = [node for path in PACKAGE.rglob("*.py") for node in statements(path)]
     uses = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef) and not node.name.startswith("_"))
-    assert [name for name, count in uses.items() if count > 1 and name != "Rows"] == []
+    assert [name for name, count in uses.items() if count > 1] == []
 
 
 def test_no_module_only_forwards_names():

@@ -10,7 +10,7 @@ from .vectors import Pointer, Value
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class BlockRows:
     """A block's rows, or a screen's codes for them."""
 
     values: np.ndarray  # C-ordered. A block's may be of a narrow type, which only generated code and `points` read.
@@ -73,7 +73,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class RowLayout:
-    """All that generated code must know about `Rows` when it is compiled."""
+    """All that generated code must know about `BlockRows` when it is compiled."""
 
     dtype: np.dtype
     scaled: bool = False
@@ -89,7 +89,7 @@ class RowLayout:
 
 @dataclass(frozen=True)
 class RowTable:
-    """`Rows`, inside generated code."""
+    """`BlockRows`, inside generated code."""
 
     first: Pointer  # the first row's first column
     stride: Value

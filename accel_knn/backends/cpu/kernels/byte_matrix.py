@@ -14,7 +14,7 @@ from ..codegen.compiler import Native, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
 from ..codegen.matrix_loop import LoopCall, MatrixLoop
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from ..codegen.tiles import Totals
 from ..codegen.vectors import Function, Value, add_byte_dot, add_word_dot, maximum, minimum
 from .packing import PackedSides, PackedTile, for_each_packed_tile, widest_shape
@@ -44,7 +44,7 @@ class ByteMatrix:
         columns = x.shape[1]
         if Bound.L2 not in metric.bounds or metric.unit_length or columns > _MAX_COLUMNS or not isa.int8_dot:
             return None
-        sample = np.concatenate([Rows(side).spaced_sample(_SAMPLED_ROWS) for side in (x, y)])
+        sample = np.concatenate([BlockRows(side).spaced_sample(_SAMPLED_ROWS) for side in (x, y)])
         middle = 0 if sample.min() < 0 else 128
         if not np.array_equal(sample, sample.clip(middle - 128, middle + 127).round()):
             return None

@@ -14,7 +14,7 @@ from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.formulas import Merge, Step, VectorPairs
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Row, RowLayout, Rows, RowTable
+from ..codegen.rows import BlockRows, Row, RowLayout, RowTable
 from ..codegen.vectors import Function, Value, minimum, where
 
 VALUES_PER_TASK = 2**19  # of a task that encodes or measures rows
@@ -62,7 +62,7 @@ class ListedPairs(VectorPairs):
 
 class ExactCall(NamedTuple):
     queries: Address  # from `Space.comparable`
-    rows: Address  # `Rows.address`
+    rows: Address  # `BlockRows.address`
     pairs: Address  # (query, row) numbers
     size: int  # of that list
     distances: Address  # to fill
@@ -93,15 +93,15 @@ def exact_distances(metric: Metric, query_dtype: np.dtype, layout: RowLayout, is
     return code.finish(count)
 
 
-def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job | None) -> Rows:
+def unit_rows(values: np.ndarray, isa: InstructionSet, job: Job | None) -> BlockRows:
     """Rows that load as unit vectors. Each one's factor is the reciprocal of its length."""
     lengths = lengths_of(values, isa, job)
-    return Rows(values, np.divide(1, lengths, out=lengths))
+    return BlockRows(values, np.divide(1, lengths, out=lengths))
 
 
 def lengths_of(values: np.ndarray, isa: InstructionSet, job: Job | None) -> np.ndarray:
     """Each row's exact distance from the origin. With no job they are measured at once, on this thread."""
-    rows = Rows(values)
+    rows = BlockRows(values)
     measure = exact_distances(EUCLIDEAN, values.dtype, rows.layout, isa)
     origin = np.zeros(rows.columns, values.dtype)
     lengths = np.empty(len(rows))

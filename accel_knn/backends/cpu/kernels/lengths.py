@@ -16,7 +16,7 @@ from ....runtime.job import Job
 from ....runtime.memory import spans
 from ..codegen.compiler import helper, inlined
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from .exact import lengths_of
 from .result_sets import ResultSet, bound_of
 from .space import Space
@@ -43,7 +43,7 @@ class Polar:
         lengths = lengths_of(values, isa, job)
         lengths[lengths < SHORTEST] = 0
         factors = np.divide(1, lengths, out=np.zeros(len(lengths)), where=lengths > 0)
-        return cls(lengths, Space(Rows(values, factors), COSINE, isa))
+        return cls(lengths, Space(BlockRows(values, factors), COSINE, isa))
 
 
 class LongestFirst:

@@ -17,7 +17,7 @@ from ..codegen.compiler import Native, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
 from ..codegen.matrix_loop import LoopCall, MatrixLoop
-from ..codegen.rows import Row, RowLayout, Rows
+from ..codegen.rows import BlockRows, Row, RowLayout
 from ..codegen.vectors import Function, Pointer, Value, minimum, multiply_add, where
 from . import products
 from .exact import ListedPairs
@@ -42,8 +42,8 @@ class ProductMatrix:
     A product's squared distance is used if it is above the sum of the two rows' margins.
     """
 
-    x: Rows
-    y: Rows
+    x: BlockRows
+    y: BlockRows
     sides: PackedSides
     function: Native
 
@@ -64,11 +64,11 @@ class ProductMatrix:
         weights = margin_per_error * products.column_error_factors(columns, dtype)[::-1]
         floor = margin_per_error * products.error_floor(dtype)
 
-        def encode(rows: Rows, span: slice, words: np.ndarray) -> None:
+        def encode(rows: BlockRows, span: slice, words: np.ndarray) -> None:
             function = _encoding_function(rows.layout, centre.dtype, dtype, isa)
             function.call(_EncodingCall(rows.address, span.start, len(words), centre, weights, words, floor))
 
-        def matrix_of(x: Rows, y: Rows) -> ProductMatrix:
+        def matrix_of(x: BlockRows, y: BlockRows) -> ProductMatrix:
             encoders = (partial(encode, x), len(x)), (partial(encode, y), len(y))
             sides = PackedSides.of(*encoders, columns + 2, dtype, isa, job)
             return cls(x, y, sides, _fill_function(metric, x.layout, y.layout, dtype, isa))
@@ -103,14 +103,14 @@ def _margin_per_error(metric: Metric, columns: int, dtype: np.dtype) -> float | 
     return 1 / allowed if error < allowed else None
 
 
-def _spaced_sample(rows: Rows) -> Rows:
+def _spaced_sample(rows: BlockRows) -> BlockRows:
     count = min(_SAMPLED_ROWS, len(rows))
     chosen = np.arange(count) * len(rows) // count
-    return Rows(rows.values[chosen], None if rows.factors is None else rows.factors[chosen])
+    return BlockRows(rows.values[chosen], None if rows.factors is None else rows.factors[chosen])
 
 
 class _EncodingCall(NamedTuple):
-    rows: Address  # `Rows.address`
+    rows: Address  # `BlockRows.address`
     first_row: int
     size: int
     centre: Address
@@ -157,7 +157,7 @@ def _float32_square(x: Row, y: Row, columns: Value) -> Value:
 
 class _FillCall(NamedTuple):
     loop: LoopCall
-    x: Address  # `Rows.address`
+    x: Address  # `BlockRows.address`
     x_first_row: int
     y: Address
     y_first_row: int

@@ -21,7 +21,7 @@ from ..codegen.arguments import Address
 from ..codegen.compiler import native
 from ..codegen.isa import InstructionSet
 from ..codegen.matrix_loop import LoopCall, MatrixLoop
-from ..codegen.rows import Row, RowLayout, Rows
+from ..codegen.rows import BlockRows, Row, RowLayout
 from ..codegen.tiles import PanelShape, Totals
 from ..codegen.vectors import Function, Pointer, Value, multiply_add, where
 
@@ -120,7 +120,7 @@ class Centring:
     dtype: np.dtype
     isa: InstructionSet
 
-    def of(self, rows: Rows, span: slice) -> Centred:
+    def of(self, rows: BlockRows, span: slice) -> Centred:
         count = span.stop - span.start
         centred = Centred(np.empty((count, len(self.centre)), self.dtype), np.empty(count, self.dtype))
         function = centring_function(rows.layout, self.centre.dtype, self.dtype, self.isa)
@@ -129,7 +129,7 @@ class Centring:
         )
         return centred
 
-    def packed(self, rows: Rows, job: Job) -> Panels:
+    def packed(self, rows: BlockRows, job: Job) -> Panels:
         shape = panel_shape(len(rows), self.dtype, self.isa)
         values = shape.empty(len(rows), len(self.centre), self.dtype)
         lengths = np.full(len(values) * shape.queries, np.inf, self.dtype)
@@ -147,7 +147,7 @@ class Centring:
 class CentringCall(NamedTuple):
     first_row: int
     size: int
-    rows: Address  # `Rows.address`
+    rows: Address  # `BlockRows.address`
     first_column: int
     columns: int
     centre: Address

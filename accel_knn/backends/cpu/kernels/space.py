@@ -10,19 +10,19 @@ from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ..codegen.compiler import Native
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from .exact import EXACT_OVERHEAD_COLUMNS, VALUES_PER_TASK, ExactCall, exact_distances, unit_rows
 
 
 @dataclass(frozen=True)
 class Space:
-    rows: Rows
+    rows: BlockRows
     metric: Metric
     isa: InstructionSet
 
     @classmethod
     def of(cls, values: np.ndarray, metric: Metric, isa: InstructionSet, job: Job | None) -> "Space":
-        return cls(unit_rows(values, isa, job) if metric.unit_length else Rows(values), metric, isa)
+        return cls(unit_rows(values, isa, job) if metric.unit_length else BlockRows(values), metric, isa)
 
     def comparable(self, queries: np.ndarray, job: Job | None) -> np.ndarray:
         """The queries, transformed as the rows are when a kernel loads them."""

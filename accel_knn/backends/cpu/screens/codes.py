@@ -10,7 +10,7 @@ from ....runtime.threads import run_all
 from ...quantisation import ALLOWANCE, LARGEST_VALUE, SMALLEST_STEP, Frame, sample_size
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
 from ..codegen.isa import ByteDot
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from ..kernels.exact import VALUES_PER_TASK
 
 # A code is a header of four 32-bit words, then one signed byte for each column, padded with zeros.
@@ -32,28 +32,30 @@ _WORK_PER_COLUMN, _OVERHEAD_COLUMNS = 100, 48
 _NONE = np.empty(0)
 
 
-def frame_around(rows: Rows) -> Frame:
+def frame_around(rows: BlockRows) -> Frame:
     return Frame.around(rows.spaced_sample(sample_size(rows.columns)))
 
 
-def empty_codes(count: int, columns: int, dot: ByteDot, for_rows: bool) -> Rows:
+def empty_codes(count: int, columns: int, dot: ByteDot, for_rows: bool) -> BlockRows:
     header = HEADER_WORDS + (-(-columns // _SECTION_COLUMNS) if for_rows and dot.widen else 0)
     words = header + -(-columns // (4 * dot.words)) * dot.words
-    return Rows(np.zeros(count * words + _SPARE_WORDS, np.int32)[: count * words].reshape(count, words), header=header)
+    return BlockRows(
+        np.zeros(count * words + _SPARE_WORDS, np.int32)[: count * words].reshape(count, words), header=header
+    )
 
 
 def encode(
     points: np.ndarray,
     frame: Frame,
     dot: ByteDot,
-    codes: Rows,
+    codes: BlockRows,
     span: slice,
     moved: np.ndarray = _NONE,
     factors: np.ndarray = _NONE,
 ) -> None:
     """Fill that span of `codes`.
 
-    `moved` is how far each point is from its true place already, in the frame's unit. `factors` are as in `Rows`.
+    `moved` is how far each point is from its true place already, in the frame's unit. `factors` are as in `BlockRows`.
     """
     words = codes.values[span]
     views = words, words.view(np.float32), words.view(np.int8)
@@ -62,11 +64,11 @@ def encode(
     _encode(read_only(points), factors, moved, frame.centre, frame.scale, *limits, scratch, *views)
 
 
-def work_of_encoding(rows: Rows) -> float:
+def work_of_encoding(rows: BlockRows) -> float:
     return len(rows) * (rows.columns + _OVERHEAD_COLUMNS) * _WORK_PER_COLUMN
 
 
-def encode_rows(rows: Rows, frame: Frame, dot: ByteDot, job: Job) -> Rows:
+def encode_rows(rows: BlockRows, frame: Frame, dot: ByteDot, job: Job) -> BlockRows:
     codes = empty_codes(len(rows), rows.columns, dot, for_rows=True)
     tasks = spans(len(rows), VALUES_PER_TASK // (2 * (rows.columns + _OVERHEAD_COLUMNS)))
 

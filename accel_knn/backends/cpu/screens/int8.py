@@ -118,7 +118,7 @@ def padded_for_recheck(encoded: np.ndarray, isa: InstructionSet) -> np.ndarray:
 
 
 class RecheckCall(NamedTuple):
-    queries: Address  # `Rows.address`, of their codes
+    queries: Address  # `BlockRows.address`, of their codes
     rows: Address  # likewise
     scale: float
     pairs: Address  # (query, row) numbers

@@ -29,7 +29,7 @@ def most_hits(isa: InstructionSet) -> int:
 
 
 class ScreenCall(NamedTuple):
-    rows: Address  # `Rows.address`
+    rows: Address  # `BlockRows.address`
     listed: Address  # row numbers, if the function was made for a list
     start: int  # a row number, or a place in that list
     stop: int

@@ -75,7 +75,7 @@ class OneQueryTile(Tile):
 
 class OneQueryCall(NamedTuple):
     query: Address  # encoded
-    rows: Address  # `Rows.address`
+    rows: Address  # `BlockRows.address`
     start: int
     stop: int
     bound: float

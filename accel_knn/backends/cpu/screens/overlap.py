@@ -19,7 +19,7 @@ from ....runtime.memory import spans
 from ....runtime.threads import run_all
 from ..codegen.compiler import kernel, read_only, trailing_zeros
 from ..codegen.formulas import emit
-from ..codegen.rows import Row, Rows
+from ..codegen.rows import BlockRows, Row
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, maximum, minimum, multiply_add, where
 from ..kernels.exact import VALUES_PER_TASK
@@ -105,7 +105,7 @@ class CountedOverlapScreen(OverlapScreen):
             counts[span] = _bit_counts(words[span])
 
         run_all(count, spans(len(words), VALUES_PER_TASK // words.shape[1]), job, 64 * words.size)
-        self.rows = Rows(words, counts)  # The counts take the place of factors, so that the rows need no copy.
+        self.rows = BlockRows(words, counts)  # The counts take the place of factors, so that the rows need no copy.
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
         return self._with_counts(queries, self._counter.encode(queries))
@@ -154,10 +154,10 @@ class ListedOverlapScreen(OverlapScreen):
         lists = np.zeros((len(words), _HEADER + room), np.uint16)
         tasks = spans(len(words), VALUES_PER_TASK // words.shape[1])
         run_all(lambda span: _list_bits(read_only(words[span]), columns, lists[span]), tasks, job, 256 * words.size)
-        self.rows = Rows(lists, header=_HEADER)
+        self.rows = BlockRows(lists, header=_HEADER)
 
     @classmethod
-    def room_for(cls, rows: Rows) -> int:
+    def room_for(cls, rows: BlockRows) -> int:
         """The length of list that holds nearly every row, or 0 if such lists would be longer than the rows."""
         counts = _bit_counts(rows.spaced_sample(512))
         room = _GROUP * max(1, -(-int(np.quantile(counts, 0.99, method="higher")) // _GROUP))

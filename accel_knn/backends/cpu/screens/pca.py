@@ -14,7 +14,7 @@ from ....runtime.threads import run_all
 from ... import quantisation
 from ..codegen.compiler import kernel, read_only, summing_helper
 from ..codegen.isa import InstructionSet
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from ..kernels.exact import VALUES_PER_TASK
 from ..kernels.pairwise import Product
 from ..kernels.space import Space
@@ -27,7 +27,7 @@ LARGEST_ERROR = 2.0**-8  # keeps residuals within the range that the int8 bound 
 LONGEST_SQUARED = 2.0**40  # a longer row passes every screen
 
 
-def centred(frame: quantisation.Frame, rows: Rows, chosen: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centred(frame: quantisation.Frame, rows: BlockRows, chosen: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those rows in the frame, in float32, and their squared lengths. A row that is too long becomes zeros."""
     points = rows.unscaled(chosen)
     factors = np.ones(len(points)) if rows.factors is None else rows.factors[chosen]
@@ -59,7 +59,7 @@ class Projection:
         error = skew + (1 + skew) * PRODUCT_ERROR * math.sqrt(len(axes))
         return cls(frame, Product(axes, isa), error, max(cushion, 2.0**-10))
 
-    def shorten(self, rows: Rows, span: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+    def shorten(self, rows: BlockRows, span: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """The short rows, and how far each may be from where exact arithmetic would put it."""
         values, squares = centred(self.frame, rows, span)
         components = self.product.of(values)
@@ -83,7 +83,7 @@ class PcaScreen(Int8Screen):
         self._dot = space.isa.int8_dot
         self.scale = projection.frame.scale
         self.cost = Int8Screen.cost * width / rows.columns
-        sample, _ = projection.shorten(Rows(rows.spaced_sample(64)))
+        sample, _ = projection.shorten(BlockRows(rows.spaced_sample(64)))
         self._frame = quantisation.Frame(
             np.median(np.clip(sample, -(2.0**21), 2.0**21), axis=0).astype(np.float64), 1.0
         )
@@ -98,7 +98,7 @@ class PcaScreen(Int8Screen):
         run_all(encode_span, tasks, job, 4 * rows.values.size * width, max_threads=32)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        short, moved = self._projection.shorten(Rows(queries))
+        short, moved = self._projection.shorten(BlockRows(queries))
         return codes.encode_queries(short, self._frame, self._dot, moved)
 
 

@@ -9,7 +9,7 @@ from ....runtime.job import Job
 from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all
 from ..codegen.compiler import helper, kernel, read_only, summing_helper
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from ..codegen.tiles import Tile, Totals
 from ..codegen.vectors import Value, add_byte_differences, minimum, where
 from ..kernels.exact import VALUES_PER_TASK
@@ -35,14 +35,14 @@ class Uint8Screen(Screen):
         with np.errstate(under="ignore"):
             self.scale = 200 / max(float((high - low).max()), 2.0**-490)
             self._origin = (low + high) / 2 - 127.5 / self.scale
-        self.rows = Rows(self._codes(space.rows, job), header=1)
+        self.rows = BlockRows(self._codes(space.rows, job), header=1)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
-        codes = self._codes(Rows(queries), Job(1))
+        codes = self._codes(BlockRows(queries), Job(1))
         codes[:, 0].view(np.float64)[:] = codes[:, 0]
         return codes
 
-    def _codes(self, rows: Rows, job: Job) -> np.ndarray:
+    def _codes(self, rows: BlockRows, job: Job) -> np.ndarray:
         codes = np.zeros((len(rows), 1 + -(-rows.columns // 8)), np.int64)
 
         def encode_span(span: slice) -> None:

@@ -21,7 +21,7 @@ from ..codegen.compiler import call, kernel, native
 from ..codegen.formulas import emit
 from ..codegen.isa import InstructionSet
 from ..codegen.matrix_loop import LoopCall, chunk_width
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from ..codegen.vectors import Function, Value, minimum, where
 from ..kernels import products
 from ..kernels.filters import Filter
@@ -59,7 +59,7 @@ class Steps(NamedTuple):
     centring_function: int
     product_function: int
     shortlist_function: int
-    queries: int  # `Rows.address`
+    queries: int  # `BlockRows.address`
     centre: int  # its address
     panels: np.ndarray
     row_lengths: np.ndarray
@@ -127,7 +127,7 @@ class FewRows(Shortcut):
 
     def _search(self, task: Task, centring: Centring, panels: Panels, rank: int) -> tuple[int, int]:
         """Make one task's scratch arrays, and run the kernel."""
-        rows, isa, queries = self.space.rows, self.space.isa, Rows(task.queries)
+        rows, isa, queries = self.space.rows, self.space.isa, BlockRows(task.queries)
         # A group's centred queries and estimates stay in the cache from one step to the next.
         group = FEW_ROWS_GROUP_BYTES // (4 * (rows.columns + panels.width))
         group = min(_LARGEST_GROUP, max(1, group // _GROUP_MULTIPLE) * _GROUP_MULTIPLE)

@@ -18,7 +18,7 @@ from ....runtime.threads import run_all
 from ...shortlists import Estimates
 from ..codegen.compiler import call, kernel
 from ..codegen.matrix_loop import LoopCall
-from ..codegen.rows import Rows
+from ..codegen.rows import BlockRows
 from ..kernels import products
 from ..kernels.products import CentringCall, ProductCall
 from .base import Demand, Shortcut
@@ -60,7 +60,7 @@ class WideRows(Shortcut):
             self._search_some(batch, pending[span], rank)
 
     def _search_some(self, batch: Batch, numbers: np.ndarray, rank: int) -> None:
-        estimates = self._estimates(Rows(batch.comparable(as_members(numbers))), batch.job)
+        estimates = self._estimates(BlockRows(batch.comparable(as_members(numbers))), batch.job)
         if batch.scope.mask is not None:
             estimates.squares[:, ~batch.scope.mask] = np.inf
         query, row = estimates.shortlist(estimates.kth_smallest(rank))
@@ -74,7 +74,7 @@ class WideRows(Shortcut):
         batch.run(serve, len(row) / len(numbers) * self.space.exact_work, numbers)
         batch.job.tally(self.name, estimates.squares.size, len(row))
 
-    def _estimates(self, queries: Rows, job: Job) -> Estimates:
+    def _estimates(self, queries: BlockRows, job: Job) -> Estimates:
         """The sum, in float64, of a float32 estimate for each section of the columns."""
         rows = self.space.rows
         isa = self.space.isa
@@ -117,7 +117,7 @@ class Side(NamedTuple):
     """The queries, or the rows."""
 
     centre: int  # the address of their `centring_function`
-    address: int  # `Rows.address`
+    address: int  # `BlockRows.address`
     size: int
 
 

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.backends.cpu.codegen.rows import Rows
+from accel_knn.backends.cpu.codegen.rows import BlockRows
 from accel_knn.backends.cpu.kernels import products
 from accel_knn.backends.cpu.kernels.byte_matrix import ByteMatrix
 from accel_knn.backends.cpu.kernels.product_matrix import ProductMatrix
@@ -25,11 +25,11 @@ F4, F8 = np.dtype("f4"), np.dtype("f8")
 def share_of_the_bound_used(x, y, centre, dtype):
     """The largest error over its bound, in exact arithmetic."""
     centring = products.Centring(centre, dtype, isa.current())
-    centred, panels = centring.of(Rows(x), slice(0, len(x))), centring.packed(Rows(y), Job(1))
+    centred, panels = centring.of(BlockRows(x), slice(0, len(x))), centring.packed(BlockRows(y), Job(1))
     squares = panels.squared_distances(centred)
     factors = products.column_error_factors(x.shape[1], dtype)
     assert factors.max() <= products.error_factor(x.shape[1], dtype)
-    centred_y = centring.of(Rows(y), slice(0, len(y)))
+    centred_y = centring.of(BlockRows(y), slice(0, len(y)))
     shares = [0]
     for i, j in np.ndindex(len(x), len(y)):
         lengths = float(centred.lengths[i]), float(panels.lengths[j])

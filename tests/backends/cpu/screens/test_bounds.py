@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 import accel_knn as ak
 from accel_knn.backends import quantisation, reference
 from accel_knn.backends.cpu.codegen import isa
-from accel_knn.backends.cpu.codegen.rows import Rows
+from accel_knn.backends.cpu.codegen.rows import BlockRows
 from accel_knn.backends.cpu.codegen.tiles import PanelShape
 from accel_knn.backends.cpu.kernels.space import Space
 from accel_knn.backends.cpu.screens import codes
@@ -59,7 +59,7 @@ def make_screen(kind, space):
 
 
 def passes_alone(screen, space, encoded, bounds):
-    queries = Rows(padded_for_recheck(encoded, space.isa))
+    queries = BlockRows(padded_for_recheck(encoded, space.isa))
     pairs, passed = np.ascontiguousarray(np.argwhere(np.ones(bounds.shape))), np.zeros(bounds.shape, bool)
     recheck = recheck_function(space.metric, screen.rows.layout, space.isa).call
     count = recheck(RecheckCall(queries.address, screen.rows.address, screen.scale, pairs, bounds, len(pairs)))
@@ -197,7 +197,7 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
     axes = np.linalg.qr(random.standard_normal((columns, 15)))[0].T
     rows = (random.standard_normal((9, 15)) @ axes + rest * random.standard_normal((9, columns))) * 2.0**exponent
     projection = Projection.onto(axes * (1 + skew), quantisation.Frame(np.zeros(columns), 1.0), 0, isa.current())
-    short, moved = projection.shorten(Rows(rows))
+    short, moved = projection.shorten(BlockRows(rows))
     stored = projection.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
     left, _, right = np.linalg.svd(stored, full_matrices=False)
     components = rows @ (left @ right).T

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import accel_knn as ak
-from accel_knn.backends.cpu.codegen.rows import Rows
+from accel_knn.backends.cpu.codegen.rows import BlockRows
 from accel_knn.backends.cpu.sources.scan.duplicates import Duplicates
 from accel_knn.runtime.job import Job
 
@@ -34,10 +34,12 @@ def test_later_copies_are_not_read(copies, read):
 
 
 def test_rows_with_a_few_copies_each_are_left_alone():
-    assert Duplicates.among(Rows(np.repeat(normal(5000, 8), 4, axis=0)), Job()) is None
+    assert Duplicates.among(BlockRows(np.repeat(normal(5000, 8), 4, axis=0)), Job()) is None
 
 
 def test_rows_whose_hashes_collide_stay_apart():
     data = normal(300_000, 2)  # about ten pairs of these share a 32-bit hash
     data = np.r_[data, np.zeros((50_000, 2), np.float32)]
-    np.testing.assert_array_equal(Duplicates.among(Rows(data), Job()).originals, np.arange(350_000).clip(max=300_000))
+    np.testing.assert_array_equal(
+        Duplicates.among(BlockRows(data), Job()).originals, np.arange(350_000).clip(max=300_000)
+    )

@@ -9,7 +9,7 @@ from .....runtime.job import Job
 from .....runtime.memory import spans
 from .....runtime.threads import run_all, threads_for
 from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
-from ...codegen.rows import Rows
+from ...codegen.rows import BlockRows
 from ...codegen.tiles import aligned_zeros
 from ...kernels.exact import VALUES_PER_TASK
 from .layout import (
@@ -86,7 +86,7 @@ class _Scratch(NamedTuple):
         )
 
 
-def build(rows: Rows, order: np.ndarray, geometry: Geometry, dual_order: float, job: Job) -> CellTree:
+def build(rows: BlockRows, order: np.ndarray, geometry: Geometry, dual_order: float, job: Job) -> CellTree:
     """Cells for the rows in `order`, which is rearranged."""
     columns = rows.columns
     stride = geometry.corners.shape[1]
@@ -158,7 +158,7 @@ def _fanouts(cells: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(cells ** (1 / layers)), 2, FANOUT).astype(np.int32)
 
 
-def _split(layer: _Layer, rows: Rows, geometry: Geometry, dual_order: float, by_k_means: bool, job: Job) -> None:
+def _split(layer: _Layer, rows: BlockRows, geometry: Geometry, dual_order: float, by_k_means: bool, job: Job) -> None:
     """Find each parent's centres, assign its rows to them a piece at a time, and make its children."""
     parents, stride = layer.parents, geometry.corners.shape[1]
     piece_counts = -(-_sizes(parents) // _PIECE_ROWS)

@@ -162,7 +162,7 @@ def _visit_marked_nodes(
 
 @inlined
 def _load_point(geometry: Geometry, group: Group, query: int) -> None:
-    record = scratch(3, np.int64)  # as `Rows.address` has it
+    record = scratch(3, np.int64)  # as `BlockRows.address` has it
     record[0], record[1], record[2] = group.listed.queries, geometry.columns, 0
     number = scratch(1, np.int32)
     number[0] = query

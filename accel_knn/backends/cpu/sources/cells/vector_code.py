@@ -150,7 +150,7 @@ def _read(code: Function) -> tuple[Pointer, Pointer, Value, Pointer]:
 
 
 class ToPointsCall(NamedTuple):
-    rows: Address  # `Rows.address`
+    rows: Address  # `BlockRows.address`
     numbers: Address  # int32
     size: int  # of that list
     scale: float

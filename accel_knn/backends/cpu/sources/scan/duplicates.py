@@ -9,7 +9,7 @@ from .....runtime.memory import spans
 from .....runtime.threads import run_all
 from ....protocol import Scope
 from ...codegen.compiler import kernel, read_only
-from ...codegen.rows import Rows
+from ...codegen.rows import BlockRows
 from ...kernels.exact import VALUES_PER_TASK
 
 DUPLICATES_MIN_ROWS = 4096
@@ -31,7 +31,7 @@ class Duplicates:
     _latest: tuple[int, np.ndarray] | None = None  # the last answer of `first_copies` for no mask
 
     @classmethod
-    def among(cls, rows: Rows, job: Job) -> "Duplicates | None":
+    def among(cls, rows: BlockRows, job: Job) -> "Duplicates | None":
         """None if a sample shows that rows have too few copies to slow a search."""
         count = len(rows)
         octets = read_only(rows.values.view(np.uint8))

@@ -8,7 +8,7 @@ import numpy as np
 from .....metrics import Metric
 from .....runtime.cached import cached_property
 from .....runtime.memory import spans
-from ...codegen.rows import Rows
+from ...codegen.rows import BlockRows
 from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
 from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ...kernels.filters import Filter
@@ -58,7 +58,7 @@ class GroupScan:
         self._job = batch.job
         self._by_length = by_length
         self._prepared: dict[int, tuple[Screening, Recheck]] = {}
-        self._query_codes: Rows | None = None  # kept alive here, since a `Recheck` holds only their address
+        self._query_codes: BlockRows | None = None  # kept alive here, since a `Recheck` holds only their address
         most_survivors = most_hits(space.isa) * WIDEST_PANEL + PAIRS_MEASURED_AT_ONCE
         self._exact = PairList.empty(space, queries, most_survivors)
 
@@ -137,7 +137,7 @@ class GroupScan:
         screen = self._screens[stage]
         isa = self._space.isa
         metric, queries, _ = self._as_seen_by(screen)
-        self._query_codes = Rows(padded_for_recheck(screen.encode(queries), isa))
+        self._query_codes = BlockRows(padded_for_recheck(screen.encode(queries), isa))
         function = recheck_function(metric, screen.rows.layout, isa).address
         cost = self._in_exact_distances(screen.cost * RECHECK_SLOWNESS)
         return Recheck(function, self._query_codes.address, screen.rows.address, screen.scale, cost)

@@ -20,7 +20,7 @@ class Screening(NamedTuple):
     """A screen, made ready for one group of queries."""
 
     function: int  # from `screen_function`
-    rows: int  # `Rows.address`
+    rows: int  # `BlockRows.address`
     scale: float
     next_rows: int  # where the values that are read next of a survivor start,
     next_row_bytes: int  # and how far apart they are
@@ -35,7 +35,7 @@ class Recheck(NamedTuple):
     """The int8 screen on whole rows, for the pairs that survive a prefilter."""
 
     function: int = 0  # from `recheck_function`, or 0 if there is no prefilter
-    queries: int = 0  # `Rows.address`, of their codes
+    queries: int = 0  # `BlockRows.address`, of their codes
     rows: int = 0
     scale: float = 1.0
     cost: float = 0.0  # of one pair, in exact distances
