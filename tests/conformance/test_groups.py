@@ -1,7 +1,6 @@
 """Groups and clouds give the bits that a search of each alone gives."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -133,6 +132,7 @@ def test_any_kind_of_labels_and_rows(tmp_path):
     data = normal(len(LABELS), 4)
     expected = one_by_one(data, data[:9], 3, SHUFFLED, SHUFFLED[:9])
     np.save(tmp_path / "rows.npy", data)
+    pd = pytest.importorskip("pandas")  # scripts/check-gpu runs this file without it.
     wide = scipy.sparse.csr_array(np.pad(data, [(0, 0), (0, 200)]))
     for rows, labels in [
         (np.load(tmp_path / "rows.npy", mmap_mode="r"), SHUFFLED / 2),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -117,5 +117,6 @@ def test_any_finite_values(backend, tiny_pieces, source):
     bits, largest = source.draw(st.sampled_from([(32, float(np.finfo(np.float32).max)), (64, 1e150)]))
     shape = st.tuples(st.integers(2, 30), st.integers(1, 12))
     data = source.draw(arrays(f"f{bits // 8}", shape, elements=st.floats(-largest, largest, width=bits)))
+    assume(not 0 < np.abs(data.astype(float) - data[0]).max() < 1e-150)  # Such rows are refused.
     k = source.draw(st.integers(1, len(data) - 1))
     assert_same(ak.Index(data, backend=backend).search(None, k), by_full_sort(data, None, k))
