@@ -130,7 +130,7 @@ def tiny_pieces(tune, monkeypatch):
         reference_terms=20_000,
         chunk_bytes=600,
         first_budget_per_query=2,
-        shortest_detour=7,
+        finer_screen_min_rows=7,
         values_per_task=500,
         matrix_work_per_task=200_000,
         radius_room=40,
@@ -150,7 +150,7 @@ def tiny_pieces(tune, monkeypatch):
         guess_min_neighbours=12,
         guess_strides=(2, 4),
         guess_deviations=0,  # so that many guesses are wrong
-        longest_unbuffered_list=6,
+        unbuffered_max_k=6,
         largest_buffer=50,
         entries_per_task=500,
         few_rows_max_rows=0,  # so that small inputs reach the scan and the tree

@@ -12,7 +12,7 @@ TINY_SPARSE_PIECES = {
     "values_per_inverted_index": 700,
     "merged_values_per_task": 900,
     "list_entries_per_merged_value": 0.001,
-    "most_entries_for_seeding": 4,
+    "seeding_max_share": 4,
     "queries_per_task": 7,
 }
 

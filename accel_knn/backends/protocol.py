@@ -14,15 +14,15 @@ from ..neighbors import Neighbors
 from ..runtime.job import Job
 
 TINY_OVERHEAD_COLUMNS = 32  # the fixed cost of a pair, as a number of columns
-QUERIES_THAT_REPAY_A_TREE = 800
+TREE_MIN_QUERIES = 800
 
 NARROW_COLUMNS = 12  # up to this width a block may also hold a tree
-WIDEST_REORDERED = 256  # Only an index makes cells of wider rows, since they would not fit in scratch memory.
+REORDERED_MAX_COLUMNS = 256  # Only an index makes cells of wider rows, since they would not fit in scratch memory.
 
 
 def prepared_bytes(columns: int) -> int:
     """The most that a back end keeps for a row in one search: its codes, and for some a reordered copy."""
-    copy = 9 * columns if columns <= NARROW_COLUMNS else 4 * columns if columns <= WIDEST_REORDERED else 0
+    copy = 9 * columns if columns <= NARROW_COLUMNS else 4 * columns if columns <= REORDERED_MAX_COLUMNS else 0
     return 72 + 3 * columns // 2 + copy
 
 

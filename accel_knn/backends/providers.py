@@ -12,7 +12,7 @@ from ..metrics import Bound
 from ..runtime.cached import cached_property
 from ..runtime.loading import load
 from ..runtime.threads import threads_for
-from .protocol import QUERIES_THAT_REPAY_A_TREE, Backend, BackendUnavailableError
+from .protocol import TREE_MIN_QUERIES, Backend, BackendUnavailableError
 from .reference import ReferenceBackend
 from .request import BackendDefectError, Provider, Request
 from .stand_in.backend import StandInBackend
@@ -31,9 +31,9 @@ CPU_WORK_PER_SECOND = 1e11  # of one core
 CPU_WORK_PER_NEIGHBOUR = 12_000
 CPU_WORK_TO_READ_A_VALUE = 50
 CPU_SECONDS_TO_ENCODE_A_VALUE = 1.2e-9  # More cores gain little. A row costs as much as 40 further values.
-CPU_COLUMNS_THAT_DEFEAT_CELLS = 64  # Below that, the share of the rows that a query meets grows with the columns.
+CPU_CELLS_MAX_COLUMNS = 64  # Below that, the share of the rows that a query meets grows with the columns.
 
-_QUERIES_THAT_ENCODE = 48  # Fewer read the rows as they are.
+_CODES_MIN_QUERIES = 48  # Fewer read the rows as they are.
 
 _SECONDS_TO_COMPILE_TOP_K = 1.5
 _CPU_PACKAGE = f"{__package__}.cpu"
@@ -77,7 +77,7 @@ class NumbaProvider(Provider):
         seconds = CPU_SECONDS_PER_CALL
         if self.name not in request.prepared_on:
             work += request.rows.size * CPU_WORK_TO_READ_A_VALUE
-            if request.operation != "matrix" and request.query_count >= _QUERIES_THAT_ENCODE:
+            if request.operation != "matrix" and request.query_count >= _CODES_MIN_QUERIES:
                 seconds += len(request.rows) * (request.columns + 40) * CPU_SECONDS_TO_ENCODE_A_VALUE
         return seconds + work / CPU_WORK_PER_SECOND / threads_for(work, request.job)
 
@@ -168,9 +168,9 @@ def _share_read(request: Request) -> float:
     """The share of the rows that a query meets. A tree or cells skip most rows of real data, given enough queries."""
     if request.metric is None or request.operation == "matrix" or Bound.BOX not in request.metric.bounds:
         return 1
-    if request.query_count < QUERIES_THAT_REPAY_A_TREE and NumbaProvider.name not in request.prepared_on:
+    if request.query_count < TREE_MIN_QUERIES and NumbaProvider.name not in request.prepared_on:
         return 1
-    by_cells = min(1, request.columns / CPU_COLUMNS_THAT_DEFEAT_CELLS)
+    by_cells = min(1, request.columns / CPU_CELLS_MAX_COLUMNS)
     # Up to about 12 columns a walk down the tree meets fewer still, and twice as many with each further column.
     by_tree = (request.k + 64) * 2.0 ** min(request.columns, 64) / len(request.rows)
     return min(by_cells, by_tree)

@@ -32,7 +32,7 @@ _SCIPY_TREES: dict[str, dict[str, Any]] = {
     "unbalanced": {"balanced_tree": False, "leafsize": 32},
     "balanced": {},
 }
-_WIDEST_FOR_PYKDTREE = 127  # It refuses more columns.
+_PYKDTREE_MAX_COLUMNS = 127  # It refuses more columns.
 
 
 def indices_and_distances(found: Any) -> Answer:
@@ -90,7 +90,7 @@ def _tree_peers(problem: Problem) -> Iterator[Contender]:
         yield _peer("cKDTree", "scipy", partial(_scipy_tree, _SCIPY_TREES["unbalanced"], 1), "one thread", ONE_BY_ONE)
     if _NORM_ORDERS[problem.metric] == 2:
         yield _peer("intelex", "sklearnex", partial(_scikit_learn, "sklearnex", "kd_tree"), "k-d tree", ONE_BY_ONE)
-        if problem.columns <= _WIDEST_FOR_PYKDTREE:
+        if problem.columns <= _PYKDTREE_MAX_COLUMNS:
             yield _peer("pykdtree", "pykdtree", _pykdtree, "", ONE_BY_ONE)
 
 

@@ -18,9 +18,9 @@ import psutil
 from ..runtime.memory import spans
 from .workloads import Answer, Arrays, Contender, Problem, Run
 
-_MOST_CALLS = 20
+_MAX_CALLS = 20
 _IDLE_CHECK_SECONDS = 0.02
-_MOST_IDLE_CHECKS = 25
+_MAX_IDLE_CHECKS = 25
 
 
 class ContenderError(ChildProcessError):
@@ -133,7 +133,7 @@ def _take_turn(order: Order, arrays: Arrays) -> Turn:
         nearly_enough = 2 * calls[0][0] >= order.shortest_seconds
         queries = min(total, queries * (2 if nearly_enough else 4))
         calls = [_timed_call(order, run, queries)]
-    while order.repeats and len(calls) < _MOST_CALLS and sum(call[0] for call in calls) < order.shortest_seconds:
+    while order.repeats and len(calls) < _MAX_CALLS and sum(call[0] for call in calls) < order.shortest_seconds:
         calls.append(_timed_call(order, run, queries))
 
     scale = (order.problem.batch or total) / queries
@@ -164,7 +164,7 @@ def _resident_bytes() -> int:
 
 def _wait_until_idle() -> None:
     """OpenMP's and TBB's threads spin for a while after their work, which would slow the next contender."""
-    for _ in range(_MOST_IDLE_CHECKS):
+    for _ in range(_MAX_IDLE_CHECKS):
         before = time.process_time()
         time.sleep(_IDLE_CHECK_SECONDS)
         if time.process_time() - before < _IDLE_CHECK_SECONDS / 10:

@@ -14,11 +14,11 @@ from ..runtime.job import Job
 
 # A tiny search reads the rows added last as they are, until their values exceed this.
 # Each row counts `tiny_overhead_columns` more than it has.
-MOST_UNPREPARED_VALUES = 2**16
+MAX_UNPREPARED_VALUES = 2**16
 
 # A larger search takes a card so long that the driver's time does not matter.
-_MOST_QUERIES_ON_A_CARD = 1024
-_MOST_VALUES_ON_A_CARD = 2**20
+_CARD_MAX_QUERIES = 1024
+_CARD_MAX_VALUES = 2**20
 
 
 def nearest_at_once(
@@ -39,7 +39,7 @@ def nearest_at_once(
     if not blocks or corpus.form.sparse:
         return None
     covered = blocks[-1][0].stop
-    if (count - covered) * (columns + TINY_OVERHEAD_COLUMNS) > MOST_UNPREPARED_VALUES:
+    if (count - covered) * (columns + TINY_OVERHEAD_COLUMNS) > MAX_UNPREPARED_VALUES:
         return None  # The driver makes a block of the added rows.
 
     metric = corpus.metric
@@ -74,7 +74,7 @@ def _nearest_on_card(corpus: Corpus, queries: Any, k: int, job: Job) -> Neighbor
     if not (queries.device.id == card if on_card else type(queries) is np.ndarray) or queries.dtype.char not in "efd":
         return None
     rows = queries[None] if queries.ndim == 1 else queries
-    most = min(_MOST_QUERIES_ON_A_CARD, _MOST_VALUES_ON_A_CARD // max(k, columns))
+    most = min(_CARD_MAX_QUERIES, _CARD_MAX_VALUES // max(k, columns))
     if not (rows.shape[1:] == (columns,) and 0 < len(rows) <= most and 0 < k <= count):
         return None
 

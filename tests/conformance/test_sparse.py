@@ -64,7 +64,7 @@ def test_search_radius_and_matrix(backend, metric, signed, tiny, request, tune):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-12)])
 def test_a_large_matrix_keeps_the_contracts_error(metric, dtype, tolerance, tune):
     """Its rows include equal ones, nearly equal ones, tiny ones, and some with one column far from the origin."""
-    tune(fewest_rows_for_overlaps=1, rows_per_sparse_tile=37, matrix_piece_bytes=50_000)
+    tune(overlaps_min_rows=1, rows_per_sparse_tile=37, matrix_piece_bytes=50_000)
     rows = documents(100, WIDTH, metric, signed=True).astype(dtype)
     if metric not in SET_METRICS:
         far = sparse.csr_array((np.full(20, 3e4, dtype), np.full(20, 5), np.arange(21)), (20, WIDTH))
@@ -172,7 +172,7 @@ def test_float32_rows_meet_float64_queries_unrounded(backend):
 
 @pytest.mark.parametrize("fewest_rows", [1, 128])
 def test_a_distance_too_large_for_float32_is_refused(backend, fewest_rows, tune):
-    tune(fewest_rows_for_overlaps=fewest_rows)
+    tune(overlaps_min_rows=fewest_rows)
     rows = sparse.csr_array((np.float32([3e38, -3e38]), [7, 7], [0, 1, 2]), (2, 9000))
     with pytest.raises(ValueError, match="too large for float32"):
         ak.pairwise_distances(rows, backend=backend)

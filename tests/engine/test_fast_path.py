@@ -23,7 +23,7 @@ def test_hard_data(metric, columns):
 
 @pytest.mark.parametrize(("metric", "screen"), [("euclidean", "int8"), ("cosine", "int8"), ("chebyshev", "float32")])
 def test_screens_for_one_query_on_hard_data(instruction_set, tune, metric, screen):
-    tune(fewest_values_to_encode_one_query=0, tree_max_columns=0)
+    tune(tiny_codes_min_values=0, tree_max_columns=0)
     for number, name in enumerate(HARD_DATA):
         columns = [5, 21, 64, 77][number % 4]
         data, queries = (usable(rows, metric) for rows in hard_data(name, 203, columns, 2))
@@ -75,7 +75,7 @@ def test_an_added_row_that_cosine_distance_must_rescale():
 
 
 def test_many_added_rows_get_a_block_first(tune):
-    tune(most_unprepared_values=5 * (21 + 32))
+    tune(max_unprepared_values=5 * (21 + 32))
     data = normal(100, 21)
     index = ak.Index(data[:60], backend="numba")
     for stop in range(61, 80):

@@ -16,7 +16,7 @@ from ...runtime.threads import run_all
 
 GPU_PINNED_BYTES = 4 * MB  # of one piece; a smaller array is copied directly
 
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _WORK_PER_BYTE = 30  # A thread moves 3 to 5 GB a second.
 
 
@@ -64,7 +64,7 @@ class Copier:
             self._idle.append(lane)
 
         pieces = spans(len(on_card), GPU_PINNED_BYTES // (on_card.nbytes // len(on_card)))
-        run_all(move_piece, pieces, Job(), on_card.nbytes * _WORK_PER_BYTE, max_threads=_MOST_THREADS)
+        run_all(move_piece, pieces, Job(), on_card.nbytes * _WORK_PER_BYTE, max_threads=_MAX_THREADS)
 
     def _take_lane(self) -> _Lane:
         try:

@@ -28,7 +28,7 @@ GPU_FLOAT32_TERMS_PER_LAUNCH = 2**39  # about 50 ms of direct differences on an 
 GPU_FEWEST_SLICED_COLUMNS = 32
 
 _MOST_SLICED_COLUMNS = 2**15  # whose sums fit int32
-_MOST_FLOAT32_COLUMNS = 2**16  # Even one row takes a whole tile, which is then 8 MB.
+_FLOAT32_MAX_COLUMNS = 2**16  # Even one row takes a whole tile, which is then 8 MB.
 _CENTRE_SAMPLE = 64  # rows of each side
 _BAND = 16  # blocks: see product_matrix.cu
 
@@ -65,7 +65,7 @@ class MatrixKernels(NamedTuple):
         can_slice = capability >= CAPABILITY_TO_SCREEN and GPU_FEWEST_SLICED_COLUMNS <= columns <= _MOST_SLICED_COLUMNS
         return cls(
             declared(_SLICED_FORMS) if can_slice else None,
-            declared(_TERMS) if columns <= _MOST_FLOAT32_COLUMNS else None,
+            declared(_TERMS) if columns <= _FLOAT32_MAX_COLUMNS else None,
         )
 
 

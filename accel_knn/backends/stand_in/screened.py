@@ -24,7 +24,7 @@ SCREENED_PAIRS_AT_ONCE = 2**19  # With a quarter as many, two threads wait for t
 SCREENED_VALUES_AT_ONCE = 2**19  # of either side
 _QUERIES_AT_ONCE = 512
 _MERGED_PAIRS = 2**16
-_MOST_THREADS = 8  # More would wait for the GIL, and take too much memory.
+_MAX_THREADS = 8  # More would wait for the GIL, and take too much memory.
 _SAMPLED_ROWS = 15
 _FLOAT32_COLUMNS = 4096  # The proof needs an error below 2⁻⁸.
 _FLOAT32_LENGTH = 2.0**120  # squared; nothing overflows below it
@@ -40,12 +40,12 @@ class ScreenedReferenceBlock(ReferenceBlock):
 
     def queries_at_once(self, job: Job) -> int:
         """Fewer do not repay centring the rows."""
-        return _QUERIES_AT_ONCE // 2 * min(job.threads, _MOST_THREADS)
+        return _QUERIES_AT_ONCE // 2 * min(job.threads, _MAX_THREADS)
 
     def seconds(self, queries: int, job: Job) -> float:
         """Measured on Zen 3, with normal values of 8 to 768 columns."""
         work = self._work(queries)
-        return 2e-3 + work * 1.5e-11 / min(threads_for(work, job), _MOST_THREADS)
+        return 2e-3 + work * 1.5e-11 / min(threads_for(work, job), _MAX_THREADS)
 
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
         k = best.indices.shape[1]
@@ -107,7 +107,7 @@ class ScreenedReferenceBlock(ReferenceBlock):
             search(group, pieces(group))
 
         work = self._work(len(queries))
-        threads = min(threads_for(work, job), _MOST_THREADS)
+        threads = min(threads_for(work, job), _MAX_THREADS)
         largest = max(1, min(_QUERIES_AT_ONCE, 2 * _MERGED_PAIRS // k, longest))
         count = threads * math.ceil(len(queries) / (largest * threads))  # so that the threads finish together
         groups = spans(len(queries), math.ceil(len(queries) / max(1, count)))

@@ -24,7 +24,7 @@ from .arguments import CONSTANTS, classes_in, flattened, parameters_of, type_of
 from .fingerprint import SourceFiles
 from .vectors import Function
 
-_MOST_PREFETCHED = 2048  # bytes
+_MAX_PREFETCHED = 2048  # bytes
 _LOWERING = f"{__package__}.lowering"
 
 # They are read now, since the package may be upgraded on disk while this process runs.
@@ -184,7 +184,7 @@ trailing_zeros: Any = Helper("trailing_zeros")
 @inlined
 def prefetch_bytes(address: int, count: int) -> None:
     """Start loading that memory into the cache. The CPU follows longer runs by itself."""
-    for line in range(address & -64, address + min(count, _MOST_PREFETCHED), 64):
+    for line in range(address & -64, address + min(count, _MAX_PREFETCHED), 64):
         prefetch(line)
 
 

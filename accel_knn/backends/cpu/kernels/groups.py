@@ -33,7 +33,7 @@ _PANEL = 16  # rows; every array below is read and padded in steps of this many 
 _SPARE = 48  # candidates beyond the piles' number that are ranked at once; it keeps many ties from costing their square
 _STRETCH = 64 * _PANEL  # rows whose panels are the bits of one integer
 _TASKS_PER_THREAD = 4
-_MOST_WORK_PER_TASK = 2e9
+_MAX_WORK_PER_TASK = 2e9
 
 
 def nearest_in_groups(
@@ -57,7 +57,7 @@ def nearest_in_groups(
         function.call(_NearestCall._make([*arrays, room, span.stop - span.start, columns, k]))
 
     work = int(groups.sizes.sum()) * (columns * max(16, metric.column_work) + 30) + len(queries) * k * 500
-    tasks = max(_TASKS_PER_THREAD * threads_for(work, job), int(work / _MOST_WORK_PER_TASK))
+    tasks = max(_TASKS_PER_THREAD * threads_for(work, job), int(work / _MAX_WORK_PER_TASK))
     max_threads = max(1, SCRATCH_BYTES // (8 * room * scratch_shape[0]))
     run_all(search, spans(len(queries), -(-len(queries) // tasks)), job, work, max_threads=max_threads)
 

@@ -32,7 +32,7 @@ _SAMPLED_ROWS = 64
 _PAIRS_MENDED_TOGETHER = 16
 # Within these limits a float32 sum of squared differences keeps the contract's error.
 _SMALLEST_FLOAT32_SQUARE = 2.0**-90
-_MOST_FLOAT32_COLUMNS = 2**13
+_FLOAT32_MAX_COLUMNS = 2**13
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ def _fill_function(
             return store_exact()
         square = _float32_square(*pair, columns)
         target.store(emit(metric.distance, square))
-        in_range = (square > _SMALLEST_FLOAT32_SQUARE) & (square < np.inf) & (columns <= _MOST_FLOAT32_COLUMNS)
+        in_range = (square > _SMALLEST_FLOAT32_SQUARE) & (square < np.inf) & (columns <= _FLOAT32_MAX_COLUMNS)
         return code.when(in_range ^ True, store_exact, [])
 
     def mend_waiting() -> list[Value]:

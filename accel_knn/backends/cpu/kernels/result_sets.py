@@ -14,13 +14,13 @@ from ..codegen.compiler import helper, inlined, kernel
 from .filters import Filter, allows
 from .sorting import after, insert, merge, sort_into
 
-LONGEST_UNBUFFERED_LIST = 32  # above this k, new neighbours are buffered and sorted in together
+UNBUFFERED_MAX_K = 32  # above this k, new neighbours are buffered and sorted in together
 LARGEST_BUFFER = 2**16
 
 
 def buffer_size(k: int) -> int:
     """A bound tightens only when a buffer is merged, so a smaller one lets fewer rows in."""
-    return 0 if k <= LONGEST_UNBUFFERED_LIST else min(1 + k // 3, LARGEST_BUFFER)
+    return 0 if k <= UNBUFFERED_MAX_K else min(1 + k // 3, LARGEST_BUFFER)
 
 
 class KNearest(NamedTuple):

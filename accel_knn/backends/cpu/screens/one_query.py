@@ -20,7 +20,7 @@ from .base import Screen
 ROWS_PER_TILE = 4
 # The loop returns once this many rows have survived, so that measuring them can tighten the bound.
 SURVIVORS_PER_CALL = 4
-MOST_SURVIVORS = SURVIVORS_PER_CALL + ROWS_PER_TILE
+MAX_SURVIVORS = SURVIVORS_PER_CALL + ROWS_PER_TILE
 _PREFETCH_BYTES_AHEAD = 4096
 
 

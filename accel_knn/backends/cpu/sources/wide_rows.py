@@ -35,7 +35,7 @@ _SAMPLED_ROWS = 4
 _ROWS_AT_ONCE = 12  # This many are centred, and then multiplied while they are still in the cache.
 _WORK_PER_ESTIMATED_COLUMN = 2  # in units of work
 _QUERIES_WORTH_A_READ = 16  # reading and centring a row takes as long as multiplying it with this many
-_FEWEST_SECTIONS_PER_TASK = 2
+_MIN_SECTIONS_PER_TASK = 2
 
 
 class WideRows(Shortcut):
@@ -107,7 +107,7 @@ class WideRows(Shortcut):
                 np.add(total, part, out=total)
 
         work_per_section = _WORK_PER_ESTIMATED_COLUMN * section * len(rows) * (len(queries) + _QUERIES_WORTH_A_READ)
-        tasks = spans(rows.columns, section * max(_FEWEST_SECTIONS_PER_TASK, PRODUCT_WORK_PER_TASK // work_per_section))
+        tasks = spans(rows.columns, section * max(_MIN_SECTIONS_PER_TASK, PRODUCT_WORK_PER_TASK // work_per_section))
         max_threads = max(1, SCRATCH_BYTES // (total.nbytes + 2 * MB))
         run_all(add_columns, tasks, job, work_per_section * rows.columns / section, max_threads=max_threads)
         return Estimates(total[:-1].T, total[-1], products.error_factor(section, _FLOAT32))

@@ -42,7 +42,7 @@ def test_merging(values, source):
     assert_same(kept, [part[: len(values) - new] for part in in_order(values, indices)])
 
 
-@pytest.mark.parametrize("k", [tuning.longest_unbuffered_list, tuning.longest_unbuffered_list + 1, 1000])
+@pytest.mark.parametrize("k", [tuning.unbuffered_max_k, tuning.unbuffered_max_k + 1, 1000])
 @pytest.mark.parametrize("name", ["normal", "binary", "outliers", "all rows equal"])
 @pytest.mark.parametrize("rows", [tuning.guess_min_rows - 1, 2 * tuning.guess_min_rows])
 def test_either_side_of_the_buffer_and_the_guess(name, k, rows):

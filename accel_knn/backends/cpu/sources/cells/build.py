@@ -26,7 +26,7 @@ from .layout import (
 )
 from .vector_code import AssignCall, Geometry, Offset, StoreRowCall, ToPointsCall
 
-MOST_CELL_ROWS = 384  # a larger group is split again
+CELL_MAX_ROWS = 384  # a larger group is split again
 K_MEANS_ROWS_PER_CENTRE = 16  # the size of the sample from which a node's centres are found
 K_MEANS_ROUNDS = 3
 
@@ -97,7 +97,7 @@ def build(rows: BlockRows, order: np.ndarray, geometry: Geometry, dual_order: fl
     centres = [np.zeros((0, FANOUT // STRIP_ROWS, 1 + columns, STRIP_ROWS), np.float32)]
     extents = [np.zeros(0)]
 
-    while len(large := np.flatnonzero(_sizes(nodes[-1]) > MOST_CELL_ROWS)):
+    while len(large := np.flatnonzero(_sizes(nodes[-1]) > CELL_MAX_ROWS)):
         parents = nodes[-1][large]
         parents[:, CHILDREN] = fanouts = _fanouts(_sizes(parents) / CELL_ROWS)
         parents[:, FIRST_CHILD] = np.cumsum(fanouts) - fanouts

@@ -19,8 +19,8 @@ RADIUS, THRESHOLD = range(2)  # a query's limits: see `set_limits_function`
 NEXT_NODE, ROWS_READ, CELLS_READ, NODES_OPENED, MEASURED = range(5)  # a group's counters
 FIRST_COUNTERS = np.array([-1, 0, 0, 0, 0])
 
-_MOST_OPENED = 64  # nodes, by one query while it reads its nearest cells
-_SLOTS = _MOST_OPENED * FANOUT
+_MAX_OPENED = 64  # nodes, by one query while it reads its nearest cells
+_SLOTS = _MAX_OPENED * FANOUT
 
 
 class Group(NamedTuple):
@@ -86,8 +86,8 @@ def _read_nearest_cells(
     """
     # The children of the i-th node opened take the slots from i × FANOUT on. A slot that is done with holds infinity.
     bounds = scratch(_SLOTS, np.float32)
-    first_children = scratch(_MOST_OPENED, np.int64)
-    waiting = scratch(_MOST_OPENED, np.int64)  # for each opened node, a bit for each child that has not been read
+    first_children = scratch(_MAX_OPENED, np.int64)
+    waiting = scratch(_MAX_OPENED, np.int64)  # for each opened node, a bit for each child that has not been read
     for query in range(len(row_filter.numbers)):
         _load_point(geometry, group, query)
         _set_limits(geometry, group, results, query)
@@ -97,7 +97,7 @@ def _read_nearest_cells(
         first_children[0], waiting[0] = 0, 1
         opened = 1
         cells_read = 0
-        while k and opened < _MOST_OPENED and (cells_read < cells or bound_of(results, query, -1) == np.inf):
+        while k and opened < _MAX_OPENED and (cells_read < cells or bound_of(results, query, -1) == np.inf):
             slot = _nearly_lowest(bounds[: opened * FANOUT])
             bound = bounds[slot]
             node = first_children[slot // FANOUT] + slot % FANOUT

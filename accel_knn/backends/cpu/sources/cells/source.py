@@ -7,7 +7,7 @@ import numpy as np
 
 from .....neighbors import Neighbors
 from .....runtime.job import Job
-from ....protocol import WIDEST_REORDERED, Scope
+from ....protocol import REORDERED_MAX_COLUMNS, Scope
 from ...kernels.filters import Filter
 from ...kernels.result_sets import LARGEST_BUFFER, KNearest
 from ..base import TRIAL_QUERIES, WORK_PER_NEIGHBOUR, Demand, Shortcut
@@ -37,7 +37,7 @@ class CellSource(Shortcut):
 
     def fits(self) -> bool:
         rows = self.space.rows
-        widest = layout.MAX_COLUMNS if self.scan.is_index else WIDEST_REORDERED
+        widest = layout.MAX_COLUMNS if self.scan.is_index else REORDERED_MAX_COLUMNS
         return (
             layout.norm_order(self.space.metric) is not None
             and layout.MIN_COLUMNS <= rows.columns <= widest

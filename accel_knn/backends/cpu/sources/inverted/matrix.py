@@ -19,7 +19,7 @@ from .bounds import sizes_of
 from .build import InvertedIndex, QueryTerms, invert, terms_of
 from .kernel import read_list
 
-FEWEST_ROWS_FOR_OVERLAPS = 128  # on each side of a matrix; a smaller one gets exact distances
+OVERLAPS_MIN_ROWS = 128  # on each side of a matrix; a smaller one gets exact distances
 ROWS_PER_SPARSE_TILE = 4096
 
 _TOLERANCES = {4: 1e-6, 8: 3e-13}  # the relative error allowed in a total, by the bytes of the matrix's type
@@ -37,7 +37,7 @@ def sparse_pairwise(
     kind = metric.overlap or Overlap.UNBOUNDED
     # The dense kernels give these two the reference's bits in float64, so sparse rows get them too.
     must_be_exact = kind in (Overlap.MANHATTAN, Overlap.INNER_PRODUCT) and out.dtype == np.float64
-    if kind == Overlap.UNBOUNDED or must_be_exact or min(out.shape) < FEWEST_ROWS_FOR_OVERLAPS:
+    if kind == Overlap.UNBOUNDED or must_be_exact or min(out.shape) < OVERLAPS_MIN_ROWS:
         _fill_exactly(queries, rows, out, job)
     else:
         _fill_from_overlaps(queries, rows, kind, out, job)

@@ -16,7 +16,7 @@ from .kernel import ListSearch, search_lists
 ROWS_PER_INVERTED_INDEX = 2**17  # below 2¹⁸, since a radius search hands over twice as many pairs
 VALUES_PER_INVERTED_INDEX = 2**23  # Ctrl-C gets through between building one and the next.
 LIST_ENTRIES_PER_MERGED_VALUE = 4  # reading these takes as long as one value of an exact distance
-MOST_ENTRIES_FOR_SEEDING = 1 / 8  # Seeding stops once entries read are this share of the unread ones.
+SEEDING_MAX_SHARE = 1 / 8  # Seeding stops once entries read are this share of the unread ones.
 ROWS_SAMPLED_BEFORE_SKIPPING = 2048  # to count the exact distances that skipping would cost
 
 WORK_PER_LIST_ENTRY = 140  # which takes 1.4 ns to read
@@ -105,7 +105,7 @@ class InvertedSource(Source):
                 listed=pair_list(space, asked, 1),
                 overlaps=overlaps[: len(index.every_row)],
                 entries_per_distance=distance_cost,
-                seeding_share=float(MOST_ENTRIES_FOR_SEEDING),
+                seeding_share=float(SEEDING_MAX_SHARE),
                 sample_stride=max(1, len(index.every_row) // ROWS_SAMPLED_BEFORE_SKIPPING),
                 measured=measured,
                 steps=steps,

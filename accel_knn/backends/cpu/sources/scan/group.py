@@ -24,7 +24,7 @@ from ..batch import Batch
 from .kernel import PAIRS_MEASURED_AT_ONCE, Pace, Recheck, Screening, scan
 
 FIRST_BUDGET_PER_QUERY = 96  # wasted exact distances allowed at the start, while bounds are still loose
-SHORTEST_DETOUR = 1024  # rows that a finer screen takes over before the coarser one is tried again
+FINER_SCREEN_MIN_ROWS = 1024  # rows that a finer screen takes over before the coarser one is tried again
 
 FIRST_CHUNK_TILES = 8
 _NOT_LISTED = np.zeros(0, np.int64)
@@ -103,7 +103,7 @@ class GroupScan:
             place = reached
             if pace.budget[0] < 0:
                 # Bounds tighten as rows go by, so the screen gets another try each time their number has tripled.
-                place = min(stop, reached + max(SHORTEST_DETOUR, 2 * state.rows_seen))
+                place = min(stop, reached + max(FINER_SCREEN_MIN_ROWS, 2 * state.rows_seen))
                 self._scan(state, stage + 1, listed, reached, place)
                 pace = self._pace(stage)
 

@@ -16,19 +16,19 @@ from ...kernels.result_sets import KNearest
 from ...kernels.sorting import insert
 from ...kernels.space import Space
 from ...screens.base import Screen
-from ...screens.one_query import MOST_SURVIVORS, OneQueryCall, one_query_function
+from ...screens.one_query import MAX_SURVIVORS, OneQueryCall, one_query_function
 
 FAST_PATH_WORK = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
-FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN = 64
+LONG_TINY_SCAN_MIN_COLUMNS = 64
 LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `fast_path_work`
-LONGEST_TINY_LIST = 256  # above this k, a tiny search measures every row and buffers its neighbours
-FEWEST_VALUES_TO_ENCODE_ONE_QUERY = 2**18  # on a smaller block, a tiny search screens in float32
+TINY_MAX_K = 256  # above this k, a tiny search measures every row and buffers its neighbours
+TINY_CODES_MIN_VALUES = 2**18  # on a smaller block, a tiny search screens in float32
 TINY_WORK_PER_SCREENED_ROW = 256
 TINY_WORK_PER_SCREENED_COLUMN = 96  # times the screen's `cost`
 TINY_MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.
 
 _PAIRS_AT_ONCE = 64
-_NUMBERS = 2 * MOST_SURVIVORS
+_NUMBERS = 2 * MAX_SURVIVORS
 _NO_MASK = read_only(np.zeros(0, bool))
 
 
@@ -41,10 +41,10 @@ class TinyScan:
         usable = [screen for screen in screens if screen.serves_one_query and not screen.is_prefilter]
         self._plain_screen = next((screen for screen in usable if screen.rows is space.rows), None)  # needs no codes
         # On a small block, encoding the query for the codes would take longer than screening without them.
-        is_small = space.rows.values.size < FEWEST_VALUES_TO_ENCODE_ONE_QUERY
+        is_small = space.rows.values.size < TINY_CODES_MIN_VALUES
         self._screen = (is_small and self._plain_screen) or next(iter(usable), None)
         # The full scan pads one query to a panel. On wide rows that wastes more than its threads make up for.
-        is_wide = space.rows.columns >= FEWEST_COLUMNS_FOR_A_LONG_TINY_SCAN
+        is_wide = space.rows.columns >= LONG_TINY_SCAN_MIN_COLUMNS
         self._single_query_allowance = LONG_TINY_SCAN_FACTOR if is_wide else 1
         self._functions: dict[tuple[Screen, np.dtype], tuple[int, int]] = {}
 
@@ -95,7 +95,7 @@ class TinyScan:
         """Search the first `count` rows that lie at the address of `space.rows`."""
         k = best.indices.shape[1]
         budget = FAST_PATH_WORK / self._exact_work  # in exact distances
-        if screen is None or k > LONGEST_TINY_LIST:
+        if screen is None or k > TINY_MAX_K:
             if len(queries) * count > budget:
                 return False
             everyone = Filter.of(scope, slice(0, len(queries)))
@@ -149,9 +149,9 @@ def _scan(
     screen, screened_rows, scale = screening
     exact, rows = measuring
     first_row, row_count = block
-    survivors = scratch(MOST_SURVIVORS, np.int64)
+    survivors = scratch(MAX_SURVIVORS, np.int64)
     pairs = scratch(_NUMBERS, np.int64)
-    distances = scratch(MOST_SURVIVORS, np.float64)
+    distances = scratch(MAX_SURVIVORS, np.float64)
     last = best_rows.shape[1] - 1
     measured = 0
     for query in range(len(queries)):

@@ -24,7 +24,7 @@ NORMS = ["euclidean", "cosine", "manhattan", "chebyshev", 1.5, 3.0]
 @pytest.fixture
 def always(tune, force):
     """Cells of a few rows, which every search of an index uses once it is prepared."""
-    tune(cell_rows=6, most_cell_rows=14, cells_min_rows=1, queries_per_cell_task=70, sorted_min_queries=20)
+    tune(cell_rows=6, cell_max_rows=14, cells_min_rows=1, queries_per_cell_task=70, sorted_min_queries=20)
     tune(cells_read_at_once=2, fast_path_values=0)
     force(CellSource)
 
@@ -201,7 +201,7 @@ def test_metrics_that_borrow_a_norms_bounds(always, case):
 @pytest.mark.parametrize("metric", NORMS)
 @pytest.mark.parametrize("k", [1, 40])
 def test_a_few_queries_read_cells_at_once(always, tune, metric, k):
-    tune(fast_path_values=2**14, cell_rows=40, most_cell_rows=60, duplicates_min_rows=1, many_copies=4)
+    tune(fast_path_values=2**14, cell_rows=40, cell_max_rows=60, duplicates_min_rows=1, many_copies=4)
     data = usable(np.rint(clustered(900, 8)), metric)
     index, expected = prepared(data, metric), ak.Index(data, backend="numpy", **options(metric))
     for change in (lambda each: None, lambda each: each.add(data[:3]), lambda each: each.remove([0, 5])):
