@@ -19,7 +19,7 @@ from ...neighbors import Neighbors
 from ...runtime import background
 from ...runtime.background import Attempt, NotReadyError, Work
 from ...runtime.job import Job
-from ...runtime.memory import MB
+from ...runtime.memory import MB, spans
 from ..protocol import Backend, BackendUnavailableError, Block, Collect, QueryGroups, Scope, SelfJoining
 from ..reference import ReferenceBlock
 from ..request import Provider, Request
@@ -95,13 +95,10 @@ class StandInBlock:
     def nearest(self, queries: np.ndarray, scope: Scope, best: Neighbors, job: Job) -> None:
         def search(block: Block, span: slice, attempt: Attempt) -> None:
             lists = best.of(span)
-            # An attempt that is given up leaves its lists half done. Empty ones hold only their query's bound.
-            kept = slice(1 if lists.indices[:, 0].max() < 0 else None)
-            before = [each[:, kept].copy() for each in lists]
             try:
                 block.nearest(queries[span], scope.from_query(span.start), lists, job)
             except NotReadyError:
-                lists.distances[:], lists.indices[:] = before
+                _forget(lists, range(scope.first_row, scope.first_row + len(self._rows)))
                 raise
 
         self._share_out(search, queries, best.indices.shape[1], job)
@@ -180,6 +177,16 @@ def _tried(attempt: Attempt, call: Callable[..., Result], *arguments: object) ->
         return attempt.run(call, *arguments)
     except (NotReadyError, BackendUnavailableError):
         return None
+
+
+def _forget(lists: Neighbors, rows: range) -> None:
+    """Take those rows out of half done lists. They are offered again, and again displace what they had displaced."""
+    for span in spans(len(lists.indices), MB // lists.indices.shape[1]):
+        some = lists.of(span)
+        others = (some.indices < rows.start) | (some.indices >= rows.stop)
+        front = np.sort(others)[:, ::-1]
+        for part, empty in zip(some, (np.inf, -1), strict=True):
+            part[front], part[~front] = part[others], empty
 
 
 def _final(collect: Collect, attempt: Attempt, first_query: int) -> Collect:

@@ -88,9 +88,10 @@ class ScreenedReferenceBlock(ReferenceBlock):
     ) -> None:
         cancelled = np.zeros(1, bool)
         longest = SCREENED_VALUES_AT_ONCE // self.rows.shape[1]
+        sample = self.rows[:: -(-len(self.rows) // max(1, min(_SAMPLED_ROWS, longest)))]
 
         def pieces(group: slice) -> _Pieces:
-            estimates = _Estimates(queries[group], self.rows[:: -(-len(self.rows) // _SAMPLED_ROWS)], self.metric)
+            estimates = _Estimates(queries[group], sample, self.metric)
             step = min(SCREENED_PAIRS_AT_ONCE // max(group.stop - group.start, 16), longest)
             rows = slice(0, 0)
             while rows.stop < len(self.rows) and not cancelled[0]:

@@ -1,6 +1,7 @@
 """Under "auto", no search waits for the compiler, and the answer is the same whoever gives it."""
 
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from accel_knn.backends.protocol import Scope
 from accel_knn.backends.reference import ReferenceBackend
 from accel_knn.backends.request import Request
 from accel_knn.backends.stand_in.backend import StandInBackend
+from accel_knn.backends.stand_in.screened import ScreenedReferenceBlock
 from accel_knn.metrics import metric_named
 from accel_knn.neighbors import Neighbors
 from accel_knn.runtime import background
@@ -87,6 +89,28 @@ def test_the_compiled_block_takes_the_queries_that_are_left(slow, earlier_rows, 
     assert slow.spans_finished == [27]
     distances, indices = by_full_sort(rows, None, 4, "manhattan")
     assert_same(best, (np.minimum(distances, bound), np.where(distances < bound, indices, -1)))
+
+
+def peak_bytes(call, *arguments):
+    tracemalloc.start()
+    try:
+        call(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_lists_that_earlier_blocks_have_filled_are_not_copied(slow):
+    slow.nearest = lambda *arguments: None
+    best = Neighbors(np.ones((1000, 1000)), np.tile(np.arange(1000), (1000, 1)))
+    block = slow.block_of(normal(30, 5))
+    assert peak_bytes(block.nearest, normal(1000, 5), Scope(1000), best, slow.job) < best.indices.nbytes / 8
+
+
+def test_very_wide_rows_are_centred_on_a_smaller_sample():
+    rows = np.ones((15, 2**20), np.float32)
+    block = ScreenedReferenceBlock(rows, metric_named("euclidean", None))
+    assert peak_bytes(block.within, 2 * rows[:1], Scope(), 1.0, lambda *pairs: None, Job(1)) < rows.nbytes / 2
 
 
 @pytest.mark.parametrize(("hands_over_early", "compiled_queries"), [(False, 27), (True, 30)])
