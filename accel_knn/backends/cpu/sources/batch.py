@@ -105,6 +105,8 @@ class Batch:
         threads = threads_for(work, self.job)
         more_for_task, more_for_query = self.collector.scratch_bytes(room)
         task_bytes, query_bytes = task_bytes + more_for_task, query_bytes + more_for_query + 16
+        if not isinstance(as_members(numbers), slice):  # The lists of scattered queries are copied.
+            query_bytes += 16 * self.collector.k
         # Where memory is short, tasks shrink at first, and then fewer of them run at once.
         affordable = max(SCRATCH_BYTES // threads - task_bytes, task_bytes // 4) // query_bytes
         largest = max(multiple, min(max_queries or QUERIES_PER_TASK, affordable))
