@@ -108,11 +108,12 @@ def _copied_names(model: Model, table: Table, extras: Extras) -> list[str]:
     asked = {*table.resolve_all(extras.columns), *table.index_names}
     identifiers = set(map(folded, model.schema.identifiers))
     known = set(map(folded, model.schema.columns))
-    return [
-        name
-        for name in table.names
-        if name in asked or folded(name) in identifiers or (folded(name) not in known and has_identifier_name(name))
-    ]
+    features = {feature.name for feature in model.schema.features}
+
+    def identifies(name: str) -> bool:
+        return folded(name) in identifiers or (folded(name) not in known and has_identifier_name(name))
+
+    return [name for name in table.names if name in asked or (identifies(name) and name not in features)]
 
 
 def _free_name(name: str, taken: list[str]) -> str:

@@ -19,7 +19,7 @@ from ..files.folders import is_folder
 from ..files.formats import check_room_for, open_file, read_file
 from ..files.notes import Notes, listing, quoted
 from ..files.opening import NPY_SIGNATURE, STANDARD_STREAM, head_of, open_bytes, source_name
-from ..files.parquet_shards import ParquetShard, range_index_names, read_column
+from ..files.parquet_shards import ParquetShard, read_column
 from ..files.shards import Shards, shard_paths
 from ..files.table import ReadOptions, Table
 from ..files.vector_cells import vector_cells
@@ -140,7 +140,7 @@ class SearchReader:
         sample = next(read_file(largest, self.options, self.notes))
         if not len(sample) and data is None:
             raise ValueError(f"{sample.source} has column names but no rows.")
-        id_name = self._id_name(sample, data, range_index_names(largest))
+        id_name = self._id_name(sample, data)
         ids = (
             self._checked_ids([read_column(file, id_name) for file in files], sample.source, data) if id_name else None
         )
@@ -179,10 +179,10 @@ class SearchReader:
         labels = _labels(groups, first.source) if groups else None
         return SearchRows(rows, [path], coordinates, first.has_header, checked, labels=labels)
 
-    def _id_name(self, table: Table, data: SearchRows | None, unstored: Sequence[str] = ()) -> str | None:
-        """The data must have the column, and the queries need not. `unstored` names those that `table` omits."""
-        if self.id_column is None or self.id_column in unstored:
-            return self.id_column
+    def _id_name(self, table: Table, data: SearchRows | None) -> str | None:
+        """The data must have the column, and the queries need not."""
+        if self.id_column is None:
+            return None
         if data and not _resolve_those_present(table, [self.id_column]):
             return None
         return table.resolve(self.id_column)

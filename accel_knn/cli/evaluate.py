@@ -9,7 +9,7 @@ from . import options
 from .terminal import progress, say, say_grid
 
 # A saved model has settled the other options of fit.
-_WITH_A_MODEL = ("target", "case", "dates", "scoring", "seed", "backend", "jobs")
+_SAVED_MODEL_OPTIONS = ("target", "id", "case", "dates", "scoring", "seed", "backend", "jobs")
 
 
 @options.with_training_options
@@ -49,12 +49,15 @@ def evaluate(
     with progress("Evaluating", 1 if test or test_size or model else 1 + (folds or plan.folds)) as advance:
         plan = replace(plan, advance=advance, folds=folds or plan.folds)
         if model:
-            for name in sorted({*given.given} - {*_WITH_A_MODEL}):
+            for name in sorted({*given.given} - {*_SAVED_MODEL_OPTIONS}):
                 raise ValueError(f"--{name.replace('_', '-')} cannot change a saved model. Leave it out, or fit again.")
             saved = Model.load(model, **plan.machine._asdict())
             table = read_table(data, replace(reading, expected_names=saved.schema.columns), notes)
-            if columns.target and table.resolve(columns.target).casefold() != saved.target.name.casefold():
+            named = saved.schema.named(table)
+            if columns.target and named.resolve(columns.target) != named.resolve(saved.target.name):
                 raise ValueError(f"{model} predicts {quoted(saved.target.name)}. Leave --target out.")
+            if columns.id and (not saved.schema.id or named.resolve(columns.id) != named.resolve(saved.schema.id)):
+                raise ValueError("--id cannot change a saved model. Leave it out, or fit again.")
             trial = saved.trial_on(table, notes, columns, plan)
         else:
             rows = Dataset.of(read_table(data, reading, notes), notes, columns)

@@ -9,7 +9,17 @@ import pyarrow.compute as pc
 from ..files.cells import NO_NUMBER, Numbers, folded, has_leading_zero, read_number, spellings, tidy
 from ..files.notes import Notes, quoted
 from ..files.table import Table
-from .dates import POSIX_FIRST_YEAR, Clock, DateStyle, as_declared, is_date, is_lap_time, learn_style, read_dates
+from .dates import (
+    POSIX_FIRST_YEAR,
+    Clock,
+    DateStyle,
+    as_declared,
+    is_date,
+    is_lap_time,
+    is_minutes_and_seconds,
+    learn_style,
+    read_dates,
+)
 from .levels import UNSEEN, Levels, Matching
 from .options import ColumnOptions, DateOrder, LetterCase
 from .roles import (
@@ -25,7 +35,7 @@ from .roles import (
     numeric_role,
     text_role,
 )
-from .units import Unit, find_unit, read_amounts
+from .units import Unit, find_currency, find_unit, read_amounts
 
 _SAMPLED_SPELLINGS = 200
 
@@ -54,11 +64,11 @@ class Feature:
             values, is_word = read_dates(cells, self.name, DateStyle(self.date_order, self.first_year, self.clock))
         else:
             values, is_word = read_amounts(table, self.name, self.unit)
-        self._report_words(table, np.flatnonzero(is_word), int(np.isfinite(values).sum()), notes)
+        self._report_words(table, np.flatnonzero(is_word), np.isfinite(values), notes)
         return Numbers(values[:, None], is_word)
 
-    def _report_words(self, table: Table, words: np.ndarray, readable: int, notes: Notes) -> None:
-        """A few unreadable cells count as missing. A column that is mostly unreadable is refused."""
+    def _report_words(self, table: Table, words: np.ndarray, is_readable: np.ndarray, notes: Notes) -> None:
+        """A few unreadable cells count as missing. A column that is mostly unreadable, in any one file, is refused."""
         if not len(words):
             return
         name = quoted(self.name)
@@ -68,9 +78,13 @@ class Feature:
                 if is_date(str(cell)):
                     fault = f"{quoted(cell)} in {name} is no date when read {self.date_order}"
                     raise ValueError(f"{table.place(row)}: {fault}. Correct it, or give the order with --dates.")
-        if len(words) > max(1, readable) and (not readable or len(cells.unique()) > MAX_MARKERS):
-            fault = f"{name} should hold {self.role}, but holds text like {quoted(cells[0])}"
-            raise ValueError(f"{table.place(words[0])}: {fault}.")
+        files = np.zeros(len(table), np.int64) if table.file_of_row is None else table.file_of_row
+        readable = np.bincount(files, is_readable)
+        for file in np.flatnonzero(np.bincount(files[words], minlength=len(readable)) > np.maximum(1, readable)):
+            own = words[files[words] == file]
+            if not is_readable.any() or len(table[self.name].take(own).unique()) > MAX_MARKERS:
+                fault = f"{name} should hold {self.role}, but holds text like {quoted(table[self.name][int(own[0])])}"
+                raise ValueError(f"{table.place(own[0])}: {fault}.")
         what = self.role.removesuffix("s")
         table.report(notes, f"Cells of {name} that are no {what}, read as missing", words)
 
@@ -141,7 +155,7 @@ def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool
             return _as_categories(table, name, options, wanted, notes)
         if role == Role.NUMBERS and is_saved_index(table, name, numbers.values):
             role = Role.IDENTIFIER
-        return Feature(name, Role.NUMBERS) if role == Role.NUMBERS or wanted else role
+        return Feature(name, Role.NUMBERS, unit=find_currency(table, name)) if role == Role.NUMBERS or wanted else role
     if _holds_dates(table, name):
         is_identifier = has_identifier_name(name) and not wanted
         return Role.IDENTIFIER if is_identifier else _as_dates(table, name, options.dates, notes)
@@ -195,10 +209,12 @@ def _holds_dates(table: Table, name: str) -> bool:
     """Whether the column's cells are dates or times, but for slips and markers. A single date measures nothing."""
     texts, places = spellings(table[name])
     rows = np.bincount(places).tolist()
+    sample = np.unique(np.linspace(0, len(texts) - 1, _SAMPLED_SPELLINGS).astype(int))
+    has_laps = any(is_lap_time(texts[place]) for place in sample)
     dates = []  # the count of rows for each spelling
     words = []
-    for place in np.unique(np.linspace(0, len(texts) - 1, _SAMPLED_SPELLINGS).astype(int)):
-        if is_date(texts[place]) or is_lap_time(texts[place]):
+    for place in sample:
+        if is_date(texts[place]) or (has_laps and is_minutes_and_seconds(texts[place])):
             dates.append(rows[place])
         elif folded(texts[place]) not in NO_NUMBER:
             words.append(rows[place])

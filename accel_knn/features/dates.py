@@ -30,6 +30,7 @@ _TIME = re.compile(
     r" ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?$"
 )
 _SHORT_TIME = re.compile(r"(\d{1,3}):([0-5]\d([.,]\d+)?)")
+_SECONDS_ALONE = re.compile(r"[0-5]?\d[.,]\d+")
 _LONG_TIME = re.compile(r"\d{1,3}:[0-5]\d:[0-6]\d([.,]\d+)?")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _DURATION_DAYS = re.compile(r"(-?\d{1,6}) days?")
@@ -69,6 +70,11 @@ def is_date(text: str) -> bool:
 def is_lap_time(text: str) -> bool:
     """Whether the cell is like 1:23.4, which can only be minutes and seconds."""
     return bool((found := _SHORT_TIME.fullmatch(text.strip())) and found[3])
+
+
+def is_minutes_and_seconds(text: str) -> bool:
+    """Whether the cell can stand among such times. A stopwatch shows 59.9 for 0:59.9."""
+    return bool(_SHORT_TIME.fullmatch(text.strip()) or _SECONDS_ALONE.fullmatch(text.strip()))
 
 
 def learn_style(table: Table, name: str, order: DateOrder | None, notes: Notes) -> DateStyle:
@@ -191,8 +197,10 @@ def read_dates(table: Table, name: str, style: DateStyle) -> Numbers:
                 f"{quoted(text)} in {quoted(name)} is not written as the training file's times are, with {style.clock}"
             )
             raise ValueError(f"{table.place(int(np.argmax(places == place)))}: {fault}. Write both files alike.")
-        if style.clock == Clock.MINUTES and (short := _SHORT_TIME.fullmatch(text)):
-            text = "{}:{:02}:{}".format(*divmod(int(short[1]), 60), short[2])
+        if style.clock == Clock.MINUTES and is_minutes_and_seconds(text):
+            minutes, _, seconds = text.rpartition(":")
+            hours, rest = divmod(int(minutes or 0), 60)
+            text = f"{hours}:{rest:02}:{'' if seconds[1].isdigit() else '0'}{seconds}"
         read.append(np.nan if text in NO_NUMBER else read_date(text, order, style.first_year))
     return Numbers(np.array(read, np.float64)[places], np.array([days is None for days in read], bool)[places])
 

@@ -14,7 +14,17 @@ from enum import StrEnum
 import numpy as np
 import pyarrow as pa
 
-from ..files.cells import MISSING, NO_NUMBER, folded, has_leading_zero, read_number, spellings, standardised, tidy
+from ..files.cells import (
+    CURRENCY_SIGNS,
+    MISSING,
+    NO_NUMBER,
+    folded,
+    has_leading_zero,
+    read_number,
+    spellings,
+    standardised,
+    tidy,
+)
 from ..files.notes import Notes, listing, quoted
 from ..files.table import Table
 from ..runtime.cached import cached_property
@@ -170,7 +180,7 @@ def _number_key(text: str, decimal: str | None) -> str | None:
         return None
     if whole := re.fullmatch(r"([+-]?[0-9]{15,150})([.,]0+)?", tidy(text)):  # A float would round these.
         return str(int(whole[1]))
-    return repr(value + 0.0).removesuffix(".0") + "".join(re.findall("[$€£¥%]", text))
+    return repr(value + 0.0).removesuffix(".0") + "".join(re.findall(f"[{CURRENCY_SIGNS}%]", text))
 
 
 def _as_numbers(uses: list[str], table: Table, name: str, declared: set[str], options: ColumnOptions) -> Levels | None:
@@ -187,7 +197,7 @@ def _as_numbers(uses: list[str], table: Table, name: str, declared: set[str], op
         if key in name_of and (is_declared or ("." in key and _digits(text) != _digits(name_of[key]))):
             return None  # Both 3.1 and 3.10 occur, or both 1 and 1.0 are declared.
         name_of.setdefault(key, text)
-    keys = sorted(name_of, key=lambda key: (float(key.rstrip("$€£¥%")), key))
+    keys = sorted(name_of, key=lambda key: (float(key.rstrip(CURRENCY_SIGNS + "%")), key))
     return Levels(keys, [name_of[key] for key in keys], Matching.NUMBER) if keys else None
 
 

@@ -14,22 +14,30 @@ from .roles import MAX_MARKERS
 
 _LABEL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?")
 _LABEL_COLUMNS = 4  # A row number or a folder's keys may stand before the label.
+_MAX_SUMMARY_ROWS = 3
 _SAMPLED_ROWS = 2_000
 
 
 def without_totals(table: Table, notes: Notes) -> Table:
-    """The table without each file's last row, if it is called a total or a mean, and its numbers are those."""
-    last_rows = [] if table.file_of_row is None else np.flatnonzero(np.diff(table.file_of_row)).tolist()
+    """The table without each file's last rows, if they are called totals or means, and their numbers are those."""
+    ends = [] if table.file_of_row is None else (np.flatnonzero(np.diff(table.file_of_row)) + 1).tolist()
     totals = []
-    for before, last in pairwise([-1, *last_rows, len(table) - 1]):
-        cells = (folded(str(column[last])) for column in table.columns[:_LABEL_COLUMNS])
-        if last - before > 1 and any(map(_LABEL.fullmatch, cells)):
-            if _sums_up(table.take(np.arange(before + 1, last + 1))):
-                totals.append(last)
+    for start, stop in pairwise([0, *ends, len(table)]):
+        end = stop  # of the ordinary rows
+        while end > max(start + 1, stop - _MAX_SUMMARY_ROWS) and _is_called_total(table, end - 1):
+            end -= 1
+        for row in range(end, stop):
+            if _sums_up(table.take(np.r_[start:end, row])):
+                totals.append(row)
             else:
-                table.report(notes, "Kept, as its numbers are not the totals that it names", np.array([last]))
+                table.report(notes, "Kept, as its numbers are not the totals that it names", np.array([row]))
+                end += end == row  # It may be an ordinary row, which the next one includes.
     table.report(notes, "Row of totals, left out", np.array(totals, np.int64))
     return table.take(np.delete(np.arange(len(table)), totals)) if totals else table
+
+
+def _is_called_total(table: Table, row: int) -> bool:
+    return any(_LABEL.fullmatch(folded(str(column[row]))) for column in table.columns[:_LABEL_COLUMNS])
 
 
 def _sums_up(table: Table) -> bool:
@@ -50,7 +58,7 @@ def refuse_second_header(table: Table) -> None:
     rows = min(_SAMPLED_ROWS, len(table) if table.file_of_row is None else int((table.file_of_row == 0).sum()))
     if not table.has_header or rows < 10:
         return
-    odd = usual = 0
+    odd = usual = unique = 0
     for name, column in zip(table.names, table.columns, strict=True):
         if not pa.types.is_string(column.type) or name in table.declared_levels:
             usual += column[0].is_valid
@@ -63,7 +71,9 @@ def refuse_second_header(table: Table) -> None:
             usual += 1
         elif places[0] not in places[2:] and (uses[places[2:]] == 1).mean() <= 0.02:  # The rows below it repeat.
             odd += 1
-    if odd >= 2 and odd > 2 * usual:
+        else:
+            unique += 1
+    if odd > 2 * usual and (odd >= 2 or not unique):
         raise ValueError(
             f"{table.place(0)} looks like a second header, or units: its cells occur in no other row. "
             "Remove it or, if it is a row, move it further down."

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..files.cells import Numbers, decimal_mark, folded, spellings, tidy
+from ..files.cells import CURRENCY_SIGNS, Numbers, decimal_mark, folded, spellings, tidy
 from ..files.notes import quoted
 from ..files.table import Table
 from .roles import holds_numbers
@@ -54,6 +54,24 @@ def find_unit(table: Table, name: str) -> Unit | None:
     # 800 beside 1.2k or 2 kg may be on another scale, but 0 is the same on all.
     has_no_unit = np.array([not each for each in units])[places] & (np.abs(numbers.values) > 0)
     return unit if holds_numbers(bare, name, numbers) and not has_no_unit.any() else None
+
+
+def find_currency(table: Table, name: str) -> Unit | None:
+    """The unit of a column that already reads as numbers, since cells.py passes over the commonest currency signs."""
+    column = table[name]
+    if not pa.types.is_string(column.type):
+        return None
+    sample = column.take(np.linspace(0, len(column) - 1, _SAMPLED_CELLS).astype(int)).drop_null()
+    if not re.search(f"[{CURRENCY_SIGNS}]", "".join(sample.to_pylist())):
+        return None
+    rows = [pc.index(pc.match_substring(column, sign), True).as_py() for sign in CURRENCY_SIGNS]
+    first, *others = sorted({row for row in rows if row >= 0})
+    if others:
+        raise ValueError(
+            f"{table.place(others[0])}: {quoted(name)} holds {quoted(column[others[0]])}, in another currency than "
+            f"{quoted(column[first])}. Convert the column to one currency."
+        )
+    return find_unit(table, name)
 
 
 def read_amounts(table: Table, name: str, unit: Unit | None) -> Numbers:

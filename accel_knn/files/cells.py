@@ -28,7 +28,8 @@ _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?:
 _ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9.,' %]+)\)|([0-9.,' %]+)-")  # (12.5) or 12.5-
 # Data frames and Parquet spell a date out to the microsecond, and text files and workbooks do not.
 ZEROS_AFTER_DATE = re.compile(r"(?<=^\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$|(?<=\d\d:\d\d:\d\d)\.0+$")
-_CURRENCIES = str.maketrans("", "", "$€£¥")
+CURRENCY_SIGNS = "$€£¥"
+_CURRENCIES = str.maketrans("", "", CURRENCY_SIGNS)
 _INVISIBLE = str.maketrans("", "", "\0\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}", "''\"\"---")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # the East Asian forms of ASCII

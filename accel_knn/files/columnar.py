@@ -1,10 +1,10 @@
 """Parquet files, Arrow files and data frames, whose columns already have types."""
 
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -75,12 +75,32 @@ def read_arrow(stream: Any, source: str, options: ReadOptions, notes: Notes) -> 
 def _parquet_batches(stream: IO[bytes], source: str) -> Iterator[pa.RecordBatch]:
     """At least one."""
     with open_parquet(stream, source) as file:
-        if 0 < file.metadata.num_rows <= _FEW_ROWS and isinstance(stream, pa.BufferReader):
-            yield from file.read(use_threads=False).to_batches()
-        elif file.metadata.num_rows:
-            yield from file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
+        rows = file.metadata.num_rows
+        if 0 < rows <= _FEW_ROWS and isinstance(stream, pa.BufferReader):
+            batches = file.read(use_threads=False).to_batches()
+        elif rows:
+            batches = file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)
         else:
-            yield pa.RecordBatch.from_pylist([], file.schema_arrow)
+            batches = [pa.RecordBatch.from_pylist([], file.schema_arrow)]
+        indexes = range_indexes(file)
+        row = 0
+        for batch in batches:
+            for name, numbers in indexes.items():
+                batch = batch.append_column(name, pa.array(numbers[row : row + len(batch)], pa.int64()))
+            row += len(batch)
+            yield batch
+
+
+def range_indexes(file: Any) -> dict[str, range]:
+    """pandas stores a named index that counts in equal steps in a Parquet file's metadata, and not as a column."""
+    described = (file.metadata.metadata or {}).get(b"pandas", b"{}")
+    found = {}
+    for index in json.loads(described).get("index_columns", []):
+        if isinstance(index, dict) and isinstance(index["name"], str) and index["name"] not in file.schema_arrow.names:
+            numbers = range(index["start"], index["stop"], index["step"])
+            if len(numbers) == file.metadata.num_rows:  # A part may carry the metadata of the whole table.
+                found[index["name"]] = numbers
+    return found
 
 
 @contextmanager
@@ -110,7 +130,8 @@ def _tables(batches: Iterable[pa.RecordBatch], source: str, options: ReadOptions
 
 def _stored_table(batch: Any, source: str, rows: np.ndarray, options: ReadOptions, **more: Any) -> Table:
     stored = batch.schema.names
-    index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
+    described = (batch.schema.pandas_metadata or {}).get("index_columns", [])
+    index = [each["name"] if isinstance(each, dict) else each for each in described]
     # pandas stores its index last, where it would be taken for the target.
     order = sorted(range(len(stored)), key=lambda place: stored[place] not in index)
     names = column_names([stored[place] for place in order], source)
@@ -131,8 +152,13 @@ def frame_table(frame: Any) -> Table:
     columns = [_as_arrow(frame[name]) for name in given]
     if len(set(map(len, columns))) != 1 or len(set(given)) < len(given):
         raise ValueError(f"{source} must have columns, of equal length and with distinct names.")
-    table = _typed_table(source, column_names(list(map(str, given)), source), columns, np.arange(len(columns[0])))
-    return replace(table, has_header=given != list(range(len(given))))
+    has_header = given != list(range(len(given)))
+    levels = getattr(getattr(frame, "index", None), "names", []) if has_header else []
+    index = [name for name in levels if name is not None and name not in given]  # as if it were read from Parquet
+    columns = [*(_as_arrow(frame.index.get_level_values(name)) for name in index), *columns]
+    names = column_names(list(map(str, index + given)), source)
+    rows = np.arange(len(columns[0]))
+    return _typed_table(source, names, columns, rows, has_header=has_header, index_names=frozenset(names[: len(index)]))
 
 
 def _as_arrow(values: Any) -> pa.Array | pa.ChunkedArray:

@@ -80,7 +80,7 @@ def _tables(
         rows = {number: _cells(value, f"{source}, {unit} {number}") for number, value in block.items()}
         found = list(dict.fromkeys(key for row in rows.values() for key in row))
         if template is None:
-            keys = found
+            keys = list(dict.fromkeys([*max(rows.values(), key=len), *found]))  # The first row may lack a key.
             kinds = [{_kind(row.get(key)) for row in rows.values()} - {None} for key in keys]
             template = _template(keys, kinds, source, unit)
             template = replace(template, has_header=any(isinstance(value, dict) for value in block.values()))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .columnar import open_parquet
+from .columnar import open_parquet, range_indexes
 from .coordinates import Coordinates
 from .notes import listing, quoted
 from .shards import Shard
@@ -57,23 +57,12 @@ class ParquetShard(Shard):
         return self._coordinates.rows(columns, self._decimal, place, self._widths)
 
 
-def range_index_names(path: Path) -> list[str]:
-    """pandas stores an index that counts in equal steps as no more than its name, its start and its step."""
-    with _opened(path) as file:
-        return list(_range_indexes(file))
-
-
 def read_column(path: Path, name: str) -> pa.Array:
-    """One whole column, or such an index."""
+    """One whole column, or an index of pandas."""
     with _opened(path) as file:
-        if index := _range_indexes(file).get(name):
-            return pa.array(index["start"] + index["step"] * np.arange(file.metadata.num_rows))
+        if numbers := range_indexes(file).get(name):
+            return pa.array(np.arange(numbers.start, numbers.stop, numbers.step))
         return file.read(_stored_names(file, [name], path), use_threads=False).column(0).combine_chunks()
-
-
-def _range_indexes(file: Any) -> dict[str, dict[str, int]]:
-    indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-    return {index["name"]: index for index in indexes if isinstance(index, dict) and index["name"]}
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from .text import Text
 
 SMALL_PART_CHARACTERS = MB
 COALESCED_BYTES = 4 * MB
+_UNNAMED_INDEX = "__index_level_0__"  # pandas stores it only for a part whose rows are not numbered in equal steps.
 
 
 def read_batches(paths: Path | Sequence[Path], options: ReadOptions, notes: Notes) -> Iterator[Table]:
@@ -31,9 +32,7 @@ def read_batches(paths: Path | Sequence[Path], options: ReadOptions, notes: Note
         tables = read_file(paths[0], options, notes)
         return (_with_partition_keys(table, root, options.expected_names) for table in tables)
     source = source_name(paths[0]) + f" (with {len(paths) - 1:,} more)" * (len(paths) > 1)
-    parts = part_paths(paths, notes)
-    # Spark leaves an empty file for a partition that has no rows.
-    parts = [part for part in parts if not part.is_file() or part.stat().st_size] or parts[:1]
+    parts = _without_empty_files(part_paths(paths, notes), notes)
     tables = (_with_partition_keys(table, root, options.expected_names) for table in _read_parts(parts, options, notes))
     return (replace(table, source=source) for table in _coalesced(_agreeing(tables)))
 
@@ -52,6 +51,14 @@ def read_table(paths: Path | Sequence[Path], options: ReadOptions, notes: Notes)
     if not len(table):
         raise ValueError(f"{table.source} has column names but no rows.")
     return table
+
+
+def _without_empty_files(parts: list[Path], notes: Notes) -> list[Path]:
+    """Spark leaves an empty file for a partition that has no rows. So does a failed export, hence the note."""
+    empty = {part for part in parts if part.is_file() and not part.stat().st_size}
+    if empty:
+        notes.say(f"Empty files, skipped: {listing([str(part) for part in parts if part in empty], 5)}.")
+    return [part for part in parts if part not in empty] or parts[:1]
 
 
 def _read_parts(parts: Sequence[Path], options: ReadOptions, notes: Notes) -> Iterator[Table]:
@@ -149,27 +156,37 @@ def _agreeing(tables: Iterable[Table]) -> Iterator[Table]:
     """The tables that have rows, with their columns in the order of the first. If none has any, the last table."""
     names: list[str] = []
     kinds: dict[str, tuple[str, str]] = {}  # what each column was first stored as, and where
+    has_rows = False
     for table in tables:
-        if not len(table):
+        # Text with no rows is checked too, since its supposed header may be a lone row or an error message.
+        if not len(table) and table.unit != "line":
             continue
-        file = table.file(0)
+        file = table.file(0) if len(table) else table.source
         if not names:
             names, first_file = table.names, file
         elif table.names != names:
-            lacking = table.lacking(names)
-            _refuse_other_columns(
-                [n if n in lacking else table.resolve(n) for n in names], first_file, table.names, file
-            )
-            table = replace(table, names=names, columns=list(map(table.stored, names)))
+            table = _with_columns(table, file, names, first_file)
         for name, column in zip(names, table.columns, strict=True):
             kind = "numbers" if name in table.declared_numbers else "text" if name in table.declared_text else None
             if kind and column.null_count < len(column):
                 known, where = kinds.setdefault(name, (kind, file))
                 if kind != known:
                     raise ValueError(f"{file} stores {quoted(name)} as {kind}, and {where} as {known}.")
+        if len(table):
+            has_rows = True
+            yield table
+    if not has_rows:
         yield table
-    if not names:
-        yield table
+
+
+def _with_columns(table: Table, file: str, names: list[str], first_file: str) -> Table:
+    """The table with the first file's columns. Only pandas' unnamed index may be in one and not the other."""
+    lacking = table.lacking(names)
+    wanted = [name if name in lacking else table.resolve(name) for name in names if name != _UNNAMED_INDEX]
+    _refuse_other_columns(wanted, first_file, [name for name in table.names if name != _UNNAMED_INDEX], file)
+    columns = [pa.nulls(len(table), pa.int64()) if name in lacking else table.stored(name) for name in names]
+    index_names = frozenset(name for name in names if name in table.index_names or name == _UNNAMED_INDEX)
+    return replace(table, names=names, columns=columns, index_names=index_names)
 
 
 def _refuse_other_columns(names: list[str], file: str, others: list[str], other_file: str) -> None:

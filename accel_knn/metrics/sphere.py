@@ -24,8 +24,8 @@ _SINE_SERIES = [(-1) ** i / math.factorial(2 * i + 1) for i in range(9)]  # for 
 _COSINE_SERIES = [(-1) ** i / math.factorial(2 * i) for i in range(9)]
 _ARCSINE_SERIES = [math.comb(2 * i, i) / (4**i * (2 * i + 1)) for i in range(17)]  # for angles up to π/8
 _PLACES_AT_ONCE = 2**12
-_LATITUDE_WORDS = {"lat", "latitude"}
-_LONGITUDE_WORDS = {"lon", "lng", "long", "longitude"}
+_LATITUDE_WORDS = {"lat", "latitude", "latitud"}
+_LONGITUDE_WORDS = {"lon", "lng", "long", "longitude", "longitud"}
 
 
 class Haversine(Euclidean):
@@ -82,6 +82,8 @@ def is_longitude_first(names: Sequence[str]) -> bool:
     """Whether the names of two columns, such as "pickup_lng" and "LatDD", say that the longitude comes first."""
     if len(names) != 2:
         return False
+    if any(names[0].lower().replace(word, "lat") == names[1].lower() != names[0].lower() for word in _LONGITUDE_WORDS):
+        return True  # The words may run together, as in XLONG and XLAT.
     first, second = map(_axis_named, names)
     return first > second
 

@@ -141,3 +141,18 @@ def test_a_saved_model_is_scored_as_a_test_file_is():
 )
 def test_options_that_a_saved_model_has_settled(arguments, words):
     assert words in refusal("evaluate", "known", "--model", "model", *arguments)
+
+
+def test_evaluate_takes_the_model_s_own_target_and_id():
+    scored = ["evaluate", saved(NEW.assign(Kind="a"), Path("new.csv")), "--model", "model", "--backend", "numpy"]
+    assert "Accuracy" in printed(*scored, "--target", "kind", "--id", "tag")
+    assert "predicts 'kind'" in refusal(*scored, "--target", "Kind")
+    assert "--id cannot change" in refusal(*scored, "--id", "mass")
+
+
+def test_a_frame_s_named_index_may_be_the_id():
+    ak.Model.fit(KNOWN.set_index("tag"), target="kind", id="tag", **AS_KEYWORDS).save("model")
+    NEW.drop(columns="tag").rename_axis("tag").to_parquet("new.parquet")
+    printed(*predict("new.parquet", "-o", "out.csv", "--neighbors"))
+    out = pd.read_csv("out.csv")
+    assert out["tag"].tolist() == list(range(60)) and out["neighbor_1_id"].isin(KNOWN["tag"]).all()

@@ -195,3 +195,32 @@ def test_arff_s_weights_are_named(rows, read):
 def test_lines_that_are_wrapped_in_quotes_are_named(line, read):
     with pytest.raises(ValueError, match=r"Each line of .* is wrapped in quotes"):
         read("\n".join(line.format(*row) for row in [("a", "b", "y"), (0.5, 1, "p"), (1.5, 2, "q")]))
+
+
+def test_a_stopwatch_leaves_out_the_minute_too(column):
+    trained, new, _ = column("58.25", "59.9", "1:01.3", "1:05.0", "1:20.4")
+    np.testing.assert_allclose(trained * 86_400, [58.25, 59.9, 61.3, 65, 80.4])
+    np.testing.assert_allclose(new("9.5", "61:00.5") * 86_400, [9.5, 3_660.5])
+
+
+def test_currencies_are_never_mixed(column, read):
+    trained, new, _ = column("$10", "$3,000", "-$2.50")
+    assert [*trained, *new("$190", "7", "($4)")] == [10, 3_000, -2.5, 190, 7, -4]
+    with pytest.raises(ValueError, match="holds '¥3000', where the training file's numbers are in"):
+        new("¥3000")
+    for target in "xy":
+        with pytest.raises(ValueError, match=r"line 4: 'x' holds '€7', in another currency than '\$10'"):
+            read("x,y\n$10,1.5\n$25.5,2.5\n€7,4.5\n", target=target)
+
+
+def test_a_mean_may_follow_the_totals(read):
+    rows = "word,a,b,y\nant,1.5,2,p\nbee,2.5,4,q\ncow,5,9,p\n"
+    assert len(read(rows + "Total,9,15,q\nAverage,3,5,q")[0]) == 3
+    assert len(read(rows + "mean,7,1,q\nTotal,16,16,q")[0]) == 4
+
+
+def test_a_second_header_above_the_target_alone_stops(read):
+    rows = "".join(f"{n}.5,{n % 7},{'yn'[n % 2]}\n" for n in range(24))
+    with pytest.raises(ValueError, match="line 2 looks like a second header"):
+        read(f"a,b,y\n,,Response\n{rows}")
+    assert len(read(f"a,b,y\n1,,maybe\n{rows}")[0]) == 25

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from accel_knn.files import columnar, reading
+from accel_knn.files.columnar import frame_table
 from accel_knn.files.notes import Notes
 from accel_knn.files.reading import read_batches, read_table
 from accel_knn.files.table import ReadOptions
@@ -163,3 +164,54 @@ for path in {paths!r}:
 print(sorted({{"pandas", "sklearn", "scipy.stats", "clevercsv"}} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b"[]"
+
+
+@pytest.mark.parametrize("number", [0, 5])
+@pytest.mark.parametrize("line", ["<html>503 Service Unavailable</html>", "north,clay,fern"])
+def test_a_part_of_one_line_that_is_no_header_stops(number, line, tmp_path):
+    (in_parts(tmp_path, ".csv") / f"part-{number}.csv").write_text(line)
+    with pytest.raises(ValueError, match=rf"only \S*part-{number}.csv has"):
+        read(tmp_path)
+
+
+def test_parts_without_rows(tmp_path):
+    in_parts(tmp_path, ".csv")
+    for number in (0, 5):
+        FRAME[:0].to_csv(tmp_path / f"part-{number}.csv", index=False)
+    (tmp_path / "part-6.csv").write_text("")
+    table, notes = read(tmp_path)
+    assert len(table) == 90 - 3 * 7
+    assert "Empty files, skipped" in notes
+
+
+@pytest.mark.parametrize("shuffled", [0, 1])
+def test_pandas_stores_its_index_in_only_some_parts(shuffled, tmp_path):
+    parts = [FRAME[:45], FRAME[45:]]
+    parts[shuffled] = parts[shuffled].sample(frac=1, random_state=0)
+    for number, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"part-{number}.parquet")
+    np.testing.assert_array_equal(read_dataset(tmp_path)[0].values[:, :2], pd.concat(parts)[["height", "mass"]])
+
+
+def test_a_named_index_that_counts_is_a_column(tmp_path, monkeypatch):
+    monkeypatch.setattr(columnar, "BATCH_CELLS", 100)
+    frame = FRAME.set_axis(pd.RangeIndex(100, 280, 2, name="key"))
+    frame[:40].to_parquet(tmp_path / "a.parquet")
+    frame[40:].to_parquet(tmp_path / "b.parquet")
+    for table, rows in [(read(tmp_path)[0], 90), (read(tmp_path / "a.parquet")[0], 40), (frame_table(frame), 90)]:
+        assert (table.names, table.index_names) == (["key", *FRAME], {"key"})
+        assert table["key"].to_pylist() == frame.index[:rows].tolist()
+    pq.write_table(pa.Table.from_pandas(frame)[40:], tmp_path / "b.parquet")  # with the whole frame's metadata
+    assert "key" not in read(tmp_path / "b.parquet")[0]
+
+
+def test_a_part_with_text_for_numbers_stops_though_the_others_outnumber_it(tmp_path):
+    schema = read_dataset(in_parts(tmp_path, ".csv"))[0].schema
+    FRAME[:7].assign(mass=list("abcdefg")).to_csv(tmp_path / "part-5.csv", index=False)
+    with pytest.raises(ValueError, match=r"part-5.csv, line 2: 'mass' should hold numbers"):
+        schema.values(read(tmp_path)[0], Notes())
+
+
+def test_a_key_that_the_first_object_lacks_keeps_its_place(tmp_path):
+    path = saved('{"a": 1, "y": "p"}\n{"a": 2, "b": 3, "y": "q"}\n', tmp_path / "rows.jsonl")
+    assert read(path)[0].names == ["a", "b", "y"]
