@@ -26,6 +26,9 @@ from .structs import CardEncoded, CardMatrix, CardPanels, CardRows, CardSlices, 
 GPU_FLOAT32_TERMS_PER_LAUNCH = 2**39  # about 50 ms of direct differences on an H100
 # Narrower rows have many close pairs: on an H100, half of the tiles of a table with 15 columns had one.
 GPU_FEWEST_SLICED_COLUMNS = 32
+# Close pairs for each tile that has any. Taken one by one, 32 would read as many rows as the whole tile does. Under
+# squared Euclidean distance, 89% of Fashion-MNIST's tiles have close pairs, but only 7 each.
+GPU_MOST_SINGLE_ENTRIES = 16
 
 _MOST_SLICED_COLUMNS = 2**15  # whose sums fit int32
 _FLOAT32_MAX_COLUMNS = 2**16  # Even one row takes a whole tile, which is then 8 MB.
@@ -88,9 +91,10 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, devi
         target = out[x_span, y_span]
         piece = target if lies_on_gpu(out) else device.empty(target.shape, out.dtype)
         gaps = CardTileList(None, groups(len(piece), SIDE) * groups(piece.shape[1], SIDE))
+        are_few = False
         if form:
-            gaps = _fill_from_products(sides, centre, metric, products, piece, gaps.length, device)
-        if gaps.length and (not terms or _fill_from_differences(sides, differences, piece, gaps, device)):
+            gaps, are_few = _fill_from_products(sides, centre, metric, products, piece, gaps.length, device)
+        if gaps.length and (not terms or _fill_from_differences(sides, differences, piece, gaps, are_few, device)):
             _fill_exactly(sides, metric, piece, device, only_gaps=terms is not None)
         if piece is not target:
             downloads.start((target, piece))
@@ -98,7 +102,7 @@ def pairwise(x: np.ndarray, y: np.ndarray, metric: Metric, out: np.ndarray, devi
 
     columns = y.shape[1]
     if form or terms:
-        pairs = GPU_FLOAT32_TERMS_PER_LAUNCH // max(columns, 128)
+        pairs = GPU_FLOAT32_TERMS_PER_LAUNCH // max(columns, 256)
     else:
         pairs = screens.exact_pairs_per_launch(columns, metric)
     if not lies_on_gpu(out):
@@ -128,8 +132,8 @@ def _fill_from_products(
     out: GpuArray,
     tiles: int,
     device: Device,
-) -> CardTileList:
-    """Returns the tiles in which it left a NaN."""
+) -> tuple[CardTileList, bool]:
+    """Returns the tiles in which it left a NaN, and whether those entries are few."""
     slices, columns_per_step = (1, 8) if metric.compares_bits else (3, 32)
     encoded = []
     for is_right, rows in enumerate(sides):
@@ -138,27 +142,29 @@ def _fill_from_products(
         encoded.append(CardEncoded(CardSlices(fragments, steps), device.empty((blocks * SIDE, 16), np.int8)))
         device.launch(module, "encode_side", blocks, rows, centre, is_right, encoded[-1])
 
-    gaps, gap_count = CardTileList(device.empty(tiles, np.uint32), tiles), device.zeros(1)
+    gaps, counts = CardTileList(device.empty(tiles, np.uint32), tiles), device.zeros(2)
     down, across = (groups(length, 2 * SIDE) for length in out.shape)
     band = min(_BAND, down)
-    arguments = *encoded, CardMatrix.of(out), band, gaps, gap_count
+    arguments = *encoded, CardMatrix.of(out), band, gaps, counts
     device.launch(module, "fill_from_products", groups(down, band) * band * across, *arguments, threads=128)
-    return gaps._replace(length=min(tiles, int(gap_count.get()[0])))
+    listed, entries = counts.get().view(np.uint32).tolist()
+    return gaps._replace(length=min(tiles, listed)), entries <= GPU_MOST_SINGLE_ENTRIES * listed
 
 
 def _fill_from_differences(
-    sides: list[CardRows], module: CudaModule, out: GpuArray, tiles: CardTileList, device: Device
+    sides: list[CardRows], module: CudaModule, out: GpuArray, tiles: CardTileList, one_by_one: bool, device: Device
 ) -> bool:
     """Returns whether it left a NaN."""
     panels = []
     for rows in sides:
         blocks, columns = groups(rows.values.rows, SIDE), groups(rows.values.columns, 4) * 4
         values, floors = (device.empty(blocks * SIDE * each, np.float32) for each in (columns, 1))
-        panels.append(CardPanels(values, floors, columns))
+        panels.append(CardPanels(values, floors, columns, 1 if one_by_one else SIDE))
         device.launch(module, "make_panels", blocks, rows, panels[-1])
     left_gaps = device.zeros(1)
     blocks = groups(tiles.length, THREADS // 32)
-    device.launch(module, "fill_from_differences", blocks, *panels, CardMatrix.of(out), tiles, left_gaps)
+    kernel = "fill_single_entries" if one_by_one else "fill_from_differences"
+    device.launch(module, kernel, blocks, *panels, CardMatrix.of(out), tiles, left_gaps)
     return bool(left_gaps.get()[0])
 
 

@@ -76,13 +76,24 @@ def _differences(found: np.ndarray, expected: np.ndarray, tolerance: float) -> s
 _subnormal_rows = partial(random_rows, 9, scale=1e-41)  # A card flushes these to zero unless it is told not to.
 
 
+def _few_close_pairs() -> np.ndarray:
+    rows = random_rows()
+    rows[70:75] = rows[10:15] * 1.01
+    return rows
+
+
+def _many_close_pairs() -> np.ndarray:
+    return random_rows()[np.arange(140) % 4] + random_rows()[:140] / 50
+
+
 def _matrix(make_rows: Callable[[], np.ndarray], name: str, backend: Backend) -> np.ndarray:
-    """The first rows are on both sides, so some pairs are close. The last ones are not."""
+    """Some rows are on both sides, so that a few pairs are close."""
     metric = metric_named(name)
     given = make_rows()[:140]
     rows = metric.operand(given)
-    out = np.empty((70, len(rows)), metric.matrix_dtype(given.dtype, given.dtype))
-    backend.pairwise(rows[:70], rows, metric, out, Job())
+    left, right = rows[:70], rows[np.r_[:9, 70:140]]
+    out = np.empty((len(left), len(right)), metric.matrix_dtype(given.dtype, given.dtype))
+    backend.pairwise(left, right, metric, out, Job())
     return out
 
 
@@ -142,7 +153,7 @@ FAMILIES = {
         variants=tuple(partial(_matrix, random_rows, name) for name in ("manhattan", "chebyshev")),
     ),
     "sliced matrix": KernelFamily(
-        partial(_matrix, random_rows, "euclidean"),
+        _joined(*(partial(_matrix, rows, "euclidean") for rows in (_few_close_pairs, _many_close_pairs))),
         "direct differences",
         needs=("float32 matrix",),
         tolerance=1e-5,

@@ -43,6 +43,7 @@ class CardPanels(NamedTuple):
     values: GpuArray
     floors: GpuArray
     columns: int
+    height: int
 
 
 class CardSlices(NamedTuple):

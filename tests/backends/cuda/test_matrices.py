@@ -44,18 +44,31 @@ def test_more_rows_than_one_band_of_blocks(cupy):
 @pytest.mark.parametrize("metric", SLICED[:3])
 def test_only_tiles_with_a_close_pair_take_direct_differences(emulator, monkeypatch, metric):
     x, y = normal(130, 70, seed=1) + 1000, normal(261, 70, seed=2) + 1000
-    y[5], y[260] = x[129], x[40] * (1 + 1e-7)
+    y[5], y[259] = x[128], x[40] * (1 + 1e-7)
     device, tiles = load_backend("cupy").device, []
     launch = device.launch
 
     def record(module, name, blocks, *arguments, **options):
-        if name == "fill_from_differences":
+        if name == "fill_single_entries":
             tiles.extend(arguments[3].numbers.get()[: arguments[3].length])
         launch(module, name, blocks, *arguments, **options)
 
     monkeypatch.setattr(device, "launch", record)
-    assert assert_within_the_contract(x, y, metric)[129, 5] == 0
+    assert assert_within_the_contract(x, y, metric)[128, 5] == 0
     assert 4 * 9 + 0 in tiles and set(tiles) <= {4 * 9 + 0, 1 * 9 + 8}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_close_pairs_have_the_same_bits_one_by_one_as_in_whole_tiles(emulator, tune, metric):
+    """So that choice cannot spoil a matrix's symmetry."""
+    rows = (normal(3, 101) * 50)[np.arange(77) % 3] + normal(77, 101)
+    found = []
+    for most, kernel in [(0, "from_differences"), (1024, "single_entries")]:
+        tune(gpu_most_single_entries=most)
+        emulator.reset_counts()
+        found.append(assert_within_the_contract(rows[:45], rows, metric))
+        assert fillers(emulator) == {"from_products", kernel}
+    assert np.array_equal(*found)
 
 
 def aligned_slices(columns, signs):
@@ -96,7 +109,7 @@ def test_pairs_at_every_distance_and_scale(cupy, metric, seed, columns, scale, t
 
 @pytest.mark.parametrize("metric", SLICED)
 def test_the_matrix_is_symmetric_however_it_is_cut(cupy, tune, metric):
-    tune(matrix_piece_bytes=20_000, gpu_float32_terms_per_launch=128 * 3000)
+    tune(matrix_piece_bytes=20_000, gpu_float32_terms_per_launch=256 * 3000)
     rows = normal(150, 40) * np.geomspace(0.1, 3, 150, dtype=np.float32)[:, None] + np.float32(2)
     found = assert_within_the_contract(rows, rows, metric)
     assert np.array_equal(found, found.T) and (metric == "inner_product" or not found.diagonal().any())

@@ -22,11 +22,11 @@ template <bool IS_PRODUCT> struct Sliced {
         return {sliced, (TAKES_ROOT ? 0x1p16f : 0x1p17f) * sliced.error};  // A root halves a relative error.
     }
 
-    static INLINE float entry(const SliceProducts<COUNT>& products, int i, int j, Summary q, Summary x, bool& has_gap) {
+    static INLINE float entry(const SliceProducts<COUNT>& products, int i, int j, Summary q, Summary x, unsigned& gaps) {
         float dot = sliced_dot(products, i, j);
         float total = IS_PRODUCT ? dot * (q.scale * x.scale) : squared_distance(dot, q, x);
         bool is_proved = total > q.floor + x.floor;
-        has_gap |= !is_proved;
+        gaps += !is_proved;
         float folds[FOLDS + 1] = {is_proved ? total : (float)not_a_number()};
         return TAKES_ROOT ? approximate_root(total_of(folds)) : distance_of_total(total_of(folds));
     }
@@ -60,7 +60,7 @@ template <class Result> struct SharedBits {
         if constexpr (FOLD + 1 < FOLDS) count<FOLD + 1>(folds, shared, left_alone, right_alone);
     }
 
-    static INLINE Result entry(const SliceProducts<COUNT>& products, int i, int j, int q, int x, bool&) {
+    static INLINE Result entry(const SliceProducts<COUNT>& products, int i, int j, int q, int x, unsigned&) {
         int shared = products.level(0, i, j);
         Result folds[FOLDS + 1] = {};
         count<0>(folds, shared, q - shared, x - shared);
@@ -97,12 +97,16 @@ KERNEL encode_side(Rows rows, const double* centre, int64 is_right, Encoded enco
     if (team_member() == 0) encoded.summaries[place] = summary;
 }
 
+struct GapCounts {
+    unsigned tiles, entries;
+};
+
 // Four warps, three blocks to a multiprocessor, and bands of 16 blocks were the quickest shape on an H100.
 #define KERNEL_OF_FOUR_WARPS extern "C" __global__ void __launch_bounds__(128, 3)
 
 // A block has two by two tiles. Consecutive blocks go down a band, so that what they read stays in the cache.
 KERNEL_OF_FOUR_WARPS
-fill_from_products(Encoded left, Encoded right, Matrix out, int64 band, TileList gaps, unsigned* gap_count) {
+fill_from_products(Encoded left, Encoded right, Matrix out, int64 band, TileList gapped, GapCounts* counts) {
     unsigned tiles_across = tiles_for(out.columns), blocks_across = (tiles_across + 1) / 2, height = band;
     unsigned down = (blockIdx.x / height / blocks_across * height + blockIdx.x % height) * 2 + threadIdx.x / 64;
     unsigned across = blockIdx.x / height % blocks_across * 2 + threadIdx.x / 32 % 2;
@@ -114,12 +118,14 @@ fill_from_products(Encoded left, Encoded right, Matrix out, int64 band, TileList
     for (int i = 0; i < LEFT_ROWS; i++) q[i] = left.summaries[(int64)down * SIDE + left_row(i)];
 #pragma unroll
     for (int j = 0; j < RIGHT_ROWS; j++) x[j] = right.summaries[(int64)across * SIDE + right_row(j)];
-    bool has_gap = false;
-    auto entry = [&](int i, int j) { return Form::entry(products, i, j, q[i], x[j], has_gap); };
+    unsigned gaps = 0;
+    auto entry = [&](int i, int j) { return Form::entry(products, i, j, q[i], x[j], gaps); };
     store_tile<Form::Item>(out, down, across, entry);
 
-    if (Form::COUNT == SLICES && __any_sync(ALL_LANES, has_gap) && lane() == 0) {
-        unsigned slot = atomicAdd(gap_count, 1u);
-        if (slot < gaps.length) gaps.numbers[slot] = down * tiles_across + across;
+    if (Form::COUNT != SLICES || !__any_sync(ALL_LANES, gaps)) return;
+    atomicAdd(&counts->entries, gaps);
+    if (lane() == 0) {
+        unsigned slot = atomicAdd(&counts->tiles, 1u);
+        if (slot < gapped.length) gapped.numbers[slot] = down * tiles_across + across;
     }
 }
