@@ -82,10 +82,10 @@ class TensorScreen(Screen):
         self.device.launch(self.search_module, "sort_out", logs, launch.packed)
 
     def _launch(self, kernel: str, launch: Launch, tiles: int) -> None:
-        loop = self._loop
-        blocks = groups(launch.queries, loop.block_queries) * self._parts(launch.queries, tiles)
+        loop, parts = self._loop, self._parts(launch.queries, tiles)
+        blocks = groups(launch.queries, loop.block_queries) * parts
         self.device.launch(
-            loop.module, kernel, blocks, launch.packed, threads=loop.threads, shared_bytes=loop.shared_bytes
+            loop.module, kernel, blocks, launch.packed, parts, threads=loop.threads, shared_bytes=loop.shared_bytes
         )
 
     def _parts(self, queries: int, tiles: int) -> int:
@@ -119,9 +119,12 @@ class TensorScreen(Screen):
 
 
 def hopper_loop(width: int, macros: tuple[str, ...]) -> MainLoop:
-    """The shapes that were quickest on an H100: four warpgroups, or three if only then their queries can stay."""
+    """The shapes that were quickest on an H100: four warpgroups, or three if only then their queries can stay.
+
+    Beyond eight slabs, four would not have enough registers.
+    """
     slabs = groups(width, SLAB)
-    warpgroups, stay = 3 if slabs == 6 else 4, slabs <= 6
+    warpgroups, stay = 3 if slabs == 6 or slabs > 8 else 4, slabs <= 6
     query_slab = 64 * warpgroups * SLAB
     kept, stage = stay * slabs * query_slab, TILE_ROWS * SLAB + (not stay) * query_slab
     stages = min(8, (_HOPPER_SHARED_BYTES - _BARRIER_BYTES - kept) // stage)

@@ -47,6 +47,10 @@ def test_64_pairs_are_tested_in_at_most_120_instructions(tmp_path, capability, b
     common = CudaModule("scan", macros=(*macros, "HOPPER=0", "HAS_BIT_PRODUCT=1"))
     module = hopper_loop(128, macros).module if capability == 90 else common
     turn = one_turn(disassembled(build(module, capability)[0], "scan", tmp_path))
-    testing = turn[max(at for at, line in enumerate(turn) if "MMA" in line) + 1 :]
+    last_product = max(at for at, line in enumerate(turn) if "MMA" in line)
+    # The threshold needs no product, so the compiler may work it out earlier.
+    testing = [
+        line for at, line in enumerate(turn) if at > last_product or re.search(r"\b(F[A-Z2]+|MUFU|SHFL)\b", line)
+    ]
     assert sum("MNMX" in line for line in testing) >= 32 and not any("STG" in line for line in testing)
     assert len(testing) <= 120

@@ -59,7 +59,8 @@ def test_other_metrics_see_each_pair_once(cupy, metric):
 
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize(
-    ("metric", "columns"), [*(("euclidean", n) for n in (20, 128, 130, 768, 769)), ("hamming", 20), ("hamming", 40)]
+    ("metric", "columns"),
+    [*(("euclidean", n) for n in (20, 128, 130, 768, 769, 1025)), ("hamming", 20), ("hamming", 40)],
 )
 def test_every_lane_of_both_main_loops(emulator, capability, metric, columns):
     """Narrow queries stay in shared memory, and wider ones are loaded again. Each block takes several tiles."""

@@ -76,9 +76,8 @@ INLINE uint64 descriptor(unsigned shared) { return (shared >> 4 & 0x3fff) | 1 <<
 
 // A block's last warp only copies. Each stage has two barriers, which say that it is full and that it is empty again.
 // The warpgroups never wait for each other, so while one tests its products, the others keep the tensor cores busy.
-template <class Use> INLINE void for_each_tile(const Batch& batch, int tiles, Use use) {
+template <class Use> INLINE void for_each_tile(const Batch& batch, const Share& share, int tiles, Use use) {
     const Screen& screen = batch.screen;
-    Share share(batch.chosen.length, BLOCK_QUERIES);
     unsigned stages = dynamic_shared_address(), kept = stages + STAGES * STAGE;
     unsigned full = kept + STAY * SLABS * QUERY_SLAB, empty = full + 8 * STAGES, kept_full = empty + 8 * STAGES;
     int groups = min(GROUPS, ((int)batch.chosen.length - share.query_block * BLOCK_QUERIES + 63) / 64);

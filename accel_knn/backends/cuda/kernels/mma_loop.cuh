@@ -64,10 +64,9 @@ INLINE void count_common_bits(Dots& dots, Stage& rows, Stage& queries) {
     }
 }
 
-template <class Use> INLINE void for_each_tile(const Batch& batch, int tiles, Use use) {
+template <class Use> INLINE void for_each_tile(const Batch& batch, const Share& share, int tiles, Use use) {
     __shared__ Stage row_stages[2], query_stages[2];
     const Screen& screen = batch.screen;
-    Share share(batch.chosen.length, BLOCK_QUERIES);
     const signed char* queries = screen.queries.tile(share.query_block);
     int width = (screen.width + STAGE - 1) / STAGE * STAGE;
     bool busy = share.query_block * BLOCK_QUERIES + warp() * WARP_QUERIES < batch.chosen.length;

@@ -1,6 +1,6 @@
 // Rules out most pairs on the tensor cores. Compiled for BOUND, one of the structs of bounds.cuh, and for a main loop.
 //
-// A main loop defines KERNEL_OF_SCAN, BLOCK_QUERIES and for_each_tile(batch, tiles, use). It gives each warp 16
+// A main loop defines KERNEL_OF_SCAN, BLOCK_QUERIES and for_each_tile(batch, share, tiles, use). It gives each warp 16
 // queries, and calls use(tile, summary, dots) for its share of the tiles. Lane l then has in dots[j / 2][2 h + j % 2]
 // the product of the warp's query 8 h + l / 4 with the row at position_of(tile, l, j).
 #include "batch.cuh"
@@ -9,19 +9,18 @@
 typedef BOUND Bound;
 typedef int Dots[16][4];
 
-// Neighbouring blocks have different queries and the same rows, which therefore leave main memory once.
+INLINE int warp() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }  // The compiler then knows it to be uniform.
+
+// A block takes every parts-th tile. Its neighbours have other queries and the same rows, which so leave memory once.
 struct Share {
     int query_block, part, parts;
 
-    INLINE Share(int queries, int block_queries) {
-        unsigned query_blocks = (queries + block_queries - 1) / block_queries;
+    INLINE Share(int parts) : parts(parts) {
+        unsigned query_blocks = gridDim.x / parts;
         query_block = blockIdx.x % query_blocks;
         part = blockIdx.x / query_blocks;
-        parts = gridDim.x / query_blocks;
     }
 };
-
-INLINE int warp() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }  // The compiler then knows it to be uniform.
 
 #include "hopper_loop.cuh"
 #include "mma_loop.cuh"
@@ -39,16 +38,17 @@ INLINE unsigned rows_in_mask(const Screen& screen, int tile) {
 }
 
 // Finds the minima from which each query's bound is guessed.
-KERNEL_OF_SCAN scan_sample(Batch batch) {
+KERNEL_OF_SCAN scan_sample(Batch batch, int64 parts) {
     const Guessing& guessing = batch.guessing;
     int queries = batch.chosen.length;
-    Share share(queries, BLOCK_QUERIES);
+    Share share(parts);
     Summary codes[2];
     for (int half = 0; half < 2; half++) codes[half] = batch.states[min(query_of(share, half), queries - 1)].code;
     bool by_parts = guessing.rows_per_minimum == PART_ROWS;
     float margin = guessing.margin;
 
-    for_each_tile(batch, guessing.sample.size / TILE_ROWS, [&](int tile, Summary summary, const Dots& dots) {
+    int tiles = guessing.sample.size / TILE_ROWS;
+    for_each_tile(batch, share, tiles, [&](int tile, Summary summary, const Dots& dots) {
         unsigned in_mask = rows_in_mask(batch.screen, tile);
         const Summary* rows = batch.screen.rows.summaries + position_of(tile, lane(), 0);
         float least[2];
@@ -83,28 +83,23 @@ INLINE int largest_dot(const Dots& dots, int half, int part, unsigned in_mask = 
 }
 
 // A tile's rows share their step and nearly their length, so one integer decides for all of them.
-KERNEL_OF_SCAN scan(Batch batch) {
+KERNEL_OF_SCAN scan(Batch batch, int64 parts) {
     const Logs& logs = batch.screen.logs;
     int queries = batch.chosen.length;
-    Share share(queries, BLOCK_QUERIES);
-    Summary codes[2];
-    float reaches[2];
-    int floors[2];  // Nothing passes for the queries that only fill up a warp.
-    for (int half = 0; half < 2; half++) {
-        const QueryState& state = batch.states[min(query_of(share, half), queries - 1)];
-        codes[half] = state.code;
-        reaches[half] = state.reach;
-        floors[half] = query_of(share, half) < queries ? -MOST : MOST;
-    }
+    Share share(parts);
+    // Four lanes share two queries. Each lane works out the threshold of only one, which saves registers.
+    int own_query = query_of(share, lane() % 2);
+    QueryState own = batch.states[min(own_query, queries - 1)];
     int first_query = share.query_block * BLOCK_QUERIES + warp() * WARP_QUERIES;
     unsigned log = first_query / WARP_QUERIES * share.parts + share.part, length = 0;
     unsigned room = first_query < queries ? logs.room : 0;  // Otherwise there is no such log.
 
     int tiles = (batch.rows.values.rows + TILE_ROWS - 1) / TILE_ROWS;
-    for_each_tile(batch, tiles, [&](int tile, Summary summary, const Dots& dots) {
+    for_each_tile(batch, share, tiles, [&](int tile, Summary summary, const Dots& dots) {
+        int own_needed = own_query < queries ? max(Bound::least_dot(own.code, own.reach, summary), -MOST) : MOST;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            int needed = max(Bound::least_dot(codes[half], reaches[half], summary), floors[half]);
+            int needed = __shfl_sync(ALL_LANES, own_needed, lane() / 2 * 2 + half);
             int largest[PARTS];
 #pragma unroll
             for (int part = 0; part < PARTS; part++) largest[part] = largest_dot(dots, half, part);

@@ -69,7 +69,7 @@ INLINE SlicedRow encode_in_slices(const Slices<SLICES>& slices, int64 row, int c
     for (int column = team_member(); column < columns; column += TEAM) largest = fmax(largest, fabs(value(column)));
     largest = across_team<Largest>(largest);
     bool fits = largest <= 0x1p40;
-    double step = fits ? (float)fmax(largest * ((1 + 0x1p-20) / (127 << 16)), 0x1p-60) : 1, inverse = 1 / step;
+    double step = fits ? widen(fmax(largest * ((1 + 0x1p-20) / (127 << 16)), 0x1p-60)) : 1, inverse = 1 / step;
 
     int squares[SLICES] = {};
     int64 square = 0;
