@@ -18,7 +18,7 @@ from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device, 
 from .downloads import Downloads
 from .ladder import Ladder
 from .pieces import Extent, cover
-from .scan import Goal, Scan, batch_size
+from .scan import CardScan, Goal, batch_size
 from .source import TEAM
 from .structs import CardMatrix
 
@@ -126,7 +126,7 @@ class CudaBlock:
 
             def run(result: Neighbors, collect: Collect | None) -> None:
                 best = CardBest(*result, max(k, 1), piece_scope.first_row)
-                scan = Scan(ladder, asked, piece_scope, best, goal, collect, job)
+                scan = CardScan(ladder, asked, piece_scope, best, goal, collect, job)
                 scan.run(screen, plan, GPU_BUFFER_BYTES - length * own_bytes)
 
             scan_piece(span, piece_scope.first_row, run)

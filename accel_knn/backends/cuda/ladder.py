@@ -10,7 +10,7 @@ import numpy as np
 from ...metrics import Bound, Metric
 from .device import CardFullError, Device
 from .operands import ScreenBound, prepare_rows
-from .screens import ExactScreen, Screen
+from .screens import ExactScreen, GpuScreen
 from .slice_screen import MOST_SLICED_COLUMNS, SliceScreen
 from .tensor_screen import TensorScreen
 from .tree import MOST_TREE_COLUMNS, MOST_TREE_NEIGHBOURS, TreeScreen
@@ -21,7 +21,7 @@ GPU_PAIRS_THAT_REPAY_A_TREE = 2**26
 GPU_QUERIES_THAT_REPAY_A_TREE = 320
 GPU_QUERIES_THAT_REPAY_SLICES = 64  # Encoding the rows is reckoned at an exact scan for 32.
 
-S = TypeVar("S", bound=Screen)
+S = TypeVar("S", bound=GpuScreen)
 
 
 class Ladder:
@@ -39,7 +39,7 @@ class Ladder:
         if not bound and Bound.BOX in metric.bounds and self.exact.columns <= MOST_TREE_COLUMNS:
             self._queries_to_go = GPU_QUERIES_THAT_REPAY_A_TREE + GPU_PAIRS_THAT_REPAY_A_TREE / len(given)
 
-    def first(self, queries: float, k: int) -> Screen:
+    def first(self, queries: float, k: int) -> GpuScreen:
         """The screen for a search of so many more queries."""
         if self._tensor or k > MOST_TREE_NEIGHBOURS:
             return self._tensor or self.exact
@@ -49,7 +49,7 @@ class Ladder:
                 self._tree = self._built("tree", lambda: TreeScreen(self._rows, self._metric, self._device))
         return self._tree or self.exact
 
-    def finer(self, failed_queries: int) -> Screen | None:
+    def finer(self, failed_queries: int) -> GpuScreen | None:
         """The screen for the queries that have defeated the first."""
         coarser = self._tensor
         suits = Bound.L2 in self._metric.bounds and self.exact.columns <= MOST_SLICED_COLUMNS

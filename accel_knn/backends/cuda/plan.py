@@ -17,7 +17,7 @@ _COARSE, _FINE = 32, 8  # rows for each of the sample's minima: a thread's part 
 _FULLEST_MINIMA = 0.8
 
 
-class Plan(NamedTuple):
+class ScanPlan(NamedTuple):
     capacity: int  # each query's slots for candidates
     log_entries: int = 0  # for each query, on average
     within: float = 0  # the rows that should lie within a query's bound
@@ -40,7 +40,7 @@ def guess_rank(k: int, share: float) -> int:
     return min(k, math.ceil(k * share + spread + 2.5 * (1 - share)))
 
 
-def plan_nearest(rows: int, k: int, survivors: float, fewest_sampled: int, caution: int = 1) -> Plan:
+def plan_nearest(rows: int, k: int, survivors: float, fewest_sampled: int, caution: int = 1) -> ScanPlan:
     """`survivors` pass the screen for each row within a bound. `caution` multiplies the rank."""
     sampled = sample_rows(rows, fewest_sampled)
     rank = min(k, caution * guess_rank(k, 1 / (rows // sampled))) if sampled else k
@@ -54,13 +54,13 @@ def plan_nearest(rows: int, k: int, survivors: float, fewest_sampled: int, cauti
     return plan._replace(sample_rows=sampled, rows_per_minimum=rows_per_minimum, rank=rank)
 
 
-def plan_within(rows: int, survivors: float) -> Plan:
+def plan_within(rows: int, survivors: float) -> ScanPlan:
     return _with_room(rows, GPU_NEIGHBOURS_EXPECTED_IN_A_RADIUS, 4 * GPU_NEIGHBOURS_EXPECTED_IN_A_RADIUS, survivors)
 
 
-def _with_room(rows: int, usual: float, most: float, survivors: float) -> Plan:
+def _with_room(rows: int, usual: float, most: float, survivors: float) -> ScanPlan:
     """Sixteen queries share a log, which therefore needs less to spare than one query's slots do."""
     beside_outliers = min(2 * TILE_ROWS, rows // 32)  # These rows have coarse codes, and pass for every query.
     capacity = min(rows, GPU_LARGEST_CAPACITY, math.ceil(most * survivors) + beside_outliers)
     log_entries = min((rows + TILE_ROWS) // 8, GPU_LARGEST_CAPACITY, math.ceil(2 * usual * survivors))
-    return Plan(capacity, log_entries, usual)
+    return ScanPlan(capacity, log_entries, usual)

@@ -18,8 +18,8 @@ from .device import CardFullError, groups
 from .ladder import Ladder
 from .operands import CardOperand
 from .pieces import Extent, cover
-from .plan import GPU_LARGEST_CAPACITY, SLOT_BYTES, Plan, plan_nearest, plan_within
-from .screens import Launch, Screen
+from .plan import GPU_LARGEST_CAPACITY, SLOT_BYTES, ScanPlan, plan_nearest, plan_within
+from .screens import GpuScreen, Launch
 from .source import TEAM
 from .structs import Packed
 from .tree import TreeScreen
@@ -43,33 +43,33 @@ class Goal(NamedTuple):
     k: int  # 0 for all the rows within a radius
     left_out: int = 0  # the most rows that a query excludes, which may be its nearest
 
-    def plan(self, screen: Screen, queries: int, again: bool = False) -> Plan:
+    def plan(self, screen: GpuScreen, queries: int, again: bool = False) -> ScanPlan:
         survivors = screen.survivors(self.k, queries) * (1 + again)
         if not self.k:
             return plan_within(screen.length, survivors)
         if isinstance(screen, TreeScreen):
-            return Plan(capacity=1)
+            return ScanPlan(capacity=1)
         # One query with a long list of exclusions is not to slow all the others.
         wanted = self.k + (self.left_out if again else min(self.left_out, 4 * self.k + 256))
         return plan_nearest(screen.length, wanted, survivors, screen.fewest_sampled, 1 + again)
 
-    def front(self, screen: Screen, plan: Plan) -> int:
+    def front(self, screen: GpuScreen, plan: ScanPlan) -> int:
         """The slots in which `finish` sets the likeliest candidates aside."""
         return self.k if screen.estimates and self.k < plan.capacity else 0
 
-    def query_bytes(self, screen: Screen, plan: Plan) -> int:
+    def query_bytes(self, screen: GpuScreen, plan: ScanPlan) -> int:
         slots = SLOT_BYTES * (plan.capacity + self.front(screen, plan))
         pairs = 0 if self.k else _PAIR.itemsize * plan.capacity
         return QUERY_STATE_BYTES + 8 + slots + pairs + 4 * plan.minima + screen.scratch_bytes(plan)
 
 
-def batch_size(screen: Screen, query_bytes: int, budget: int) -> int:
+def batch_size(screen: GpuScreen, query_bytes: int, budget: int) -> int:
     """As many queries as fit and keep a launch short. An eighth of the memory is for what does not grow with them."""
     size = min(budget * 7 // 8 // query_bytes, max(64, screen.pairs_per_launch // screen.length))
     return next((size - size % multiple for multiple in _QUERY_MULTIPLES if size >= multiple), 1)
 
 
-class Scan(NamedTuple):
+class CardScan(NamedTuple):
     ladder: Ladder
     queries: CardOperand
     scope: CardScope
@@ -78,7 +78,7 @@ class Scan(NamedTuple):
     collect: Collect | None  # for a radius search; it gets the pairs as they are numbered within this scan
     job: Job
 
-    def run(self, screen: Screen, plan: Plan, budget: int) -> None:
+    def run(self, screen: GpuScreen, plan: ScanPlan, budget: int) -> None:
         """If this raises CardFullError, it has changed no result. `budget` is the memory for rescans."""
         count = self.queries.given.rows
         failed = self._attempt(screen, plan)
@@ -92,7 +92,7 @@ class Scan(NamedTuple):
         if len(failed):
             self._scan_in_pieces(failed, budget)
 
-    def _retry(self, screen: Screen, queries: np.ndarray, budget: int) -> np.ndarray:
+    def _retry(self, screen: GpuScreen, queries: np.ndarray, budget: int) -> np.ndarray:
         plan = self.goal.plan(screen, len(queries), again=True)
         failed = []
         for span in spans(len(queries), batch_size(screen, self.goal.query_bytes(screen, plan), budget)):
@@ -106,11 +106,11 @@ class Scan(NamedTuple):
         exact = self.ladder.exact
         slot_bytes = SLOT_BYTES + (0 if self.goal.k else _PAIR.itemsize)
         rows = min(exact.length, GPU_LARGEST_CAPACITY, max(1024, budget // 2 // slot_bytes // len(queries)))
-        query_bytes = self.goal.query_bytes(exact, Plan(rows))
+        query_bytes = self.goal.query_bytes(exact, ScanPlan(rows))
 
         def work(row_span: slice, query_span: slice) -> None:
             piece = exact.only(row_span)
-            if len(self._attempt(piece, Plan(piece.length), queries[query_span])):
+            if len(self._attempt(piece, ScanPlan(piece.length), queries[query_span])):
                 raise RuntimeError(f"A kernel on {exact.device.name} has lost count of its rows. Please report this.")
 
         try:
@@ -122,7 +122,7 @@ class Scan(NamedTuple):
         except CardFullError as error:  # Some results have changed, so the whole scan must not be tried again.
             raise MemoryError(*error.args) from None
 
-    def _attempt(self, screen: Screen, plan: Plan, queries: np.ndarray | None = None) -> np.ndarray:
+    def _attempt(self, screen: GpuScreen, plan: ScanPlan, queries: np.ndarray | None = None) -> np.ndarray:
         """Scan for all the queries, or again for some. Returns those that failed. It allocates before it launches."""
         batch = self._allocate(screen, plan, queries)
         count, device, k = batch.chosen.length, screen.device, self.goal.k
@@ -160,7 +160,7 @@ class Scan(NamedTuple):
         self.job.advance(done)
         return np.sort(batch.failed[:failures].get()) if failures else np.empty(0, np.int32)
 
-    def _allocate(self, screen: Screen, plan: Plan, queries: np.ndarray | None) -> CardBatch:
+    def _allocate(self, screen: GpuScreen, plan: ScanPlan, queries: np.ndarray | None) -> CardBatch:
         device = screen.device
         if queries is None:
             chosen, margin = CardChosen(None, self.queries.given.rows), screen.margin

@@ -12,7 +12,7 @@ from .batch import CardBatch, CardScreen
 from .device import Device, groups
 from .formula import translate
 from .operands import ScreenBound
-from .plan import Plan
+from .plan import ScanPlan
 from .source import TILE, CudaModule
 from .structs import CardRows, Packed
 
@@ -39,14 +39,14 @@ class Launch(NamedTuple):
 
     batch: CardBatch
     packed: Packed  # the batch
-    plan: Plan
+    plan: ScanPlan
 
     @property
     def queries(self) -> int:
         return self.batch.chosen.length
 
 
-class Screen:
+class GpuScreen:
     """Leaves in each query's buffer the rows that may beat its bound. It serves one piece of rows, on any thread."""
 
     name: str
@@ -73,18 +73,18 @@ class Screen:
         seen = self._survivors.get(k, GPU_FIRST_SURVIVORS)
         return max(seen, min(GPU_FIRST_SURVIVORS, seen * (_QUERIES_WITH_SPARE_ROOM // queries)))
 
-    def record(self, k: int, plan: Plan, passed: float, most_failed: bool) -> None:
+    def record(self, k: int, plan: ScanPlan, passed: float, most_failed: bool) -> None:
         """So many rows have passed for each query. Where they defeat this screen, room for them would be wasted."""
         worth_measuring = 16 * plan.within + self.defeating_share * self.length
         is_defeated = most_failed and passed > worth_measuring
         seen = max(_FEWEST_SURVIVORS, 0 if is_defeated else min(passed, worth_measuring) / plan.within)
         self._survivors[k] = 2 ** (math.ceil(4 * math.log2(seen)) / 4)  # Repeated sizes come from CuPy's pool.
 
-    def scratch_bytes(self, plan: Plan) -> int:
+    def scratch_bytes(self, plan: ScanPlan) -> int:
         """What `allocate` takes for each query."""
         return 0
 
-    def allocate(self, plan: Plan, queries: int, has_mask: bool) -> CardScreen:
+    def allocate(self, plan: ScanPlan, queries: int, has_mask: bool) -> CardScreen:
         return CardScreen()
 
     def allocate_values(self, queries: int) -> GpuArray | None:
@@ -97,7 +97,7 @@ class Screen:
         raise NotImplementedError
 
 
-class ExactScreen(Screen):
+class ExactScreen(GpuScreen):
     name = "gpu exact"
     measures_all = True
 

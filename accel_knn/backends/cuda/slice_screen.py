@@ -9,8 +9,8 @@ from ...runtime.gpu_arrays import GpuArray
 from .batch import CardChosen, CardScreen
 from .device import groups
 from .operands import ScreenBound
-from .plan import Plan
-from .screens import Launch, Screen
+from .plan import ScanPlan
+from .screens import GpuScreen, Launch
 from .source import SIDE, CudaModule
 from .structs import CardRows, CardSlices
 from .tensor_screen import TensorScreen
@@ -28,7 +28,7 @@ class CardSliced(NamedTuple):
     summaries: GpuArray
 
 
-class SliceScreen(Screen):
+class SliceScreen(GpuScreen):
     name = "gpu slices"
 
     def __init__(self, rows: CardRows, metric: Metric, coarser: TensorScreen) -> None:
@@ -39,10 +39,10 @@ class SliceScreen(Screen):
         self._steps = groups(self.columns, _STEP_BYTES)
         self._sliced = self._encode(rows, CardChosen(self._sorted.order, self.length), is_right=True)
 
-    def scratch_bytes(self, plan: Plan) -> int:
+    def scratch_bytes(self, plan: ScanPlan) -> int:
         return (8 + _SLICES) * self._steps * _STEP_BYTES + _SUMMARY_BYTES
 
-    def allocate(self, plan: Plan, queries: int, has_mask: bool) -> CardScreen:
+    def allocate(self, plan: ScanPlan, queries: int, has_mask: bool) -> CardScreen:
         return CardScreen(self._sorted, values=self.allocate_values(queries))
 
     def scan_sample(self, launch: Launch) -> None:

@@ -11,8 +11,8 @@ from .. import quantisation
 from .batch import SUMMARY_BYTES, CardCodes, CardFrame, CardLogs, CardSample, CardScreen, CardSortedCodes
 from .device import Device, groups
 from .operands import ScreenBound
-from .plan import LOG_ENTRY_BYTES, Plan, sample_rows
-from .screens import Launch, Screen
+from .plan import LOG_ENTRY_BYTES, ScanPlan, sample_rows
+from .screens import GpuScreen, Launch
 from .source import CAPABILITY_WITHOUT_BIT_PRODUCT, ENCODE, SLAB, TEAM, THREADS, TILE_ROWS, CudaModule
 from .structs import CardMatrix, CardRows, Packed
 
@@ -35,7 +35,7 @@ class MainLoop(NamedTuple):
     resident_blocks: int = 2  # on one multiprocessor
 
 
-class TensorScreen(Screen):
+class TensorScreen(GpuScreen):
     fewest_sampled = 2048
 
     def __init__(self, rows: CardRows, metric: Metric, device: Device, bound: ScreenBound) -> None:
@@ -53,11 +53,11 @@ class TensorScreen(Screen):
         self.sorted = self._encode(_frame_around(rows, device) if self.estimates else CardFrame())
         self._packed = Packed(self.sorted)
 
-    def scratch_bytes(self, plan: Plan) -> int:
+    def scratch_bytes(self, plan: ScanPlan) -> int:
         log_entries = plan.log_entries + _SPARE_LOG_ENTRIES // _WARP_QUERIES
         return self._slabs * SLAB + 8 * (self.columns + 3) * self.estimates + LOG_ENTRY_BYTES * log_entries
 
-    def allocate(self, plan: Plan, queries: int, has_mask: bool) -> CardScreen:
+    def allocate(self, plan: ScanPlan, queries: int, has_mask: bool) -> CardScreen:
         empty, lines = self.device.empty, self._loop.block_queries
         parts, together = self._parts(queries, self._tiles), min(queries, _WARP_QUERIES)
         tiles = groups(self._tiles, parts)  # of one log

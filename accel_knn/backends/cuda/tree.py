@@ -8,7 +8,7 @@ from ...metrics import Metric
 from ...runtime.gpu_arrays import GpuArray
 from .device import Device, groups
 from .formula import translate
-from .screens import Launch, Screen
+from .screens import GpuScreen, Launch
 from .source import CudaModule
 from .structs import CardRows, Packed
 
@@ -28,7 +28,7 @@ class CardTree(NamedTuple):
     trust: float
 
 
-class TreeScreen(Screen):
+class TreeScreen(GpuScreen):
     """As a screen it finds the rows within a radius. It finds the nearest by itself, with no guess."""
 
     name = "gpu tree"
