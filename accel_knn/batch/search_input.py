@@ -21,7 +21,7 @@ from ..files.notes import Notes, listing, quoted
 from ..files.opening import NPY_SIGNATURE, STANDARD_STREAM, head_of, open_bytes, source_name
 from ..files.parquet_shards import ParquetShard, read_column
 from ..files.shards import Shards, shard_paths
-from ..files.table import ReadOptions, Table
+from ..files.table import ReadOptions, Table, refuse_lacking
 from ..files.vector_cells import vector_cells
 from ..inputs.sparse_rows import SparseRows, is_sparse
 from ..metrics import HAMMING, Metric
@@ -29,7 +29,7 @@ from ..metrics.bits import holds_packed_bits
 from ..runtime.memory import check_fits
 from .search_columns import choose_columns
 
-_WITH_MEMBER = re.compile(r"(.+\.(?:npz|h5|hdf5)):(.+)", re.IGNORECASE)
+_FILE_AND_MEMBER = re.compile(r"(.+\.(?:npz|h5|hdf5)):(.+)", re.IGNORECASE)
 _MAX_DENSE_LIBSVM_COLUMNS = 1_000
 
 
@@ -45,7 +45,7 @@ class SearchRows(NamedTuple):
 
 def file_and_member(path: Path) -> tuple[Path, str | None]:
     """Splits "rows.hdf5:train" into the file and the name of an array in it."""
-    found = _WITH_MEMBER.fullmatch(str(path))
+    found = _FILE_AND_MEMBER.fullmatch(str(path))
     return (Path(found[1]), found[2].replace("\\", "/")) if found and not path.exists() else (path, None)
 
 
@@ -141,9 +141,8 @@ class SearchReader:
         if not len(sample) and data is None:
             raise ValueError(f"{sample.source} has column names but no rows.")
         id_name = self._id_name(sample, data)
-        ids = (
-            self._checked_ids([read_column(file, id_name) for file in files], sample.source, data) if id_name else None
-        )
+        id_parts = [read_column(file, id_name) for file in files] if id_name else []
+        ids = self._checked_ids(id_parts, sample.source, data) if id_parts else None
         coordinates = self._coordinates(sample, id_name, data)
         rows = Shards([ParquetShard(file, coordinates, self.options.decimal or ".") for file in files])
         group_name = self.group_column and sample.resolve(self.group_column)
@@ -192,10 +191,8 @@ class SearchReader:
         if names is None:
             # Options that name the data's columns need not fit a table of queries that has other columns.
             resolve = _resolve_those_present if data and data.coordinates else Table.resolve_all
-            drop = [
-                *resolve(table, self.drop),
-                *filter(None, [id_name, self.group_column and table.resolve(self.group_column)]),
-            ]
+            group_name = self.group_column and table.resolve(self.group_column)
+            drop = [*resolve(table, self.drop), *filter(None, [id_name, group_name])]
             names = choose_columns(table, drop, resolve(table, self.keep), self.metric.compares_bits, self.notes)
             names = self.metric.column_order(tuple(names))
         vector_names = frozenset(filter(table.holds_vectors, names))
@@ -221,10 +218,8 @@ class SearchReader:
 
     def _checked_ids(self, parts: list[pa.Array], source: str, data: SearchRows | None) -> pa.Array:
         """Integers where no spelling is lost that way, and otherwise text. The queries' ids may repeat."""
-        ids = pa.concat_arrays([part.cast(pa.string()) for part in parts])
         what = f"The column {quoted(self.id_column)} of {source}"
-        if (row := pc.index(pc.equal(pc.utf8_trim_whitespace(ids.fill_null("")), ""), True).as_py()) >= 0:
-            raise ValueError(f"{what} has no id for row {row}, counting from 0.")
+        ids = _filled_text(parts, f"{what} has no id")
         counts = ids.value_counts()
         if data is None and len(counts) < len(ids):
             repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
@@ -236,12 +231,18 @@ class SearchReader:
         return ids
 
 
+def _filled_text(parts: list[pa.Array], fault: str) -> pa.Array:
+    cells = pa.concat_arrays([part.cast(pa.string()) for part in parts])
+    if (row := pc.index(pc.utf8_trim_whitespace(cells.fill_null("")), "").as_py()) >= 0:
+        raise ValueError(f"{fault} for row {row}, counting from 0.")
+    return cells
+
+
 def _labels(parts: list[pa.Array], source: str) -> np.ndarray:
     """The cells as text, so that a number in one format matches the same number in another."""
-    cells = pc.utf8_trim_whitespace(pa.concat_arrays([part.cast(pa.string()) for part in parts]).fill_null(""))
-    if (row := pc.index(cells, "").as_py()) >= 0:
-        raise ValueError(f"The --group column of {source} has no label for row {row}, counting from 0.")
-    coded = cells.dictionary_encode()
+    coded = pc.utf8_trim_whitespace(
+        _filled_text(parts, f"The --group column of {source} has no label")
+    ).dictionary_encode()
     return np.array(coded.dictionary.to_pylist(), str)[coded.indices.to_numpy()]
 
 
@@ -260,13 +261,13 @@ def _names_like(data: SearchRows, table: Table) -> Sequence[str] | None:
     if data.coordinates.vector_names or any(map(table.holds_vectors, table.names)):
         return None
     if table.has_header:
-        raise ValueError(f"{table.source} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+        refuse_lacking(missing, table.source)
     return table.names if len(table.names) == len(names) else None
 
 
 def _resolve_those_present(table: Table, wanted: Sequence[str]) -> list[str]:
     found = []
-    for name in (one for entry in wanted for one in ([entry] if entry in table else entry.split(","))):
+    for name in table.split_names(wanted):
         with suppress(ValueError):
             found.append(table.resolve(name))
     return found

@@ -35,9 +35,9 @@ Columns = Annotated[
         min=1, help="float32 columns to generate; 32 bits each for Hamming.", show_default=f"{GENERATED_COLUMNS}"
     ),
 ]
-Keep = Annotated[list[str] | None, typer.Option(help="The columns to search, with commas.", show_default=False)]
 
 
+@options.with_options_of(options.read_options)
 def bench(
     data: Data = None,
     query_file: QueryFile = None,
@@ -51,12 +51,8 @@ def bench(
     everyone: Annotated[bool, typer.Option("--all", help="Time and show the hopeless contenders too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     drop: options.Drop = None,
-    keep: Keep = None,
-    header: options.Header = None,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    keep: options.SearchedColumns = None,
+    **how_to_read: Any,
 ) -> None:
     """Time this machine's back ends and the installed peers, on your file or on generated rows, and check them."""
     from ..batch.search_input import SearchReader
@@ -75,7 +71,7 @@ def bench(
         raise ValueError("--rows and --columns shape generated rows. Leave them out, or leave out the file.")
     else:
         notes = Notes()
-        reading = options.read_options(header, delimiter, decimal, encoding, sheet)
+        reading = options.read_options(**how_to_read)
         base, wanted = SearchReader(measure, reading, notes, drop or (), keep or ()).read_both(data, query_file)
         say(notes, error=as_json)
         arrays = searches.users_arrays(base.rows, wanted.rows if query_file else None, queries, measure)

@@ -12,7 +12,7 @@ from .terminal import progress, say, say_grid
 _SAVED_MODEL_OPTIONS = ("target", "id", "case", "dates", "scoring", "seed", "backend", "jobs")
 
 
-@options.with_training_options
+@options.with_options_of(options.training_options)
 def evaluate(
     data: options.Data,
     folds: Annotated[int | None, typer.Option(min=2, help="Folds of cross-validation.", show_default="5")] = None,

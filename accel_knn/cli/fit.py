@@ -8,7 +8,7 @@ from . import options
 from .terminal import progress, say
 
 
-@options.with_training_options
+@options.with_options_of(options.training_options)
 def fit(
     data: options.Data,
     output: Annotated[Path, typer.Option("-o", "--output", help="The model file to write.")],

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -43,6 +43,9 @@ Data = Annotated[
 ]
 Dates = Annotated[DateOrder | None, _columns(help="How to read a date such as 01/02/03.")]
 Drop = Annotated[list[str] | None, _columns(help="Columns to leave out, with commas.")]
+SearchedColumns = Annotated[
+    list[str] | None, typer.Option(help="The columns to search, with commas.", show_default=False)
+]
 P = Annotated[float | None, typer.Option("--p", help="The exponent for minkowski.", show_default="2")]
 Backend = Annotated[str, typer.Option(help="auto, numpy, numba or cupy.")]
 Jobs = Annotated[int | None, typer.Option(help="Threads to search with.", show_default="all cores")]
@@ -52,15 +55,29 @@ Scheduler = Annotated[
 ]
 Resume = Annotated[bool, _long_runs("--resume", help="Finish the interrupted run in the output folder.")]
 BatchSize = Annotated[int | None, _long_runs(min=1, help="The most queries in a batch, and so in a folder's part.")]
-Header = Annotated[bool | None, _reading("--header/--no-header", help="Whether the table starts with column names.")]
-Delimiter = Annotated[str | None, _reading(help="The character between fields, or 'tab'.")]
-Decimal = Annotated[DecimalMark | None, _reading(help="The decimal mark, which settles how 1,234 is read.")]
-Encoding = Annotated[str | None, _reading(help="Of text that is not UTF-8, such as cp1252 or utf-16.")]
-Sheet = Annotated[str | None, _reading(help="A workbook's sheet, if not the first.")]
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def with_options_of(shared: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Show Typer the parameters of `shared` in place of a function's **keywords, which it passes on to `shared`."""
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        vars(command)["__signature__"] = inspect.Signature([*own, *inspect.signature(shared).parameters.values()])
+        command.__annotations__ = shared.__annotations__ | command.__annotations__
+        return command
+
+    return decorate
 
 
 def read_options(
-    header: bool | None, delimiter: str | None, decimal: DecimalMark | None, encoding: str | None, sheet: str | None
+    header: Annotated[
+        bool | None, _reading("--header/--no-header", help="Whether the table starts with column names.")
+    ] = None,
+    delimiter: Annotated[str | None, _reading(help="The character between fields, or 'tab'.")] = None,
+    decimal: Annotated[DecimalMark | None, _reading(help="The decimal mark, which settles how 1,234 is read.")] = None,
+    encoding: Annotated[str | None, _reading(help="Of text that is not UTF-8, such as cp1252 or utf-16.")] = None,
+    sheet: Annotated[str | None, _reading(help="A workbook's sheet, if not the first.")] = None,
 ) -> ReadOptions:
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
@@ -73,6 +90,7 @@ def read_options(
     return ReadOptions(header, delimiter, mark, encoding or ReadOptions.encoding, sheet)
 
 
+@with_options_of(read_options)
 def training_options(
     target: Annotated[
         str | None, _columns(help="The column to predict: a name, or a position from 1.", default="last")
@@ -120,24 +138,11 @@ def training_options(
     seed: Annotated[int, typer.Option(min=0, help="Decides which rows share a fold.")] = 0,
     backend: Backend = "auto",
     jobs: Jobs = None,
-    header: Header = None,
-    delimiter: Delimiter = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    sheet: Sheet = None,
+    **how_to_read: Any,
 ) -> tuple[FitOptions, ReadOptions]:
     """Its parameters are the options that fit and evaluate share."""
     given = {name: value for name, value in locals().items() if name in FitOptions.__dataclass_fields__}
-    return FitOptions(**given), read_options(header, delimiter, decimal, encoding, sheet)
-
-
-def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the parameters of `training_options` in place of the command's **keywords."""
-    *own, _ = inspect.signature(command).parameters.values()
-    shared = inspect.signature(training_options).parameters.values()
-    vars(command)["__signature__"] = inspect.Signature([*own, *shared])
-    command.__annotations__ = training_options.__annotations__ | command.__annotations__
-    return command
+    return FitOptions(**given), read_options(**how_to_read)
 
 
 def check_output(output: Path, inputs: Sequence[Path | None], suffixes: Sequence[str] = ()) -> None:

@@ -11,6 +11,7 @@ from . import long_runs, options
 from .terminal import progress
 
 
+@options.with_options_of(options.read_options)
 def predict(
     model: Annotated[Path, typer.Argument(help="A file written by fit.")],
     new: Annotated[list[Path], typer.Argument(help="The rows to predict: files or folders, as fit reads them.")],
@@ -28,11 +29,7 @@ def predict(
     scheduler: options.Scheduler = None,
     resume: options.Resume = False,
     batch_size: options.BatchSize = None,
-    header: options.Header = None,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    **how_to_read: Any,
 ) -> None:
     """Predict every row of files of any length."""
     keep_pandas_unloaded()
@@ -45,7 +42,7 @@ def predict(
     from ..runtime.overlap import read_ahead, write_behind
 
     parts = long_runs.part_folder(output, [model, *new], TABLE_SUFFIXES, resume)
-    reading = options.read_options(header, delimiter, decimal, encoding, sheet)
+    reading = options.read_options(**how_to_read)
     notes = Notes()
     fitted = Model.load(model, backend=backend, n_jobs=jobs)
     if dates:

@@ -1,11 +1,11 @@
 import sys
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ..files.array_files import BigAnnType
 from ..files.opening import keep_pandas_unloaded
 from ..metrics import metric_named
 from ..runtime.job import Job
@@ -50,25 +50,16 @@ Group = Annotated[
         help="A query meets only the rows with its label in this column.", metavar="COLUMN", show_default=False
     ),
 ]
-Keep = Annotated[list[str] | None, typer.Option(help="The columns to search, with commas.", show_default=False)]
 Degrees = Annotated[
     bool, typer.Option("--degrees", help="For haversine: places are in degrees. Distances are radians all the same.")
 ]
 SkipZeroRows = Annotated[
     bool, typer.Option("--skip-zero-rows", help="Leave out rows and queries of zeros, which cosine refuses.")
 ]
-
-
-class BigAnnType(StrEnum):
-    FLOAT32 = "float32"
-    FLOAT16 = "float16"
-    UINT8 = "uint8"
-    INT8 = "int8"
-
-
 Dtype = Annotated[BigAnnType | None, typer.Option(help="Of a big-ann file whose name hides it.", show_default=False)]
 
 
+@options.with_options_of(options.read_options)
 def search(
     data: Data,
     output: Output,
@@ -80,7 +71,7 @@ def search(
     id_column: Id = None,
     group: Group = None,
     drop: options.Drop = None,
-    keep: Keep = None,
+    keep: options.SearchedColumns = None,
     degrees: Degrees = False,
     skip_zero_rows: SkipZeroRows = False,
     dtype: Dtype = None,
@@ -89,11 +80,7 @@ def search(
     scheduler: options.Scheduler = None,
     resume: options.Resume = False,
     batch_size: options.BatchSize = None,
-    header: options.Header = None,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    **how_to_read: Any,
 ) -> None:
     """Find each query's nearest rows, with the numbers as they stand. Rows count from 0."""
     keep_pandas_unloaded()
@@ -115,7 +102,7 @@ def search(
     if degrees and chosen_metric.name != "haversine":
         raise ValueError("--degrees is for --metric haversine.")
     job = Job(jobs, sys.stderr.isatty())
-    reading = options.read_options(header, delimiter, decimal, encoding, sheet)
+    reading = options.read_options(**how_to_read)
     notes = Notes()
 
     reader = SearchReader(chosen_metric, reading, notes, drop or (), keep or (), id_column, dtype, group)

@@ -18,7 +18,7 @@ from ..neighbors import Neighbors
 from ..runtime.job import Job
 from ..runtime.memory import COPIED_BYTES
 from ..voting.neighborhoods import NEIGHBOURS_PER_VOTE
-from .fitted.base import DISTANCES_AT_ONCE
+from .fitted.base import MAX_BATCH_DISTANCES
 
 SPARE_DONORS = 6  # The imputer's first search asks for 2k neighbours, plus this many.
 
@@ -72,7 +72,7 @@ class DonorsByFunction(Donors):
 
     @property
     def batch_length(self) -> int:
-        return DISTANCES_AT_ONCE // len(self.corpus.rows)
+        return MAX_BATCH_DISTANCES // len(self.corpus.rows)
 
     @property
     def _first_k(self) -> int:

@@ -25,7 +25,7 @@ from .nearest import KNeighborsBase
 
 _AUTOMATIC_OFFSET = -1.5  # The threshold of the method's paper.
 _MIN_REACHABILITY = 1e-10  # Added to each mean reach, as in scikit-learn, so that duplicates have a finite density.
-_FACTOR_OF_DUPLICATES = 1e7
+_DUPLICATE_FACTOR = 1e7
 
 
 def _detects_novelties(method: str, estimator: "LocalOutlierFactor") -> bool:
@@ -120,7 +120,7 @@ class LocalOutlierFactor(OutlierMixin, KNeighborsBase):
             self.offset_ = _AUTOMATIC_OFFSET
         else:
             self.offset_ = np.percentile(self.negative_outlier_factor_, 100 * self.contamination)
-        if self.negative_outlier_factor_.min() < -_FACTOR_OF_DUPLICATES and not self.novelty:
+        if self.negative_outlier_factor_.min() < -_DUPLICATE_FACTOR and not self.novelty:
             warnings.warn(
                 "Duplicate values are leading to incorrect results. Increase the number of neighbors for more "
                 "accurate results.",

@@ -13,7 +13,7 @@ _TREES = 40
 _MIN_LEAF_ROWS = 3
 # A split on noise removes about as much impurity as one row of its node holds, and seldom four times as much.
 _CHANCE_GAIN = 4
-_SHARE_FOR_CHANCE = 0.05  # Gains within chance still count a little, since a small table may have no others.
+_CHANCE_WEIGHT = 0.05  # Gains within chance still count a little, since a small table may have no others.
 _MAX_ONE_HOT = 32  # A feature with more categories is summed up by their mean labels.
 _MAX_MEAN_LABELS = 8
 _MEAN_LABEL_FOLDS = 5
@@ -52,7 +52,7 @@ def _gains(tree: Any) -> np.ndarray:
         impurity[splits] - impurity[tree.children_left[splits]] - impurity[tree.children_right[splits]], 0
     )
     by_chance = np.minimum(gain, _CHANCE_GAIN * tree.impurity[splits])
-    return np.bincount(tree.feature[splits], gain - (1 - _SHARE_FOR_CHANCE) * by_chance, tree.n_features)
+    return np.bincount(tree.feature[splits], gain - (1 - _CHANCE_WEIGHT) * by_chance, tree.n_features)
 
 
 def _category_columns(codes: np.ndarray, labels: np.ndarray, data: Dataset, random: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,7 @@ from ..runtime.atomic import replacing
 from . import wording
 from .charts import charts, weight_bars
 from .summary import Summary, mistaken_rows
-from .trial import KEPT_NEIGHBOURS, Trial
+from .trial import MAX_SHOWN_NEIGHBOURS, Trial
 
 MAX_MISTAKES = 1_000
 MAX_FEATURES = 30
@@ -76,7 +76,9 @@ def _with_neighbours(trial: Trial, row: int, columns: list[str]) -> wording.Grid
     for neighbour, distance in zip(predictions.neighbors[row, :k], predictions.distances[row, :k], strict=True):
         rows.append(_cells(trial.data, neighbour, wording.figure(distance), columns))
     title = (
-        f"The nearest {KEPT_NEIGHBOURS} of its {k} neighbours" if k > KEPT_NEIGHBOURS else f"Its neighbours, k = {k}"
+        f"The nearest {MAX_SHOWN_NEIGHBOURS} of its {k} neighbours"
+        if k > MAX_SHOWN_NEIGHBOURS
+        else f"Its neighbours, k = {k}"
     )
     title += f" (the {MAX_FEATURES} features that weigh most)" * (len(trial.data.schema.features) > MAX_FEATURES)
     title += ". A saved model does not keep their cells" * bool(trial.saved)

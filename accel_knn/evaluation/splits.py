@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..features.dataset import Dataset
+from ..runtime.memory import COPIED_BYTES
+from ..voting.neighborhoods import first_copies
 
 
 class Split(NamedTuple):
@@ -18,10 +20,8 @@ class Split(NamedTuple):
 
 def first_identical_row(values: np.ndarray) -> np.ndarray:
     """For each row, the first with the same values and the same gaps."""
-    canonical = np.ascontiguousarray(np.where(np.isnan(values), np.inf, values + 0.0))  # + 0.0 turns -0.0 into 0.0
-    rows = canonical.view(np.dtype((np.void, canonical[0].nbytes))).ravel()
-    _, first, group = np.unique(rows, return_index=True, return_inverse=True)
-    return first[group]
+    canonical = np.where(np.isnan(values), np.inf, values + 0.0)  # + 0.0 turns -0.0 into 0.0
+    return first_copies(canonical.__getitem__, len(values), COPIED_BYTES // canonical[0].nbytes)
 
 
 def folds(data: Dataset, count: int, seed: int) -> list[Split]:

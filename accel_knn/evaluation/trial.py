@@ -11,7 +11,7 @@ from .plan import Plan, Scoring
 from .selection import Candidate, Selection, select
 from .splits import Split, first_identical_row, folds, holdout
 
-KEPT_NEIGHBOURS = 10
+MAX_SHOWN_NEIGHBOURS = 10
 
 
 class Predictions:
@@ -25,15 +25,15 @@ class Predictions:
         (self.probabilities,) = allocate_result(shape, np.float64, way_out="Use a sample of the rows.")
         self.k = np.empty(rows, np.int64)
         # Rows of the training data, of which only the first k are filled in.
-        self.neighbors = np.zeros((rows, KEPT_NEIGHBOURS), np.int64)
-        self.distances = np.zeros((rows, KEPT_NEIGHBOURS))
+        self.neighbors = np.zeros((rows, MAX_SHOWN_NEIGHBOURS), np.int64)
+        self.distances = np.zeros((rows, MAX_SHOWN_NEIGHBOURS))
 
     def fill(self, predictor: Predictor, split: Split, test: Dataset) -> None:
         rows = split.test
         answers = predictor.answer(test.values[rows], probabilities=test.classifies, neighbors=True)
         self.predicted[rows], self.confidence[rows], self.probabilities[rows] = answers[:3]
         self.k[rows] = predictor.settings.k
-        kept = min(KEPT_NEIGHBOURS, predictor.settings.k)
+        kept = min(MAX_SHOWN_NEIGHBOURS, predictor.settings.k)
         self.neighbors[rows, :kept] = split.train[answers.neighbors.indices[:, :kept]]
         self.distances[rows, :kept] = answers.neighbors.distances[:, :kept]
 
@@ -50,9 +50,7 @@ class Trial:
     selection: Selection  # made on all the training rows
     repeats: int  # training rows whose features equal an earlier row's
     shared: int = 0  # rows of a test file whose features equal a training row's
-    saved: Predictor | None = (
-        None  # Where a saved model is scored, `data` has its rows' names and labels, but no values.
-    )
+    saved: Predictor | None = None  # With a saved model, `data` has its rows' names and labels, but no values.
 
 
 def cross_validate(data: Dataset, plan: Plan) -> Trial:

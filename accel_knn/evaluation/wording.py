@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..files.notes import quoted, shown
+from ..files.notes import quoted, shown, some_of
 from .plan import Scoring
 from .selection import MIN_RECALL
 from .summary import Summary
@@ -52,7 +52,7 @@ def warnings(summary: Summary) -> list[str]:
     tested = {name: each["recall"] for name, each in summary.get("per_class", {}).items() if each["rows"]}
     if missed := [f"{quoted(name)} ({recall:.1%})" for name, recall in tested.items() if recall < MIN_RECALL]:
         advice = "" if summary["balanced"] else " --scoring balanced_accuracy gives every class the same say."
-        lines.append(f"It finds almost none of the rows of {_some(missed, 5)}.{advice}")
+        lines.append(f"It finds almost none of the rows of {some_of(missed, 5)}.{advice}")
     return lines
 
 
@@ -74,11 +74,11 @@ def about_data(summary: Summary) -> list[str]:
     ]
     ignored = summary["ignored_reasons"]
     if reasons := [f"{quoted(name)} ({reason})" for name, reason in ignored.items() if name != summary["id"]]:
-        lines.append(f"Left out: {_some(reasons, 30)}{overruled_by.format('--keep')}")
+        lines.append(f"Left out: {some_of(reasons, 30)}{overruled_by.format('--keep')}")
     if summary["id"] is not None:
         lines.append(f"Rows are named by {quoted(summary['id'])}")
     if summary["missing_cells"]:
-        columns = _some((f"{count:,} in {quoted(name)}" for name, count in _largest(summary["missing_by_column"])), 3)
+        columns = some_of((f"{count:,} in {quoted(name)}" for name, count in _largest(summary["missing_by_column"])), 3)
         lines.append(
             f"Missing cells: {summary['missing_cells']:,} ({columns}). "
             "A missing number gets the median, and a missing category is one of its own"
@@ -95,7 +95,7 @@ def about_choice(summary: Summary) -> list[str]:
     ]
     if summary["column_weights"] != "equal":
         weights = (f"{quoted(name)} {weight:.2f}" for name, weight in _largest(summary["feature_weights"]))
-        lines.append(f"Column weights: {_some(weights, 8)}")
+        lines.append(f"Column weights: {some_of(weights, 8)}")
     if summary["sweep"]:
         ks = summary["sweep"]["k"]
         among = f", from k = {ks[0]} to {ks[-1]}" * (len(ks) > 1)
@@ -200,8 +200,3 @@ def _in_a_sentence(scoring: Scoring) -> str:
 
 def _largest(figures: dict[str, float]) -> list[tuple[str, float]]:
     return sorted(figures.items(), key=lambda item: -item[1])
-
-
-def _some(phrases: Iterable[str], most: int) -> str:
-    listed = list(phrases)
-    return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)

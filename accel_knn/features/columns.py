@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ..files.cells import NO_NUMBER, Numbers, folded, has_leading_zero, read_number, spellings, tidy
 from ..files.notes import Notes, quoted
-from ..files.table import Table
+from ..files.table import Table, evenly_spaced
 from .dates import (
     POSIX_FIRST_YEAR,
     Clock,
@@ -209,7 +209,7 @@ def _holds_dates(table: Table, name: str) -> bool:
     """Whether the column's cells are dates or times, but for slips and markers. A single date measures nothing."""
     texts, places = spellings(table[name])
     rows = np.bincount(places).tolist()
-    sample = np.unique(np.linspace(0, len(texts) - 1, _SAMPLED_SPELLINGS).astype(int))
+    sample = evenly_spaced(len(texts), _SAMPLED_SPELLINGS)
     has_laps = any(is_lap_time(texts[place]) for place in sample)
     dates = []  # the count of rows for each spelling
     words = []
@@ -243,8 +243,7 @@ def _note_mixed_column(table: Table, name: str, numbers: Numbers, is_feature: bo
     numeric = int(np.isfinite(numbers.values).sum())
     if numbers.is_word.any() and numeric > (0 if is_feature else numbers.is_word.sum()):
         row = int(numbers.is_word.argmax())
-        example = (
-            f"{quoted(table[name][row])} ({table.place(row) if table.files else f'{table.unit} {table.lines[row]}'})"
-        )
+        place = table.place(row) if table.files else f"{table.unit} {table.lines[row]}"
+        example = f"{quoted(table[name][row])} ({place})"
         outcome = "categories" if is_feature else "text"
         notes.say(f"{quoted(name)} mixes numbers with words, such as {example}, and is read as {outcome}.")

@@ -17,7 +17,7 @@ from ..files.table import Table
 from .options import DateOrder
 
 POSIX_FIRST_YEAR = 1969
-_LATEST_MIDDLE_YEAR = 2040  # Two-digit years that would centre on a later one are of the century before.
+_MAX_MIDDLE_YEAR = 2040  # Two-digit years that would centre on a later one are of the century before.
 _SECONDS_A_DAY = 86_400
 _FIRST_DAY = date(1970, 1, 1)
 _MONTHS = "january february march april may june july august september october november december"
@@ -130,7 +130,7 @@ def _settle_century(texts: list[str], order: DateOrder, table: Table, name: str,
             f"The two-digit years in {quoted(name)} of {table.source} do not show their century. Write them in full."
         )
     years = POSIX_FIRST_YEAR + short[start] + (short - short[start]) % 100
-    years -= 100 * (years.mean() > _LATEST_MIDDLE_YEAR)
+    years -= 100 * (years.mean() > _MAX_MIDDLE_YEAR)
     notes.say(f"The two-digit years in {quoted(name)} are read as {years.min()} to {years.max()}.")
     return _century_around(years)
 
@@ -193,10 +193,10 @@ def read_dates(table: Table, name: str, style: DateStyle) -> Numbers:
     read: list[float | None] = []
     for place, text in enumerate(map(folded, texts)):
         if unknown_form and unknown_form.fullmatch(text):
-            fault = (
-                f"{quoted(text)} in {quoted(name)} is not written as the training file's times are, with {style.clock}"
+            raise ValueError(
+                f"{table.place(int(np.argmax(places == place)))}: {quoted(text)} in {quoted(name)} is not written as "
+                f"the training file's times are, with {style.clock}. Write both files alike."
             )
-            raise ValueError(f"{table.place(int(np.argmax(places == place)))}: {fault}. Write both files alike.")
         if style.clock == Clock.MINUTES and is_minutes_and_seconds(text):
             minutes, _, seconds = text.rpartition(":")
             hours, rest = divmod(int(minutes or 0), 60)

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..files.notes import listing
-from ..files.table import Table
+from ..files.table import Table, evenly_spaced
 from .columns import Feature
 from .roles import Role, name_may_identify
 
@@ -30,7 +29,7 @@ def refuse_leftovers(table: Table, features: Sequence[Feature], ignored: Mapping
     ]
     if not unused:
         return
-    sample = table.take(np.unique(np.linspace(0, len(table) - 1, _SAMPLED_ROWS).astype(int)))
+    sample = table.take(evenly_spaced(len(table), _SAMPLED_ROWS))
 
     measurements = {name: _measurements_in_a_row(sample[name]) for name in unused}
     if sum(measurements.values()) > max(1, sum(feature.width for feature in features)):

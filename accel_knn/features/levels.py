@@ -25,7 +25,7 @@ from ..files.cells import (
     standardised,
     tidy,
 )
-from ..files.notes import Notes, listing, quoted
+from ..files.notes import Notes, listing, quoted, some_of
 from ..files.table import Table
 from ..runtime.cached import cached_property
 from .options import ColumnOptions, LetterCase
@@ -229,8 +229,7 @@ def _as_text(uses: list[str], name: str, declared: set[str], case: LetterCase | 
         else:
             others.append(text)
     if respelt:
-        more = f" and {len(respelt) - 5:,} more" * (len(respelt) > 5)
-        notes.say(f"Other spellings in {quoted(name)}: read {', '.join(respelt[:5])}{more}.")
+        notes.say(f"Other spellings in {quoted(name)}: read {some_of(respelt, 5)}.")
     names = sorted((text for texts in alike.values() for text in texts), key=lambda text: (folded(text), text))
     return Levels([key_of[text] for text in names], names, Matching.ANY_CASE if any_case else Matching.TEXT)
 

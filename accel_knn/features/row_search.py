@@ -33,9 +33,9 @@ class RowSearch:
         self._is_sparse = is_large and is_mostly_zeros and takes_sparse
 
     def nearest(self, queries: np.ndarray, k: int) -> Neighbors:
-        return (
-            self._coded.nearest(queries, k, self._one_hot_nearest) if self._coded else self._one_hot_nearest(queries, k)
-        )
+        if self._coded:
+            return self._coded.nearest(queries, k, self._one_hot_nearest)
+        return self._one_hot_nearest(queries, k)
 
     def _one_hot_nearest(self, queries: np.ndarray, k: int) -> Neighbors:
         batches = spans(len(queries), COPIED_BYTES // (8 * self._cleaning.width))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..files.cells import folded
 from ..files.notes import Notes, listing, quoted
-from ..files.table import Table, column_names, unnamed
+from ..files.table import Table, column_names, refuse_lacking, unnamed
 from ..runtime.memory import allocate_result
 from .columns import Feature, examine, without_marks
 from .leftovers import refuse_leftovers
@@ -74,8 +74,7 @@ class Schema:
         if any(name.endswith(")") and name not in table for name in features):
             # Models of format versions 1 and 2 know the columns t and T as "t" and "T (2)".
             table = replace(table, names=column_names(table.names, table.source, folded))
-        if missing := table.lacking(features, self.columns):
-            raise ValueError(f"{table.source} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+        refuse_lacking(table.lacking(features, self.columns), table.source)
         return table
 
     def values(self, table: Table, notes: Notes) -> np.ndarray:

@@ -19,8 +19,6 @@ from .units import Unit, find_currency, find_unit, read_amounts
 MAX_CLASSES = 1_000
 _MAX_NUMBERED_CLASSES = 20
 _NUMPY_TEXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")  # NumPy's savetxt writes the class 1 as 1.000000000000000000e+00.
-_INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+)?")
-_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?")
 
 
 @dataclass(frozen=True)
@@ -88,9 +86,9 @@ class Target:
         if self.levels.matching == Matching.NUMBER:
             # The key holds a class's value. Comparing with it keeps 1,000 from passing for 1 with three decimal places.
             wholes = [re.split("[.,]", name)[0].removeprefix("+") for name in names]
-            if all(map(_INTEGER.fullmatch, names)) and wholes == keys:
+            if all(map(version1.INTEGER_CLASS.fullmatch, names)) and wholes == keys:
                 return np.array(list(map(int, keys)), np.int64)
-            if all(map(_FLOAT.fullmatch, names)) and [name.removesuffix(".0") for name in names] == keys:
+            if all(map(version1.FLOAT_CLASS.fullmatch, names)) and [name.removesuffix(".0") for name in names] == keys:
                 return np.array(list(map(float, keys)))
         is_boolean = [key.casefold() for key in keys] == ["false", "true"]
         return np.array([False, True]) if is_boolean else np.array(names, object)

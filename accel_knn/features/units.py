@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ..files.cells import CURRENCY_SIGNS, Numbers, decimal_mark, folded, spellings, tidy
 from ..files.notes import quoted
-from ..files.table import Table
+from ..files.table import Table, evenly_spaced
 from .roles import holds_numbers
 
 _SAMPLED_CELLS = 200
@@ -41,7 +41,7 @@ def find_unit(table: Table, name: str) -> Unit | None:
     column = table[name]
     if not pa.types.is_string(column.type) or name in table.declared_levels:
         return None
-    spread = np.linspace(0, len(column) - 1, _SAMPLED_CELLS).astype(int)
+    spread = evenly_spaced(len(column), _SAMPLED_CELLS)
     if not any(_split(column.drop_null()[:_SAMPLED_CELLS])[1]) and not any(_split(column.take(spread))[1]):
         return None
     digits, units, places = _split(column)
@@ -61,7 +61,7 @@ def find_currency(table: Table, name: str) -> Unit | None:
     column = table[name]
     if not pa.types.is_string(column.type):
         return None
-    sample = column.take(np.linspace(0, len(column) - 1, _SAMPLED_CELLS).astype(int)).drop_null()
+    sample = column.take(evenly_spaced(len(column), _SAMPLED_CELLS)).drop_null()
     if not re.search(f"[{CURRENCY_SIGNS}]", "".join(sample.to_pylist())):
         return None
     rows = [pc.index(pc.match_substring(column, sign), True).as_py() for sign in CURRENCY_SIGNS]
@@ -85,10 +85,10 @@ def read_amounts(table: Table, name: str, unit: Unit | None) -> Numbers:
     fitting = {_key(known)} if _key(known) in _MAGNITUDES else {_key(known), ""}
     is_other = np.array([_key(each) not in fitting for each in units], bool)[places] & (np.abs(numbers.values) > 0)
     for row in np.flatnonzero(is_other)[:1].tolist():
-        fault = (
-            f"{quoted(name)} holds {quoted(table[name][row])}, where the training file's numbers are in {quoted(known)}"
+        raise ValueError(
+            f"{table.place(row)}: {quoted(name)} holds {quoted(table[name][row])}, where the training file's numbers "
+            f"are in {quoted(known)}. Convert it."
         )
-        raise ValueError(f"{table.place(row)}: {fault}. Convert it.")
     return numbers
 
 

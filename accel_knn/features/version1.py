@@ -11,6 +11,10 @@ import numpy as np
 
 from ..files.cells import MISSING, PLAIN_NUMBER, ZEROS_AFTER_DATE, folded
 
+# Spellings that a number can stand for without loss. Later versions use them too.
+INTEGER_CLASS = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+)?")
+FLOAT_CLASS = re.compile(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?")
+
 
 def category_key(text: str, decimal: str | None) -> str | None:
     """The same for all spellings that version 1 took for one category, and None for a missing cell."""
@@ -24,9 +28,9 @@ def category_key(text: str, decimal: str | None) -> str | None:
 
 
 def typed_classes(keys: list[str], names: list[str]) -> np.ndarray:
-    if all(re.fullmatch(r"[+-]?(0|[1-9][0-9]{0,17})([.,]0+)?", name) for name in names):
+    if all(map(INTEGER_CLASS.fullmatch, names)):
         return np.array([int(re.split("[.,]", name)[0]) for name in names], np.int64)
-    if all(re.fullmatch(r"-?(0|[1-9][0-9]{0,6})(\.0|\.[0-9]{0,7}[1-9])?", name) for name in names):
+    if all(map(FLOAT_CLASS.fullmatch, names)):
         return np.array(list(map(float, names)))
     return np.array([False, True]) if keys == ["false", "true"] else np.array(names, object)
 

@@ -18,7 +18,7 @@ _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _BRACES = re.compile(rf"\s*\{{((?:{_QUOTED}|[^}}])*+)\}}")
 _ENTRY = re.compile(rf"\s*((?:[0-9]+\s+)?(?:{_QUOTED})|[^,]+)\s*")
 _WEIGHT = re.compile(r"(?:^|[\s,]+)\{\s*[0-9.]+(?:[eE][+-]?[0-9]+)?\s*\}\s*$")
-_SPARSE_CELLS_AT_ONCE = 2**20
+_MAX_BATCH_CELLS = 2**20
 # The fields of Java's SimpleDateFormat, as `strptime` has them. A field's letter may be repeated.
 _DATE_FIELDS = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A", "E": "%a", "y": "%Y", "M": "%m", "d": "%d"}
 _DATE_FIELDS |= {"H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p", "Z": "%z", "X": "%z", "D": "%j"}
@@ -127,7 +127,7 @@ def _sparse_tables(
             if _WEIGHT.search(line, line.find("}") + 1) and not are_queries:  # A query's weight changes nothing.
                 _refuse_weight(f"{layout.source}, line {number}")
             records.append(Record(number, _sparse_row(line, defaults, f"{layout.source}, line {number}")))
-        if len(records) * len(defaults) >= _SPARSE_CELLS_AT_ONCE:
+        if len(records) * len(defaults) >= _MAX_BATCH_CELLS:
             yield layout.gather(records, notes)
             records = []
     yield layout.gather(records, notes)

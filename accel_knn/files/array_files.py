@@ -8,6 +8,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -22,10 +23,16 @@ from .shards import Shard, Shards
 
 TEXMEX_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BIG_ANN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".hbin": "<f2", ".u8bin": "u1", ".i8bin": "i1"}
-BIG_ANN_DTYPES = ("float32", "float16", "uint8", "int8")
 HDF5_SUFFIXES = (".h5", ".hdf5")
 # NumPy parses a header as Python source, so one flipped bit can raise any of these.
 _DAMAGED_NPY = (ValueError, TypeError, SyntaxError, TokenError, OverflowError, EOFError)
+
+
+class BigAnnType(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    UINT8 = "uint8"
+    INT8 = "int8"
 
 
 def shard_kind(path: Path) -> str | None:
@@ -46,7 +53,7 @@ def open_shard(path: Path, dtype: str | None = None) -> Shard | None:
     if path == STANDARD_STREAM or not path.is_file():
         return None
     count, width = np.resize(np.fromfile(path, "<u4", 2), 2).tolist()
-    sizes = {name: 8 + count * width * np.dtype(name).itemsize for name in BIG_ANN_DTYPES}
+    sizes = {name: 8 + count * width * np.dtype(name).itemsize for name in BigAnnType}
     fitting = [name for name, size in sizes.items() if count * width and size == path.stat().st_size]
     if dtype and (fitting or path.suffix.lower() == ".bin"):
         return BigAnnShard(path, np.dtype(dtype).newbyteorder("<"))

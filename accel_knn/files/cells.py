@@ -20,9 +20,7 @@ MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", r"\n",
 NO_NUMBER = MISSING | {"-", "--", "."}  # These three can be categories, but among numbers they are gaps.
 
 PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?")
-_USUAL_NUMBER = re.compile(
-    r"-?[0-9]{1,30}(\.([0-9]{1,2}|[0-9]{4,30}))?"
-)  # Most cells are so, and need no more thought.
+_USUAL_NUMBER = re.compile(r"-?[0-9]{1,30}(\.([0-9]{1,2}|[0-9]{4,30}))?")  # as in most cells, with no doubt about it
 _EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)([.,])([0-9]+))?")
 _ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9.,' %]+)\)|([0-9.,' %]+)-")  # (12.5) or 12.5-

@@ -21,7 +21,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 PARQUET_SIGNATURE = re.compile(rb"PAR1\x15")
 ARROW_SIGNATURE = re.compile(rb"ARROW1\0|\xff\xff\xff\xff..\0\0\x10\0", re.DOTALL)  # a file, or a stream
 BATCH_CELLS = 2**20
-_FEW_ROWS = 1_000  # A small part of no more is read at once, since sizing its batches would take a fifth of the time.
+_SMALL_PART_MAX_ROWS = 1_000  # Such a part is read at once, since sizing its batches would take a fifth of the time.
 
 
 def read_parquet(stream: IO[bytes], source: str, options: ReadOptions, notes: Notes) -> Iterator[Table]:
@@ -76,7 +76,7 @@ def _parquet_batches(stream: IO[bytes], source: str) -> Iterator[pa.RecordBatch]
     """At least one."""
     with open_parquet(stream, source) as file:
         rows = file.metadata.num_rows
-        if 0 < rows <= _FEW_ROWS and isinstance(stream, pa.BufferReader):
+        if 0 < rows <= _SMALL_PART_MAX_ROWS and isinstance(stream, pa.BufferReader):
             batches = file.read(use_threads=False).to_batches()
         elif rows:
             batches = file.iter_batches(max(1, BATCH_CELLS // _values_in_a_row(file.metadata)), use_threads=False)

@@ -148,7 +148,7 @@ class _Columns:
         self.sample = sample
         lower = sample[len(sample) // 2 :][-50:]
         self.width = median_high(record.extent for record in lower)
-        self.most_fields = max(len(record.cells) for record in lower)
+        self.max_fields = max(len(record.cells) for record in lower)
         balance = Counter[int]()
         for record in lower:
             for place, cell in enumerate(record.cells):
@@ -184,7 +184,7 @@ class _Columns:
 
     def _fits_rows(self, header: Record) -> bool:
         """False for a title whose spaces or commas cut it into more fields than any row has."""
-        return header.extent <= self.most_fields + (header.cells[0] == "#")
+        return header.extent <= self.max_fields + (header.cells[0] == "#")
 
     def _is_scale(self, place: int) -> bool:
         """Whether a record is a header of wavelengths or the like: its numbers are in order, and unlike those below."""

@@ -14,7 +14,7 @@ from .table import ReadOptions, Table, check_width
 from .text import Text
 
 LABEL = "label"
-_CELLS_AT_ONCE = 2**22
+_MAX_BATCH_CELLS = 2**22
 _FEATURE = re.compile(r"feature ([0-9]+)")
 _LABEL_NUMBER = re.compile(r"[-+.,0-9e]+")
 _LINE = re.compile(r"([+-]?[\w.]+(e[+-][0-9]+)?(,[0-9]+)*|[0-9]+:[\w.+-]+)(\s+qid:[0-9]+)?(\s+[0-9]+:[\w.+-]+)*+")
@@ -41,7 +41,7 @@ class Libsvm(NamedTuple):
         if (values.data % 1 == 0).all() and (abs(values.data) <= 2**53).all():
             values = values.astype(np.int64)
         numbers = frozenset(names[:-1])
-        for span in spans(len(self.lines), _CELLS_AT_ONCE // len(names)):
+        for span in spans(len(self.lines), _MAX_BATCH_CELLS // len(names)):
             columns = [*map(pa.array, values[span].toarray("F").T), self.labels[span]]
             yield Table(self.source, names, columns, self.lines[span], declared_numbers=numbers, label_name=LABEL)
 

@@ -88,10 +88,7 @@ class NeighborWriter:
             yield pa.table(columns)
 
     def _write_npz(self, file: IO[bytes], answers: Iterable[Answer]) -> None:
-        queries = []
-        distances = []
-        indices = []
-        counts = []
+        queries, distances, indices, counts = [], [], [], []
         for span, found in answers:
             queries.append(np.arange(span.start, span.stop))
             distances.append(found.distances)

@@ -1,11 +1,11 @@
 """What was mended, skipped or assumed while reading, so that none of it happens in silence."""
 
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-_LISTED = 8
+_MAX_LISTED_PLACES = 8
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
@@ -23,7 +23,9 @@ class Notes:
         self, event: str, lines: Sequence[int] | np.ndarray, unit: str = "line", files: Iterator[str] | None = None
     ) -> None:
         """`files` gives the file of each line, where there are several."""
-        self._add(event, len(lines), unit, [(next(files) if files else "", int(line)) for line in lines[:_LISTED]])
+        self._add(
+            event, len(lines), unit, [(next(files) if files else "", int(line)) for line in lines[:_MAX_LISTED_PLACES]]
+        )
 
     def add_part(self, part: "Notes", locate: Callable[[int], tuple[str, int]]) -> None:
         """Take over a part's counts. Only the first part's sentences are kept, since the others would repeat them."""
@@ -45,7 +47,7 @@ class Notes:
     def _add(self, event: str, count: int, unit: str, places: list[tuple[str, int]]) -> None:
         if count:
             total, _, listed = self._events.get(event, (0, unit, []))
-            self._events[event] = total + count, unit, [*listed, *places][:_LISTED]
+            self._events[event] = total + count, unit, [*listed, *places][:_MAX_LISTED_PLACES]
 
 
 def plain(text: str) -> str:
@@ -74,4 +76,9 @@ def quoted(text: object) -> str:
 
 
 def listing(names: Sequence[str], most: int = 30) -> str:
-    return ", ".join(map(quoted, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+    return some_of(map(quoted, names), most)
+
+
+def some_of(phrases: Iterable[str], most: int) -> str:
+    listed = list(phrases)
+    return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)

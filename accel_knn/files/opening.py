@@ -123,9 +123,8 @@ def unpacked_start(path: Path) -> tuple[bytes, float] | None:
 def compressed(file: Any, path: Path, mode: str) -> AbstractContextManager[Any]:
     """`file` behind the compression that `path` names, if any. Some builds of Python lack these modules."""
     match path.suffix.lower():
-        case (
-            ".gz"
-        ):  # Level 1 is several times faster than the usual 9. With no name or time, equal rows give equal files.
+        case ".gz":
+            # Level 1 is several times faster than the usual 9. With no name or time, equal rows give equal files.
             return import_module("gzip").GzipFile("", mode, compresslevel=1, fileobj=file, mtime=0)
         case ".bz2":
             return import_module("bz2").open(file, mode)

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from .columnar import open_parquet, range_indexes
 from .coordinates import Coordinates
-from .notes import listing, quoted
+from .notes import quoted
 from .shards import Shard
-from .table import NameFinder, column_names
+from .table import NameFinder, column_names, refuse_lacking
 
 
 class ParquetShard(Shard):
@@ -75,8 +75,7 @@ def _stored_names(file: Any, names: Sequence[str], path: Path) -> list[str]:
     """The file's own spelling of each name."""
     stored = file.schema_arrow.names
     finder = NameFinder(column_names(stored, str(path)), str(path))
-    if missing := finder.lacking(names):
-        raise ValueError(f"{path} lacks the column{'s' * (len(missing) > 1)} {listing(missing)}.")
+    refuse_lacking(finder.lacking(names), str(path))
     chosen = [stored[finder[name]] for name in names]
     uses = Counter(stored)
     for name in (name for name in chosen if uses[name] > 1):

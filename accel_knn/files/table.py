@@ -92,8 +92,11 @@ class Table:
         )
 
     def resolve_all(self, wanted: Sequence[str]) -> list[str]:
-        """As `resolve`, where each entry may also be several, with commas between."""
-        return [self.resolve(one) for entry in wanted for one in ([entry] if entry in self else entry.split(","))]
+        return list(map(self.resolve, self.split_names(wanted)))
+
+    def split_names(self, wanted: Sequence[str]) -> list[str]:
+        """Each entry is one column, or several with commas between."""
+        return [one for entry in wanted for one in ([entry] if entry in self else entry.split(","))]
 
     def file(self, row: int) -> str:
         return self.source if self.file_of_row is None else self.files[self.file_of_row[row]]
@@ -228,6 +231,11 @@ def _joined_column(parts: Sequence[pa.Array]) -> pa.Array:
         return pa.concat_arrays([printed(p) if stores_vectors(p.type) else p.cast(pa.string()) for p in parts])
 
 
+def evenly_spaced(count: int, size: int) -> np.ndarray:
+    """The positions of at most `size` of `count` items, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, size)).astype(int)
+
+
 def printed(column: pa.Array) -> pa.Array:
     """Cells that Arrow cannot turn into text, such as lists and raw bytes, as Python prints them."""
     return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
@@ -250,6 +258,11 @@ def column_names(cells: Sequence[str], source: str, key: Callable[[str], str] = 
         uses[key(name)] = 1
         names.append(name)
     return names
+
+
+def refuse_lacking(names: Sequence[str], source: str) -> None:
+    if names:
+        raise ValueError(f"{source} lacks the column{'s' * (len(names) > 1)} {listing(names)}.")
 
 
 def check_width(columns: int, source: str) -> None:

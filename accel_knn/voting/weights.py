@@ -12,7 +12,7 @@ WEIGHT_NAMES = ("uniform", "distance", "softmax")
 # ln 2 in two parts. The first ends in zeros, so that its product with a small whole number is exact.
 _LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
 _EXP_SERIES = [1 / math.factorial(power) for power in range(13, -1, -1)]
-_EXP_UNDERFLOWS = -750.0
+_MIN_EXPONENT = -750.0
 
 
 def check_weights(weights: Weights, temperature: float = 1.0, names: tuple[str, ...] = WEIGHT_NAMES) -> None:
@@ -46,7 +46,7 @@ def at_most_one(weights: np.ndarray) -> np.ndarray:
 
 def _exp(exponents: np.ndarray) -> np.ndarray:
     """From sums and products alone, because the last bit of `np.exp` differs between CPUs."""
-    exponents = np.maximum(exponents, _EXP_UNDERFLOWS)
+    exponents = np.maximum(exponents, _MIN_EXPONENT)
     doublings = np.rint(exponents / _LN2_HIGH)
     rest = exponents - doublings * _LN2_HIGH - doublings * _LN2_LOW
     return np.ldexp(np.polyval(_EXP_SERIES, rest), doublings.astype(np.int32))

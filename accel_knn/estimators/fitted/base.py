@@ -14,7 +14,7 @@ from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
 from ...runtime.memory import allocate_result, spans
 
-DISTANCES_AT_ONCE = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
+MAX_BATCH_DISTANCES = 2**20  # of a precomputed matrix, or of one that scikit-learn computes
 
 _WAY_OUT = "Search fewer queries at a time."
 

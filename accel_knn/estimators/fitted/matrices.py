@@ -15,7 +15,7 @@ from ...matrix import top_k
 from ...neighbors import Neighbors, RadiusNeighbors
 from ...runtime.job import Job
 from ...runtime.memory import check_fits
-from .base import DISTANCES_AT_ONCE, FittedRows, Lookup, first_of_each, sorted_lists
+from .base import MAX_BATCH_DISTANCES, FittedRows, Lookup, first_of_each, sorted_lists
 
 _NOT_A_DISTANCE = "NaN or infinity, or is negative. Negative values in data cannot be precomputed distances"
 
@@ -60,7 +60,7 @@ class MatrixRows(FittedRows):
         return self.rows[numbers]
 
     def batch_length(self, lookup: Lookup, k: int) -> int:
-        return DISTANCES_AT_ONCE // self.shape[0]
+        return MAX_BATCH_DISTANCES // self.shape[0]
 
     def nearest(self, lookup: Lookup, k: int, job: Job) -> Neighbors:
         matrix = self._measure(lookup, job)
@@ -112,7 +112,7 @@ class PrecomputedRows(MatrixRows):
     def batch_length(self, lookup: Lookup, k: int) -> int:
         queries = self.rows if isinstance(lookup.queries, range) else lookup.queries
         if isinstance(queries, Csr):
-            return DISTANCES_AT_ONCE // np.diff(queries.matrix.indptr).max(initial=1)
+            return MAX_BATCH_DISTANCES // np.diff(queries.matrix.indptr).max(initial=1)
         return super().batch_length(lookup, k)
 
     def distances(self, queries: Any) -> Any:

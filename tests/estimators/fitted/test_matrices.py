@@ -16,7 +16,7 @@ DATA, QUERIES = np.rint(normal(40, 2, np.float64)), np.rint(normal(15, 2, np.flo
 
 @pytest.fixture(autouse=True)
 def _small_batches(tune):
-    tune(distances_at_once=170)
+    tune(max_batch_distances=170)
 
 
 def stored_up_to(matrix, radius, form):
