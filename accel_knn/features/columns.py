@@ -35,7 +35,7 @@ from .roles import (
     numeric_role,
     text_role,
 )
-from .units import Unit, find_currency, find_unit, read_amounts
+from .units import Unit, find_unit, read_amounts, unit_of_numbers
 
 _SAMPLED_SPELLINGS = 200
 
@@ -51,6 +51,7 @@ class Feature:
     first_year: int = POSIX_FIRST_YEAR  # this and `clock` as in `DateStyle`
     clock: str = Clock.HOURS
     unit: Unit | None = None
+    date_format: str | None = None  # as the training file declared it; it serves files that declare none
     follows_declarations: bool = False  # a file's format of dates, and the permutation of a tensor's axes
 
     def read(self, table: Table, notes: Notes) -> Numbers:
@@ -60,7 +61,8 @@ class Feature:
         if self.levels is not None:
             return Numbers(self._codes(self.levels, table, notes)[:, None], np.zeros(len(table), bool))
         if self.role == Role.DATES:
-            cells = as_declared(table, self.name) if self.follows_declarations else table
+            declared = table.declared_dates.get(self.name, self.date_format) if self.follows_declarations else None
+            cells = as_declared(table, self.name, declared)
             values, is_word = read_dates(cells, self.name, DateStyle(self.date_order, self.first_year, self.clock))
         else:
             values, is_word = read_amounts(table, self.name, self.unit)
@@ -155,7 +157,9 @@ def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool
             return _as_categories(table, name, options, wanted, notes)
         if role == Role.NUMBERS and is_saved_index(table, name, numbers.values):
             role = Role.IDENTIFIER
-        return Feature(name, Role.NUMBERS, unit=find_currency(table, name)) if role == Role.NUMBERS or wanted else role
+        return (
+            Feature(name, Role.NUMBERS, unit=unit_of_numbers(table, name)) if role == Role.NUMBERS or wanted else role
+        )
     if _holds_dates(table, name):
         is_identifier = has_identifier_name(name) and not wanted
         return Role.IDENTIFIER if is_identifier else _as_dates(table, name, options.dates, notes)
@@ -223,7 +227,8 @@ def _holds_dates(table: Table, name: str) -> bool:
 
 def _as_dates(table: Table, name: str, order: DateOrder | None, notes: Notes) -> Feature:
     order, first_year, clock = learn_style(table, name, order, notes)
-    return Feature(name, Role.DATES, date_order=order, first_year=first_year, clock=clock, follows_declarations=True)
+    feature = Feature(name, Role.DATES, date_order=order, first_year=first_year, clock=clock, follows_declarations=True)
+    return replace(feature, date_format=table.declared_dates.get(name))
 
 
 def _as_categories(table: Table, name: str, options: ColumnOptions, wanted: bool, notes: Notes) -> Feature | Role:

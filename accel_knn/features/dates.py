@@ -79,9 +79,10 @@ def is_minutes_and_seconds(text: str) -> bool:
 
 def learn_style(table: Table, name: str, order: DateOrder | None, notes: Notes) -> DateStyle:
     """`order` is the user's, if given."""
-    if declared := "".join(re.findall("%([dmy])", table.declared_dates.get(name, "").lower())):
+    date_format = table.declared_dates.get(name)
+    if declared := "".join(re.findall("%([dmyY])", date_format or "")).lower():
         order = order or {"dmy": DateOrder.DAY_FIRST, "mdy": DateOrder.MONTH_FIRST}.get(declared)
-    table = as_declared(table, name)
+    table = as_declared(table, name, date_format)
     if order is None and (order := _settle_order(table, name)):
         notes.say(f"The dates in {quoted(name)} are read {order} (--dates overrules this).")
     if (days := _read_iso_dates(table[name])) is not None:
@@ -92,9 +93,9 @@ def learn_style(table: Table, name: str, order: DateOrder | None, notes: Notes) 
     return DateStyle(order, first_year, _settle_clock(texts, table, name, notes))
 
 
-def as_declared(table: Table, name: str) -> Table:
-    """The column alone. Dates in a format that the file declares are respelt in a form that has one reading."""
-    if not (declared := table.declared_dates.get(name)):
+def as_declared(table: Table, name: str, declared: str | None) -> Table:
+    """The column alone. Dates in the `declared` format are respelt in a form that has one reading."""
+    if not declared:
         return table
     day = "%d %b %y" if "%y" in declared else "%Y-%m-%d" if re.search("%[Ymbd]", declared) else ""
 

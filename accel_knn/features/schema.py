@@ -63,7 +63,10 @@ class Schema:
 
     def with_date_order(self, order: DateOrder) -> "Schema":
         """For a file that writes its dates in another order than the training file did."""
-        features = [replace(each, date_order=order) if each.role == Role.DATES else each for each in self.features]
+        features = [
+            replace(each, date_order=order, date_format=None) if each.role == Role.DATES else each
+            for each in self.features
+        ]
         return replace(self, features=features)
 
     def named(self, table: Table) -> Table:

@@ -14,7 +14,7 @@ from .columns import reason_for_codes
 from .levels import UNSEEN, Levels, Matching, could_be_code_among
 from .options import ColumnOptions, LearningTask
 from .roles import holds_numbers, is_stored_as_text
-from .units import Unit, find_currency, find_unit, read_amounts
+from .units import Unit, find_unit, read_amounts, unit_of_numbers
 
 MAX_CLASSES = 1_000
 _MAX_NUMBERED_CLASSES = 20
@@ -35,7 +35,7 @@ class Target:
             raise ValueError(f"The target {quoted(name)} holds vectors. Name a column of labels with --target.")
         task, reason = (options.task, "as asked") if options.task else _guess_task(table, name)
         if task == LearningTask.REGRESSION:
-            find = find_currency if holds_numbers(table, name, table.numbers(name)) else find_unit
+            find = unit_of_numbers if holds_numbers(table, name, table.numbers(name)) else find_unit
             if unit := find(table, name):
                 notes.say(f"The target {quoted(name)} is read as numbers in {quoted(unit.name)}.")
             return cls(name, task, reason, unit=unit)

@@ -28,6 +28,7 @@ _AMOUNT = (  # in the notation of RE2, which Arrow uses
     rf"(?P<after>{_UNIT})?[\s\pZ\pC]*$"
 )
 _LAKHS = r"^-?\d\d?(,\d\d)+,\d{3}(\.\d+)?$"  # India groups digits as in 12,34,567.
+_DURATION_EXPONENTS = {"s": 0, "ms": -3, "us": -6, "ns": -9}  # Each library that writes Arrow has its own default.
 _MAGNITUDES = {"k", "M", "B", "mn", "bn", "thousand", "million", "billion", "lakh", "cr", "crore"}
 
 
@@ -56,8 +57,10 @@ def find_unit(table: Table, name: str) -> Unit | None:
     return unit if holds_numbers(bare, name, numbers) and not has_no_unit.any() else None
 
 
-def find_currency(table: Table, name: str) -> Unit | None:
-    """The unit of a column that already reads as numbers, since cells.py passes over the commonest currency signs."""
+def unit_of_numbers(table: Table, name: str) -> Unit | None:
+    """For a column that already reads as numbers: a stored duration's unit, or a currency that cells.py passes over."""
+    if name in table.duration_units:
+        return Unit(table.duration_units[name], ".")
     column = table[name]
     if not pa.types.is_string(column.type):
         return None
@@ -79,6 +82,10 @@ def read_amounts(table: Table, name: str, unit: Unit | None) -> Numbers:
     if unit is None or not pa.types.is_string(table[name].type):
         return table.numbers(name)
     known, decimal = unit  # A saved model has it as a list.
+    if known in _DURATION_EXPONENTS and name in table.duration_units:
+        values, is_word = table.numbers(name)
+        shift = _DURATION_EXPONENTS[table.duration_units[name]] - _DURATION_EXPONENTS[known]
+        return Numbers(values * 10**shift if shift >= 0 else values / 10**-shift, is_word)
     digits, units, places = _split(table[name])
     decimal = decimal_mark(digits.drop_null()[:_SAMPLED_CELLS].to_pylist()) or decimal
     numbers = _without_unit(table, name, digits, decimal).numbers(name)

@@ -179,6 +179,7 @@ def _typed_table(source: str, names: list[str], stored: Sequence[Any], rows: np.
     texts = set()
     numbers = set()
     levels = {}
+    units = {}
     for name, column in zip(names, stored, strict=True):
         pieces = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         if pa.types.is_dictionary(column.type):
@@ -186,13 +187,15 @@ def _typed_table(source: str, names: list[str], stored: Sequence[Any], rows: np.
             levels[name] = _as_text(dictionaries.drop_null()).unique().to_pylist()
         elif column.type in (pa.string(), pa.large_string(), pa.string_view()):
             texts.add(name)
+        elif pa.types.is_duration(column.type):
+            units[name] = column.type.unit
         is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         if is_number or pa.types.is_decimal(column.type):
             numbers.add(name)
         column = column if is_number or stores_vectors(column.type) else _as_text(column)
         columns.append(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
     more |= {"declared_text": frozenset(texts), "declared_numbers": frozenset(numbers), "declared_levels": levels}
-    return Table(source, names, columns, rows, "row", **more)
+    return Table(source, names, columns, rows, "row", duration_units=units, **more)
 
 
 def _as_text(column: pa.Array) -> pa.Array:

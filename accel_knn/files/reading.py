@@ -167,8 +167,7 @@ def _agreeing(tables: Iterable[Table]) -> Iterator[Table]:
         elif table.names != names:
             table = _with_columns(table, file, names, first_file)
         for name, column in zip(names, table.columns, strict=True):
-            kind = "numbers" if name in table.declared_numbers else "text" if name in table.declared_text else None
-            if kind and column.null_count < len(column):
+            if (kind := _stored_kind(table, name)) and column.null_count < len(column):
                 known, where = kinds.setdefault(name, (kind, file))
                 if kind != known:
                     raise ValueError(f"{file} stores {quoted(name)} as {kind}, and {where} as {known}.")
@@ -177,6 +176,12 @@ def _agreeing(tables: Iterable[Table]) -> Iterator[Table]:
             yield table
     if not has_rows:
         yield table
+
+
+def _stored_kind(table: Table, name: str) -> str | None:
+    if name in table.duration_units:
+        return f"durations in {table.duration_units[name]}"
+    return "numbers" if name in table.declared_numbers else "text" if name in table.declared_text else None
 
 
 def _with_columns(table: Table, file: str, names: list[str], first_file: str) -> Table:

@@ -43,6 +43,7 @@ class Table:
     declared_numbers: frozenset[str] = frozenset()
     declared_levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each column of categories
     declared_dates: Mapping[str, str] = field(default_factory=dict)  # formats, as `strptime` takes them
+    duration_units: Mapping[str, str] = field(default_factory=dict)  # what the cells count: s, ms, us or ns
     index_names: frozenset[str] = frozenset()  # columns that only name the rows, such as a pandas index
     label_name: str | None = None  # where the format has a place for the label, as LIBSVM does
     files: Sequence[str] = ()  # where the rows come from a folder or from several files
@@ -116,11 +117,9 @@ class Table:
 
     def reads_like(self, other: "Table") -> bool:
         """Whether joining the two tables would leave every cell's type and meaning as they are."""
-        ways = [
-            (each.unit, each.decimal, each.declared_text, each.declared_numbers, [c.type for c in each.columns])
-            for each in (self, other)
-        ]
-        return ways[0] == ways[1]
+        fields = "unit", "decimal", "declared_text", "declared_numbers", "duration_units"
+        has_same_types = [column.type for column in self.columns] == [column.type for column in other.columns]
+        return has_same_types and all(getattr(self, name) == getattr(other, name) for name in fields)
 
     def numbers(self, name: str) -> Numbers:
         try:

@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import accel_knn as ak
@@ -224,3 +225,28 @@ def test_a_second_header_above_the_target_alone_stops(read):
     with pytest.raises(ValueError, match="line 2 looks like a second header"):
         read(f"a,b,y\n,,Response\n{rows}")
     assert len(read(f"a,b,y\n1,,maybe\n{rows}")[0]) == 25
+
+
+@pytest.mark.parametrize(
+    ("declared", "written", "new"),
+    [("'MM-dd-yyyy HH:mm'", "%m-%d-%Y %H:%M", "03-02-2020"), ("yyyyMMdd", "%Y%m%d", "2020-03-02")],
+)
+def test_a_declared_format_of_dates_serves_new_files_too(declared, written, new, read):
+    rows = "".join(f"'{date(2020, month, 1):{written}}',{month}.5\n" for month in (1, 2, 3))
+    schema = read(f"@attribute t date {declared}\n@attribute y real\n@data\n{rows}", "t.arff")[0].schema
+    assert values(schema, t=[f"{date(2020, 3, 2):{written}}", new]).tolist() == [[18_323], [18_323]]
+
+
+def test_durations_may_be_stored_in_any_unit(tmp_path):
+    def waits(unit):
+        seconds = pa.array([70, 400, 3_000, 9_000], pa.duration("s")).cast(pa.duration(unit))
+        return pa.table({"wait": seconds, "y": [0.5, 1.5, 2.5, 3.5]})
+
+    ak.Model.fit(waits("us"), target="y", k=1, backend="numpy").save(tmp_path / "model")
+    model = ak.Model.load(tmp_path / "model", backend="numpy")
+    for unit in ("s", "us", "ns"):
+        assert model.predict(waits(unit)).tolist() == [0.5, 1.5, 2.5, 3.5]
+    for unit in ("us", "ns"):
+        pq.write_table(waits(unit), tmp_path / f"{unit}.parquet")
+    with pytest.raises(ValueError, match=r"stores 'wait' as durations in ns, and \S* as durations in us"):
+        read_dataset([tmp_path / "us.parquet", tmp_path / "ns.parquet"])
