@@ -93,7 +93,9 @@ def _parquet_batches(stream: IO[bytes], source: str) -> Iterator[pa.RecordBatch]
 
 def range_indexes(file: Any) -> dict[str, range]:
     """pandas stores a named index that counts in equal steps in a Parquet file's metadata, and not as a column."""
-    described = (file.metadata.metadata or {}).get(b"pandas", b"{}")
+    described = (file.metadata.metadata or {}).get(b"pandas", b"")
+    if b'"range"' not in described or b'"range", "name": null' in described:  # Parsing it adds 5% for small parts.
+        return {}
     found = {}
     for index in json.loads(described).get("index_columns", []):
         if isinstance(index, dict) and isinstance(index["name"], str) and index["name"] not in file.schema_arrow.names:
