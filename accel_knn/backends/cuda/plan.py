@@ -62,5 +62,6 @@ def _with_room(rows: int, usual: float, most: float, survivors: float) -> ScanPl
     """Sixteen queries share a log, which therefore needs less to spare than one query's slots do."""
     beside_outliers = min(2 * TILE_ROWS, rows // 32)  # These rows have coarse codes, and pass for every query.
     capacity = min(rows, GPU_LARGEST_CAPACITY, math.ceil(most * survivors) + beside_outliers)
-    log_entries = min((rows + TILE_ROWS) // 8, GPU_LARGEST_CAPACITY, math.ceil(2 * usual * survivors))
+    spare = min(2, 1.25 + 8 / math.sqrt(usual))  # Larger counts vary less.
+    log_entries = min((rows + TILE_ROWS) // 8, GPU_LARGEST_CAPACITY, math.ceil(spare * usual * survivors))
     return ScanPlan(capacity, log_entries, usual)
