@@ -1,6 +1,8 @@
 """`Model`: a predictor that reads named columns, and can be saved."""
 
 import json
+import sys
+import traceback
 import warnings
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -87,8 +89,7 @@ class Model(Predictor):
                 notes.say(f"{quoted(name)} is left out ({role}). Name it in id, drop or keep.")
         if chosen.beats_baseline is False:
             notes.say(load("accel_knn.evaluation.wording").NO_BETTER)
-        for note in notes:
-            warnings.warn(note, stacklevel=3)
+        _warn_caller(notes)
         return model
 
     @classmethod
@@ -257,8 +258,7 @@ class Model(Predictor):
     def _answer_frame(self, frame: Any, probabilities: bool = False) -> Answers:
         notes = Notes()
         values = self.schema.values(self.schema.named(frame_table(frame)), notes)
-        for note in notes:
-            warnings.warn(note, stacklevel=4)
+        _warn_caller(notes)
         return self.answer(values, probabilities=probabilities)
 
     def _need_classes(self) -> None:
@@ -293,3 +293,13 @@ def _from_json(schema: Any, target: Any, settings: Any, cleaning: Any) -> tuple[
         Settings(**settings | {"scale": Scale(settings["scale"])}),
         Cleaning(**cleaning),
     )
+
+
+def _warn_caller(notes: Notes) -> None:
+    """Each warning names the user's line. How far up that is depends on whether PyTorch has wrapped our method."""
+    packages = (
+        frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    level = next((level for level, package in enumerate(packages, 1) if package not in ("accel_knn", "torch")), 1)
+    for note in notes:
+        warnings.warn(note, stacklevel=level)

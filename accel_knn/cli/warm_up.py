@@ -56,6 +56,7 @@ def _tree(backend: str) -> None:
     _search(rows, backend)
     for dtype in _FLOATS:
         Index(rows[:5000].astype(dtype), backend=backend).pairs(0.5)
+        Index(rows.astype(dtype), backend=backend).search(None, 1)  # enough queries to be sorted by their leaves
 
 
 def _few_rows(backend: str) -> None:

@@ -13,7 +13,7 @@ from ..runtime.gpu_arrays import adopt, from_tensor, is_tensor, lies_on_gpu
 from ..runtime.job import Job
 
 # A tiny search reads the rows added last as they are, until their values exceed this.
-# Each row counts `tiny_overhead_columns` more than it has.
+# Each row counts `TINY_OVERHEAD_COLUMNS` more than it has.
 MAX_UNPREPARED_VALUES = 2**16
 
 # A larger search takes a card so long that the driver's time does not matter.

@@ -60,8 +60,10 @@ def as_rows(
     """
     if isinstance(given, Rows):
         return given
-    if type(given) is np.ndarray and given.base is None and given.dtype.kind in "biuf":
-        return _shaped(given, name, dimensions, may_be_empty)  # the usual case, in a third of the time
+    if type(given) is np.ndarray and given.ndim and given.dtype.kind in "biuf":
+        owner = given if given.base is None else given.base
+        if type(owner) is np.ndarray and owner.base is None:  # It is no memory map.
+            return _shaped(given, name, dimensions, may_be_empty)  # the usual case, in a third of the time
     names = column_names(given)
     if names and column_order and (expected := column_order(names)) != names:
         given, names = in_column_order(given, name, names, expected), expected

@@ -36,7 +36,7 @@ class Batch:
 
     @property
     def pending(self) -> np.ndarray:
-        return np.flatnonzero(~self.finished)
+        return np.flatnonzero(~self.finished) if self.finished.any() else np.arange(len(self.finished))
 
     @property
     def allowed_rows(self) -> int:
@@ -123,7 +123,7 @@ class Batch:
             finished = len(some) if finished is None else finished
             task.flush(finished)
             collector.close(task.results, members)
-            self.finished[some[:finished]] = True
+            self.finished[members if finished == len(some) else some[:finished]] = True
             self.job.advance(finished * (rows.stop - rows.start))
 
         max_threads = max(1, SCRATCH_BYTES // (task_bytes + groups[0].stop * query_bytes))

@@ -20,7 +20,7 @@ from ...screens.one_query import MAX_SURVIVORS, OneQueryCall, one_query_function
 
 FAST_PATH_WORK = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
 LONG_TINY_SCAN_MIN_COLUMNS = 64
-LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `fast_path_work`
+LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `FAST_PATH_WORK`
 TINY_MAX_K = 256  # above this k, a tiny search measures every row and buffers its neighbours
 TINY_CODES_MIN_VALUES = 2**18  # on a smaller block, a tiny search screens in float32
 TINY_WORK_PER_SCREENED_ROW = 256
