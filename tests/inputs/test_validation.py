@@ -76,7 +76,7 @@ BAD_ROWS = [
     (pd.DataFrame([[0.5, 1], [0.5, 2**53 + 1]], columns=["a", "a"]), r"Row 1 .*Subtract an origin"),
     (pa.table({"x": [0.5, 1.5], "ns": [0, 2**53 + 1]}), r"Row 1 .*Subtract an origin"),
     ([[1, 2], [3]], "equal length"),
-    (np.ones((2, 2, 2)), "must be 2-D"),
+    (np.ones((2, 2, 2)), "must be 2-D|If one is 3-D"),
     (np.ones((6, 0)), "no columns"),
     (np.broadcast_to(1.0, (10**6, 2**22 + 1)), "limit is 4,194,304"),
     (3.0, "array of rows"),

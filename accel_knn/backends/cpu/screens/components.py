@@ -35,8 +35,8 @@ def likely_share(space: Space) -> float:
         few = _directions(centred(frame_around(space.rows), space.rows, chosen)[0])
         cosines = Product(few, space.isa).of(few)[np.triu_indices(len(few), 1)]
         spread = 1 / max(float(np.square(cosines).mean()) * space.rows.columns, 1e-9)
-    # The spread is 0.01 for images, whose prefilter takes 0.25 of the time, and 0.3 for sentences, where it takes 0.6.
-    return 0.2 + 1.3 * spread if spread < 2 / 3 else math.inf
+    # The spread is 0.01 for images, whose prefilter takes 0.25 of the time, and 0.3 for sentences, where it takes 0.65.
+    return 0.2 + 1.45 * spread if spread < 2 / 3 else math.inf
 
 
 def best_projection(space: Space, job: Job) -> tuple[Projection, float] | None:

@@ -86,7 +86,7 @@ def test_it_is_made_only_for_rows_that_repay_it(soon, data, made):
 def test_queries_add_up_until_they_repay_it(tune):
     tune(cells_min_rows=10**9)
     data = few_directions(20_000, 256)
-    index = ak.Index(data, backend="numba")
+    index = ak.Index(data, backend="numba", n_jobs=1)
     used = [PREFILTER in index.explain(data[:500], 1).methods for _ in range(12)]
     assert not used[0] and used[-1] and used == sorted(used)
     assert PREFILTER not in ak.Index(data[: tuning.pca_min_rows - 1], backend="numba").explain(None, 1).methods

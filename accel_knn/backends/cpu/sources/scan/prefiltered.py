@@ -14,7 +14,7 @@ from ..batch import Batch
 PCA_MIN_COLUMNS = 96
 PCA_MIN_ROWS = 4096
 _HOPED_SHARE = 0.2  # of the plain screen's time, before the rows have been looked at
-_WORK_TO_FIND_COMPONENTS = 1e10  # It hardly depends on the number of rows.
+_WORK_TO_FIND_COMPONENTS = 1e10  # It hardly depends on the number of rows, and the other threads mostly wait for it.
 _WORK_TO_SHORTEN_A_VALUE = 100  # beside its multiplications
 
 
@@ -45,7 +45,8 @@ class PrefilteredScan(Shortcut):
         projection, _ = self._found or (None, None)
         width = projection.product.width if projection else min(rows.columns // 4, 127)
         shortening = rows.values.size * (width * self.space.isa.costs.float32 + _WORK_TO_SHORTEN_A_VALUE)
-        return self.scan.setup_work() + shortening + (0 if projection else _WORK_TO_FIND_COMPONENTS)
+        finding = 0 if projection else _WORK_TO_FIND_COMPONENTS * self.scan.threads
+        return self.scan.setup_work() + shortening + finding
 
     def set_up(self, job: Job) -> None:
         encoded = self._encoded(job)

@@ -61,6 +61,7 @@ class Scan(Source):
         self.space = space
         self.is_index = expected_queries == math.inf
         self.expected_queries = expected_queries
+        self.threads = job.threads
         self.findings = {} if self.is_index else job.findings  # An index may outlive the job, and has few blocks.
         self._first_screen_cost = first_screen_cost(space, expected_queries)
         self._parts: ScanParts | None = None
