@@ -27,6 +27,7 @@ def documents(rows, columns, metric="cosine", values=8, signed=False, seed=0):
     places = np.repeat(np.arange(rows), lengths), rank * 2_654_435_761 % columns
     matrix = sparse.csr_array((weights, places), (rows, columns))
     matrix = matrix[np.where(random.random(rows) < 0.1, random.integers(0, rows, rows), np.arange(rows))]
+    matrix.sum_duplicates()  # SciPy 1.13.0 does not do that by itself.
     return matrix != 0 if metric in SET_METRICS else matrix
 
 

@@ -30,7 +30,7 @@ def pairs(*arguments):
     """The table of neighbours."""
     done = command("search", *arguments, "--backend", "numpy", "-o", "-")
     assert done.status == 0, done.err
-    return pd.read_csv(io.StringIO(done.out), keep_default_na=False)
+    return pd.read_csv(io.StringIO(done.out), keep_default_na=False, float_precision="round_trip")
 
 
 def from_first_row(data, *options, queries=None):
