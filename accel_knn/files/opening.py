@@ -111,11 +111,18 @@ def refuse_binary(head: bytes, source: str, *, is_utf8: bool) -> None:
         )
 
 
+class _ShortReads(io.FileIO):
+    """Keeps a decompressor from reading far ahead, so that the file's position shows what it has used."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(min(size, 2**13) if size else size)
+
+
 def unpacked_start(path: Path) -> tuple[bytes, float] | None:
     """The start of a large compressed file, and the share of the file that it came from. None for any other file."""
     if path.suffix.lower() not in COMPRESSIONS or not path.is_file():
         return None
-    with path.open("rb") as file, _unpacking(file, path) as stream:
+    with _ShortReads(path) as file, _unpacking(file, path) as stream:
         start = stream.read(_PROBED_BYTES)
         return (start, file.tell() / path.stat().st_size) if len(start) == _PROBED_BYTES else None
 

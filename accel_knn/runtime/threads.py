@@ -62,8 +62,7 @@ def run_all(
         all_started = all(_hand_over(crew.help_out) for _ in range(helpers))
         if caller_works or not all_started:
             crew.work_through()
-        while not crew.wait(0.1):  # On Windows an endless wait ignores Ctrl-C.
-            pass
+        crew.join()
     except BaseException as error:
         crew.cancelled[0] = True
         # After an error the caller may use the arrays again, so no task may still be writing. Ctrl-C cannot wait long.
@@ -103,6 +102,11 @@ class _Crew(Generic[Task]):
             self.cancelled[0] = True
         self._helping.pop()
         self._left.put(None)
+
+    def join(self) -> None:
+        """The loop needs a function of its own: Python 3.13.0 lets Ctrl-C slip past a `try` that ends in a loop."""
+        while not self.wait(0.1):  # On Windows an endless wait ignores Ctrl-C.
+            pass
 
     def wait(self, seconds: float) -> bool:
         """Whether all work has ended within about that time."""
