@@ -23,6 +23,7 @@ MIN_CELLS_SPEEDUP = 1.1  # Their trial is only a sample, so they need this margi
 TINY_CELLS_MAX_WORK = 1e8  # A larger search is shared among threads.
 
 _HOPED_SHARE_READ = 0.01  # of the rows, before a sample has shown better. Real tables have 0.002 to 0.03
+_WORK_PER_NEIGHBOUR_SQUARED = 3  # A list is merged after each of the first cells, whose number grows with k too.
 _WORK_TO_ESTIMATE = 1e9
 _ESTIMATE_TO_WHOLE_WORK = 2  # A query's whole work is about this many times that of scoring the estimated rows.
 
@@ -50,7 +51,8 @@ class CellSource(Shortcut):
         else:
             rows_read = len(self.space.rows) * (self._share_read or _HOPED_SHARE_READ)
             finding = rows_read * work_per_row(self.space) * _ESTIMATE_TO_WHOLE_WORK + WORK_PER_CELL_QUERY
-        return finding + demand.k * (2 * self.space.exact_work + WORK_PER_NEIGHBOUR)
+        merging = _WORK_PER_NEIGHBOUR_SQUARED * demand.k**2
+        return finding + merging + demand.k * (2 * self.space.exact_work + WORK_PER_NEIGHBOUR)
 
     def setup_work(self) -> float:
         if self._cells:
