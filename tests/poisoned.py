@@ -12,7 +12,7 @@ import pytest
 
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
-from accel_knn.backends.cpu.codegen.tiles import aligned_zeros
+from accel_knn.backends.cpu.codegen.tiles import aligned_padded
 
 POISONS = (0xFF, 0x3F, 0x7E)  # As every byte of a float32, these make NaN, 0.75 and 8e37.
 LARGEST_POISONED = 2**24  # Filling larger arrays would take the memory that some tests only reserve.
@@ -34,5 +34,5 @@ def _poison(request, monkeypatch):
 
     monkeypatch.setattr(np, "empty", poisoning(np.empty))
     for name, module in list(sys.modules.items()):
-        if name.startswith("accel_knn") and vars(module).get("aligned_zeros") is aligned_zeros:
-            monkeypatch.setattr(module, "aligned_zeros", poisoning(aligned_zeros))
+        if name.startswith("accel_knn") and vars(module).get("aligned_padded") is aligned_padded:
+            monkeypatch.setattr(module, "aligned_padded", poisoning(aligned_padded))

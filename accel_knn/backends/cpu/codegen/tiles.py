@@ -38,6 +38,8 @@ def aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: 
 
 
 aligned_zeros = partial(aligned, np.zeros)
+# For arrays whose unwritten places are padding. Zeros are quick to compute with, but no result may depend on them.
+aligned_padded = partial(aligned, np.zeros)
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ class PanelShape:
         return self.lanes * self.vectors
 
     def empty(self, queries: int, columns: int, dtype: np.dtype) -> np.ndarray:
-        """Zeroed panels, with the axes (panel, column, lane)."""
-        return aligned_zeros((-(-queries // self.queries), columns, self.queries), dtype)
+        """Panels, with the axes (panel, column, lane)."""
+        return aligned_padded((-(-queries // self.queries), columns, self.queries), dtype)
 
     def pack(self, queries: np.ndarray, panels: np.ndarray) -> np.ndarray:
         whole, rest = divmod(len(queries), self.queries)

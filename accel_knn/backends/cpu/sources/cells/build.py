@@ -10,7 +10,7 @@ from .....runtime.memory import spans
 from .....runtime.threads import run_all, threads_for
 from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
 from ...codegen.rows import BlockRows
-from ...codegen.tiles import aligned_zeros
+from ...codegen.tiles import aligned_padded
 from ...kernels.exact import VALUES_PER_TASK
 from .layout import (
     CELL_ROWS,
@@ -106,11 +106,11 @@ def build(rows: BlockRows, order: np.ndarray, geometry: Geometry, dual_order: fl
         layer = _Layer(
             parents,
             origins[-1][large],
-            aligned_zeros((len(parents), *centres[0].shape[1:])),
+            aligned_padded((len(parents), *centres[0].shape[1:])),
             np.empty(len(parents)),
             np.zeros((children, NODE_FIELDS), np.int32),
             np.empty((children, stride)),
-            aligned_zeros((children, 2, FANOUT)),
+            aligned_padded((children, 2, FANOUT)),
             order,
             *scratch,
         )
@@ -125,7 +125,7 @@ def build(rows: BlockRows, order: np.ndarray, geometry: Geometry, dual_order: fl
 
     words = -(-columns // 2) if geometry.packed else columns
     # A spare strip at the end, since rows are scored two strips at a time.
-    strips = aligned_zeros((len(order) // STRIP_ROWS + 2, 1 + words, STRIP_ROWS))
+    strips = aligned_padded((len(order) // STRIP_ROWS + 2, 1 + words, STRIP_ROWS))
     tree = CellTree(
         nodes=np.concatenate(nodes),
         origins=np.concatenate(origins),
@@ -185,7 +185,7 @@ def _split(layer: _Layer, rows: BlockRows, geometry: Geometry, dual_order: float
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(parts, out=aligned_zeros((sum(map(len, parts)), *parts[0].shape[1:])))
+    return np.concatenate(parts, out=aligned_padded((sum(map(len, parts)), *parts[0].shape[1:])))
 
 
 @kernel

@@ -381,7 +381,8 @@ def score_cell_function(order: float, together: int, isa: InstructionSet) -> Fun
         vectors = _vectors(strips + first * (words + 1), words, rows_at_once)
         scores = packed_scores(vectors) if packed else norms(vectors)
         # Few strips have a survivor, and each query's lowest score is enough to show that.
-        lowest = [reduce(minimum, scores[i : i + len(vectors)]) for i in range(0, len(scores), len(vectors))]
+        # Padding comes last, and the order of each minimum's operands drops a NaN that it may give.
+        lowest = [reduce(minimum, scores[i : i + len(vectors)][::-1]) for i in range(0, len(scores), len(vectors))]
         passing = [score + (addends + i).load() <= (thresholds + i).load() for i, score in enumerate(lowest)]
         return code.when(reduce(or_, passing).bits().differs(0), partial(list_survivors, first, scores, count), [count])
 

@@ -8,7 +8,7 @@ import numpy as np
 from .....runtime.job import Job
 from .....runtime.threads import run_all
 from ...codegen.compiler import helper, inlined, kernel, read_only
-from ...codegen.tiles import aligned_zeros
+from ...codegen.tiles import aligned_padded
 
 TREE_ROWS_PER_TASK = 2**15
 
@@ -54,7 +54,7 @@ def grow(rows: np.ndarray, job: Job) -> Nodes:
     count, columns = rows.shape
     rows = read_only(rows)
     leaf_count = -(-count // LEAF_ROWS)
-    leaves = aligned_zeros((leaf_count, columns, LEAF_ROWS), rows.dtype)
+    leaves = aligned_padded((leaf_count, columns, LEAF_ROWS), rows.dtype)
     numbers = np.empty((leaf_count, LEAF_ROWS), np.int32)
     boxes = np.empty((leaf_count, 2, columns), rows.dtype)
     lowest = np.empty(leaf_count, np.int32)
@@ -92,7 +92,7 @@ def _layers_above(boxes: np.ndarray, lowest: np.ndarray) -> list[np.ndarray]:
 
 
 def _in_families(of_nodes: np.ndarray) -> np.ndarray:
-    padded = aligned_zeros((len(of_nodes) + -len(of_nodes) % CHILDREN, *of_nodes.shape[1:]), of_nodes.dtype)
+    padded = aligned_padded((len(of_nodes) + -len(of_nodes) % CHILDREN, *of_nodes.shape[1:]), of_nodes.dtype)
     padded[: len(of_nodes)] = of_nodes
     return padded.reshape(-1, CHILDREN, *of_nodes.shape[1:])
 
