@@ -139,6 +139,7 @@ def reachable(case):
         "popcount": Bound.BIT_COUNT in bounds,
         "overlap": Bound.OVERLAP in bounds,
         "bit-list": Bound.OVERLAP in bounds,
+        "sparse scan": bool(metric.overlap) and metric.name == case,
         "inverted index": metric.overlap is not None and metric.name == case,
     }
     return {method for method, holds in conditions.items() if holds}

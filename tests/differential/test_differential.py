@@ -4,7 +4,7 @@ import pytest
 
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.screens.base import Screen
-from accel_knn.backends.cpu.sources import SHORTCUTS
+from accel_knn.backends.cpu.sources.base import Source
 from accel_knn.metrics import METRICS as BY_NAME
 
 from .shapes import METRICS, SHAPES, plain_metric, reachable, suits
@@ -23,7 +23,10 @@ def subclasses(kind):
 
 def test_no_metric_source_or_screen_is_left_out(monkeypatch):
     monkeypatch.setattr(isa, "current", lambda: isa.X86[-1])
-    ours = [each for each in (*SHORTCUTS, *subclasses(Screen)) if each.__module__.startswith("accel_knn")]
-    known = {each.name for each in ours} - {"prefiltered scan"}  # It shows as its screen, "pca".
+    ours = [each for each in (*subclasses(Source), *subclasses(Screen)) if each.__module__.startswith("accel_knn")]
+    known = {each.name for each in ours if hasattr(each, "name")} - {
+        "scan",
+        "prefiltered scan",
+    }  # They show as screens.
     assert known <= set().union(*map(reachable, METRICS))
     assert set(BY_NAME.values()) <= set(map(plain_metric, METRICS))
