@@ -18,7 +18,7 @@ def try_shape(case, name, seed, hardened=False):
     options = options_for(case, data.shape[1])
     try:
         everything = ak.search(data, queries, data.shape[0], backend="numpy", **options)
-    except ValueError:
+    except (TypeError, ValueError):
         if not hardened:
             raise
         return set()  # The contract refuses some hardened rows.
