@@ -80,6 +80,11 @@ class ClosePairs(NamedTuple):
     distances: np.ndarray
 
 
+def empty_lists(queries: int, k: int) -> Neighbors:
+    """Lists that no row has entered yet, as a block's search takes them."""
+    return Neighbors(np.full((queries, k), np.inf), np.full((queries, k), -1, np.int64))
+
+
 def merge_into(best: Neighbors, later: Neighbors) -> None:
     """Keep in the sorted `best` the nearest of both. Equal distances go by row number."""
     k = best.distances.shape[1]

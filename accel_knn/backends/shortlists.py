@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..metrics import Numbers
-from ..neighbors import Neighbors, merge_into
+from ..neighbors import Neighbors, empty_lists, merge_into
 
 _FLOOR = 2.0**-80  # covers underflow
 
@@ -46,7 +46,7 @@ def merge_pairs(best: Neighbors, query: np.ndarray, rows: np.ndarray, distances:
     if len(query):
         rank = np.arange(len(query)) - np.searchsorted(query, query)
         shape = len(best.indices), int(rank.max()) + 1
-        found = Neighbors(np.full(shape, np.inf), np.full(shape, -1))
+        found = empty_lists(*shape)
         found.distances[query, rank] = distances
         found.indices[query, rank] = rows
         merge_into(best, found)

@@ -8,7 +8,7 @@ from ..backends import PROVIDERS, card_arrays, resolve
 from ..backends.protocol import TINY_OVERHEAD_COLUMNS, Scope
 from ..corpus import FAST_PATH_VALUES, Corpus
 from ..inputs.sparse_rows import made_dense
-from ..neighbors import Neighbors
+from ..neighbors import Neighbors, empty_lists
 from ..runtime.gpu_arrays import adopt, from_tensor, is_tensor, lies_on_gpu
 from ..runtime.job import Job
 
@@ -83,7 +83,7 @@ def _nearest_on_card(corpus: Corpus, queries: Any, k: int, job: Job) -> Neighbor
     else:
         metric.check(rows, "queries")
         rows = metric.operand(rows)
-        best = Neighbors(np.full((len(rows), k), np.inf), np.full((len(rows), k), -1, np.int64))
+        best = empty_lists(len(rows), k)
     if best is None:
         return None
     for span, block in blocks:

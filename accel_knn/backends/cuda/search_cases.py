@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...metrics import EUCLIDEAN, metric_named
-from ...neighbors import Neighbors
+from ...neighbors import empty_lists
 from ...runtime.job import Job
 from ..protocol import Backend, Scope
 from .backend import CudaBackend
@@ -35,7 +35,7 @@ def nearest(
     if isinstance(backend, CudaBackend):
         backend.device.multiprocessors = 2  # A block then takes many tiles, as it does in a large search.
     queries = metric.operand(np.tile(given[:_QUERIES], (copies if on_gpu else 1, 1)))
-    best = Neighbors(np.full((len(queries), k), np.inf), np.full((len(queries), k), -1))
+    best = empty_lists(len(queries), k)
     block = backend.prepare(metric.data_operand(given), metric, len(queries), job)
     block.prepare_all(job)
     block.nearest(queries, Scope(mask=np.arange(len(given)) % 7 > 0), best, job)

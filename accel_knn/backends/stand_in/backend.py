@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...metrics import Metric
-from ...neighbors import Neighbors
+from ...neighbors import Neighbors, empty_lists
 from ...runtime import background
 from ...runtime.background import Attempt, NotReadyError, Work
 from ...runtime.job import Job
@@ -215,4 +215,4 @@ def _rehearse(
         block.within(queries, Scope(), wanted, lambda *pairs: None, job)
     else:
         shape = min(len(queries), 1 + MB // wanted), min(wanted, len(rows))
-        block.nearest(queries[: shape[0]], Scope(), Neighbors(np.full(shape, np.inf), np.full(shape, -1)), job)
+        block.nearest(queries[: shape[0]], Scope(), empty_lists(*shape), job)

@@ -144,20 +144,20 @@ def _add_to_pairs(pairs: InRadius, query: int, row: int, distance: float) -> Non
     pairs.length[0] += 1
 
 
-def _by_collector(for_k_nearest: Callable[..., Any], for_radius: Callable[..., Any]) -> Callable[..., Any]:
+def _by_class(for_k_nearest: Callable[..., Any], for_radius: Callable[..., Any]) -> Callable[..., Any]:
     """A function for kernels to call, which Numba resolves by the class of its first argument."""
     return inlined({KNearest: for_k_nearest, InRadius: for_radius})
 
 
 # bound_of(results, query, lowest_row): a row numbered lowest_row or higher can enter only with a distance below this.
-bound_of = _by_collector(_bound_of_list, lambda pairs, query, lowest_row: pairs.bound)
+bound_of = _by_class(_bound_of_list, lambda pairs, query, lowest_row: pairs.bound)
 # admits(results, query, row, distance): whether that pair is near enough to enter.
-admits = _by_collector(_list_admits, lambda pairs, query, row, distance: distance < pairs.bound)
+admits = _by_class(_list_admits, lambda pairs, query, row, distance: distance < pairs.bound)
 # room(results): how many more pairs can enter.
-room = _by_collector(lambda lists: 2**62, lambda pairs: len(pairs.rows) - pairs.length[0])
+room = _by_class(lambda lists: 2**62, lambda pairs: len(pairs.rows) - pairs.length[0])
 # finish(results, query): to be called once the query has been offered all its rows.
-finish = _by_collector(lambda lists, query: _merge_buffer(lists, query), lambda pairs, query: None)
-_add = _by_collector(_add_to_list, _add_to_pairs)
+finish = _by_class(lambda lists, query: _merge_buffer(lists, query), lambda pairs, query: None)
+_add = _by_class(_add_to_list, _add_to_pairs)
 
 
 @inlined

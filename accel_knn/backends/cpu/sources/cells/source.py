@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .....neighbors import Neighbors
+from .....neighbors import Neighbors, empty_lists
 from .....runtime.job import Job
 from ....protocol import REORDERED_MAX_COLUMNS, Scope
 from ...kernels.filters import Filter
@@ -71,7 +71,7 @@ class CellSource(Shortcut):
         rows = np.arange(len(self.space.rows), dtype=np.int32)
         cells = Cells(self.space, rows if self._in_cells is None else rows[self._in_cells], job)
         shape = len(probe.queries), min(PROBE_K, len(rows))
-        lists = KNearest.over(Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64)))
+        lists = KNearest.over(empty_lists(*shape))
         self._usual_work = cells.trial_work(probe.queries, lists, Filter.of(Scope(), slice(0, shape[0])), shape[1])
         self._cells = cells
 

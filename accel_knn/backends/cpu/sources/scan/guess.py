@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .....neighbors import Neighbors
+from .....neighbors import Neighbors, empty_lists
 from ...kernels.result_sets import KNearest
 from .group import GroupScan
 
@@ -58,7 +58,7 @@ def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
     count = min(rows, GUESS_SAMPLE_MAX_ROWS) // stride
     expected = k * count / rows
     rank = max(1, min(k, math.ceil(expected + GUESS_DEVIATIONS * (math.sqrt(expected) + 0.5))))
-    nearest = KNearest.over(Neighbors(np.full((queries, rank), np.inf), np.full((queries, rank), -1, np.int64)))
+    nearest = KNearest.over(empty_lists(queries, rank))
     nearest.window[:, 1] = lists.distances[:, -1]
     scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.flush)
     with np.errstate(under="ignore"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .....metrics import Bound
-from .....neighbors import Neighbors
+from .....neighbors import Neighbors, empty_lists
 from .....runtime.job import Job
 from .....runtime.memory import SCRATCH_BYTES
 from .... import quantisation
@@ -107,7 +107,7 @@ class Scan(Source):
             rows, screens = self.space.rows, self.parts(job).screens
             queries = np.ascontiguousarray(rows.spaced_sample(_PROBE_ROWS))
             shape = len(queries), min(PROBE_K, len(rows))
-            found = Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64))
+            found = empty_lists(*shape)
             collector, trial = NearestCollector(found, range(len(rows))), job.uncounted()
             self.search(Batch(self.space, queries, Scope(), collector, trial, np.zeros(len(queries), bool)), math.inf)
             work = sum(trial.screened[screen.name] * self._pair_work(screen.cost) for screen in screens)

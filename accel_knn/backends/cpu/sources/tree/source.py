@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .....metrics import Bound
-from .....neighbors import Neighbors
+from .....neighbors import Neighbors, empty_lists
 from .....runtime.job import Job
 from ....protocol import Collect, Scope
 from ...kernels.filters import Filter
@@ -56,7 +56,7 @@ class Tree(Shortcut):
         walker = Walker.of(grow(space.rows.points(slice(None)), job), space.metric, space.isa)
         probes = space.rows.spaced_sample(TRIAL_QUERIES)
         shape = len(probes), min(PROBE_K, len(space.rows))
-        lists = KNearest.over(Neighbors(np.full(shape, np.inf), np.full(shape, -1, np.int64)))
+        lists = KNearest.over(empty_lists(*shape))
         _, leaves = _walk(walker, probes, 0, lists, Filter.of(Scope(), slice(0, len(probes))), math.inf)
         self._usual_leaves = leaves / len(probes)
         self._walker = walker
