@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .backends import card_arrays, choose_backend
+from .backends.choice.request import Request
 from .backends.protocol import Backend, FoundNaNError
-from .backends.request import Request
 from .corpus import places
 from .corpus.checks import check_spread, check_values
 from .engine.matrices import WAY_OUT, fill_matrices, fill_matrix

@@ -1,11 +1,12 @@
 """The back ends, and the choice among them. Nothing above this package names a back end.
 
-protocol.py    what a loaded back end does
-request.py     a job to be placed, and the provider that speaks for a back end before it is loaded
-choice.py      what "auto" takes
-images.py      weighted metrics, on any back end
-providers.py   the providers of reference.py, cpu/ and cuda/
-stand_in/      lets NumPy do an "auto" search while Numba compiles
+protocol.py       what a loaded back end does
+choice/           what each back end would cost for a job, and which one "auto" takes
+reference/        NumPy's plain arithmetic, whose bits the others must give
+cpu/, cuda/       the Numba and CuPy back ends
+stand_in/         lets NumPy do an "auto" search while Numba compiles
+images.py         weighted metrics, on any back end
+quantisation.py, shortlists.py, pair_sorters.py    what several back ends share
 """
 
 import os
@@ -13,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..metrics import Bound
 from ..runtime.loading import load
-from .choice import Chooser
+from .choice.chooser import Chooser
+from .choice.providers import GpuProvider, NumbaProvider, ReferenceProvider
+from .choice.request import Provider, Request
 from .images import ImageBackend
 from .pair_sorters import NumpyPairSorter, PairSorter, StandInPairSorter
 from .protocol import Backend, BackendUnavailableError
-from .providers import GpuProvider, NumbaProvider, ReferenceProvider
-from .request import Provider, Request
 
 if TYPE_CHECKING:
     from .cuda.arrays import CardArrays

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from ..backends import PROVIDERS, choose_backend, leaves_card, resolve
+from ..backends.choice.request import Operation, Request
 from ..backends.protocol import Backend, Block
-from ..backends.request import Operation, Request
 from ..inputs.mapped_rows import safe_to_read
 from ..inputs.rows import DenseRows, MemoryRows, Piece, Rows, SelectedRows, wrap
 from ..inputs.sparse_rows import SparseRows

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..backends import choose_backend
+from ..backends.choice.request import Request
 from ..backends.protocol import Block, RowLists
-from ..backends.request import Request
 from ..corpus import Corpus, places
 from ..corpus.id_lists import list_batches
 from ..inputs.rows import Piece, Rows, wrap

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from ..backends import PROVIDERS, choose_backend, leaves_card
-from ..backends.request import Request
+from ..backends.choice.request import Request
 from ..corpus import places
 from ..corpus.forms import Form
 from ..inputs import Rows

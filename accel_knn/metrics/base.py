@@ -18,7 +18,7 @@ MIN_DIFFERENCE = 1e-150  # the squares of smaller ones soon underflow
 _FLOAT32 = np.dtype(np.float32)
 _FEW_VALUES = 2**14
 
-# The order of summation, which every back end must follow to the bit: see `ordered_sum` in backends/reference.py.
+# The order of summation, which every back end must follow to the bit: see `ordered_sum` in backends/reference/.
 PARTIAL_SUMS = 8
 SECTION_COLUMNS = 4096
 

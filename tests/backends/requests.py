@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from accel_knn.backends.request import Request
+from accel_knn.backends.choice.request import Request
 from accel_knn.metrics import metric_named
 from accel_knn.runtime.job import Job
 

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.memory import MB
+from ..choice.request import BackendDefectError
 from ..protocol import BackendUnavailableError
-from ..request import BackendDefectError
 from .compiler import compile_module
 from .copies import Copier
 from .source import CAPABILITY_TO_SCREEN, OLDEST_CAPABILITY, THREADS, CudaModule

@@ -10,14 +10,14 @@ from ...inputs.sparse_rows import starts_of
 from ...metrics import Bound, Metric
 from ...metrics.weighted import Weighted
 from ...runtime.gpu_arrays import lies_on_gpu
-from ..protocol import BackendUnavailableError
-from ..request import (
+from ..choice.request import (
     GPU_DOWNLOAD_BYTES_PER_SECOND,
     GPU_SECONDS_PER_CALL,
     GPU_UPLOAD_BYTES_PER_SECOND,
     Provider,
     Request,
 )
+from ..protocol import BackendUnavailableError
 from . import operands
 from .backend import CudaBackend
 from .device import FASTEST_CARD, CardSpeed, Device, current_card

@@ -20,9 +20,9 @@ from ...runtime import background
 from ...runtime.background import Attempt, NotReadyError, Work
 from ...runtime.job import Job
 from ...runtime.memory import MB, spans
+from ..choice.request import Provider, Request
 from ..protocol import Backend, BackendUnavailableError, Block, Collect, QueryGroups, Scope, SelfJoining
 from ..reference import ReferenceBlock
-from ..request import Provider, Request
 from .screened import ScreenedReferenceBlock
 
 STAND_IN_TURN_SECONDS = 0.1  # how long NumPy works before it looks whether the compiler is done

@@ -6,7 +6,7 @@ import pytest
 import accel_knn as ak
 from accel_knn import backends
 from accel_knn.backends import PROVIDERS, choose_backend, load_backend
-from accel_knn.backends.choice import Chooser
+from accel_knn.backends.choice.chooser import Chooser
 from accel_knn.backends.cuda import provider
 from accel_knn.backends.cuda.compiler import compile_module
 from accel_knn.backends.cuda.selftest import FAMILIES, self_test

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from accel_knn.backends import PROVIDERS
+from accel_knn.backends.choice.request import Request
 from accel_knn.backends.protocol import Scope
 from accel_knn.backends.reference import ReferenceBackend
-from accel_knn.backends.request import Request
 from accel_knn.backends.stand_in.backend import StandInBackend
 from accel_knn.backends.stand_in.screened import ScreenedReferenceBlock
 from accel_knn.metrics import metric_named
@@ -147,7 +147,7 @@ def test_with_no_python_to_start_the_caller_compiles(tmp_path, monkeypatch):
 
 SHORT_PROGRAM = """
     import os, sys, numpy as np, accel_knn as ak
-    from accel_knn.backends import providers
+    from accel_knn.backends.choice import providers
     sys.stderr = sys.stdout
     providers.SECONDS_TO_LOAD_NUMBA = 0
     data = np.random.default_rng(0).standard_normal((3000, 32), "f4")
@@ -182,7 +182,7 @@ def test_a_long_program_changes_over(tmp_path):
 def test_every_kind_of_search_answers_with_an_empty_cache(tmp_path):
     program = """
         import sys, numpy as np, scipy.sparse, accel_knn as ak
-        from accel_knn.backends import providers
+        from accel_knn.backends.choice import providers
         from accel_knn.runtime import background
         providers.SECONDS_TO_LOAD_NUMBA, providers.REFERENCE_SECONDS_PER_CALL = 0, 1
         rehearsals = []

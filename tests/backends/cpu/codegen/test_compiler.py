@@ -199,7 +199,7 @@ def test_a_call_that_does_not_match_the_declared_parameters_is_refused():
 def test_a_numba_without_a_private_name_that_we_use_costs_one_warning(tmp_path):
     program = """
         import warnings, numba.core.codegen, accel_knn as ak
-        from accel_knn.backends import providers
+        from accel_knn.backends.choice import providers
         del numba.core.codegen.JITCodeLibrary
         providers.SECONDS_TO_LOAD_NUMBA, providers.REFERENCE_SECONDS_PER_CALL = 0, 1
         with warnings.catch_warnings(record=True) as caught:

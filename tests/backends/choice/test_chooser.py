@@ -6,12 +6,12 @@ import pytest
 import accel_knn as ak
 from accel_knn import backends
 from accel_knn.backends import PROVIDERS, choose_backend, load_backend
-from accel_knn.backends.choice import Chooser
+from accel_knn.backends.choice.chooser import Chooser
 from accel_knn.backends.cuda import provider
 from accel_knn.backends.cuda.selftest import self_test
 
-from ..helpers import METRICS, assert_same, normal, run_python
-from .requests import HUGE, TINY, request
+from ...helpers import METRICS, assert_same, normal, run_python
+from ..requests import HUGE, TINY, request
 
 
 def chosen(job):

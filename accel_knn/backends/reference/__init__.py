@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs.sparse_rows import SparseRows
-from ..metrics import Metric
-from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
-from ..neighbors import Neighbors, merge_into
-from ..runtime.job import Job
-from ..runtime.memory import spans
-from .protocol import Collect, FoundNaNError, QueryGroups, Scope
-from .reference_sparse import REFERENCE_TERMS, sparse_measure, sparse_pieces
+from ...inputs.sparse_rows import SparseRows
+from ...metrics import Metric
+from ...metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
+from ...neighbors import Neighbors, merge_into
+from ...runtime.job import Job
+from ...runtime.memory import spans
+from ..protocol import Collect, FoundNaNError, QueryGroups, Scope
+from .sparse import REFERENCE_TERMS, sparse_measure, sparse_pieces
 
 PIECE_QUERIES = 16  # to share the cost of converting a piece's rows
 

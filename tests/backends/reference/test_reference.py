@@ -5,7 +5,7 @@ import pytest
 
 import accel_knn as ak
 
-from ..helpers import normal
+from ...helpers import normal
 
 
 def documented_distance(q, x):

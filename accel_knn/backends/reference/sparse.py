@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs.sparse_rows import SparseRows, pair_runs, pair_tiles
-from ..metrics import Metric
-from ..metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
-from ..runtime.job import Job
+from ...inputs.sparse_rows import SparseRows, pair_runs, pair_tiles
+from ...metrics import Metric
+from ...metrics.base import PARTIAL_SUMS, SECTION_COLUMNS
+from ...runtime.job import Job
 
 REFERENCE_TERMS = 2**19  # (query, row, column) terms held at once
 

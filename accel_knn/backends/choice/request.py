@@ -7,11 +7,11 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from ..inputs.sparse_rows import starts_of
-from ..metrics import Metric
-from ..runtime.gpu_arrays import card_of
-from ..runtime.job import Job
-from .protocol import Backend, BackendUnavailableError
+from ...inputs.sparse_rows import starts_of
+from ...metrics import Metric
+from ...runtime.gpu_arrays import card_of
+from ...runtime.job import Job
+from ..protocol import Backend, BackendUnavailableError
 
 QUERIES_EXPECTED_OF_AN_INDEX = 32
 DENSE_COLUMNS_PER_SPARSE_VALUE = 64  # in the estimates by which a back end is chosen

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from ..runtime.gpu_arrays import lies_on_gpu
-from .protocol import Backend, BackendUnavailableError
+from ...runtime.gpu_arrays import lies_on_gpu
+from ..protocol import Backend, BackendUnavailableError
 from .request import GPU_DOWNLOAD_BYTES_PER_SECOND, GPU_SECONDS_PER_CALL, BackendDefectError, Provider, Request
 
 

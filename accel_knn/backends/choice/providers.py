@@ -8,25 +8,25 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..metrics import Bound
-from ..runtime.cached import cached_property
-from ..runtime.loading import load
-from ..runtime.threads import threads_for
-from .protocol import TREE_MIN_QUERIES, Backend, BackendUnavailableError
-from .reference import ReferenceBackend
+from ...metrics import Bound
+from ...runtime.cached import cached_property
+from ...runtime.loading import load
+from ...runtime.threads import threads_for
+from ..protocol import TREE_MIN_QUERIES, Backend, BackendUnavailableError
+from ..reference import ReferenceBackend
+from ..stand_in.backend import StandInBackend
 from .request import BackendDefectError, Provider, Request
-from .stand_in.backend import StandInBackend
 
 if TYPE_CHECKING:
-    from .cpu import NumbaBackend
-    from .cuda.provider import CudaProvider
+    from ..cpu import NumbaBackend
+    from ..cuda.provider import CudaProvider
 
 SECONDS_TO_LOAD_NUMBA = 0.12  # with a full cache, on Zen 3
 REFERENCE_SECONDS_PER_CALL = 3e-4
 REFERENCE_TERMS_PER_SECOND = 3e8
 REFERENCE_TERMS_PER_SORTED_PAIR = 40
 CPU_SECONDS_PER_CALL = 1e-4
-# These five are fitted to the ten jobs of tests/backends/test_choice.py, on 16 cores of a Xeon.
+# These five are fitted to the ten jobs of tests/backends/choice/test_chooser.py, on 16 cores of a Xeon.
 CPU_WORK_PER_SECOND = 1e11  # of one core
 CPU_WORK_PER_NEIGHBOUR = 12_000
 CPU_WORK_TO_READ_A_VALUE = 50
@@ -36,7 +36,7 @@ CPU_CELLS_MAX_COLUMNS = 64  # Below that, the share of the rows that a query mee
 _CODES_MIN_QUERIES = 48  # Fewer read the rows as they are.
 
 _SECONDS_TO_COMPILE_TOP_K = 1.5
-_CPU_PACKAGE = f"{__package__}.cpu"
+_CPU_PACKAGE = "accel_knn.backends.cpu"
 _COMPILER = f"{_CPU_PACKAGE}.codegen.compiler"
 
 
@@ -129,7 +129,7 @@ class GpuProvider:
 
     @cached_property
     def provider(self) -> "CudaProvider":
-        return load(f"{__package__}.cuda.provider").CudaProvider()
+        return load("accel_knn.backends.cuda.provider").CudaProvider()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.provider, name)
