@@ -14,7 +14,7 @@ from ..protocol import Collect, Scope
 from . import operands, screens
 from .arrays import fill_result
 from .batch import CardBest, CardScope
-from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device, groups
+from .device import GPU_PASSING_SHARE, CardFullError, Device, groups
 from .downloads import Downloads
 from .ladder import Ladder
 from .pieces import Extent, cover
@@ -118,7 +118,7 @@ class CudaBlock:
         def work(row_span: slice, ladder: Ladder, offered: slice) -> int:
             screen = ladder.first(count, k)
             plan = goal.plan(screen, count)
-            most = batch_size(screen, own_bytes + goal.query_bytes(screen, plan), GPU_BUFFER_BYTES)
+            most = batch_size(screen, own_bytes + goal.query_bytes(screen, plan), device.batch_bytes)
             length = min(most, offered.stop - offered.start)
             span = slice(offered.start, offered.start + length)
             piece_scope = self._upload_scope(scope, row_span, span)
@@ -127,7 +127,7 @@ class CudaBlock:
             def run(result: Neighbors, collect: Collect | None) -> None:
                 best = CardBest(*result, max(k, 1), piece_scope.first_row)
                 scan = CardScan(ladder, asked, piece_scope, best, goal, collect, job)
-                scan.run(screen, plan, GPU_BUFFER_BYTES - length * own_bytes)
+                scan.run(screen, plan, device.batch_bytes - length * own_bytes)
 
             scan_piece(span, piece_scope.first_row, run)
             return length

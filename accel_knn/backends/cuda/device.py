@@ -23,6 +23,7 @@ from .structs import by_value
 
 GPU_PASSING_SHARE = 0.5  # the most for one piece of rows that are only passing through the card
 GPU_BUFFER_BYTES = 256 * MB  # for one batch of queries: their codes, candidates and results
+_MEMORY_PER_BUFFER = 8192 * MB  # A larger card takes that many times more queries at once.
 
 INSTALL = "In a checkout, run: pip install '.[cuda12]' (or '.[cuda13]', whichever nvidia-smi names)."
 
@@ -120,6 +121,10 @@ class Device:
 
     def describe(self) -> str:
         return f"CuPy {self._cupy.__version__}, {self.name} (sm_{self.capability}, {self.memory_bytes / 1e9:.0f} GB)"
+
+    @property
+    def batch_bytes(self) -> int:
+        return GPU_BUFFER_BYTES * max(1, self.memory_bytes // _MEMORY_PER_BUFFER)
 
     def active(self) -> "_Activation":
         """Make this card the current one. The work inside must end with a `get` or a `wait`."""

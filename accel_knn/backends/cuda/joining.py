@@ -11,7 +11,7 @@ import numpy as np
 from ...metrics import Metric
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from . import operands
-from .device import GPU_BUFFER_BYTES, GPU_PASSING_SHARE, CardFullError, Device
+from .device import GPU_PASSING_SHARE, CardFullError, Device
 
 
 def join_on_card(blocks: Iterator[np.ndarray], count: int, metric: Metric, device: Device) -> Iterator[np.ndarray]:
@@ -47,7 +47,7 @@ def _allocate(block: np.ndarray, wanted: int, metric: Metric, device: Device) ->
         while length > len(block):
             try:
                 joined = device.empty((length, block.shape[1]), block.dtype)
-                device.empty(length * row_bytes - joined.nbytes + GPU_BUFFER_BYTES, np.int8)  # only a trial
+                device.empty(length * row_bytes - joined.nbytes + device.batch_bytes, np.int8)  # only a trial
                 return joined
             except CardFullError:
                 joined = None

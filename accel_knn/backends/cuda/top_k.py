@@ -7,7 +7,7 @@ import numpy as np
 from ...runtime.gpu_arrays import GpuArray, lies_on_gpu
 from ...runtime.job import Job
 from ..protocol import FoundNaNError
-from .device import GPU_BUFFER_BYTES, Device, groups
+from .device import Device, groups
 from .pieces import Extent, cover
 from .source import ARRAYS, CudaModule
 from .structs import CardMatrix
@@ -42,7 +42,7 @@ def top_k(matrix: np.ndarray, columns: np.ndarray, largest: bool, device: Device
         job.advance(len(target) * width)
 
     row_bytes = (8 + 4 * _SLOT_BYTES) * columns.shape[1] + (0 if lies_on_gpu(matrix) else width * matrix.itemsize)
-    step = min(GPU_ENTRIES_PER_LAUNCH // width, GPU_BUFFER_BYTES // row_bytes)
+    step = min(GPU_ENTRIES_PER_LAUNCH // width, device.batch_bytes // row_bytes)
     with device.active():
         cover(Extent(1, 1, 0), Extent(count, step, row_bytes), work)
 

@@ -17,7 +17,7 @@ class ByteDot:
     query_bias: int = 128  # added to a query's codes, where the instruction takes them as unsigned
     takes_bytes: bool = False  # whether the intrinsic's operands are typed as bytes, and not as 32-bit words
     widen: str = ""  # where the intrinsic gives 16-bit sums of two products, a second one that adds those in 32 bits
-    words: int = 1  # 32-bit words of the query, and of the row, that one step consumes
+    words: int = 1  # 32-bit words of the query, and of the row, that one step of a lone pair consumes
 
     @classmethod
     def in_pairs(cls, intrinsic: str, widen: str) -> "ByteDot":
@@ -82,7 +82,7 @@ BASELINE = InstructionSet("baseline", (), 16, 4, 2)  # SSE2 on x86-64
 # Each family runs from least to most capable.
 X86 = (
     BASELINE,
-    InstructionSet("avx2", _AVX2, 32, 4, 2, _PMADD_256, _PSADBW_256, _PSHUFB_256),
+    InstructionSet("avx2", _AVX2, 32, 6, 2, _PMADD_256, _PSADBW_256, _PSHUFB_256),
     InstructionSet("avx_vnni", (*_AVX2, "avxvnni"), 32, 6, 2, _VPDPBUSD_256, _PSADBW_256, _PSHUFB_256),
     InstructionSet("avx512", _AVX512, 64, 6, 4, _PMADD_512, _PSADBW_512, _PSHUFB_512),
     InstructionSet("avx512_vnni", _VNNI, 64, 6, 4, _VPDPBUSD_512, _PSADBW_512, _PSHUFB_512),

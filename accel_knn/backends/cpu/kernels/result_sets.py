@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....neighbors import Neighbors
-from ..codegen.compiler import helper, inlined, kernel
+from ..codegen.compiler import call, helper, inlined, kernel
+from ..codegen.isa import current
 from .filters import Filter, allows
-from .sorting import after, insert, merge, sort_into
+from .sorting import INSERTION_LANES, InsertionCall, after, insert, insertion_function, merge, sort_into
 
-UNBUFFERED_MAX_K = 32  # above this k, new neighbours are buffered and sorted in together
+# Above this k, new neighbours are buffered and sorted in together. At k = 40, inserting each at once took 0.7 to 0.9
+# times as long in a scan, in cells and in the tree, and at k = 256 it took 1.2 to 1.9 times as long (Zen 3).
+UNBUFFERED_MAX_K = 100
 LARGEST_BUFFER = 2**16
 
 
@@ -32,6 +35,7 @@ class KNearest(NamedTuple):
     buffered_distances: np.ndarray  # a row for each query, and a last one to sort into
     buffered_indices: np.ndarray
     counts: np.ndarray  # how many wait in each query's buffer, and then room for the sort's buckets
+    insertion: int  # from `insertion_function`
 
     @classmethod
     def over(cls, best: Neighbors) -> "KNearest":
@@ -41,7 +45,8 @@ class KNearest(NamedTuple):
         window = np.empty((queries, 2))
         window[:, 0], window[:, 1] = -np.inf, np.inf
         counts = np.zeros(sum(buffers), np.int64)
-        return cls(best.distances, best.indices, window, np.empty(buffers), np.empty(buffers, np.int64), counts)
+        buffered = np.empty(buffers), np.empty(buffers, np.int64)
+        return cls(best.distances, best.indices, window, *buffered, counts, insertion_function(current()).address)
 
     @property
     def room(self) -> int:
@@ -130,7 +135,11 @@ def _add_to_list(lists: KNearest, query: int, row: int, distance: float) -> None
     size = lists.buffered_indices.shape[1]
     count = lists.counts[query]
     if size == 0:
-        insert(lists.distances[query], lists.indices[query], lists.indices.shape[1] - 1, distance, row)
+        distances, indices = lists.distances[query], lists.indices[query]
+        if len(indices) < INSERTION_LANES:
+            insert(distances, indices, len(indices) - 1, distance, row)
+        else:
+            call(lists.insertion, InsertionCall(distances, indices, len(indices), distance, row))
         return
     lists.buffered_distances[query, count], lists.buffered_indices[query, count] = distance, row
     lists.counts[query] = count + 1

@@ -1,9 +1,15 @@
 """Keeping (value, index) pairs in order, in two arrays side by side."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ..codegen.compiler import helper
+from ..codegen.arguments import Address
+from ..codegen.compiler import helper, native
+from ..codegen.isa import InstructionSet
+from ..codegen.vectors import Function, Value, where
 
+INSERTION_LANES = 4
 _LONGEST_INSERTION = 24
 
 
@@ -20,6 +26,45 @@ def insert(values: np.ndarray, indices: np.ndarray, slot: int, value: float, ind
         values[slot], indices[slot] = values[slot - 1], indices[slot - 1]
         slot -= 1
     values[slot], indices[slot] = value, index
+
+
+class InsertionCall(NamedTuple):
+    values: Address  # float64, in order
+    indices: Address
+    size: int  # at least `INSERTION_LANES`
+    value: float
+    index: int
+
+
+@native
+def insertion_function(isa: InstructionSet) -> Function:
+    """`insert` in place of a list's last pair. It rewrites the whole list, and so has no branch to mispredict."""
+    code = Function(InsertionCall, isa)
+    values_address, indices_address, size, *new_pair = code.parameters
+    arrays = code.pointer(values_address, np.float64), code.pointer(indices_address, np.int64)
+    lanes = INSERTION_LANES
+    new = [each.broadcast(lanes) for each in new_pair]
+
+    def load(place: Value | int) -> list[Value]:
+        return [(array + place).load(lanes) for array in arrays]
+
+    def moves(pairs: list[Value]) -> Value:
+        return (pairs[0] > new[0]) | (pairs[0].equals(new[0]) & (pairs[1] > new[1]))
+
+    def rewrite(place: Value | int, old: list[Value], previous: list[Value]) -> None:
+        old_moves, previous_moves = moves(old), moves(previous)
+        for array, *choices in zip(arrays, previous, new, old, strict=True):
+            (array + place).store(where(previous_moves, choices[0], where(old_moves, *choices[1:])))
+
+    def one_vector(place: Value) -> list[Value]:
+        rewrite(place, load(place), load(place - 1))
+        return [place - lanes]
+
+    # From the back, so that nothing is overwritten before it is read. The first vector may overlap the second.
+    first = load(0)
+    code.repeat(lambda place: place > 0, one_vector, [size - lanes])
+    rewrite(0, first, [each.take([lanes, *range(lanes - 1)], it) for each, it in zip(first, new, strict=True)])
+    return code.finish(size)
 
 
 @helper

@@ -38,7 +38,7 @@ def frame_around(rows: BlockRows) -> Frame:
 
 def empty_codes(count: int, columns: int, dot: ByteDot, for_rows: bool) -> BlockRows:
     header = HEADER_WORDS + (-(-columns // _SECTION_COLUMNS) if for_rows and dot.widen else 0)
-    words = header + -(-columns // (4 * dot.words)) * dot.words
+    words = header + -(-columns // 4)
     return BlockRows(
         np.zeros(count * words + _SPARE_WORDS, np.int32)[: count * words].reshape(count, words), header=header
     )

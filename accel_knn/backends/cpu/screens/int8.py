@@ -63,9 +63,7 @@ class Int8Screen(Screen):
 
 
 def _dots(tile: Tile) -> Totals:
-    dot = tile.panel.code.isa.int8_dot
-    assert dot is not None
-    return tile.accumulate(add_byte_dot, _spread(tile, codes.OFFSET), 0, tile.columns, together=dot.words)
+    return tile.accumulate(add_byte_dot, _spread(tile, codes.OFFSET), 0, tile.columns)
 
 
 def _dots_in_sections(tile: Tile) -> Totals:
@@ -74,16 +72,16 @@ def _dots_in_sections(tile: Tile) -> Totals:
     def dots_from(start: Value) -> Totals:
         offsets = [offset.view(np.int16) for offset in _spread(tile, start // codes.SECTION_WORDS * -1 - 1)]
         stop = minimum(start + codes.SECTION_WORDS, tile.columns)
-        return [widened(halves) for halves in tile.accumulate(add_byte_pairs, offsets, start, stop, together=2)]
+        return [widened(halves) for halves in tile.accumulate(add_byte_pairs, offsets, start, stop)]
 
     def one_more_section(start: Value, *totals: Value) -> Totals:
         return list(map(add, totals, dots_from(start)))
 
-    # The first section stands before the loop, so that narrow rows need no registers for the totals.
     code = tile.panel.code
-    return code.for_range(
-        codes.SECTION_WORDS, tile.columns, codes.SECTION_WORDS, one_more_section, dots_from(code.integer(0))
-    )
+    first = dots_from(code.integer(0))
+    if tile.is_short:
+        return first
+    return code.for_range(codes.SECTION_WORDS, tile.columns, codes.SECTION_WORDS, one_more_section, first)
 
 
 def _spread(tile: Tile, word: Value | int) -> Totals:

@@ -44,9 +44,18 @@ class ScreenCall(NamedTuple):
 
 @native
 def screen_function(
-    screen: type[Screen], metric: Metric, layout: RowLayout, shape: PanelShape, listed: bool, isa: InstructionSet
+    screen: type[Screen],
+    metric: Metric,
+    layout: RowLayout,
+    shape: PanelShape,
+    listed: bool,
+    short: bool,
+    isa: InstructionSet,
 ) -> Function:
-    """Screens rows for a panel of queries, and returns the place that it reached."""
+    """Screens rows for a panel of queries, and returns the place that it reached.
+
+    With `short`, the rows must have at most `SHORT_ROW_COLUMNS` columns.
+    """
     code = Function(ScreenCall, isa)
     given = code.parameters
     start, stop, scale = given.start, given.stop, given.scale
@@ -101,12 +110,12 @@ def screen_function(
             numbers = [(numbers_listed + number).load() for number in numbers]
             code.for_range(place + 2 * height, minimum(place + 3 * height, prefetch_stop), 1, prefetch_listed)
         fetches = []
-        for _ in range(_PREFETCHES_PER_TILE):
+        for _ in range(0 if short else _PREFETCHES_PER_TILE):
             row = where(fetched < count, (hits + fetched * 2).load(), 0)
             fetches.append((next_rows + row * next_bytes, next_bytes_per_column))
             fetched = minimum(fetched + 1, count)
         columns = panel + screen.query_header * shape.queries
-        tile = Tile([rows[number] for number in numbers], columns, shape, rows.columns, not listed, fetches)
+        tile = Tile([rows[number] for number in numbers], columns, shape, rows.columns, not listed, fetches, short)
         scores = screen.scores(tile, limits, metric)
         # Most tiles have no survivor, and each query's lowest score is enough to show that.
         lowest = [reduce(minimum, scores[vector::vectors]) for vector in range(vectors)]

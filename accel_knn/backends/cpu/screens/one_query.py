@@ -36,10 +36,11 @@ class OneQueryTile(Tile):
         stop: Value,
         stride: int = 1,
         constants: object = (),
-        together: int = 1,
     ) -> Totals:
         """For sums over codes. It reads on past `stop` to a whole step, where the query must be padded with zeros."""
-        sums = self._in_vectors(step, start, stop, together)
+        dot = self.panel.code.isa.int8_dot
+        assert dot is not None
+        sums = self._in_vectors(step, start, stop, dot.words)
         return [total + vector.reduce(add) for total, vector in zip(totals, sums, strict=True)]
 
     def fold(self, step: Step, merge: Merge, *constants: Totals) -> Totals:

@@ -13,7 +13,7 @@ import accel_knn as ak
 from accel_knn.backends import quantisation, reference
 from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.codegen.rows import BlockRows
-from accel_knn.backends.cpu.codegen.tiles import PanelShape
+from accel_knn.backends.cpu.codegen.tiles import SHORT_ROW_COLUMNS, PanelShape
 from accel_knn.backends.cpu.kernels.space import Space
 from accel_knn.backends.cpu.screens import codes
 from accel_knn.backends.cpu.screens.floats import Float32Screen, Float64Screen
@@ -79,7 +79,7 @@ def passes(case, data, queries, bounds_from):
         return passes_alone(screen, space, encoded, bounds)
     shape = PanelShape.fitting(64, screen.lane_dtype, metric, isa)
     panels = shape.pack(encoded, shape.empty(*encoded.shape, screen.lane_dtype))
-    run_screen = screen_function(kind, metric, rows.layout, shape, False, isa).call
+    run_screen = screen_function(kind, metric, rows.layout, shape, False, rows.columns <= SHORT_ROW_COLUMNS, isa).call
     passed = np.zeros((len(panels), shape.queries, len(rows)), bool)
     hits, padded = np.zeros((most_hits(isa), 2), np.int64), np.zeros((len(rows), len(panels), shape.queries))
     padded.reshape(len(rows), -1)[:, : len(queries)] = bounds.T

@@ -24,6 +24,7 @@ TINY_CELLS_MAX_WORK = 1e8  # A larger search is shared among threads.
 
 _HOPED_SHARE_READ = 0.01  # of the rows, before a sample has shown better. Real tables have 0.002 to 0.03
 _WORK_PER_NEIGHBOUR_SQUARED = 3  # A list is merged after each of the first cells, whose number grows with k too.
+_MEASURED_PER_NEIGHBOUR = 5  # 3.4 to 5.1 on normal values, at k = 100 to 1,000
 _WORK_TO_ESTIMATE = 1e9
 _ESTIMATE_TO_WHOLE_WORK = 2  # A query's whole work is about this many times that of scoring the estimated rows.
 
@@ -51,8 +52,7 @@ class CellSource(Shortcut):
         else:
             rows_read = len(self.space.rows) * (self._share_read or _HOPED_SHARE_READ)
             finding = rows_read * work_per_row(self.space) * _ESTIMATE_TO_WHOLE_WORK + WORK_PER_CELL_QUERY
-        merging = _WORK_PER_NEIGHBOUR_SQUARED * demand.k**2
-        return finding + merging + demand.k * (2 * self.space.exact_work + WORK_PER_NEIGHBOUR)
+        return finding + self._work_of_keeping(demand.k)
 
     def setup_work(self) -> float:
         if self._cells:
@@ -78,11 +78,11 @@ class CellSource(Shortcut):
     def search(self, batch: Batch, work_limit: float) -> None:
         assert self._cells is not None
         pending, k = batch.pending, batch.collector.k
-        work = self._work_for(self._cells, batch, pending)
-        if work * MIN_CELLS_SPEEDUP > work_limit:
+        work, keeping = self._work_for(self._cells, batch, pending), self._work_of_keeping(k)
+        if work * MIN_CELLS_SPEEDUP + keeping > work_limit:
             return
         later_copies = replace(batch, job=batch.job.uncounted(), finished=batch.finished.copy())
-        self._cells.search(batch, pending, work + k * WORK_PER_NEIGHBOUR)
+        self._cells.search(batch, pending, work + keeping)
         if self._in_cells is not None and self._needs_later_copies(batch.scope, len(batch.queries), k):
             mask = ~self._in_cells if batch.scope.mask is None else batch.scope.mask & ~self._in_cells
             self.scan.search(replace(later_copies, scope=replace(batch.scope, mask=mask)), math.inf)
@@ -101,6 +101,10 @@ class CellSource(Shortcut):
             return False
         self._cells.search_at_once(queries, KNearest.over(best), Filter.of(scope, slice(0, count)), job)
         return added is None or self.scan.parts(job).tiny.nearest_added(added, queries, scope, best, job)
+
+    def _work_of_keeping(self, k: int) -> float:
+        """Of measuring one query's survivors, and keeping its list in order."""
+        return k * (_MEASURED_PER_NEIGHBOUR * self.space.exact_work + WORK_PER_NEIGHBOUR + k * _WORK_PER_NEIGHBOUR_SQUARED)
 
     def _work_for(self, cells: Cells, batch: Batch, pending: np.ndarray) -> float:
         """What finding the neighbours of one of these queries will cost."""

@@ -9,7 +9,7 @@ from .....metrics import Metric
 from .....runtime.cached import cached_property
 from .....runtime.memory import spans
 from ...codegen.rows import BlockRows
-from ...codegen.tiles import CHUNK_BYTES, WIDEST_PANEL, PanelShape
+from ...codegen.tiles import CHUNK_BYTES, SHORT_ROW_COLUMNS, WIDEST_PANEL, PanelShape
 from ...kernels.exact import EXACT_OVERHEAD_COLUMNS
 from ...kernels.filters import Filter
 from ...kernels.lengths import MASK_ROWS_AT_ONCE, Lengths, LongestFirst, Polar
@@ -112,7 +112,8 @@ class GroupScan:
         isa = self._space.isa
         metric, queries, lengths = self._as_seen_by(screen)
         shape = PanelShape.fitting(len(self._queries), screen.lane_dtype, metric, isa)
-        function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, isa).address
+        is_short = screen.rows.columns <= SHORT_ROW_COLUMNS
+        function = screen_function(type(screen), metric, screen.rows.layout, shape, listed, is_short, isa).address
         if stage not in self._prepared:
             encoded = screen.encode(queries)
             panels = shape.pack(encoded, shape.empty(len(encoded), encoded.shape[1], screen.lane_dtype))

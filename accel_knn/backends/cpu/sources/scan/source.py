@@ -30,7 +30,7 @@ from .tiny import TinyScan
 
 _WORK_PER_PAIR = 24  # of screening it, beside that of its columns
 _WORK_PER_SEARCH = 1.2e8  # of making tasks, panels and a first guess
-_MEASURED_PER_NEIGHBOUR = 6  # on usual rows, with those of the first guess
+_MEASURED_PER_NEIGHBOUR = 5  # with those of the first guess: 4.7 to 9 on normal values, at k = 1,000 to 10
 _PANEL_QUERIES = 16  # Fewer queries cost as much as this many.
 _PANEL_BYTES_PER_COLUMN = 24  # for one query: its panels for all screens, and the copies made while packing them
 _PROBE_ROWS = 16
