@@ -182,7 +182,7 @@ class Corpus:
     def read_through(self) -> None:
         """Read every row and keep none, so that rows that are checked when first read have been."""
         self.check_unchanged()
-        for _ in self.rows.read(self._block_cuts()):
+        for _ in self.rows.read(self._block_cuts(is_ready=False)):
             self.check_unchanged()
 
     def request(self, asked: Rows, k: int | None, job: Job) -> Request:
@@ -216,31 +216,34 @@ class Corpus:
                 scan(span, block)
         elif queries:
             start = 0
-            for rows in PROVIDERS[backend.name].join(self._operands(), request):
+            for rows in PROVIDERS[backend.name].join(self._operands(job), request):
                 span = slice(start, start + len(rows))
                 scan(span, backend.prepare(rows, self.metric, queries * share, job))
                 start = span.stop
                 del rows  # It is freed before the next block is read.
         self.check_unchanged()
 
-    def _operands(self) -> Iterator[Piece]:
+    def _operands(self, job: Job) -> Iterator[Piece]:
         """The rows in the form that back ends take, in blocks that keep within the memory limit."""
-        cuts = self._block_cuts()
+        is_ready = self.form.is_ready(self.rows, job)
+        cuts = self._block_cuts(is_ready)
         pieces = self.rows.read(cuts)
         for _ in cuts:
-            yield self.form.data_operand(next(pieces))
+            yield next(pieces) if is_ready else self.form.data_operand(next(pieces))
             self.check_unchanged()  # Reading on in a map whose file has shrunk would kill the process.
 
-    def _block_cuts(self) -> list[slice]:
+    def _block_cuts(self, is_ready: bool) -> list[slice]:
         if self.rows.card is not None:
             return [slice(0, len(self.rows))]  # The GPU back end cuts its own pieces.
-        return self.form.block_cuts(self.rows)
+        return self.form.block_cuts(self.rows, is_ready)
 
     def kept_blocks(self, backend: Backend, job: Job) -> Blocks:
         """Blocks that cover every row. There is no lock: threads that race here prepare equal blocks."""
 
         def prepare(span: slice) -> Block:
-            return backend.prepare(self.form.data_operand(self.rows[span]), self.metric, math.inf, job)
+            is_ready = self.form.is_ready(self.rows.part(span), job)
+            rows = self.rows[span] if is_ready else self.form.data_operand(self.rows[span])
+            return backend.prepare(rows, self.metric, math.inf, job)
 
         count = len(self.rows)
         # An extension of this corpus may have added blocks that reach beyond these rows.

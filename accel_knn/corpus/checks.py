@@ -12,7 +12,7 @@ from ..runtime.memory import COPIED_BYTES, MB, spans
 from ..runtime.threads import run_all, threads_for
 
 CHECKED_BYTES_PER_TASK = 2 * MB
-_WORK_PER_CHECKED_BYTE = 10
+WORK_PER_CHECKED_BYTE = 10
 
 
 def check_values(rows: Rows, name: str, metric: Metric, job: Job | None = None) -> None:
@@ -65,7 +65,7 @@ def check_spread(name: str, metric: Metric, *sides: Rows) -> None:
 
 def _passes_in_pieces(rows: Rows, metric: Metric, job: Job) -> bool:
     """False leaves it to a check from the start, which names the first bad row whatever the threads met first."""
-    work = rows.nbytes * _WORK_PER_CHECKED_BYTE
+    work = rows.nbytes * WORK_PER_CHECKED_BYTE
     if threads_for(work, job) == 1:
         return False
     pieces = spans(len(rows), CHECKED_BYTES_PER_TASK * len(rows) // rows.nbytes)

@@ -9,8 +9,11 @@ from ..inputs.validation import MAX_COLUMNS
 from ..metrics import Metric
 from ..metrics.sparse import sparse_operand
 from ..runtime.gpu_arrays import to_host
+from ..runtime.job import Job
 from ..runtime.memory import BATCH_BYTES, BLOCK_BYTES
+from ..runtime.threads import run_all
 from . import places
+from .checks import CHECKED_BYTES_PER_TASK, WORK_PER_CHECKED_BYTE
 
 DENSE_MAX_COLUMNS_PER_VALUE = 16  # Rows with fewer columns for each stored value are made dense.
 
@@ -40,6 +43,18 @@ class Form:
         """`operand` for the rows that are searched, which may keep a narrow type."""
         return self.operand(rows) if self.sparse else places.data_operand(made_dense(rows), self.metric)
 
+    def is_ready(self, rows: Rows, job: Job) -> bool:
+        """Whether the rows are their own `data_operand`, so that a block is only a view."""
+        if self.sparse or not isinstance(rows, DenseRows):
+            return False
+        if not self.metric.unit_length:
+            return self.metric.is_data_operand(rows.values)
+        verdicts = []  # Such a metric must read the rows, in case some need rescaling.
+        pieces = [rows[span] for span in rows.cuts(CHECKED_BYTES_PER_TASK // max(1, rows.values[:1].nbytes))]
+        work = WORK_PER_CHECKED_BYTE * rows.nbytes
+        run_all(lambda piece: verdicts.append(self.metric.is_data_operand(piece)), pieces, job, work)
+        return rows.values.flags.c_contiguous and all(verdicts)
+
     def cuts(self, rows: Rows, budget: int, row_bytes: int = 0, value_bytes: int = 0) -> list[slice]:
         """Spans whose operands each fit in `budget` bytes, with that much more for each row and each sparse value."""
         starts = rows.starts
@@ -57,11 +72,11 @@ class Form:
             return [slice(0, len(rows))]
         return self.cuts(rows, budget, row_bytes)
 
-    def block_cuts(self, rows: Rows) -> list[slice]:
+    def block_cuts(self, rows: Rows, is_ready: bool) -> list[slice]:
         """Spans that can each be converted and prepared within the engine's budget for a block."""
         if self.sparse:
             return self.cuts(rows, BLOCK_BYTES, _INVERTING_BYTES, _INVERTING_BYTES)
-        if isinstance(rows, DenseRows) and self.metric.is_data_operand(rows.values):  # A block is then only a view.
+        if is_ready:
             blocks = -(-len(rows) * prepared_bytes(rows.shape[1]) // max(1, BLOCK_BYTES))
             return rows.cuts(-(-len(rows) // max(1, blocks)))
         return self.cuts(rows, BLOCK_BYTES, prepared_bytes(rows.shape[1]))

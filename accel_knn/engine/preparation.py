@@ -14,10 +14,10 @@ from .driver import Search
 from .fast_path import nearest_at_once
 
 # Back ends compile a kernel when it is first used, and choose kernels by the number of queries and by k.
-_REHEARSED_QUERY_COUNTS = (1, 8, 16, 32, 64)
+_REHEARSED_QUERY_COUNTS = (16, 32, 64)
 _QUERIES_FOR_FEW_ROWS = 256  # Only a source for few rows needs so many. On many rows they would double the time.
 _TYPICAL_QUERY_COUNT = 64
-_REHEARSED_KS = (1, 64)
+_LARGE_K = 128
 _FEW_ROWS = 4096  # also as many as are rehearsed of a file
 
 
@@ -45,7 +45,7 @@ def _rehearse(corpus: Corpus, job: Job) -> None:
     for queries in (*_REHEARSED_QUERY_COUNTS, *[_QUERIES_FOR_FEW_ROWS] * (count <= _FEW_ROWS)):
         Search(corpus, wrap(corpus.take(np.arange(queries) % count))).nearest(1, job)
     one = Search(corpus, wrap(corpus.rows[:1]))
-    for k in _REHEARSED_KS:
-        nearest_at_once(corpus, one.queries.unwrapped, min(k, count))
-        found = replace(one, mask=np.ones(count, bool)).nearest(min(k, count), job)
+    one.nearest(1, job)
+    nearest_at_once(corpus, one.queries.unwrapped, 1)
+    found = replace(one, mask=np.ones(count, bool)).nearest(min(_LARGE_K, count), job)
     one.within(float(to_host(found.distances)[0, -1]), job)

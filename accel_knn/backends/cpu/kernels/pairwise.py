@@ -105,15 +105,8 @@ class DirectMatrix:
                 x, y = (unit_rows(rows, isa, job).points(slice(None)).astype(lane_dtype, copy=False) for rows in (x, y))
         self._x = x
         self._shape = PanelShape.fitting(len(y), lane_dtype, metric, isa)
-        self.panels = self._shape.empty(len(y), y.shape[1], lane_dtype)
+        self.panels = _panels_of(y, self._shape, lane_dtype, job)
         self._function = _fill_function(metric, x.dtype, lane_dtype, dtype, self._shape, isa)
-
-        def pack(span: slice) -> None:
-            self._shape.pack(y[span], self.panels[span.start // self._shape.queries :])
-
-        run_all(
-            pack, spans(len(y), chunk_width(y.shape[1], lane_dtype, self._shape)), job, WORK_PER_PACKED_VALUE * y.size
-        )
 
     def fill(self, x_span: slice, y_span: slice, out: np.ndarray) -> None:
         panels = self.panels[y_span.start // self._shape.queries :]
@@ -125,10 +118,10 @@ class DirectMatrix:
 class Product:
     """Dot products with the rows of `y`, in its type. Unlike a BLAS, it keeps to a job's threads and a known error."""
 
-    def __init__(self, y: np.ndarray, isa: InstructionSet) -> None:
+    def __init__(self, y: np.ndarray, isa: InstructionSet, job: Job | None = None) -> None:
         self.width = len(y)
         self._shape = PanelShape.fitting(WIDEST_PANEL, y.dtype, _DOT_PRODUCT, isa)
-        self._panels = self._shape.pack(y, self._shape.empty(len(y), y.shape[1], y.dtype))
+        self._panels = _panels_of(y, self._shape, y.dtype, job or Job(1))
         self._function = _fill_function(_DOT_PRODUCT, y.dtype, y.dtype, y.dtype, self._shape, isa)
 
     def of(self, x: np.ndarray, job: Job | None = None) -> np.ndarray:
@@ -142,6 +135,16 @@ class Product:
         step = min(TASK_ROWS, -(-len(x) // (6 * job.threads)) * 6) if job else len(x)
         run_all(fill, spans(len(x), step), job or Job(1), x.nbytes * self.width if job else 0)
         return out
+
+
+def _panels_of(y: np.ndarray, shape: PanelShape, dtype: np.dtype, job: Job) -> np.ndarray:
+    panels = shape.empty(len(y), y.shape[1], dtype)
+
+    def pack(span: slice) -> None:
+        shape.pack(y[span], panels[span.start // shape.queries :])
+
+    run_all(pack, spans(len(y), chunk_width(y.shape[1], dtype, shape)), job, WORK_PER_PACKED_VALUE * y.size)
+    return panels
 
 
 def _lane_dtype(x: np.ndarray, y: np.ndarray, metric: Metric, out_dtype: np.dtype) -> np.dtype:

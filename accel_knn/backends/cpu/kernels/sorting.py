@@ -32,8 +32,8 @@ class InsertionCall(NamedTuple):
     values: Address  # float64, in order
     indices: Address
     size: int  # at least `INSERTION_LANES`
-    value: float
-    index: int
+    new_value: float
+    new_index: int
 
 
 @native

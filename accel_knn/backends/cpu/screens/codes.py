@@ -39,9 +39,8 @@ def frame_around(rows: BlockRows) -> Frame:
 def empty_codes(count: int, columns: int, dot: ByteDot, for_rows: bool) -> BlockRows:
     header = HEADER_WORDS + (-(-columns // _SECTION_COLUMNS) if for_rows and dot.widen else 0)
     words = header + -(-columns // 4)
-    return BlockRows(
-        np.zeros(count * words + _SPARE_WORDS, np.int32)[: count * words].reshape(count, words), header=header
-    )
+    memory = np.empty(count * words + _SPARE_WORDS, np.int32)
+    return BlockRows(memory[: count * words].reshape(count, words), header=header)
 
 
 def encode(
@@ -58,6 +57,7 @@ def encode(
     `moved` is how far each point is from its true place already, in the frame's unit. `factors` are as in `BlockRows`.
     """
     words = codes.values[span]
+    words[:] = 0
     views = words, words.view(np.float32), words.view(np.int8)
     limits = dot.max_code, dot.query_bias, bool(dot.widen), codes.header - HEADER_WORDS
     scratch = np.empty(points.shape[1])

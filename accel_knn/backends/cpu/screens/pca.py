@@ -48,14 +48,16 @@ class Projection:
     cushion: float  # keeps the length of the rest away from 0, where its error would be largest
 
     @classmethod
-    def onto(cls, axes: np.ndarray, frame: quantisation.Frame, cushion: float, isa: InstructionSet) -> "Projection":
+    def onto(
+        cls, axes: np.ndarray, frame: quantisation.Frame, cushion: float, isa: InstructionSet, job: Job
+    ) -> "Projection":
         """`axes` should be nearly orthonormal."""
         # The first components are far larger than the others, and would force coarse codes. A rotation evens them out.
         halves = np.arange(len(axes)) + 0.5
         rotation = np.sqrt(2 / len(axes)) * np.cos(np.pi / len(axes) * np.outer(halves, halves))
-        axes = Product(axes.T.copy(), isa).of(rotation).astype(np.float32)
+        axes = Product(axes.T, isa).of(rotation, job).astype(np.float32)
         exact = axes.astype(np.float64)
-        skew = math.sqrt(np.square(Product(exact, isa).of(exact) - np.eye(len(axes))).sum()) + 2.0**-30
+        skew = math.sqrt(np.square(Product(exact, isa).of(exact, job) - np.eye(len(axes))).sum()) + 2.0**-30
         error = skew + (1 + skew) * PRODUCT_ERROR * math.sqrt(len(axes))
         return cls(frame, Product(axes, isa), error, max(cushion, 2.0**-10))
 

@@ -42,7 +42,9 @@ def assembly(code):
 def screen_assembly(screen, name):
     metric = HAMMING if screen is PopcountScreen else EUCLIDEAN
     shape = PanelShape.fitting(64, screen.lane_dtype, metric, SETS[name])
-    return assembly(screen_function.__wrapped__(screen, metric, RowLayout(screen.lane_dtype), shape, False, False, SETS[name]))
+    return assembly(
+        screen_function.__wrapped__(screen, metric, RowLayout(screen.lane_dtype), shape, False, False, SETS[name])
+    )
 
 
 @pytest.mark.parametrize(

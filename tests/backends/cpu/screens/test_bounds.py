@@ -54,7 +54,7 @@ every_screen = pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(
 def make_screen(kind, space):
     if kind is PcaScreen:
         axes = np.linalg.qr(normal(space.rows.columns, 16, np.float64))[0].T
-        return kind(space, Projection.onto(axes, codes.frame_around(space.rows), 0.5, space.isa), Job())
+        return kind(space, Projection.onto(axes, codes.frame_around(space.rows), 0.5, space.isa, Job(1)), Job())
     return kind(space, Job()) if "job" in signature(kind).parameters else kind(space)
 
 
@@ -196,7 +196,9 @@ def test_a_shortened_row_is_where_exact_arithmetic_puts_it(seed, columns, skew, 
     random = np.random.default_rng(seed)
     axes = np.linalg.qr(random.standard_normal((columns, 15)))[0].T
     rows = (random.standard_normal((9, 15)) @ axes + rest * random.standard_normal((9, columns))) * 2.0**exponent
-    projection = Projection.onto(axes * (1 + skew), quantisation.Frame(np.zeros(columns), 1.0), 0, isa.current())
+    projection = Projection.onto(
+        axes * (1 + skew), quantisation.Frame(np.zeros(columns), 1.0), 0, isa.current(), Job(1)
+    )
     short, moved = projection.shorten(BlockRows(rows))
     stored = projection.product._panels.transpose(0, 2, 1).reshape(-1, columns)[:15].astype(np.float64)
     left, _, right = np.linalg.svd(stored, full_matrices=False)

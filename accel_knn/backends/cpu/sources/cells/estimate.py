@@ -4,13 +4,16 @@ import math
 
 import numpy as np
 
+from .....runtime.job import Job
+from .....runtime.threads import run_all
 from ...kernels.space import Space
 from .layout import CELL_ROWS, dual_order, norm_order
 
 _CENTRES = 256
+_WORK_PER_VALUE = 400  # 3.4 ns on Zen 3
 
 
-def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float:
+def share_read(space: Space, probes: np.ndarray, distances: np.ndarray, job: Job) -> float:
     """The share of the rows that such queries would read, if their farthest neighbours are at those distances.
 
     Some rows stand in for centres, and each is ruled out if the plane between it and the query's nearest centre is
@@ -20,13 +23,19 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray) -> float
     assert order is not None
     chosen = np.random.default_rng(0).integers(len(space.rows), size=_CENTRES)
     centres = space.rows.points(chosen).astype(np.float64)
-    near = 0
-    with np.errstate(all="ignore"):
-        for probe, radius in zip(probes, space.metric.norm(distances), strict=True):
+    near = []
+
+    def count_near(probe_and_radius: tuple[np.ndarray, float]) -> None:
+        probe, radius = probe_and_radius
+        with np.errstate(all="ignore"):
             offsets = centres - probe
             squares = np.einsum("ij,ij->i", offsets, offsets)
             home = squares.argmin()
             rates = 2 * np.linalg.norm(centres - centres[home], dual_order(order), axis=1)
-            near += int(np.count_nonzero(squares - squares[home] <= radius * rates))
+            near.append(np.count_nonzero(squares - squares[home] <= radius * rates))
+
+    with np.errstate(all="ignore"):
+        radii = space.metric.norm(distances)
+    run_all(count_near, list(zip(probes, radii, strict=True)), job, _WORK_PER_VALUE * len(probes) * centres.size)
     layers = math.log(max(2, len(space.rows) / CELL_ROWS)) / math.log(_CENTRES)
-    return (near / (len(probes) * _CENTRES)) ** layers
+    return (sum(near) / (len(probes) * _CENTRES)) ** layers

@@ -63,7 +63,7 @@ class CellSource(Shortcut):
     def set_up(self, job: Job) -> None:
         probe = self.scan.probe(job)
         if self._share_read is None:
-            self._share_read = max(share_read(self.space, probe.queries, probe.radii), 1e-9)
+            self._share_read = max(share_read(self.space, probe.queries, probe.radii, job), 1e-9)
             return
         # A row's later copies are left to the scan. Few searches need them, and they would make one endless cell.
         duplicates = self.scan.parts(job).duplicates
@@ -104,7 +104,9 @@ class CellSource(Shortcut):
 
     def _work_of_keeping(self, k: int) -> float:
         """Of measuring one query's survivors, and keeping its list in order."""
-        return k * (_MEASURED_PER_NEIGHBOUR * self.space.exact_work + WORK_PER_NEIGHBOUR + k * _WORK_PER_NEIGHBOUR_SQUARED)
+        return k * (
+            _MEASURED_PER_NEIGHBOUR * self.space.exact_work + WORK_PER_NEIGHBOUR + k * _WORK_PER_NEIGHBOUR_SQUARED
+        )
 
     def _work_for(self, cells: Cells, batch: Batch, pending: np.ndarray) -> float:
         """What finding the neighbours of one of these queries will cost."""

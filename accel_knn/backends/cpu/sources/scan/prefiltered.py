@@ -56,7 +56,7 @@ class PrefilteredScan(Shortcut):
         elif projection := self._found[0]:
             self._prefilter = pca.PcaScreen(encoded, projection, job)
         else:
-            self.scan.findings[self._key] = best_projection(encoded, job) or (None, math.inf)
+            self.scan.findings[self._key] = best_projection(encoded, self._found[1], job) or (None, math.inf)
 
     def search(self, batch: Batch, work_limit: float) -> None:
         assert self._prefilter is not None
