@@ -13,7 +13,7 @@ from .features.target import Target
 from .neighbors import Neighbors
 from .runtime.cached import cached_property
 from .runtime.floats import default_float_flags
-from .runtime.memory import COPIED_BYTES, allocate_result, spans
+from .runtime.memory import COPIED_BYTES, MB, allocate_result, spans
 from .voting.neighborhoods import NEIGHBOURS_PER_VOTE, Neighborhood, Voters, first_copies
 from .voting.votes import VoteRule, class_votes, weighted_means
 
@@ -115,7 +115,7 @@ class Predictor:
 
     @cached_property
     def _voters(self) -> Voters:
-        step = COPIED_BYTES // self.rows[0].nbytes
+        step = MB // self.rows[0].nbytes
         copies = first_copies(self.rows.__getitem__, len(self.rows), step) if self.settings.include_ties else None
         return Voters.of(self.labels[None], copies)
 

@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from filelock import FileLock, Timeout
-
 from ..files.opening import STANDARD_STREAM, source_name
 from ..files.shards import stamp
 from ..runtime.atomic import DRAFTS, replacing, sync_folder
@@ -146,6 +144,8 @@ class PartFolder:
         """
         is_new = not self._folder.exists()
         self._folder.mkdir(exist_ok=True)
+        from filelock import FileLock, Timeout
+
         lock = FileLock(self._folder / LOCK, fallback_to_soft=False)
         try:
             lock.acquire(blocking=False)

@@ -1,5 +1,6 @@
 """The `accel-knn` command."""
 
+import gc
 import io
 import os
 import signal
@@ -18,6 +19,7 @@ from .terminal import say
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = "evaluate", "fit", "predict", "search", "info", "demo", "bench", "warm_up"
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def app_for(first_argument: str) -> typer.Typer:
@@ -76,7 +78,12 @@ def main() -> None:
     # Redirected output on Windows has a code page, which lacks most characters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # Libraries make many lasting objects as they load. Searching those for garbage, then and again as Python exits,
+    # would take a fifth of a small job's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def _replace_closed_streams() -> None:

@@ -98,6 +98,8 @@ class Cleaning:
 
     def one_hot(self, scaled: np.ndarray, without: Sequence[int] = ()) -> np.ndarray:
         """The numbers, and then the categories. An unseen category is 0 in all of its feature's coordinates."""
+        if self.is_number.all():
+            return scaled
         kept = {column: codes for column, codes in enumerate(self.codes) if codes is not None and column not in without}
         start = self.is_number.sum()
         way_out = "Use fewer rows, or drop the columns with the most categories."

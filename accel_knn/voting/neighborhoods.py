@@ -17,6 +17,7 @@ from ..runtime.memory import spans
 
 NEIGHBOURS_PER_VOTE = 2**19  # held at once while predicting; a vote takes about 100 bytes for each
 _WIDENING = 4  # 40 neighbours took 1.5 times as long as 10, on 16,000 × 64 normal values (Zen 3).
+_HASH_BASE = 0x5851F42D4C957F2D
 
 # Gives that many of the nearest voters, for the queries with these numbers.
 SearchVoters = Callable[[np.ndarray, int], Neighbors]
@@ -147,13 +148,21 @@ def first_copies(rows_at: Callable[[np.ndarray], Any], count: int, step: int) ->
             yield from _bytes_of_each(rows_at(numbers[span]))
 
     first = np.arange(count)
-    hashes = np.fromiter(map(hash, keys(first)), np.int64, count)
+    hashes = np.concatenate([_hash_of_each(rows_at(first[span])) for span in spans(count, step)])
     ordered = np.sort(hashes)
     # Only rows whose hash repeats are compared, so a table of distinct rows is never held twice.
     repeated = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]]))
     seen: dict[bytes, int] = {}
     first[repeated] = np.fromiter(map(seen.setdefault, keys(repeated), repeated.tolist()), np.int64, len(repeated))
     return first
+
+
+def _hash_of_each(rows: Any) -> np.ndarray:
+    if not isinstance(rows, np.ndarray) or rows[0].nbytes % 4:
+        return np.fromiter(map(hash, _bytes_of_each(rows)), np.int64, len(rows))
+    words = np.ascontiguousarray(rows).view(np.uint32)
+    weights = np.cumprod(np.full(words.shape[1], _HASH_BASE))  # The hash is a polynomial, which wraps round.
+    return np.einsum("ij,j->i", words, weights)
 
 
 def _bytes_of_each(rows: Any) -> list[bytes]:

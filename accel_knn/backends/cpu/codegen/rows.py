@@ -1,6 +1,7 @@
 """Rows in memory, and how generated code loads them. No kernel needs to know their type or their extras."""
 
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 
@@ -69,6 +70,10 @@ class BlockRows:
         """The points of up to `count` evenly spaced rows."""
         count = min(count, len(self))
         return self.points(np.arange(count) * len(self) // count)
+
+    def random_numbers(self, count: int, seed: int = 0) -> np.ndarray:
+        """The numbers of up to `count` different rows. NumPy's generator takes longer to import than many searches."""
+        return np.array(Random(seed).sample(range(len(self)), min(count, len(self))))
 
 
 @dataclass(frozen=True)

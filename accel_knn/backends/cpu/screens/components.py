@@ -39,7 +39,7 @@ def likely_share(space: Space) -> float:
     The mean squared cosine between centred rows is one over the number of directions in which they really spread.
     """
     with np.errstate(under="ignore"):
-        chosen = np.random.default_rng(0).choice(len(space.rows), min(len(space.rows), 128), replace=False)
+        chosen = space.rows.random_numbers(128)
         few = _directions(*centred(frame_around(space.rows), space.rows, chosen))
         cosines = Product(few, space.isa).of(few)[np.triu_indices(len(few), 1)]
         spread = 1 / max(float(np.square(cosines).mean()) * space.rows.columns, 1e-9)
@@ -61,10 +61,9 @@ def _best_projection(space: Space, likely: float, job: Job) -> tuple[Projection,
     columns = space.rows.columns
     isa = space.isa
     frame = frame_around(space.rows)
-    random = np.random.default_rng(0)
 
     def sample(size: int, transform: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        chosen = random.choice(count, min(count, size, SAMPLE_BYTES // (4 * columns)), replace=False)
+        chosen = space.rows.random_numbers(min(size, SAMPLE_BYTES // (4 * columns)), seed=size)
         values = np.empty((len(chosen), columns), np.float32)
 
         def fill(span: slice) -> None:

@@ -21,8 +21,7 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray, job: Job
     """
     order = norm_order(space.metric)
     assert order is not None
-    chosen = np.random.default_rng(0).integers(len(space.rows), size=_CENTRES)
-    centres = space.rows.points(chosen).astype(np.float64)
+    centres = space.rows.points(space.rows.random_numbers(_CENTRES)).astype(np.float64)
     near = []
 
     def count_near(probe_and_radius: tuple[np.ndarray, float]) -> None:
@@ -38,4 +37,4 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray, job: Job
         radii = space.metric.norm(distances)
     run_all(count_near, list(zip(probes, radii, strict=True)), job, _WORK_PER_VALUE * len(probes) * centres.size)
     layers = math.log(max(2, len(space.rows) / CELL_ROWS)) / math.log(_CENTRES)
-    return (sum(near) / (len(probes) * _CENTRES)) ** layers
+    return (sum(near) / (len(probes) * len(centres))) ** layers

@@ -1,6 +1,7 @@
 """Rows that are stored many times. No screen can tell copies apart, but only the first few can be neighbours."""
 
 from dataclasses import dataclass, replace
+from random import Random
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Duplicates:
         if not DUPLICATES_MIN_ROWS <= count <= _MAX_ROWS:
             return None
         size = min(count, _SAMPLE_ROWS, max(16, _SAMPLE_BYTES // rows.row_bytes))
-        sample = read_only(octets[np.random.default_rng(0).choice(count, size, replace=False)])
+        sample = read_only(octets[rows.random_numbers(size)])
         copies = np.bincount(_originals(sample, job))
         equal_pairs = (copies * (copies - 1)).sum() // 2
         copies_of_a_typical_row = count * 2 * equal_pairs / size**2
@@ -61,7 +62,7 @@ class Duplicates:
 
 def _originals(octets: np.ndarray, job: Job) -> np.ndarray:
     count, width = octets.shape
-    weights = np.random.default_rng(0).integers(2**32, size=width, dtype=np.uint32)
+    weights = np.frombuffer(Random(0).randbytes(4 * width), np.uint32)
     hashes = np.empty(count, np.uint32)
     originals = np.empty(count, np.int32)
     table = np.full(2 ** (count + count // 4).bit_length(), -1, np.int32)
