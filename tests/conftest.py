@@ -142,6 +142,7 @@ def tiny_pieces(tune, monkeypatch):
         tree_min_rows=1,
         trial_queries=2,
         tree_sorted_min_queries=12,
+        tree_sorted_min_bytes=0,
         tree_rows_per_task=64,
         leaves_per_join_task=3,
         pair_batch_min_queries=30,

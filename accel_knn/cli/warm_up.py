@@ -56,7 +56,8 @@ def _tree(backend: str) -> None:
     _search(rows, backend)
     for dtype in _FLOATS:
         Index(rows[:5000].astype(dtype), backend=backend).pairs(0.5)
-        Index(rows.astype(dtype), backend=backend).search(None, 1)  # enough queries to be sorted by their leaves
+        # Enough rows and queries for the queries to be sorted by their leaves.
+        Index(_normal(2**20, 2).astype(dtype), backend=backend).search(rows[:, :2], 1)
 
 
 def _few_rows(backend: str) -> None:

@@ -10,7 +10,12 @@ from ..inputs.rows import Piece, Rows
 from ..metrics import Metric
 from ..neighbors import Neighbors
 from ..runtime.gpu_arrays import card_of, lies_on_gpu, to_host
-from ..runtime.memory import allocate_result
+from ..runtime.job import Job
+from ..runtime.memory import allocate_result, spans
+from ..runtime.threads import run_all
+
+_ENTRIES_PER_TASK = 2**18  # a huge page of each array
+_WORK_PER_ENTRY = 250  # Most of it goes to fetching fresh pages from the system.
 
 
 def reachable(rows: Rows, backend: str) -> Rows:
@@ -51,13 +56,18 @@ def assign(target: np.ndarray, source: np.ndarray) -> None:
         target[...] = to_host(source)
 
 
-def start_result(result: Neighbors, bound: float) -> None:
-    """Mark every place of a result as empty: row -1, at the distance that a row must beat."""
+def start_result(result: Neighbors, bound: float, job: Job) -> None:
+    """Mark every place of a C-ordered result as empty: row -1, at the distance that a row must beat."""
     if lies_on_gpu(result.indices):
         _card(result.indices).start_result(result, bound)
-    else:
-        result.distances.fill(bound)
-        result.indices.fill(-1)
+        return
+
+    def fill(span: slice) -> None:
+        result.distances.reshape(-1)[span].fill(bound)
+        result.indices.reshape(-1)[span].fill(-1)
+
+    size = result.indices.size
+    run_all(fill, spans(size, _ENTRIES_PER_TASK), job, _WORK_PER_ENTRY * size)
 
 
 def take_rows(rows: Rows, positions: np.ndarray) -> Piece:

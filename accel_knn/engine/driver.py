@@ -168,8 +168,7 @@ class Search:
         if self.candidates:
             fill_nearest_candidates(self.corpus, self.queries, self.candidates, best, job)
             return
-        for piece in _pieces_of(best):
-            places.start_result(Neighbors(best.distances[piece], best.indices[piece]), bound)
+        places.start_result(best, bound, job)
 
         def scan(block: Block, queries: np.ndarray, scope: Scope, batch: slice) -> None:
             block.nearest(queries, scope, best.of(batch), job)

@@ -129,11 +129,12 @@ class _Ballot:
         self._totals = np.zeros(self._classes.shape)
         self._sums = np.zeros(queries)
         # Of tied classes, that with the lowest rank wins. A rank, divided by the number of classes, leaves the class.
-        self._ranks = self._classes
+        ranks = self._classes
         if rule.ties == "nearest":
             first_places = np.full(self._classes.size, width)
             np.minimum.at(first_places, self._cells.ravel(), np.tile(np.arange(width), queries))
-            self._ranks = first_places.reshape(self._classes.shape) * self._class_count + self._classes
+            ranks = first_places.reshape(self._classes.shape) * self._class_count + self._classes
+        self._ranks = ranks.astype(np.min_scalar_type((width + 1) * self._class_count), order="C")
 
     def count(self, voters: slice, weights: np.ndarray) -> Vote:
         if not voters.start:
@@ -144,8 +145,9 @@ class _Ballot:
         _add_rows(self._sums, weights)
         shares = self._totals / self._sums
         confidence = shares.max(axis=0)
-        best = np.where(shares == confidence, self._ranks, np.iinfo(np.int64).max).min(axis=0)
-        return Vote(self._classes, shares, best % self._class_count, confidence)
+        last_if_beaten = np.negative(shares != confidence, dtype=self._ranks.dtype)  # The ranks are unsigned.
+        best = (self._ranks | last_if_beaten).min(axis=0)
+        return Vote(self._classes, shares, (best % self._class_count).astype(np.int64), confidence)
 
 
 def _add_rows(sums: np.ndarray, terms: np.ndarray) -> None:

@@ -82,7 +82,7 @@ def _tasks(shape: tuple[int, ...], panels: np.ndarray, pairs: int, upper_half: b
     multiple = lcm(_TASK_ROW_MULTIPLE, lanes) if upper_half else _TASK_ROW_MULTIPLE
     x_step = pairs // min(y_step, width)
     if upper_half:
-        x_step = min(x_step, height // 16)  # A block on the diagonal is computed whole, so it must be small.
+        x_step = min(x_step, height // 48)  # A block on the diagonal is computed whole, so it must be small.
     x_step = max(1, x_step // multiple) * multiple
     # Tasks that run together lie in different rows. Otherwise they would both fault on each new page of the result.
     return [

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....neighbors import Neighbors
-from ..codegen.compiler import call, helper, inlined, kernel
+from ..codegen.compiler import call, helper, inlined, kernel, prefetch_bytes
 from ..codegen.isa import current
 from .filters import Filter, allows
 from .sorting import INSERTION_LANES, InsertionCall, after, insert, insertion_function, merge, sort_into
@@ -19,6 +19,7 @@ from .sorting import INSERTION_LANES, InsertionCall, after, insert, insertion_fu
 # times as long in a scan, in cells and in the tree, and at k = 256 it took 1.2 to 1.9 times as long (Zen 3).
 UNBUFFERED_MAX_K = 100
 LARGEST_BUFFER = 2**16
+_LISTS_AHEAD = 8
 
 
 def buffer_size(k: int) -> int:
@@ -109,6 +110,20 @@ def merge_lists(best: Neighbors, more: Neighbors) -> None:
         merge(best.distances[query], best.indices[query], more.distances[query], more.indices[query])
 
 
+@kernel
+def copy_lists(whole: Neighbors, numbers: np.ndarray, part: Neighbors, to_part: bool) -> None:
+    """Copy the lists with those numbers in `whole` to `part`, or back. NumPy would wait for each one's memory."""
+    k = part.indices.shape[1]
+    for i in range(len(numbers)):
+        upcoming = numbers[min(i + _LISTS_AHEAD, len(numbers) - 1)]
+        prefetch_bytes(np.int64(whole.distances[upcoming].ctypes.data), 8 * k)
+        prefetch_bytes(np.int64(whole.indices[upcoming].ctypes.data), 8 * k)
+        source, source_row, target, target_row = (whole, numbers[i], part, i) if to_part else (part, i, whole, numbers[i])
+        for place in range(k):
+            target.distances[target_row, place] = source.distances[source_row, place]
+            target.indices[target_row, place] = source.indices[source_row, place]
+
+
 @inlined
 def _next_float(value: float) -> float:
     """np.nextafter(value, np.inf), which would be a call to the C library."""
@@ -160,6 +175,10 @@ def _by_class(for_k_nearest: Callable[..., Any], for_radius: Callable[..., Any])
 
 # bound_of(results, query, lowest_row): a row numbered lowest_row or higher can enter only with a distance below this.
 bound_of = _by_class(_bound_of_list, lambda pairs, query, lowest_row: pairs.bound)
+# farthest_of(results, query): no row can enter with a distance above this. It is quicker to find than `bound_of`.
+farthest_of = _by_class(
+    lambda lists, query: min(lists.distances[query, -1], lists.window[query, 1]), lambda pairs, query: pairs.bound
+)
 # admits(results, query, row, distance): whether that pair is near enough to enter.
 admits = _by_class(_list_admits, lambda pairs, query, row, distance: distance < pairs.bound)
 # room(results): how many more pairs can enter.

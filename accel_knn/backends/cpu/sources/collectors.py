@@ -8,7 +8,7 @@ import numpy as np
 from ....neighbors import Neighbors
 from ....runtime.memory import spans
 from ...protocol import Collect
-from ..kernels.result_sets import LARGEST_BUFFER, InRadius, KNearest, ResultSet, buffer_size, merge_lists
+from ..kernels.result_sets import LARGEST_BUFFER, InRadius, KNearest, ResultSet, buffer_size, copy_lists, merge_lists
 
 RADIUS_ROOM = 2**16  # pairs that a task of a radius search holds before it hands them over
 _BYTES_PER_PAIR = 48  # in a result set, and in the copies that are made as it is handed over
@@ -54,7 +54,9 @@ class NearestCollector:
     def result_set(self, members: Members, room: int) -> KNearest:
         if isinstance(members, slice):
             return KNearest.over(self.best.of(members))
-        return KNearest.over(Neighbors(*(part.take(members, axis=0) for part in self.best)))  # quicker than indexing
+        copies = Neighbors(*(np.empty((len(members), self.k), part.dtype) for part in self.best))
+        copy_lists(self.best, members, copies, True)
+        return KNearest.over(copies)
 
     def flush(self, results: KNearest, numbers: np.ndarray, finished: int) -> None:
         results.flush()
@@ -63,7 +65,7 @@ class NearestCollector:
 
     def close(self, results: KNearest, members: Members) -> None:
         if not isinstance(members, slice):  # The lists of scattered queries are copies.
-            self.best.distances[members], self.best.indices[members] = results.distances, results.indices
+            copy_lists(self.best, members, Neighbors(results.distances, results.indices), False)
 
     def forked(self) -> "NearestCollector":
         """Its lists are filled with each query's farthest neighbour so far.

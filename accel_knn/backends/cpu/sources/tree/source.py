@@ -7,6 +7,7 @@ import numpy as np
 from .....metrics import Bound
 from .....neighbors import Neighbors, empty_lists
 from .....runtime.job import Job
+from .....runtime.memory import MB
 from ....protocol import Collect, Scope
 from ...kernels.filters import Filter
 from ...kernels.result_sets import KNearest, ResultSet
@@ -22,7 +23,10 @@ TREE_MIN_ROWS = 256
 JOIN_MAX_COLUMNS = 6  # On wider rows, the boxes of most leaves are near each other.
 TINY_WALK_MAX_QUERIES = 64  # More are shared among threads.
 TINY_WALK_MAX_NEIGHBOURS = 4096  # of all those queries together
-TREE_SORTED_MIN_QUERIES = 2**15  # Among as many rows, so many queries gain by sharing what is in the cache.
+# So many queries are sorted by their leaves, if the tree is too large for the cache. With 12 MB of leaves that gained
+# 1.3 times, and with 4 MB it lost 1.1 (Zen 3).
+TREE_SORTED_MIN_QUERIES = 2**15
+TREE_SORTED_MIN_BYTES = 8 * MB
 
 _WORK_TO_FIND_A_LEAF = 15_000
 _MAX_QUERIES_PER_TASK = 2**13
@@ -85,7 +89,8 @@ class Tree(Shortcut):
         batch.run(serve, at_worst / TRIAL_QUERIES, trial, multiple=TRIAL_QUERIES, room=LEAF_ROWS)
         if batch.finished[trial].all():
             work = sum(leaves_read) / len(trial) * self._leaf_work + batch.collector.k * WORK_PER_NEIGHBOUR
-            if min(len(others), rows) >= TREE_SORTED_MIN_QUERIES:
+            is_large = self.space.rows.values.nbytes >= TREE_SORTED_MIN_BYTES
+            if is_large and min(len(others), rows) >= TREE_SORTED_MIN_QUERIES:
                 others = batch.in_order_of(self._find_leaves, others, _WORK_TO_FIND_A_LEAF)
             batch.run(serve, work, others, max_queries=_MAX_QUERIES_PER_TASK, room=LEAF_ROWS)
 

@@ -15,7 +15,7 @@ from ...codegen.formulas import Merge, Step, VectorPairs
 from ...codegen.isa import InstructionSet
 from ...codegen.vectors import Function, Value, maximum, minimum, popcount, where
 from ...kernels.filters import Filter
-from ...kernels.result_sets import ResultSet, admits, bound_of, finish, offer, room
+from ...kernels.result_sets import ResultSet, admits, farthest_of, finish, offer, room
 from .build import CHILDREN, LEAF_ROWS, Nodes, children_of, rows_in
 
 MAX_DEPTH = 10  # more than the largest tree has
@@ -207,12 +207,12 @@ def _walk_one(
     distances = scratch(_BOXES, np.float64)
     tree = walker.tree
     depth = leaves = families[0] = 0
-    waiting[0] = _near_children(walker, 0, point, distances, bound_of(results, query, -1))
+    waiting[0] = _near_children(walker, 0, point, distances, farthest_of(results, query))
     while depth >= 0:
         boxes = distances[depth * CHILDREN :]
-        bound = bound_of(results, query, -1)
+        bound = farthest_of(results, query)
         child, lowest_distance = _nearest(walker, boxes, waiting[depth])
-        if not waiting[depth] >> child & 1 or lowest_distance >= bound:
+        if not waiting[depth] >> child & 1 or lowest_distance > bound:
             depth -= 1
             continue
         waiting[depth] ^= 1 << child
@@ -249,10 +249,10 @@ def _visit(walker: Walker, leaf: int, point: int, query: int, results: ResultSet
     """Rows that come nearest first enter a list with little moving, and the rest need not be offered at all."""
     distances = scratch(LEAF_ROWS, np.float64)
     keys = scratch(LEAF_ROWS, np.int32)
-    near = call(walker.to_rows, DistanceCall(point, walker.tree.leaves[leaf], distances, bound_of(results, query, -1)))
+    near = call(walker.to_rows, DistanceCall(point, walker.tree.leaves[leaf], distances, farthest_of(results, query)))
     near &= (1 << rows_in(walker.tree, leaf)) - 1
     for key in keys[: call(walker.sort_leaf, SortLeafCall(distances, near, keys)) if near else 0]:
-        if key & -LEAF_ROWS > np.float32(bound_of(results, query, -1)).view(np.int32):
+        if key & -LEAF_ROWS > np.float32(farthest_of(results, query)).view(np.int32):
             break
         place = key & (LEAF_ROWS - 1)
         offer(results, row_filter, query, row_filter.first_row + walker.tree.numbers[leaf, place], distances[place])
