@@ -7,5 +7,5 @@
 - results.py keeps the data file, and report.py writes the pages from it.
 
 gpu.py belongs to `scripts/check-gpu`, gpu_host.py to docs/gpu.md, test_scale.py to docs/scale.md, and
-test_pairs.py times `Index.pairs`. planner.py checks the planner's choices.
+test_pairs.py times `Index.pairs`. planner.py checks the planner's choices, and thresholds.py the engine's constants.
 """

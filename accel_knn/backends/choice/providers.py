@@ -33,7 +33,7 @@ CPU_WORK_TO_READ_A_VALUE = 50
 CPU_SECONDS_TO_ENCODE_A_VALUE = 1.2e-9  # More cores gain little. A row costs as much as 40 further values.
 CPU_CELLS_MAX_COLUMNS = 64  # Below that, the share of the rows that a query meets grows with the columns.
 
-_CODES_MIN_QUERIES = 48  # Fewer read the rows as they are.
+_CODES_MIN_QUERIES = 64  # Fewer read the rows as they are.
 
 _SECONDS_TO_COMPILE_TOP_K = 1.5
 _CPU_PACKAGE = "accel_knn.backends.cpu"

@@ -19,7 +19,8 @@ from .isa import InstructionSet
 from .rows import Row
 from .vectors import Pointer, Value, minimum
 
-CHUNK_BYTES = 2**18  # of rows that are reused while they are in the L2 cache
+# Of rows that are reused while they are in the L2 cache. From 64 KB to 1 MB, times differ by 1% (Zen 3).
+CHUNK_BYTES = 2**18
 
 FLOAT32_SECTION_COLUMNS = (512, 32)  # short sums keep the float32 matrix within its error bound
 # A tile of such rows is compiled apart, with less to set up. At 8 and 16 words of int8 codes that gains 8% (Zen 3).

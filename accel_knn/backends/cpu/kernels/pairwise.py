@@ -27,10 +27,13 @@ MATRIX_WORK_PER_TASK = 2**29  # about 2 ms
 FLOAT32_MAX_COLUMNS = 2**13
 FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 
-TASK_ROWS = 192  # enough rows of `x` to repay bringing a chunk of `y` into the cache
+# Enough rows of `x` to repay bringing a chunk of `y` into the cache. From 48 to 768, times differ by 3% (Zen 3).
+TASK_ROWS = 192
 _TASK_ROW_MULTIPLE = 12  # a whole number of tiles on every instruction set
-PRODUCT_MIN_COLUMNS = 12  # In a narrower matrix, roots and stores take most of the time anyway.
-PRODUCT_MIN_ROWS = 128  # on each side, to repay packing the other side
+# In a narrower matrix, roots and stores take most of the time. Products gain nothing here, and 8% at 32 (Zen 3).
+PRODUCT_MIN_COLUMNS = 12
+# On each side. Products gain 1.2 times for 128 × 20,000, and their set-up loses 3.6 times for 64 × 64 (Zen 3).
+PRODUCT_MIN_ROWS = 128
 # Columns × `Metric.column_work`. Copying the mirror image loses 15% at 15 columns, and gains 15% at 50 (Zen 3).
 MIRROR_MIN_WORK = 32
 

@@ -118,7 +118,9 @@ def copy_lists(whole: Neighbors, numbers: np.ndarray, part: Neighbors, to_part: 
         upcoming = numbers[min(i + _LISTS_AHEAD, len(numbers) - 1)]
         prefetch_bytes(np.int64(whole.distances[upcoming].ctypes.data), 8 * k)
         prefetch_bytes(np.int64(whole.indices[upcoming].ctypes.data), 8 * k)
-        source, source_row, target, target_row = (whole, numbers[i], part, i) if to_part else (part, i, whole, numbers[i])
+        source, source_row, target, target_row = (
+            (whole, numbers[i], part, i) if to_part else (part, i, whole, numbers[i])
+        )
         for place in range(k):
             target.distances[target_row, place] = source.distances[source_row, place]
             target.indices[target_row, place] = source.indices[source_row, place]

@@ -17,9 +17,11 @@ from ..kernels.listed import PairList, measure_and_offer_all
 from ..kernels.result_sets import KNearest, ResultSet
 from .collectors import RADIUS_ROOM, Collector, Members
 
-QUERIES_PER_TASK = 256  # enough to share the cost of fetching each row
+# Enough to share the cost of fetching each row. With 64 a scan takes 7% longer, and 1,024 gain 1% (Zen 3).
+QUERIES_PER_TASK = 256
 ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # Rows are split among threads only if each part has this many times k.
 _SMALLEST_SHARE = 1 / 6  # of a thread's queries: tasks shrink to this towards the end, so that threads finish together
+NEVER_CANCELLED = np.zeros(1, bool)  # in place of `Batch.cancelled`, for a search too short to need it
 _PLACED_VALUES = 2**16
 _FORKED_BYTES = 8 * MB
 

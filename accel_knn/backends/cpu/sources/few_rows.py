@@ -34,10 +34,12 @@ from .batch import Batch, Task
 if TYPE_CHECKING:
     from .scan.source import Scan
 
-FEW_ROWS_MAX_ROWS = 1024  # Without this source, such searches took up to 6.2 times as long on an EPYC Zen 5.
+# At 64 columns this source gains 4.3 times on 256 rows, 1.35 on 1,024, and nothing on 2,048 (Zen 3).
+FEW_ROWS_MAX_ROWS = 1024
 FEW_ROWS_MAX_VALUES = 2**20  # The rows are kept a second time, as float32.
 FEW_ROWS_MAX_K = 32
-FEW_ROWS_MIN_QUERIES = 256  # Fewer do not repay packing the rows.
+# Fewer do not repay packing the rows. It gains 4% for 128 queries, and 1.5 times for 256 (Zen 3).
+FEW_ROWS_MIN_QUERIES = 256
 FEW_ROWS_WASTED_PAIRS = 24  # If queries measure this many pairs beyond 2k, another source takes over.
 FEW_ROWS_GROUP_BYTES = 2**17
 PRODUCT_WORK_PER_TASK = 2**28

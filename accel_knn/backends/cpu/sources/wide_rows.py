@@ -25,7 +25,8 @@ from .base import Demand, Shortcut
 from .batch import QUERIES_PER_TASK, Batch, Task, as_members
 from .few_rows import PRODUCT_WORK_PER_TASK
 
-WIDE_MIN_COLUMNS = 4096  # Without this source, such searches took up to 3 times as long on an EPYC Zen 5.
+# This source gains 2 times at 2,048 columns and 3.6 at 16,000. At 1,024 it can lose 2.7 times (Zen 3).
+WIDE_MIN_COLUMNS = 2048
 WIDE_MAX_ROWS = 2048  # With more, a scan measures too small a share of them for this to pay.
 WIDE_MIN_QUERIES = 8
 WIDE_SECTION_COLUMNS = 512

@@ -12,6 +12,7 @@ from ...codegen.compiler import call, helper, inlined, kernel, summing_helper
 from ...codegen.rows import BlockRows
 from ...codegen.tiles import aligned_padded
 from ...kernels.exact import VALUES_PER_TASK
+from ..scan.guess import GOLDEN_RATIO
 from .layout import (
     CELL_ROWS,
     CHILDREN,
@@ -26,8 +27,12 @@ from .layout import (
 )
 from .vector_code import AssignCall, Geometry, Offset, StoreRowCall, ToPointsCall
 
-CELL_MAX_ROWS = 384  # a larger group is split again
-K_MEANS_ROWS_PER_CENTRE = 16  # the size of the sample from which a node's centres are found
+# A larger group is split again. Searches of a real table take 11% longer with 192, and as long with 768 (Zen 3).
+CELL_MAX_ROWS = 384
+# The size of the sample from which a node's centres are found. Searches take 9% longer with 4, and 5% less with 64 (Zen
+# 3).
+K_MEANS_ROWS_PER_CENTRE = 16
+# Searches take 3% longer after 1 round, and 3% less after 6 (Zen 3).
 K_MEANS_ROUNDS = 3
 
 _DEEPEST_K_MEANS = 16  # deeper nodes are cut into equal parts, so that no data can make the build endless
@@ -36,7 +41,6 @@ _ROWS_AT_ONCE = 128
 _PIECE_ROWS = 2048
 _WORK_PER_TASK = 2e9
 _MAX_THREADS = 32  # Each takes up to 2.5 MB of scratch memory.
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class _Layer(NamedTuple):
@@ -283,7 +287,7 @@ def _k_means(
     counts = scratch.counts
     size = min(len(points), len(order), children * sampling[0])
     for i in range(size):  # scattered evenly, in a way that follows no period that the rows may have
-        scratch.numbers[i] = order[int((i * _GOLDEN_RATIO) % 1 * len(order))]
+        scratch.numbers[i] = order[int((i * GOLDEN_RATIO) % 1 * len(order))]
     to_points(geometry, rows, scratch.numbers[:size], points)
     for child in range(children):
         for column in range(len(origin)):

@@ -9,21 +9,24 @@ from ...kernels.listed import PairList
 from ...kernels.result_sets import KNearest, ResultSet
 from ...kernels.space import Space
 from ...screens.codes import frame_around
-from ..batch import Batch, Task
+from ..batch import NEVER_CANCELLED, Batch, Task
 from . import search, vector_code
 from .build import build
 from .layout import CELL_ROWS, CHILDREN, FANOUT, START, STOP, STRIP_ROWS, Box, dual_order, norm_order
 from .search import Group
 
-CELLS_READ_AT_ONCE = 6  # Each query reads this many nearest cells alone. It reads the others in a group.
+# Each query reads this many nearest cells alone, and the others in a group. With 2 a search takes 4% longer, and with
+# 18 15% (Zen 3).
+CELLS_READ_AT_ONCE = 6
+# With 256 a search takes 4% longer, and 8,192 gain 1% (Zen 3).
 QUERIES_PER_CELL_TASK = 2048
-SORTED_MIN_QUERIES = 256  # Fewer share too few cells to repay sorting them.
+# Fewer share too few cells to repay sorting them. On 950,000 image patches, sorting gains 10 to 18% (Zen 3).
+SORTED_MIN_QUERIES = 256
 WORK_PER_CELL = 2000  # the fixed cost of a query's visit to a cell
 WORK_PER_CELL_QUERY = 6e5  # the fixed cost of a query, however few cells it visits
 WORK_TO_BUILD_CELLS = 400  # in float32 multiply-adds for each value of the rows
 
 _PAIRS_AT_ONCE = 16
-_NEVER_CANCELLED = np.zeros(1, bool)
 
 
 def work_per_row(space: Space) -> float:
@@ -92,14 +95,14 @@ class Cells:
         )
 
     def search_at_once(self, queries: np.ndarray, lists: KNearest, row_filter: Filter, job: Job | None) -> None:
-        group = self._group(queries, _NEVER_CANCELLED)
+        group = self._group(queries, NEVER_CANCELLED)
         self._search(group, lists, row_filter, lists.indices.shape[1])
         if job:
             self._tally(group, job)
 
     def trial_work(self, queries: np.ndarray, results: ResultSet, row_filter: Filter, k: int) -> float:
         """The mean work of these few queries. Their first cells go to `results`, and the others are only counted."""
-        group = self._group(queries, _NEVER_CANCELLED)
+        group = self._group(queries, NEVER_CANCELLED)
         self._search(group, results, row_filter, k, trial=True)
         rows, cells, nodes = group.counters[[search.ROWS_READ, search.CELLS_READ, search.NODES_OPENED]] / len(queries)
         scoring = (rows + STRIP_ROWS * cells) * work_per_row(self._space) + cells * WORK_PER_CELL
@@ -114,7 +117,7 @@ class Cells:
         job.tally("cells", pairs, int(group.counters[search.MEASURED]), pairs - int(group.counters[search.ROWS_READ]))
 
     def _find_cells(self, queries: np.ndarray, places: np.ndarray) -> None:
-        search.nearest_cell_of_queries(self._geometry, self.tree, self._group(queries, _NEVER_CANCELLED), places)
+        search.nearest_cell_of_queries(self._geometry, self.tree, self._group(queries, NEVER_CANCELLED), places)
 
     def _group(self, queries: np.ndarray, cancelled: np.ndarray) -> Group:
         """It holds only the queries' address, so keep them alive."""

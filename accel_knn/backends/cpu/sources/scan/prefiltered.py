@@ -11,7 +11,9 @@ from ...screens.int8 import Int8Screen
 from ..base import Demand, Shortcut
 from ..batch import Batch
 
+# On 50 principal components of images, allowing a prefilter gains nothing (Zen 3).
 PCA_MIN_COLUMNS = 96
+# On Fashion-MNIST the prefilter gains 13% at this many rows, and nothing at 2,000 (Zen 3).
 PCA_MIN_ROWS = 4096
 _HOPED_SHARE = 0.2  # of the plain screen's time, before the rows have been looked at
 _WORK_TO_FIND_COMPONENTS = 1e10  # It hardly depends on the number of rows, and the other threads mostly wait for it.

@@ -18,11 +18,15 @@ from ...kernels.space import Space
 from ...screens.base import Screen
 from ...screens.one_query import MAX_SURVIVORS, OneQueryCall, one_query_function
 
-FAST_PATH_WORK = 3e7  # below this, one thread scans a few queries sooner than tasks can be set up
+# Below this, one thread scans a few queries sooner than tasks can be set up. On 4,000 × 64 it gains 4 times for 4
+# queries and 1.4 for 16, and nothing for 32 (Zen 3).
+FAST_PATH_WORK = 6e7
 LONG_TINY_SCAN_MIN_COLUMNS = 64
-LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `FAST_PATH_WORK`
+LONG_TINY_SCAN_FACTOR = 5  # on such rows, a single query may take this many times `FAST_PATH_WORK`
 TINY_MAX_K = 256  # above this k, a tiny search measures every row and buffers its neighbours
-TINY_CODES_MIN_VALUES = 2**18  # on a smaller block, a tiny search screens in float32
+# On a smaller block, a tiny search screens in float32. Codes take 1.2 times as long at half this size, as long at this
+# size, and 0.6 times at four times it (Zen 3).
+TINY_CODES_MIN_VALUES = 2**19
 TINY_WORK_PER_SCREENED_ROW = 256
 TINY_WORK_PER_SCREENED_COLUMN = 96  # times the screen's `cost`
 TINY_MEASURED_PER_NEIGHBOUR = 8  # On shuffled rows, about k (1 + ln(rows / k)) enter the list on the way.

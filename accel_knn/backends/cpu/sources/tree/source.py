@@ -12,13 +12,15 @@ from ....protocol import Collect, Scope
 from ...kernels.filters import Filter
 from ...kernels.result_sets import KNearest, ResultSet
 from ..base import TRIAL_QUERIES, WORK_PER_NEIGHBOUR, Demand, Shortcut
-from ..batch import Batch, Task
+from ..batch import NEVER_CANCELLED, Batch, Task
 from ..scan.source import PROBE_K
 from .build import LEAF_ROWS, MAX_ROWS, grow, work_of_growing
 from .join import join
 from .walk import Budget, Walker, nearest_leaf_of_queries, walk
 
+# For one query among 200,000 rows the tree gains 20 times at 3 columns and 14 at 6. From 8 on, cells match it (Zen 3).
 TREE_MAX_COLUMNS = 12
+# At 3 columns the tree loses 14% on 128 rows, and gains 4 times on 2,000 (Zen 3).
 TREE_MIN_ROWS = 256
 JOIN_MAX_COLUMNS = 6  # On wider rows, the boxes of most leaves are near each other.
 TINY_WALK_MAX_QUERIES = 64  # More are shared among threads.
@@ -30,7 +32,6 @@ TREE_SORTED_MIN_BYTES = 8 * MB
 
 _WORK_TO_FIND_A_LEAF = 15_000
 _MAX_QUERIES_PER_TASK = 2**13
-_NEVER_CANCELLED = np.zeros(1, bool)
 
 
 class Tree(Shortcut):
@@ -137,7 +138,7 @@ def _walk(
     results: ResultSet,
     row_filter: Filter,
     leaves_per_query: float,
-    cancelled: np.ndarray = _NEVER_CANCELLED,
+    cancelled: np.ndarray = NEVER_CANCELLED,
 ) -> tuple[int, int]:
     budget = Budget(leaves_per_query * (len(queries) - first) / 4, leaves_per_query, cancelled)
     return walk(walker, queries.astype(np.float64), first, results, row_filter, budget)
