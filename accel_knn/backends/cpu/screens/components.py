@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ....runtime.blas import using_blas
+from ....runtime.blas import single_threaded_blas
 from ....runtime.job import Job
 from ....runtime.memory import MB, spans
 from ....runtime.threads import run_all
@@ -101,7 +101,7 @@ def _leading_axes(sample: np.ndarray, count: int, isa: InstructionSet, job: Job)
     for _ in range(2):
         axes = by_column.of(by_row.of(axes, job), job).astype(np.float64)
         overlaps = Product(axes, isa).of(axes, job)
-        with using_blas:
+        with single_threaded_blas():
             sizes, mixtures = np.linalg.eigh(overlaps)
         kept = np.flatnonzero(sizes > 1e-10 * sizes[-1] + 1e-30)[::-1]
         if len(kept) == 0:
