@@ -265,3 +265,13 @@ def test_a_long_result_is_merged_in_pieces(monkeypatch, tiny_pieces):
     monkeypatch.setattr(tuning, "merged_at_once", 17)
     data = normal(900, 8) > 0
     assert_same(ak.search(data, data[:3], 700, backend="numpy"), by_full_sort(data, data[:3], 700))
+
+
+def test_a_late_row_that_cosine_distance_must_rescale_is_noticed_on_any_thread(tune):
+    tune(checked_bytes_per_task=2000, work_per_thread=1)
+    usual = np.random.default_rng(0).standard_normal((500, 8))
+    data = usual * np.append(np.ones(499), 2.0**-600)[:, None]
+    expected = ak.search(usual, usual[-3:], 2, metric="cosine", backend="numpy")
+    options = {"metric": "cosine", "backend": "numba", "n_jobs": 2}
+    for found in ak.search(data, usual[-3:], 2, **options), ak.Index(data, **options).search(usual[-3:], 2):
+        np.testing.assert_array_equal(found, expected)

@@ -35,7 +35,7 @@ from .roles import (
     numeric_role,
     text_role,
 )
-from .units import Unit, find_unit, read_amounts, unit_of_numbers
+from .units import Unit, find_unit, percent_unit, read_amounts, unit_of_numbers
 
 _SAMPLED_SPELLINGS = 200
 
@@ -157,9 +157,9 @@ def examine(table: Table, name: str, options: ColumnOptions, leads_unnamed: bool
             return _as_categories(table, name, options, wanted, notes)
         if role == Role.NUMBERS and is_saved_index(table, name, numbers.values):
             role = Role.IDENTIFIER
-        return (
-            Feature(name, Role.NUMBERS, unit=unit_of_numbers(table, name)) if role == Role.NUMBERS or wanted else role
-        )
+        if role != Role.NUMBERS and not wanted:
+            return role
+        return Feature(name, Role.NUMBERS, unit=unit_of_numbers(table, name) or percent_unit(table, name))
     if _holds_dates(table, name):
         is_identifier = has_identifier_name(name) and not wanted
         return Role.IDENTIFIER if is_identifier else _as_dates(table, name, options.dates, notes)

@@ -77,8 +77,32 @@ def unit_of_numbers(table: Table, name: str) -> Unit | None:
     return find_unit(table, name)
 
 
+def percent_unit(table: Table, name: str) -> Unit | None:
+    """For a column that already reads as numbers, if they are written as percentages."""
+    column = table[name]
+    is_text = pa.types.is_string(column.type)
+    if not (
+        is_text and pc.any(pc.match_substring(column.take(evenly_spaced(len(column), _SAMPLED_CELLS)), "%")).as_py()
+    ):
+        return None
+    return None if _lacks_percent_sign(table, name).any() else Unit("%", None)
+
+
+def _lacks_percent_sign(table: Table, name: str) -> np.ndarray:
+    """Up to 1, a bare number is the share that a spreadsheet holds for a percentage. 12 could be 12% or 1,200%."""
+    has_sign = pc.match_substring(table[name].cast(pa.string()), "%").fill_null(False).to_numpy(zero_copy_only=False)
+    return ~has_sign & (np.abs(table.numbers(name).values) > 1)
+
+
 def read_amounts(table: Table, name: str, unit: Unit | None) -> Numbers:
     """The column's numbers, with or without their unit. Any other unit is an error."""
+    if unit is not None and unit[0] == "%":
+        for row in np.flatnonzero(_lacks_percent_sign(table, name))[:1].tolist():
+            raise ValueError(
+                f"{table.place(row)}: {quoted(name)} holds {quoted(table[name][row])}, where the training file has "
+                "percentages. Write it with %."
+            )
+        return table.numbers(name)
     if unit is None or not pa.types.is_string(table[name].type):
         return table.numbers(name)
     known, decimal = unit  # A saved model has it as a list.

@@ -250,3 +250,13 @@ def test_durations_may_be_stored_in_any_unit(tmp_path):
         pq.write_table(waits(unit), tmp_path / f"{unit}.parquet")
     with pytest.raises(ValueError, match=r"stores 'wait' as durations in ns, and \S* as durations in us"):
         read_dataset([tmp_path / "us.parquet", tmp_path / "ns.parquet"])
+
+
+def test_a_bare_number_is_not_taken_for_a_hundred_times_its_percentage(column):
+    trained, new, _ = column("12%", "7.5%", "150%", "0")
+    assert [*trained, *new("20%", "0.2", "1", "300%")] == [0.12, 0.075, 1.5, 0, 0.2, 0.2, 1, 3]
+    for cells in ("12",), ("5%", "12"):
+        with pytest.raises(ValueError, match="holds '12', where the training file has percentages"):
+            new(*cells)
+    _, new, _ = column("12%", "1.5", "2.25")  # These are shares, of which one was formatted.
+    assert new("12").tolist() == [12]

@@ -118,7 +118,7 @@ def test_few_distinct_rows_are_searched_once_each(form, monkeypatch):
 
 
 def test_rows_with_equal_hashes_are_not_taken_for_copies(monkeypatch):
-    monkeypatch.setattr(neighborhoods, "hash", len, raising=False)
+    monkeypatch.setattr(neighborhoods, "_hash_of_each", lambda rows: rows.sum(axis=1))
     rows = np.array([[1, 2], [2, 1], [1, 2], [3, 3], [2, 1]])
     assert neighborhoods.first_copies(rows.__getitem__, 5, 2).tolist() == [0, 1, 0, 3, 1]
 

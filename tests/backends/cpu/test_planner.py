@@ -49,7 +49,8 @@ class SortedColumn(Shortcut):
 
 
 @pytest.fixture
-def index(monkeypatch):
+def index(monkeypatch, tune):
+    tune(fast_path_work=0)
     monkeypatch.setattr(cpu, "SHORTCUTS", [SortedColumn])
     return ak.Index(normal(2000, 2), metric="chebyshev", backend="numba")
 
@@ -74,3 +75,10 @@ def test_a_source_that_cannot_serve_a_search_is_passed_over(index, monkeypatch):
     monkeypatch.setattr(SortedColumn, "query_work", lambda self, demand: math.inf if demand.k == 2 else 1)
     index.prepare()
     assert ["sorted column" in index.explain(normal(64, 2), k).methods for k in (1, 2)] == [True, False]
+
+
+@pytest.mark.parametrize("k", [128, 1000])
+def test_a_large_k_does_not_send_rows_with_nothing_to_prune_to_the_cells(k):
+    index = ak.Index(normal(16_000, 64), backend="numba")
+    index.prepare()
+    assert "cells" not in index.explain(normal(256, 64, seed=1), k).methods

@@ -95,18 +95,10 @@ class Panels:
     values: np.ndarray
     lengths: np.ndarray
     shape: PanelShape
-    isa: InstructionSet
 
     @property
     def width(self) -> int:
         return len(self.lengths)
-
-    def squared_distances(self, x: Centred) -> np.ndarray:
-        """A row for each row of `x`, and a column for each lane."""
-        out = np.empty((len(x.values), self.width), self.values.dtype)
-        loop = matrix_loop.loop_arguments(x.values, self.values, out, self.shape)
-        product_function(out.dtype, self.shape, self.isa).call(ProductCall(loop, x.lengths, self.lengths))
-        return out
 
 
 @dataclass(frozen=True)
@@ -141,7 +133,7 @@ class Centring:
 
         step = matrix_loop.chunk_width(len(self.centre), self.dtype, shape)
         run_all(pack, spans(len(rows), step), job, 128 * values.size)
-        return Panels(values, lengths, shape, self.isa)
+        return Panels(values, lengths, shape)
 
 
 class CentringCall(NamedTuple):

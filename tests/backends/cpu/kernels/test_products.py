@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.codegen.matrix_loop import loop_arguments
 from accel_knn.backends.cpu.codegen.rows import BlockRows
 from accel_knn.backends.cpu.kernels import products
 from accel_knn.backends.cpu.kernels.byte_matrix import ByteMatrix
@@ -26,7 +27,10 @@ def share_of_the_bound_used(x, y, centre, dtype):
     """The largest error over its bound, in exact arithmetic."""
     centring = products.Centring(centre, dtype, isa.current())
     centred, panels = centring.of(BlockRows(x), slice(0, len(x))), centring.packed(BlockRows(y), Job(1))
-    squares = panels.squared_distances(centred)
+    squares = np.empty((len(x), panels.width), dtype)
+    loop = loop_arguments(centred.values, panels.values, squares, panels.shape)
+    fill = products.product_function(dtype, panels.shape, isa.current())
+    fill.call(products.ProductCall(loop, centred.lengths, panels.lengths))
     factors = products.column_error_factors(x.shape[1], dtype)
     assert factors.max() <= products.error_factor(x.shape[1], dtype)
     centred_y = centring.of(BlockRows(y), slice(0, len(y)))

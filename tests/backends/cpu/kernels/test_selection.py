@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 import accel_knn as ak
 from accel_knn.backends import load_backend
+from accel_knn.backends.cpu.codegen import isa
 from accel_knn.backends.cpu.kernels import sorting
 from accel_knn.backends.cpu.sources.scan import guess
 from accel_knn.backends.protocol import Scope
@@ -42,7 +43,17 @@ def test_merging(values, source):
     assert_same(kept, [part[: len(values) - new] for part in in_order(values, indices)])
 
 
-@pytest.mark.parametrize("k", [tuning.unbuffered_max_k, tuning.unbuffered_max_k + 1, 1000])
+@given(DISTANCES.filter(lambda values: len(values) > sorting.INSERTION_LANES), st.sampled_from(isa.runnable()))
+def test_inserting_without_a_branch(values, instructions):
+    values = np.where(np.arange(len(values)) % 7 == 6, np.inf, values)
+    indices = np.random.default_rng(0).permutation(len(values))
+    kept = in_order(values[1:], indices[1:])
+    arguments = sorting.InsertionCall(*kept, len(values) - 1, values[0], indices[0])
+    sorting.insertion_function(instructions).call(arguments)
+    assert_same(kept, [part[:-1] for part in in_order(values, indices)])
+
+
+@pytest.mark.parametrize("k", [3, sorting.INSERTION_LANES, tuning.unbuffered_max_k, tuning.unbuffered_max_k + 1, 1000])
 @pytest.mark.parametrize("name", ["normal", "binary", "outliers", "all rows equal"])
 @pytest.mark.parametrize("rows", [tuning.guess_min_rows - 1, 2 * tuning.guess_min_rows])
 def test_either_side_of_the_buffer_and_the_guess(name, k, rows):

@@ -182,10 +182,11 @@ def _split(layer: _Layer, rows: BlockRows, geometry: Geometry, dual_order: float
         run_all(task, tasks, job, work, max_threads=_MAX_THREADS)
 
     sampling = K_MEANS_ROWS_PER_CENTRE, K_MEANS_ROUNDS if by_k_means else 0
+    count = int(_sizes(parents).sum())
     sampled = int(parents[:, CHILDREN].sum()) * K_MEANS_ROWS_PER_CENTRE * (1 + K_MEANS_ROUNDS)
     on_threads(_find_centres, len(parents), sampled, geometry, rows.address, sampling)
-    on_threads(_assign_pieces, len(owners), int(_sizes(parents).sum()), geometry, rows.address, pieces)
-    on_threads(_make_children, len(parents), sampled, geometry, pieces, dual_order, by_k_means)
+    on_threads(_assign_pieces, len(owners), count, geometry, rows.address, pieces)
+    on_threads(_make_children, len(parents), sampled + count / 8, geometry, pieces, dual_order, by_k_means)
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

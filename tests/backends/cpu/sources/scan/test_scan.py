@@ -6,6 +6,7 @@ import pytest
 import accel_knn as ak
 from accel_knn.backends import quantisation
 from accel_knn.backends.cpu.codegen import isa
+from accel_knn.backends.cpu.codegen.tiles import SHORT_ROW_COLUMNS
 from tests.thresholds import tuning
 
 from .....helpers import assert_same, hard_data, normal, search_with_tally
@@ -37,6 +38,15 @@ def test_the_first_screen_prunes_ordinary_data(instruction_set, name):
     job = checked_tally(*hard_data(name, ROWS, 24, QUERIES))
     assert share(job, "int8" if instruction_set.int8_dot else "float32") > 0.95
     assert job.measured < 0.01 * ROWS * QUERIES
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("columns", [items * SHORT_ROW_COLUMNS + more for items in (1, 4, 8) for more in (0, 1)])
+def test_either_side_of_short_rows(instruction_set, metric, columns):
+    """An item of a screen holds one column, four or eight."""
+    data, queries = hard_data("normal", 1000, columns, QUERIES)
+    expected = ak.search(data, queries, 5, metric=metric, backend="numpy")
+    assert_same(search_with_tally(data, queries, 5, metric)[0], expected)
 
 
 @pytest.mark.parametrize(
