@@ -73,7 +73,8 @@ class BlockRows:
 
     def random_numbers(self, count: int, seed: int = 0) -> np.ndarray:
         """The numbers of up to `count` different rows. NumPy's generator takes longer to import than many searches."""
-        return np.array(Random(seed).sample(range(len(self)), min(count, len(self))))
+        drawn = np.frombuffer(Random(seed).randbytes(8 * count), np.uint64) % len(self)
+        return np.array([*dict.fromkeys(drawn.tolist())])
 
 
 @dataclass(frozen=True)

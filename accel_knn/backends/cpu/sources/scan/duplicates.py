@@ -38,11 +38,11 @@ class Duplicates:
         octets = read_only(rows.values.view(np.uint8))
         if not DUPLICATES_MIN_ROWS <= count <= _MAX_ROWS:
             return None
-        size = min(count, _SAMPLE_ROWS, max(16, _SAMPLE_BYTES // rows.row_bytes))
+        size = min(_SAMPLE_ROWS, max(16, _SAMPLE_BYTES // rows.row_bytes))
         sample = read_only(octets[rows.random_numbers(size)])
         copies = np.bincount(_originals(sample, job))
         equal_pairs = (copies * (copies - 1)).sum() // 2
-        copies_of_a_typical_row = count * 2 * equal_pairs / size**2
+        copies_of_a_typical_row = count * 2 * equal_pairs / len(sample) ** 2
         return cls(_originals(octets, job)) if equal_pairs > 2 and copies_of_a_typical_row > MANY_COPIES else None
 
     def first_copies(self, copies: int, mask: np.ndarray | None = None) -> np.ndarray:
