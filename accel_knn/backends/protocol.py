@@ -23,7 +23,7 @@ REORDERED_MAX_COLUMNS = 256  # Only an index makes cells of wider rows, since th
 def prepared_bytes(columns: int) -> int:
     """The most that a back end keeps for a row in one search: its codes, and for some a reordered copy."""
     copy = 9 * columns if columns <= NARROW_COLUMNS else 4 * columns if columns <= REORDERED_MAX_COLUMNS else 0
-    return 72 + 3 * columns // 2 + copy
+    return 72 + 5 * columns // 3 + copy
 
 
 class BackendUnavailableError(RuntimeError):
