@@ -1,4 +1,4 @@
-"""Races the GPU back end against PyTorch and FlashLib, where they import. scripts/check-gpu runs it.
+"""Races the GPU back end against PyTorch, FlashLib and cupy-knn, where they import. scripts/check-gpu runs it.
 
 Every contender finds the data on the card and prepared: an index for us, lengths or unit vectors for PyTorch. A time is
 the median of repeated calls. Answers are judged against the CPU's.
@@ -124,7 +124,20 @@ def peers(data, queries, shape, place):
             rows = x.to(getattr(torch, name))
             asked = q.to(rows.dtype) if shape.queries else rows
             found[f"FlashLib {name}"] = (lambda q=asked, x=rows: __import__("flashlib").flash_knn(q, x, k)[1], 1)
+    if place == "cuda" and find_spec("cupy_knn") and shape.k and x.shape[1] == 3:
+        found["cupy-knn"] = (_tree_of_cupy_knn(x, q, k), 1)
     return found
+
+
+def _tree_of_cupy_knn(x, q, k):
+    import cupy
+    import torch
+    from cupy_knn import LBVHIndex
+
+    tree = LBVHIndex(leaf_size=32, compact=True, shrink_to_fit=True, sort_queries=True)
+    tree.build(cupy.from_dlpack(x))
+    tree.prepare_knn_default(k)
+    return lambda: torch.from_dlpack(tree.query_knn(cupy.from_dlpack(q))[0].astype(np.int64))
 
 
 def timed(call, wait, seconds):

@@ -138,9 +138,9 @@ def test_few_rows_around_the_edges_of_tiles(instruction_set, columns):
         ("normal", 1024, 20, 256, 33, None),
         ("all rows equal", 200, 20, 256, 1, None),
         ("outliers", 200, 20, 256, 1, None),
-        ("normal", 300, 4096, 8, 40, "wide rows"),
-        ("normal", 300, 4095, 8, 1, None),
-        ("normal", 300, 4096, 7, 1, None),
+        ("normal", 300, 2048, 8, 40, "wide rows"),
+        ("normal", 300, 2047, 8, 1, None),
+        ("normal", 300, 2048, 7, 1, None),
     ],
 )
 def test_when_they_are_used(name, rows, columns, queries, k, method):

@@ -20,7 +20,8 @@ from .top_k import top_k
 def fill_result(result: Neighbors, distance: float, row: int, device: Device) -> None:
     assert result.distances.flags.c_contiguous and result.indices.flags.c_contiguous
     count = result.indices.size
-    device.launch(ARRAYS, "fill_result", groups(count), *result, count, distance, row)
+    if count:
+        device.launch(ARRAYS, "fill_result", groups(count), *result, count, distance, row)
 
 
 @dataclass(frozen=True)

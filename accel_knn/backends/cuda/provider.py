@@ -31,8 +31,8 @@ from .tree import MOST_TREE_COLUMNS, MOST_TREE_NEIGHBOURS
 
 SECONDS_TO_LOAD_CUPY = 3  # importing it, starting CUDA, and the self-tests
 
-# The tree has not been timed on a card. This takes an H100 to be no quicker at it than 16 cores are.
-_EXACT_PAIRS_PER_ROW_OF_A_WALK = 250
+# On an H200, 100,000 walks among 1,000,000 × 3 take 2.1 ms, which would give 6. Real rows are less even.
+_EXACT_PAIRS_PER_ROW_OF_A_WALK = 12
 
 
 class CudaProvider(Provider):

@@ -1,8 +1,8 @@
 """One scan of some rows for a batch of queries: six launches and one wait.
 
 A query fails if its guessed bound proves too low, or if more rows pass than it has room for. Its result is then
-untouched, and it is scanned again: with more room and a more cautious guess, then by a finer screen, and at last
-exactly, in pieces so short that every row has room.
+untouched, and it is scanned again: with more room and a more cautious guess, then by a finer screen, then exactly,
+and at last in pieces so short that every row has room.
 """
 
 import contextlib
@@ -26,10 +26,13 @@ from .tree import TreeScreen
 
 GPU_PAIRS_PER_LOT = 2**19  # that a radius search hands to the host at once
 
-# On an H100, a warp for each query took 1,000,000 queries on 1,024 × 128 from 15.6 ms to 3.8. A block for each is
-# quicker for wide rows: 0.75 ms against 2.3 at 784 columns.
+# A rescan that would be this short goes straight to the exact kernel. One more attempt with a screen takes 0.5 ms on an
+# H200, and for an outlier it fails again.
+GPU_QUICK_EXACT_RESCAN_SECONDS = 7e-4
+
+# On an H100, a warp for each query took 1,000,000 queries on 1,024 × 128 from 15.6 ms to 3.8. On an H200 it finishes
+# rows of 384 columns in 0.7 of a block's time, and rows of 768 in the same.
 GPU_FEWEST_QUERIES_BY_WARP = 2000
-_MOST_COLUMNS_BY_WARP = 256
 _MOST_BY_WARP = 16  # search.cu
 
 _PAIR = np.dtype([("distance", np.float64), ("query", np.int32), ("row", np.int32)])  # batch.cuh
@@ -80,17 +83,23 @@ class CardScan(NamedTuple):
 
     def run(self, screen: GpuScreen, plan: ScanPlan, budget: int) -> None:
         """If this raises CardFullError, it has changed no result. `budget` is the memory for rescans."""
-        count = self.queries.given.rows
         failed = self._attempt(screen, plan)
         if not len(failed):
             return
+        if screen is self.ladder.exact or self.ladder.exact.seconds_for(len(failed)) > GPU_QUICK_EXACT_RESCAN_SECONDS:
+            failed = self._retry_with_screens(screen, failed, budget)
+        if len(failed) and screen is not self.ladder.exact:
+            failed = self._retry(self.ladder.exact, failed, budget)
+        if len(failed):
+            self._scan_in_pieces(failed, budget)
+
+    def _retry_with_screens(self, screen: GpuScreen, failed: np.ndarray, budget: int) -> np.ndarray:
         # If most queries fail, the screen is too coarse for these rows, and more room would not help.
-        if not (2 * len(failed) > count and self.ladder.finer(len(failed))):
+        if not (2 * len(failed) > self.queries.given.rows and self.ladder.finer(len(failed))):
             failed = self._retry(screen, failed, budget)
         if len(failed) and (finer := self.ladder.finer(len(failed))):
             failed = self._retry(finer, failed, budget)
-        if len(failed):
-            self._scan_in_pieces(failed, budget)
+        return failed
 
     def _retry(self, screen: GpuScreen, queries: np.ndarray, budget: int) -> np.ndarray:
         plan = self.goal.plan(screen, len(queries), again=True)
@@ -144,7 +153,7 @@ class CardScan(NamedTuple):
                 screen.scan_sample(launch)
                 for_each_query("guess", by_warp and plan.rank <= _MOST_BY_WARP)
             screen.scan(launch)
-            for_each_query("finish", by_warp and not (screen.estimates and screen.columns > _MOST_COLUMNS_BY_WARP))
+            for_each_query("finish", by_warp)
         failures, logged, held, measured, pairs = batch.totals.get().tolist()
         if plan.within and count >= _FEWEST_QUERIES_TO_RECORD:
             screen.record(k, plan, max(logged, held) / count, 2 * failures > count)

@@ -21,7 +21,7 @@ GPU_EXACT_TERMS_PER_LAUNCH = 2**34  # few enough for Ctrl-C to get through, and 
 # At k = 10, 2 rows pass for each that is within the bound on the flights, 3 on Fashion-MNIST and 20 on colour patches.
 GPU_FIRST_SURVIVORS = 32  # until a scan has counted them
 _FEWEST_SURVIVORS = 1.4
-_QUERIES_WITH_SPARE_ROOM = 2048  # Fewer share the room of so many.
+_BYTES_PER_QUERY_WITH_SPARE_ROOM = 2**17  # If a batch has more memory than this for each, its queries get more room.
 
 # The types of rows that kernels/measure.cuh reads in wide loads. Compiling for all of them at once takes 15 s.
 _ITEMS = {
@@ -71,7 +71,8 @@ class GpuScreen:
     def survivors(self, k: int, queries: int) -> float:
         """How many rows to make room for, for each that lies within a query's bound. That depends on the data."""
         seen = self._survivors.get(k, GPU_FIRST_SURVIVORS)
-        return max(seen, min(GPU_FIRST_SURVIVORS, seen * (_QUERIES_WITH_SPARE_ROOM // queries)))
+        spare = self.device.batch_bytes // _BYTES_PER_QUERY_WITH_SPARE_ROOM // queries
+        return max(seen, min(GPU_FIRST_SURVIVORS, seen * spare))
 
     def record(self, k: int, plan: ScanPlan, passed: float, most_failed: bool) -> None:
         """So many rows have passed for each query. Where they defeat this screen, room for them would be wasted."""
@@ -106,6 +107,10 @@ class ExactScreen(GpuScreen):
         self.pairs_per_launch = exact_pairs_per_launch(self.columns, metric)
         self._module = exact_module(metric)
         self._first_row = 0
+
+    def seconds_for(self, queries: int) -> float:
+        """About the time of a scan, whose tiles are padded."""
+        return 3 * max(queries, TILE) * self.length * max(self.columns, TILE) / self.device.speed.float64
 
     def only(self, rows: slice) -> "ExactScreen":
         """The same for some of the rows, with no sample."""

@@ -20,8 +20,20 @@ GPU_SCREENED_TERMS_PER_LAUNCH = 2**43  # as for the exact kernel
 GPU_GUESS_MARGIN = 3  # added to a guessed bound, in typical errors of both codes
 GPU_MOST_HOPPER_SLABS = 32  # Its loop is unrolled over them.
 
+# A larger sample takes longer to scan, but its guess lets fewer rows pass. The two balance at a multiple of the root
+# of the number of rows. On an H200, 32 took 1.1 to 1.25 times as long on 100,000 to 200,000 rows, and 128 no less.
+GPU_SAMPLED_PER_ROOT = 64
+# Narrow classes of steps give finer codes, but leave each tile a wider range of lengths, and so a looser test. With
+# eight to an octave, 1,024 rows overflowed every log. The finer codes matter more for wide rows.
+GPU_TILE_SLABS_PER_STEP_CLASS = 256
+
+_FEWEST_SAMPLED = 2048
+_ROWS_PER_SAMPLED_ROW = 4  # at least
+_STEP_CLASSES_PER_OCTAVE = 0.5, 8.0  # the fewest and the most
 _WARP_QUERIES = 16
-_SPARE_LOG_ENTRIES = 64  # in each log, since a query's neighbours may all lie in a few tiles
+# One query's entries for a whole tile. Each log has so many to spare for each of its queries, since a tile with a wide
+# range of lengths may pass for all of them.
+_ENTRIES_OF_A_TILE = TILE_ROWS // 8
 _MOST_WAVES = 4  # of blocks that share queries, which limits the number of logs
 _HOPPER_SHARED_BYTES = 227 * 1024
 _BARRIER_BYTES = 256
@@ -36,14 +48,14 @@ class MainLoop(NamedTuple):
 
 
 class TensorScreen(GpuScreen):
-    fewest_sampled = 2048
-
     def __init__(self, rows: CardRows, metric: Metric, device: Device, bound: ScreenBound) -> None:
         super().__init__(rows, metric, device, bound)
         self.name = "gpu int8" if self.estimates else "gpu bits"
         self._width = self.columns if self.estimates else 4 * self.columns
         self._slabs = groups(self._width, SLAB)
         self._tiles = groups(self.length, TILE_ROWS)
+        balanced = min(self.length // _ROWS_PER_SAMPLED_ROW, int(GPU_SAMPLED_PER_ROOT * math.sqrt(self.length)))
+        self.fewest_sampled = max(_FEWEST_SAMPLED, balanced)
         self.pairs_per_launch = GPU_SCREENED_TERMS_PER_LAUNCH // (self._slabs * SLAB)
         if bound is ScreenBound.EUCLIDEAN:
             self.defeating_share = 1 / 128  # The slices come next.
@@ -54,7 +66,7 @@ class TensorScreen(GpuScreen):
         self._packed = Packed(self.sorted)
 
     def scratch_bytes(self, plan: ScanPlan) -> int:
-        log_entries = plan.log_entries + _SPARE_LOG_ENTRIES // _WARP_QUERIES
+        log_entries = plan.log_entries + _ENTRIES_OF_A_TILE
         return self._slabs * SLAB + 8 * (self.columns + 3) * self.estimates + LOG_ENTRY_BYTES * log_entries
 
     def allocate(self, plan: ScanPlan, queries: int, has_mask: bool) -> CardScreen:
@@ -62,7 +74,7 @@ class TensorScreen(GpuScreen):
         parts, together = self._parts(queries, self._tiles), min(queries, _WARP_QUERIES)
         tiles = groups(self._tiles, parts)  # of one log
         expected = groups(together * plan.log_entries * tiles, self._tiles)
-        room = min(together * tiles * TILE_ROWS // 8, expected + _SPARE_LOG_ENTRIES)
+        room = min(together * tiles * _ENTRIES_OF_A_TILE, expected + _WARP_QUERIES * _ENTRIES_OF_A_TILE)
         logs = groups(queries, _WARP_QUERIES) * parts
         return CardScreen(
             self._packed,
@@ -105,7 +117,9 @@ class TensorScreen(GpuScreen):
         device, positions = self.device, self._tiles * TILE_ROWS
         steps, keys = device.empty(self.length, np.float32), device.empty(self.length, np.uint64)
         sample = CardSample(self.length, sample_rows(self.length, self.fewest_sampled))
-        device.launch(ENCODE, "make_sort_keys", groups(self.length * TEAM), self.rows, frame, sample, steps, keys)
+        classes = float(np.clip(self._tiles * self._slabs / GPU_TILE_SLABS_PER_STEP_CLASS, *_STEP_CLASSES_PER_OCTAVE))
+        arguments = self.rows, frame, sample, classes, steps, keys
+        device.launch(ENCODE, "make_sort_keys", groups(self.length * TEAM), *arguments)
         device.sort(keys)
         codes = CardSortedCodes(
             CardCodes(device.empty(positions * self._slabs * SLAB, np.int8), self._slabs, TILE_ROWS),

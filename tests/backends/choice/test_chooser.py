@@ -108,9 +108,9 @@ H100, RTX_4090, T4 = (90, 132), (89, 128), (75, 40)
 @pytest.mark.parametrize(
     ("card", "job", "expected"),
     [
-        (RTX_4090, request(10**6, 3, 10**6), "numba"),  # a tree against 10¹² pairs in float64
-        (H100, request(10**6, 3, 10**6), "numba"),
-        (H100, request(10**6, 3, 10**6, "manhattan"), "numba"),
+        (RTX_4090, request(10**6, 3, 10**6), "numba"),  # The card's tree is slow in float64.
+        (H100, request(10**6, 3, 10**6), "cupy"),  # a tree on each
+        (H100, request(10**6, 3, 10**6, "manhattan"), "cupy"),
         (RTX_4090, request(10**6, 128, 10**4, "manhattan"), "numba"),
         (RTX_4090, request(20_000, 128, 20_000, operation="matrix", dtype=np.float64), "numba"),  # bound by the copy
         (H100, request(10**6, 768, 10**5), "cupy"),
@@ -137,7 +137,7 @@ MEASURED = {
     "images": (request(50_000, 784, 10**4, k=5, prepared_on=FITTED), 108, 438),
     "predict": (request(10**5, 32, 2 * 10**6, k=5, prepared_on=FITTED), 1598, 8089),
     "flights": (request(325_000, 15, 325_000, k=15), 234, 449),
-    "points": (request(10**6, 3, 10**5, k=16), 1408, 100),
+    "points": (request(10**6, 3, 10**5, k=16), 14, 100),  # the card's tree, on an H200
     "manhattan": (request(200_000, 128, 2000, "manhattan"), 55, 131),
     "bits": (request(10**6, 512, 2000, "hamming", dtype=np.uint8), 79, 997),
     "matrix": (request(20_000, 128, 20_000, operation="matrix"), 814, 129),

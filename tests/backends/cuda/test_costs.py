@@ -83,3 +83,10 @@ def test_no_call_returns_while_the_card_is_busy(emulator):
         emulator.reset_counts()
         call()
         assert emulator.launches and not emulator.is_busy
+
+
+def test_few_rows_do_not_overflow_the_logs(emulator):
+    """Each tile then holds an eighth of the rows, whose lengths must not differ so much that all pass its test."""
+    index, queries = ak.Index(normal(1024, 128), backend="cupy"), normal(64, 128, seed=1)
+    for _ in range(2):  # The second search has only the room that the first one needed.
+        assert index.explain(queries, 1).methods == {"gpu int8": 1}

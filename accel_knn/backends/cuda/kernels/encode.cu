@@ -14,9 +14,10 @@ KERNEL take_sample(Rows rows, Matrix sample) {
 
 constexpr int ROW_BITS = 30, SQUARE_BITS = 23, CLASS_BITS = 10;  // the parts of a key, from the lowest
 
-// Finds each row's own step, and a key that sorts it: the sample first, then by step, in classes 9% apart, and then by
-// length. Lengths rise in one class and fall in the next, so that a tile which spans two holds rows of like length.
-KERNEL make_sort_keys(Rows rows, Frame frame, Sample sample, float* steps, uint64* keys) {
+// Finds each row's own step, and a key that sorts it: the sample first, then by step, in classes, and then by length.
+// Lengths rise in one class and fall in the next, so that a tile which spans two holds rows of like length.
+KERNEL make_sort_keys(Rows rows, Frame frame, Sample sample, double classes_per_octave, float* steps,
+                      uint64* keys) {
     int64 row = team_row(sample.rows);
     int columns = rows.values.columns;
     auto in_frame = [&](int column) { return frame.of(rows.value(row, column), column); };
@@ -24,7 +25,7 @@ KERNEL make_sort_keys(Rows rows, Frame frame, Sample sample, float* steps, uint6
     float step = frame.centre ? step_for(columns, in_frame) : 1;
     float square = frame.centre ? fold_in_order<Sum>(columns, squared) : count_ones(rows.values, row);
 
-    unsigned step_class = (int)ceilf(8 * log2f(step)) + (1 << (CLASS_BITS - 1));
+    unsigned step_class = (int)ceilf((float)classes_per_octave * log2f(step)) + (1 << (CLASS_BITS - 1));
     unsigned length_rank = (__float_as_uint(square) << 1 ^ -(step_class % 2)) >> (32 - SQUARE_BITS);
     uint64 key = (uint64)(!sample.has(row) << CLASS_BITS | step_class) << SQUARE_BITS | length_rank;
     if (team_member() == 0) {

@@ -37,7 +37,28 @@ INLINE unsigned rows_in_mask(const Screen& screen, int tile) {
     return screen.in_mask ? screen.in_mask[4 * tile + lane() % 4] : ~0u;
 }
 
-// Finds the minima from which each query's bound is guessed.
+constexpr int MOST = 0x7fffffff;  // beyond any dot product
+
+// The largest key(dot, j) among the rows j of a part that are in the mask.
+template <class Key> INLINE int largest_key(const Dots& dots, int half, int part, unsigned in_mask, Key key) {
+    int first = part * PART_ROWS;
+    auto at = [&](int j) { return in_mask >> (first + j) & 1 ? key(dot_of(dots, half, first + j), j) : ~MOST; };
+    return max(__vimax3_s32(__vimax3_s32(at(0), at(1), at(2)), __vimax3_s32(at(3), at(4), at(5)), at(6)), at(7));
+}
+
+INLINE int largest_dot(const Dots& dots, int half, int part, unsigned in_mask = ~0u) {
+    return largest_key(dots, half, part, in_mask, [](int dot, int) { return dot; });
+}
+
+// The largest dot product, with its row's place in the last three bits. Counts of bits are small, and must stay exact.
+constexpr int DOT_SHIFT = BITS ? 3 : 0;
+
+INLINE int numbered_largest_dot(const Dots& dots, int half, int part, unsigned in_mask = ~0u) {
+    return largest_key(dots, half, part, in_mask, [](int dot, int j) { return (dot << DOT_SHIFT & -PART_ROWS) | j; });
+}
+
+// Finds the minima from which each query's bound is guessed. The rows of a part are nearly equally long, so only the
+// one with the largest dot product gets an estimate.
 KERNEL_OF_SCAN scan_sample(Batch batch, int64 parts) {
     const Guessing& guessing = batch.guessing;
     int queries = batch.chosen.length;
@@ -49,37 +70,40 @@ KERNEL_OF_SCAN scan_sample(Batch batch, int64 parts) {
 
     int tiles = guessing.sample.size / TILE_ROWS;
     for_each_tile(batch, share, tiles, [&](int tile, Summary summary, const Dots& dots) {
-        unsigned in_mask = rows_in_mask(batch.screen, tile);
+        int chosen[2 * PARTS];
+        if (batch.screen.in_mask) {
+            unsigned in_mask = rows_in_mask(batch.screen, tile);
+#pragma unroll
+            for (int i = 0; i < 2 * PARTS; i++) chosen[i] = numbered_largest_dot(dots, i / PARTS, i % PARTS, in_mask);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 2 * PARTS; i++) chosen[i] = numbered_largest_dot(dots, i / PARTS, i % PARTS);
+        }
+
         const Summary* rows = batch.screen.rows.summaries + position_of(tile, lane(), 0);
-        float least[2];
+        float scores[2 * PARTS];
 #pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            if (by_parts || part == 0) least[0] = least[1] = infinity();
+        for (int i = 0; i < 2 * PARTS; i++) {
+            float square = rows[position_of(0, 0, i % PARTS * PART_ROWS + (chosen[i] & (PART_ROWS - 1)))].square;
+            float score = Bound::score((chosen[i] & -PART_ROWS) >> DOT_SHIFT, codes[i / PARTS], summary.step, square);
+            scores[i] = chosen[i] == ~MOST ? infinity() : score;
+        }
+
 #pragma unroll
-            for (int j = part * PART_ROWS; j < (part + 1) * PART_ROWS; j++) {
-                float square = rows[position_of(0, 0, j)].square;
-                for (int half = 0; half < 2; half++) {
-                    float score = Bound::score(dot_of(dots, half, j), codes[half], summary.step, square);
-                    if (in_mask >> j & 1) least[half] = fminf(least[half], score);
-                }
-            }
-            if (!by_parts && part < PARTS - 1) continue;
-            int number = 4 * (by_parts ? PARTS * tile + part : tile) + lane() % 4;
-            for (int half = 0; half < 2; half++) {
-                float likely = Bound::likely(least[half], codes[half], summary, margin);
-                if (int i = query_of(share, half); i < queries) batch.minimum(i, number) = short_key_of(widen(likely));
-            }
+        for (int half = 0; half < 2; half++) {
+            int i = query_of(share, half);
+            if (i >= queries) continue;
+            auto store = [&](int number, float score) {
+                float likely = Bound::likely(score, codes[half], summary, margin);
+                batch.minimum(i, 4 * number + lane() % 4) = short_key_of(widen(likely));
+            };
+            const float* own = scores + half * PARTS;
+            if (!by_parts) store(tile, fminf(fminf(own[0], own[1]), fminf(own[2], own[3])));
+            else
+#pragma unroll
+                for (int part = 0; part < PARTS; part++) store(PARTS * tile + part, own[part]);
         }
     });
-}
-
-constexpr int MOST = 0x7fffffff;  // beyond any dot product
-
-INLINE int largest_dot(const Dots& dots, int half, int part, unsigned in_mask = ~0u) {
-    int first = part * PART_ROWS;
-    auto dot = [&](int j) { return in_mask >> (first + j) & 1 ? dot_of(dots, half, first + j) : ~MOST; };
-    int largest = __vimax3_s32(__vimax3_s32(dot(0), dot(1), dot(2)), __vimax3_s32(dot(3), dot(4), dot(5)), dot(6));
-    return max(largest, dot(7));
 }
 
 // A tile's rows share their step and nearly their length, so one integer decides for all of them.

@@ -46,7 +46,7 @@ INLINE void sort_mask(const Batch& batch) {
 }
 
 // Prepares each query, from its `given` values, with a team for each. There may be more blocks, for the mask.
-KERNEL start(Batch batch, Matrix given) {
+KERNEL_WITH_BLOCKS(4) start(Batch batch, Matrix given) {
     if (thread_number() == 0) *batch.totals = {};
     if (batch.screen.in_mask) sort_mask(batch);
     if (thread_number() / 32 * (32 / TEAM) >= batch.chosen.length) return;
@@ -94,7 +94,7 @@ template <class Key> INLINE unsigned about_the_ranked(int rank, int count, Key k
     return __shfl_sync(ALL_LANES, own, __ffs(__ballot_sync(ALL_LANES, place == rank - 1)) - 1);
 }
 
-KERNEL guess_by_warp(Batch batch) {
+KERNEL_WITH_BLOCKS(4) guess_by_warp(Batch batch) {
     int i = thread_number() / 32;
     if (i >= batch.chosen.length) return;
     auto minimum = [&](int number) { return batch.minimum(i, number); };
@@ -115,8 +115,27 @@ template <class Bound> INLINE void test_pair(const Batch& batch, int i, int posi
     }
 }
 
+// Usually one of an entry's eight pairs has passed the tile's test. Only such pairs are worth reading their rows for.
+template <class Bound> INLINE void test_entry(const Batch& batch, int first_query, unsigned place, const FourDots* dots) {
+    int its_lane = place % 32, half = place >> 5 & 1, part = place >> 6 & 3, tile = place >> 8;
+    int i = first_query + 8 * half + its_lane / 4;
+    FourDots low = dots[0], high = dots[1];
+    if (i >= batch.chosen.length) return;
+    unsigned passed = 0;
+    if constexpr (!BOUND_IS<NoBound>) {
+        int needed = Bound::least_dot(batch.states[i].code, batch.states[i].reach, batch.screen.rows.tiles[tile]);
+#pragma unroll
+        for (int j = 0; j < 4; j++) passed |= (low.dots[j] >= needed) << j | (high.dots[j] >= needed) << (4 + j);
+    }
+    for (; passed; passed &= passed - 1) {
+        int j = __ffs(passed) - 1;
+        unsigned position = position_of(tile, its_lane, 8 * part + j);
+        if (position < batch.rows.values.rows) test_pair<Bound>(batch, i, position, dots[j / 4].dots[j % 4]);
+    }
+}
+
 // Gives each logged pair its own test, and hands those that pass to their queries. A block for each log.
-KERNEL sort_out(Batch batch) {
+KERNEL_WITH_BLOCKS(4) sort_out(Batch batch) {
     const Logs& logs = batch.screen.logs;
     int queries = batch.chosen.length, parts = gridDim.x / ((queries + WARP_QUERIES - 1) / WARP_QUERIES);
     int first_query = blockIdx.x / parts * WARP_QUERIES;
@@ -128,22 +147,16 @@ KERNEL sort_out(Batch batch) {
         return;
     }
     int64 first = blockIdx.x * logs.room;
-    for (unsigned item = threadIdx.x; item < 8 * length; item += THREADS) {
-        unsigned place = logs.places[first + item / 8];
-        int its_lane = place % 32, half = place >> 5 & 1, part = place >> 6 & 3;
-        int i = first_query + 8 * half + its_lane / 4;
-        unsigned position = position_of(place >> 8, its_lane, 8 * part + item % 8);
-        if (i < queries && position < batch.rows.values.rows)
-            test_pair<Bound>(batch, i, position, logs.dots[2 * first + item / 4].dots[item % 4]);
-    }
+    for (int64 entry = first + threadIdx.x; entry < first + length; entry += THREADS)
+        test_entry<Bound>(batch, first_query, logs.places[entry], logs.dots + 2 * entry);
 }
 
 INLINE void fail(const Batch& batch, int query) { batch.failed[atomicAdd(&batch.totals->failed, 1ull)] = query; }
 
 // The host sizes the next batch by these, so a few queries with endless ties must not count for much.
-INLINE void add_to_totals(const Batch& batch, const QueryState& state, int measured) {
-    atomicAdd(&batch.totals->held, (uint64)at_most(state.held & ~LOG_OVERFLOWED, batch.capacity));
-    if (!BOUND_IS<NoBound>) atomicAdd(&batch.totals->measured, (uint64)measured);  // Otherwise the scan has.
+INLINE void add_to(Totals& totals, const Batch& batch, const QueryState& state, int measured) {
+    atomicAdd(&totals.held, (uint64)at_most(state.held & ~LOG_OVERFLOWED, batch.capacity));
+    if (!BOUND_IS<NoBound>) atomicAdd(&totals.measured, (uint64)measured);  // Otherwise the scan has.
 }
 
 // Gives each entry its exact key.
@@ -210,7 +223,7 @@ INLINE void merge(Buffer buffer, int count, const Best& best, int query) {
 }
 
 // Merges a query's candidates into its result, if k rows confirm its bound. A block for each query.
-KERNEL_WITH_BLOCKS(2) finish(Batch batch) {
+KERNEL_WITH_BLOCKS(4) finish(Batch batch) {
     const Best& best = batch.best;
     int query = batch.chosen.at(blockIdx.x);
     QueryState state = batch.states[blockIdx.x];
@@ -225,7 +238,7 @@ KERNEL_WITH_BLOCKS(2) finish(Batch batch) {
         measured = aside + count;
         count = keep_if(buffer, 0, measured, [&](Entry entry) { return entry < state.bound; });
     }
-    if (threadIdx.x == 0) add_to_totals(batch, state, measured);
+    if (threadIdx.x == 0) add_to(*batch.totals, batch, state, measured);
     if (!fits || (count < best.k && state.bound < best.at(query, best.k - count - 1))) {
         if (threadIdx.x == 0) fail(batch, query);
     } else if (count) {
@@ -267,11 +280,8 @@ INLINE int measure_by_warp(const Batch& batch, int i, const QueryState& state, i
     return measured;
 }
 
-// `finish` with a warp for each query.
-KERNEL_WITH_BLOCKS(2) finish_by_warp(Batch batch) {
+INLINE void finish_query(const Batch& batch, int i, Totals& totals) {
     __shared__ Entry lists[WARPS][MOST_BY_WARP];
-    int i = thread_number() / 32;
-    if (i >= batch.chosen.length || batch.best.k > MOST_BY_WARP) return;
     int query = batch.chosen.at(i);
     QueryState state = batch.states[i];
     WarpList list(lists[threadIdx.x / 32], batch.best, query);
@@ -281,7 +291,21 @@ KERNEL_WITH_BLOCKS(2) finish_by_warp(Batch batch) {
     else
         for (int first = 0; first < count; first += 32)
             list.offer(first + lane() < count, batch.candidates(i).at(min(first + lane(), count - 1)));
-    if (lane() == 0) add_to_totals(batch, state, measured);
+    if (lane() == 0) add_to(totals, batch, state, measured);
     if (fits && !(state.bound < list.last())) list.store(batch.best, query);
     else if (lane() == 0) fail(batch, query);
+}
+
+// `finish` with a warp for each query. A block first adds up its own totals, for which all warps would otherwise queue.
+// Four blocks to a multiprocessor spill a few registers, but on an H200 they take three quarters of the time of two.
+KERNEL_WITH_BLOCKS(4) finish_by_warp(Batch batch) {
+    __shared__ Totals totals;
+    if (threadIdx.x == 0) totals = {};
+    __syncthreads();
+    int i = thread_number() / 32;
+    if (i < batch.chosen.length && batch.best.k <= MOST_BY_WARP) finish_query(batch, i, totals);
+    __syncthreads();
+    if (threadIdx.x > 0) return;
+    atomicAdd(&batch.totals->held, totals.held);
+    atomicAdd(&batch.totals->measured, totals.measured);
 }
