@@ -49,8 +49,7 @@ class SortedColumn(Shortcut):
 
 
 @pytest.fixture
-def index(monkeypatch, tune):
-    tune(fast_path_work=0)
+def index(monkeypatch):
     monkeypatch.setattr(cpu, "SHORTCUTS", [SortedColumn])
     return ak.Index(normal(2000, 2), metric="chebyshev", backend="numba")
 

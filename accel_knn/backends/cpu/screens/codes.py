@@ -57,7 +57,6 @@ def encode(
     `moved` is how far each point is from its true place already, in the frame's unit. `factors` are as in `BlockRows`.
     """
     words = codes.values[span]
-    words[:] = 0
     views = words, words.view(np.float32), words.view(np.int8)
     limits = dot.max_code, dot.query_bias, bool(dot.widen), codes.header - HEADER_WORDS
     scratch = np.empty(points.shape[1])
@@ -70,7 +69,7 @@ def work_of_encoding(rows: BlockRows) -> float:
 
 def encode_rows(rows: BlockRows, frame: Frame, dot: ByteDot, job: Job) -> BlockRows:
     codes = empty_codes(len(rows), rows.columns, dot, for_rows=True)
-    tasks = spans(len(rows), VALUES_PER_TASK // (2 * (rows.columns + _OVERHEAD_COLUMNS)))
+    tasks = spans(len(rows), VALUES_PER_TASK // (rows.columns + _OVERHEAD_COLUMNS))
 
     def encode_span(span: slice) -> None:
         factors = _NONE if rows.factors is None else rows.factors[span]
@@ -105,6 +104,7 @@ def _encode(
 ) -> None:
     """The last three are views of the codes."""
     for i in range(len(points)):
+        integers[i] = 0
         header = floats[i, extra_words:]
         code = octets[i, 4 * (extra_words + HEADER_WORDS) :]
         largest = _move_into_frame(points[i], factors[i] if len(factors) else 1.0, centre, scale, values)

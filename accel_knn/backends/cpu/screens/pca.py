@@ -26,15 +26,16 @@ PRODUCT_ERROR = 2.0**-24 * 68
 LARGEST_ERROR = 2.0**-8  # keeps residuals within the range that the int8 bound needs
 LONGEST_SQUARED = 2.0**40  # a longer row passes every screen
 
+_NO_FACTORS = np.empty(0)
+
 
 def centred(frame: quantisation.Frame, rows: BlockRows, chosen: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those rows in the frame, in float32, and their squared lengths. A row that is too long becomes zeros."""
     points = rows.unscaled(chosen)
-    factors = np.ones(len(points)) if rows.factors is None else rows.factors[chosen]
+    factors = _NO_FACTORS if rows.factors is None else rows.factors[chosen]
     values = np.empty(points.shape, np.float32)
     squares = np.empty(len(points))
     _centre(read_only(points), factors, frame.centre, frame.scale, values, squares)
-    values[squares > LONGEST_SQUARED] = 0
     return values, squares
 
 
@@ -96,7 +97,7 @@ class PcaScreen(Int8Screen):
             codes.encode(short, self._frame, self._dot, self.rows, span, moved)
 
         # The number of threads is capped, since each holds its span in three forms.
-        tasks = spans(len(rows), VALUES_PER_TASK // (4 * rows.columns))
+        tasks = spans(len(rows), VALUES_PER_TASK // (2 * rows.columns))
         run_all(encode_span, tasks, job, 4 * rows.values.size * width, max_threads=32)
 
     def encode(self, queries: np.ndarray) -> np.ndarray:
@@ -109,9 +110,12 @@ def _centre(
     points: np.ndarray, factors: np.ndarray, centre: np.ndarray, scale: float, values: np.ndarray, squares: np.ndarray
 ) -> None:
     for i in range(len(points)):
+        factor = factors[i] if len(factors) else 1.0
         for c in range(points.shape[1]):
-            values[i, c] = (points[i, c] * factors[i] - centre[c]) * scale
+            values[i, c] = (points[i, c] * factor - centre[c]) * scale
         squares[i] = _squared_length(values[i])
+        if squares[i] > LONGEST_SQUARED:
+            values[i] = 0
 
 
 @kernel

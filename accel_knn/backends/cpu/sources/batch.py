@@ -20,7 +20,9 @@ from .collectors import RADIUS_ROOM, Collector, Members
 # Enough to share the cost of fetching each row. With 64 a scan takes 7% longer, and 1,024 gain 1% (Zen 3).
 QUERIES_PER_TASK = 256
 ROWS_PER_NEIGHBOUR_IN_A_PART = 64  # Rows are split among threads only if each part has this many times k.
-_SMALLEST_SHARE = 1 / 6  # of a thread's queries: tasks shrink to this towards the end, so that threads finish together
+# Of a thread's queries. Tasks shrink to this towards the end, so that threads finish together. With a sixth they wait
+# for the GIL instead: searches took up to 1.2 times as long on 16 cores of a Xeon.
+_SMALLEST_SHARE = 1 / 3
 NEVER_CANCELLED = np.zeros(1, bool)  # in place of `Batch.cancelled`, for a search too short to need it
 _PLACED_VALUES = 2**16
 _FORKED_BYTES = 8 * MB

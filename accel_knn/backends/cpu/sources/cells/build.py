@@ -35,6 +35,7 @@ K_MEANS_ROWS_PER_CENTRE = 16
 # Searches take 3% longer after 1 round, and 3% less after 6 (Zen 3).
 K_MEANS_ROUNDS = 3
 
+_TASKS_PER_THREAD = 2  # On 16 cores of a Xeon, a build took 1.1 times as long with 1, and 1.3 times with 4.
 _DEEPEST_K_MEANS = 16  # deeper nodes are cut into equal parts, so that no data can make the build endless
 _SAMPLE_VALUES = 2**18
 _ROWS_AT_ONCE = 128
@@ -95,6 +96,7 @@ def build(rows: BlockRows, order: np.ndarray, geometry: Geometry, dual_order: fl
     columns = rows.columns
     stride = geometry.corners.shape[1]
     scratch = np.empty(len(order), np.uint8), np.empty_like(order)
+    idle: list[_Scratch] = []
     nodes = [np.array([[0, len(order), 0, 0, 0]], np.int32)]
     origins = [geometry.corners.mean(axis=0, keepdims=True)]
     planes = [np.zeros((1, 2, FANOUT), np.float32)]
@@ -118,7 +120,7 @@ def build(rows: BlockRows, order: np.ndarray, geometry: Geometry, dual_order: fl
             order,
             *scratch,
         )
-        _split(layer, rows, geometry, dual_order, len(nodes) <= _DEEPEST_K_MEANS, job)
+        _split(layer, rows, geometry, dual_order, len(nodes) <= _DEEPEST_K_MEANS, idle, job)
         parents[:, FIRST_CHILD] += sum(map(len, nodes))
         nodes[-1][large] = parents
         nodes.append(layer.children)
@@ -162,8 +164,19 @@ def _fanouts(cells: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(cells ** (1 / layers)), 2, FANOUT).astype(np.int32)
 
 
-def _split(layer: _Layer, rows: BlockRows, geometry: Geometry, dual_order: float, by_k_means: bool, job: Job) -> None:
-    """Find each parent's centres, assign its rows to them a piece at a time, and make its children."""
+def _split(
+    layer: _Layer,
+    rows: BlockRows,
+    geometry: Geometry,
+    dual_order: float,
+    by_k_means: bool,
+    idle: list[_Scratch],
+    job: Job,
+) -> None:
+    """Find each parent's centres, assign its rows to them a piece at a time, and make its children.
+
+    Tasks borrow their memory from `idle`. Allocating it holds the GIL, which many threads would wait for.
+    """
     parents, stride = layer.parents, geometry.corners.shape[1]
     piece_counts = -(-_sizes(parents) // _PIECE_ROWS)
     first_pieces = np.concatenate([[0], np.cumsum(piece_counts)])
@@ -174,11 +187,16 @@ def _split(layer: _Layer, rows: BlockRows, geometry: Geometry, dual_order: float
 
     def on_threads(step: Any, count: int, rows_read: float, *arguments: Any) -> None:
         def task(span: slice) -> None:
-            step(layer, span.start, span.stop, _Scratch.empty(stride), *arguments)
+            try:
+                scratch = idle.pop()
+            except IndexError:
+                scratch = _Scratch.empty(stride)
+            step(layer, span.start, span.stop, scratch, *arguments)
+            idle.append(scratch)
 
         # Ctrl-C gets through between tasks, so none may be long.
         work = rows_read * work_per_row
-        tasks = spans(count, int(count / max(4 * threads_for(work, job), work / _WORK_PER_TASK)))
+        tasks = spans(count, int(count / max(_TASKS_PER_THREAD * threads_for(work, job), work / _WORK_PER_TASK)))
         run_all(task, tasks, job, work, max_threads=_MAX_THREADS)
 
     sampling = K_MEANS_ROWS_PER_CENTRE, K_MEANS_ROUNDS if by_k_means else 0

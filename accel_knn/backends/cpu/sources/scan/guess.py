@@ -5,6 +5,7 @@ Without one, bounds start infinite and tighten slowly: rows sorted from far to n
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,12 +63,12 @@ def _guess(scan: GroupScan, lists: KNearest, part: slice) -> np.ndarray:
     rank = max(1, min(k, math.ceil(expected + GUESS_DEVIATIONS * (math.sqrt(expected) + 0.5))))
     nearest = KNearest.over(empty_lists(queries, rank))
     nearest.window[:, 1] = lists.distances[:, -1]
-    scan.run_sample(part.start + (_scattered(count) * rows).astype(np.int64), nearest, nearest.flush)
+    scan.run_sample(_scattered(count, part.start, rows), nearest, nearest.flush)
     with np.errstate(under="ignore"):
         return np.nextafter(nearest.distances[:, -1], np.inf)
 
 
-def _scattered(count: int) -> np.ndarray:
-    """Fractions that cover 0 to 1 evenly from the first on, and follow no period that the rows may have."""
-    multiples = np.arange(count) * GOLDEN_RATIO
-    return multiples - np.floor(multiples)
+@lru_cache(64)  # Every task of a search takes the same sample.
+def _scattered(count: int, first: int, rows: int) -> np.ndarray:
+    """Row numbers that cover a span evenly from the first on, and follow no period that the rows may have."""
+    return first + (np.arange(count) * GOLDEN_RATIO % 1 * rows).astype(np.int64)

@@ -19,10 +19,10 @@ from ...screens.base import Screen
 from ...screens.one_query import MAX_SURVIVORS, OneQueryCall, one_query_function
 
 # Below this, one thread scans a few queries sooner than tasks can be set up. On 4,000 × 64 it gains 4 times for 4
-# queries and 1.4 for 16, and nothing for 32 (Zen 3).
-FAST_PATH_WORK = 6e7
+# queries and 2.5 for 8. For 32, which are over twice this work, it would gain nothing (Zen 3).
+FAST_PATH_WORK = 3e7
 LONG_TINY_SCAN_MIN_COLUMNS = 64
-LONG_TINY_SCAN_FACTOR = 5  # on such rows, a single query may take this many times `FAST_PATH_WORK`
+LONG_TINY_SCAN_FACTOR = 10  # on such rows, a single query may take this many times `FAST_PATH_WORK`
 TINY_MAX_K = 256  # above this k, a tiny search measures every row and buffers its neighbours
 # On a smaller block, a tiny search screens in float32. Codes take 1.2 times as long at half this size, as long at this
 # size, and 0.6 times at four times it (Zen 3).
