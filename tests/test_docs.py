@@ -44,6 +44,8 @@ def test_a_page_s_examples_run(page):
 
 @pytest.mark.parametrize("source", files_with(">>> ", (ROOT / "accel_knn").rglob("*.py")))
 def test_a_module_s_doctests_pass(source):
+    if source == "accel_knn/torch.py":
+        pytest.importorskip("torch")
     module = importlib.import_module(source.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
     # An example starts with no names, as it does for the user who copies it.
     outcome = doctest.testmod(module, globs={}, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

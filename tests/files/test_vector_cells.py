@@ -12,6 +12,9 @@ from accel_knn.files.table import ReadOptions
 
 ROWS = np.array([[0.5, 0.0, -2.25, 4.0], [0.0, 0.0, 1.5, 0.125], [7.5, 8.5, 0.0, 1e-05]])
 LISTS = pa.array(ROWS.tolist())
+SPARK_VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
 SPARK = [
     {"type": 1, "size": None, "indices": None, "values": ROWS[0].tolist()},
     {"type": 0, "size": 4, "indices": [2, 3], "values": [1.5, 0.125]},
@@ -30,7 +33,7 @@ HELD_AS = {
     "list views": pa.ListViewArray.from_arrays([8, 4, 0], [4, 4, 4], ROWS[::-1].ravel()),
     "tensors": pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS.reshape(3, 2, 2)),
     "lists of lists": pa.array(ROWS.reshape(3, 2, 2).tolist()),
-    "Spark": pa.array(SPARK),
+    "Spark": pa.array(SPARK, SPARK_VECTOR),
     "JSON": spelt("[{}]", ", "),
     "pgvector": spelt("[{}]", ","),
     "PostgreSQL": spelt("{{{}}}", ","),

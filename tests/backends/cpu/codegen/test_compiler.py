@@ -217,7 +217,7 @@ def test_a_numba_without_a_private_name_that_we_use_costs_one_warning(tmp_path):
 def test_cells_compile_for_every_instruction_set(name):
     several = vector_code.queries_scored_together(SETS[name])
     text = assembly(vector_code.score_cell_function.__wrapped__(2, several, SETS[name]))
-    assert not re.search(r"\bbl\b|\bcall", text)
+    assert not re.search(r"\t(bl|call\w*)\t", text)
     assert ("avx" in name) <= (len(re.findall("vpmaddwd|vpdpwssd", text)) >= 8)
 
 
