@@ -34,6 +34,11 @@ def test_scratch_memory_is_bounded(rows, columns, queries, k):
     assert scratch_megabytes(lambda: ak.search(data, points, k, backend="numba", n_jobs=16)) < 256
 
 
+def test_weighing_cells_for_wide_rows_needs_no_more_memory_on_many_threads():
+    index = ak.Index(normal(6000, 4096), metric="manhattan", backend="numba", n_jobs=16)
+    assert scratch_megabytes(index.prepare) < 128
+
+
 def test_a_mapped_index_keeps_no_codes(tmp_path):
     np.save(tmp_path / "rows.npy", normal(50_000, 64))
     index = ak.Index(np.load(tmp_path / "rows.npy", mmap_mode="r"), backend="numba")

@@ -23,7 +23,7 @@ from .structs import by_value
 
 GPU_PASSING_SHARE = 0.5  # the most for one piece of rows that are only passing through the card
 GPU_BUFFER_BYTES = 256 * MB  # for one batch of queries: their codes, candidates and results
-_MEMORY_PER_BUFFER = 8192 * MB  # A larger card gives a batch that much for each such part of its memory.
+_MEMORY_PER_BUFFER = 8192 * MB  # A batch gets GPU_BUFFER_BYTES for each 8 GB of the card.
 
 INSTALL = "In a checkout, run: pip install '.[cuda12]' (or '.[cuda13]', whichever nvidia-smi names)."
 

@@ -31,7 +31,8 @@ from .tree import MOST_TREE_COLUMNS, MOST_TREE_NEIGHBOURS
 
 SECONDS_TO_LOAD_CUPY = 3  # importing it, starting CUDA, and the self-tests
 
-# On an H200, 100,000 walks among 1,000,000 × 3 take 2.1 ms, which would give 6. Real rows are less even.
+# A walk's time for each row that it meets, counted in pairs of the exact scan. Uniform points on an H200 give 6, and
+# real rows are less even.
 _EXACT_PAIRS_PER_ROW_OF_A_WALK = 12
 
 
@@ -112,7 +113,7 @@ def _computed(metric: Metric) -> Metric:
 
 
 def _seconds_to_compute(request: Request, speed: CardSpeed) -> float:
-    """Cautious: for an H100's screens, this gives about the times that docs/gpu.md has for normal values."""
+    """Cautious: on normal values, an H200's screens take about a third of this, and real rows take longer."""
     rows = request.rows
     reading = rows.nbytes / speed.memory_bytes
     if request.metric is None:

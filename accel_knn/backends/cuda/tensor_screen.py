@@ -24,7 +24,8 @@ GPU_MOST_HOPPER_SLABS = 32  # Its loop is unrolled over them.
 # of the number of rows. On an H200, 32 took 1.1 to 1.25 times as long on 100,000 to 200,000 rows, and 128 no less.
 GPU_SAMPLED_PER_ROOT = 64
 # Narrow classes of steps give finer codes, but leave each tile a wider range of lengths, and so a looser test. With
-# eight to an octave, 1,024 rows overflowed every log. The finer codes matter more for wide rows.
+# eight to an octave, 1,024 rows overflowed every log. Many tiles can bear more classes, and wide rows gain more from
+# them, so an octave gets one class for each 256 of the product of tiles and slabs.
 GPU_TILE_SLABS_PER_STEP_CLASS = 256
 
 _FEWEST_SAMPLED = 2048

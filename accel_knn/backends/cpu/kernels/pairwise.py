@@ -30,7 +30,8 @@ FLOAT32_MAGNITUDES = (2.0**-40, 2.0**50)
 # Enough rows of `x` to repay bringing a chunk of `y` into the cache. From 48 to 768, times differ by 3% (Zen 3).
 TASK_ROWS = 192
 _TASK_ROW_MULTIPLE = 12  # a whole number of tiles on every instruction set
-# In a narrower matrix, roots and stores take most of the time. Products gain nothing here, and 8% at 32 (Zen 3).
+# In a narrower matrix, roots and stores take most of the time. Products draw level at 12 columns, and gain 8% at 32
+# (Zen 3).
 PRODUCT_MIN_COLUMNS = 12
 # On each side. Products gain 1.2 times for 128 × 20,000, and their set-up loses 3.6 times for 64 × 64 (Zen 3).
 PRODUCT_MIN_ROWS = 128

@@ -29,10 +29,10 @@ from .vector_code import AssignCall, Geometry, Offset, StoreRowCall, ToPointsCal
 
 # A larger group is split again. Searches of a real table take 11% longer with 192, and as long with 768 (Zen 3).
 CELL_MAX_ROWS = 384
-# The size of the sample from which a node's centres are found. Searches take 9% longer with 4, and 5% less with 64 (Zen
-# 3).
+# The size of the sample from which a node's centres are found, whose time grows with this and with the rounds below.
+# Searches take 9% longer with 4, and only 5% less with 64 (Zen 3).
 K_MEANS_ROWS_PER_CENTRE = 16
-# Searches take 3% longer after 1 round, and 3% less after 6 (Zen 3).
+# Searches take 3% longer after 1 round, and only 3% less after 6 (Zen 3).
 K_MEANS_ROUNDS = 3
 
 _TASKS_PER_THREAD = 2  # On 16 cores of a Xeon, a build took 1.1 times as long with 1, and 1.3 times with 4.

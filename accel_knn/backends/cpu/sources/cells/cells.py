@@ -15,8 +15,8 @@ from .build import build
 from .layout import CELL_ROWS, CHILDREN, FANOUT, START, STOP, STRIP_ROWS, Box, dual_order, norm_order
 from .search import Group
 
-# Each query reads this many nearest cells alone, and the others in a group. With 2 a search takes 4% longer, and with
-# 18 15% (Zen 3).
+# Each query reads this many nearest cells alone, and the others in a group. A search takes 4% longer with 2, and 15%
+# longer with 18 (Zen 3).
 CELLS_READ_AT_ONCE = 6
 # With 256 a search takes 4% longer, and 8,192 gain 1% (Zen 3).
 QUERIES_PER_CELL_TASK = 2048

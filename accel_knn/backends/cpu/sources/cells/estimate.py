@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .....runtime.job import Job
+from .....runtime.memory import SCRATCH_BYTES
 from .....runtime.threads import run_all
 from ...kernels.space import Space
 from .layout import CELL_ROWS, dual_order, norm_order
@@ -35,6 +36,8 @@ def share_read(space: Space, probes: np.ndarray, distances: np.ndarray, job: Job
 
     with np.errstate(all="ignore"):
         radii = space.metric.norm(distances)
-    run_all(count_near, list(zip(probes, radii, strict=True)), job, _WORK_PER_VALUE * len(probes) * centres.size)
+    tasks, work = list(zip(probes, radii, strict=True)), _WORK_PER_VALUE * len(probes) * centres.size
+    max_threads = max(1, SCRATCH_BYTES // (3 * centres.nbytes))  # Each makes three arrays of that size.
+    run_all(count_near, tasks, job, work, max_threads=max_threads)
     layers = math.log(max(2, len(space.rows) / CELL_ROWS)) / math.log(_CENTRES)
     return (sum(near) / (len(probes) * len(centres))) ** layers

@@ -18,7 +18,8 @@ from . import layout
 from .cells import WORK_PER_CELL_QUERY, Cells, work_of_building, work_per_row
 from .estimate import share_read
 
-# On a table of 15 columns, cells gain nothing up to 16,000 rows, and 2.2 times at 32,000 (Zen 3).
+# Fewer rows are not worth an estimate. On a table of 15 columns, cells gain nothing up to 16,000 rows and 2.2 times at
+# 32,000 (Zen 3); tight clusters leave more to prune, so from here the planner decides.
 CELLS_MIN_ROWS = 4096
 MIN_CELLS_SPEEDUP = 1.1  # Their trial is only a sample, so they need this margin to take a search.
 TINY_CELLS_MAX_WORK = 1e8  # A larger search is shared among threads.
