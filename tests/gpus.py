@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from accel_knn.backends import PROVIDERS
-from accel_knn.backends.cuda import device, provider, scan
+from accel_knn.backends.cuda import device, provider
 
 from .emulator import EmulatedCupy
 from .emulator.build import CACHE, COMPILER
@@ -46,7 +46,6 @@ def use_gpu(name, test, monkeypatch):
     """Make backend="cupy" mean that GPU, and return its CuPy. Each test has its own repeatable thread schedules."""
     # The self-test has tests of its own. Here it would slow every test, and let one faulty kernel fail them all.
     monkeypatch.setattr(provider, "self_test", trust_untested)
-    monkeypatch.setattr(scan, "GPU_QUICK_EXACT_RESCAN_SECONDS", 0)  # Small rows would never reach the other rescans.
     monkeypatch.setattr(PROVIDERS["cupy"].provider, "_backends", _ON_HARDWARE if name == "hardware" else {})
     if name == "hardware":
         return pytest.importorskip("cupy")

@@ -26,10 +26,6 @@ from .tree import TreeScreen
 
 GPU_PAIRS_PER_LOT = 2**19  # that a radius search hands to the host at once
 
-# A rescan that would be this short goes straight to the exact kernel. One more attempt with a screen takes 0.5 ms on an
-# H200, and for an outlier it fails again.
-GPU_QUICK_EXACT_RESCAN_SECONDS = 7e-4
-
 # On an H100, a warp for each query took 1,000,000 queries on 1,024 × 128 from 15.6 ms to 3.8. On an H200 it finishes
 # rows of 384 columns in 0.7 of a block's time, and rows of 768 in the same.
 GPU_FEWEST_QUERIES_BY_WARP = 2000
@@ -86,20 +82,15 @@ class CardScan(NamedTuple):
         failed = self._attempt(screen, plan)
         if not len(failed):
             return
-        if screen is self.ladder.exact or self.ladder.exact.seconds_for(len(failed)) > GPU_QUICK_EXACT_RESCAN_SECONDS:
-            failed = self._retry_with_screens(screen, failed, budget)
-        if len(failed) and screen is not self.ladder.exact:
-            failed = self._retry(self.ladder.exact, failed, budget)
-        if len(failed):
-            self._scan_in_pieces(failed, budget)
-
-    def _retry_with_screens(self, screen: GpuScreen, failed: np.ndarray, budget: int) -> np.ndarray:
         # If most queries fail, the screen is too coarse for these rows, and more room would not help.
         if not (2 * len(failed) > self.queries.given.rows and self.ladder.finer(len(failed))):
             failed = self._retry(screen, failed, budget)
         if len(failed) and (finer := self.ladder.finer(len(failed))):
             failed = self._retry(finer, failed, budget)
-        return failed
+        if len(failed) and screen is not self.ladder.exact:
+            failed = self._retry(self.ladder.exact, failed, budget)
+        if len(failed):
+            self._scan_in_pieces(failed, budget)
 
     def _retry(self, screen: GpuScreen, queries: np.ndarray, budget: int) -> np.ndarray:
         plan = self.goal.plan(screen, len(queries), again=True)

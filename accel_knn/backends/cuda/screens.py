@@ -108,10 +108,6 @@ class ExactScreen(GpuScreen):
         self._module = exact_module(metric)
         self._first_row = 0
 
-    def seconds_for(self, queries: int) -> float:
-        """About the time of a scan, whose tiles are padded."""
-        return 3 * max(queries, TILE) * self.length * max(self.columns, TILE) / self.device.speed.float64
-
     def only(self, rows: slice) -> "ExactScreen":
         """The same for some of the rows, with no sample."""
         part = copy.copy(self)

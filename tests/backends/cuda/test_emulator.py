@@ -11,6 +11,7 @@ from ...emulator import KernelFaultError
 from ...helpers import assert_same, by_full_sort, normal, search_with_tally
 
 DATA, QUERIES = normal(1500, 200), normal(13, 200)
+DATA[0, 0] = 20  # Codes are sorted by their largest value, so this row comes last, and its copies pad the last tile.
 
 # The card's capability, the metric, and the edit.
 PLANTED = {
@@ -24,7 +25,12 @@ PLANTED = {
         "return dots[j / 2][j % 2 * 2 + half]",
     ),
     "no barrier in the sort": (80, "manhattan", "            }\n            __syncthreads();\n        }\n}\n", "}}}"),
-    "a padded row among the results": (80, "euclidean", " && position < batch.rows.values.rows", ""),
+    "a padded row among the results": (
+        80,
+        "euclidean",
+        "if (position < batch.rows.values.rows) test_pair",
+        "test_pair",
+    ),
     "no wait for a bulk copy": (90, "euclidean", "wait_for_phase(full + 8 * stage, parity);", ""),
     "no wait for an empty stage": (90, "euclidean", "wait_for_phase(empty + 8 * stage, parity ^ 1);", ""),
     "a stage that is freed too soon": (90, "euclidean", "   wait_for_all_but_the_last_commit();", ""),
@@ -34,9 +40,9 @@ PLANTED = {
 
 
 def search(emulator, capability, metric):
-    """A block takes all the tiles. Queries near the last row would find its copies."""
+    """A block takes all the tiles. A query near the last row would find its copies."""
     emulator.capability, emulator.multiprocessors = capability, 1
-    queries = QUERIES + 3 * DATA[np.argsort(abs(DATA).max(axis=1))[-len(QUERIES) :]]
+    queries = QUERIES + 3 * DATA[: len(QUERIES)]
     found, job = search_with_tally(DATA, queries, 40, metric, "cupy")
     assert_same(found, by_full_sort(DATA, queries, 40, metric))
     assert len(job.screened) == 1, "a second scan has hidden the fault"

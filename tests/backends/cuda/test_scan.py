@@ -296,11 +296,3 @@ def test_byte_offsets_beyond_32_bits(cupy, metric):
         spread_out[i].set(row)
     found = ak.search(spread_out, data, 3, metric=metric, backend="cupy")
     assert_same(found, by_full_sort(data, data, 3, metric))
-
-
-@pytest.mark.parametrize(("seconds", "rescan"), [(0, "gpu int8 rescan"), (1, "gpu exact rescan")])
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
-def test_a_quick_rescan_goes_straight_to_the_exact_kernel(cupy, tune, metric, seconds, rescan):
-    tune(gpu_quick_exact_rescan_seconds=seconds, gpu_guess_deviations=-3)  # Most guesses are then too low.
-    job = checked_search(normal(12_001, 16), normal(9, 16), 200, metric)
-    assert list(job.screened)[1] == rescan
