@@ -15,6 +15,9 @@ from ..runtime.job import Job
 
 TINY_OVERHEAD_COLUMNS = 32  # the fixed cost of a pair, as a number of columns
 TREE_MIN_QUERIES = 800
+# Fewer queries do not repay encoding the rows on a CPU. At 128 columns, codes take 1.3 times as long as float32 for 48
+# queries, and 0.85 times for 96 (Zen 3). A byte dot product favours them sooner.
+CODES_MIN_QUERIES = 64
 
 NARROW_COLUMNS = 12  # up to this width a block may also hold a tree
 REORDERED_MAX_COLUMNS = 256  # Only an index makes cells of wider rows, since they would not fit in scratch memory.

@@ -144,7 +144,7 @@ class PartFolder:
         """
         is_new = not self._folder.exists()
         self._folder.mkdir(exist_ok=True)
-        from filelock import FileLock, Timeout
+        from filelock import FileLock, Timeout  # At the top, it would slow the start of jobs that take no lock.
 
         lock = FileLock(self._folder / LOCK, fallback_to_soft=False)
         try:

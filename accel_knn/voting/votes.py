@@ -145,7 +145,8 @@ class _Ballot:
         _add_rows(self._sums, weights)
         shares = self._totals / self._sums
         confidence = shares.max(axis=0)
-        last_if_beaten = np.negative(shares != confidence, dtype=self._ranks.dtype)  # The ranks are unsigned.
+        # The ranks are unsigned, so -1 has every bit set, and puts a class with a smaller share after all others.
+        last_if_beaten = np.negative(shares != confidence, dtype=self._ranks.dtype)
         best = (self._ranks | last_if_beaten).min(axis=0)
         return Vote(self._classes, shares, (best % self._class_count).astype(np.int64), confidence)
 

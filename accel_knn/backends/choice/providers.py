@@ -12,7 +12,7 @@ from ...metrics import Bound
 from ...runtime.cached import cached_property
 from ...runtime.loading import load
 from ...runtime.threads import threads_for
-from ..protocol import TREE_MIN_QUERIES, Backend, BackendUnavailableError
+from ..protocol import CODES_MIN_QUERIES, TREE_MIN_QUERIES, Backend, BackendUnavailableError
 from ..reference import ReferenceBackend
 from ..stand_in.backend import StandInBackend
 from .request import BackendDefectError, Provider, Request
@@ -32,8 +32,6 @@ CPU_WORK_PER_NEIGHBOUR = 12_000
 CPU_WORK_TO_READ_A_VALUE = 50
 CPU_SECONDS_TO_ENCODE_A_VALUE = 1.2e-9  # More cores gain little. A row costs as much as 40 further values.
 CPU_CELLS_MAX_COLUMNS = 64  # Below that, the share of the rows that a query meets grows with the columns.
-
-_CODES_MIN_QUERIES = 64  # Fewer read the rows as they are.
 
 _SECONDS_TO_COMPILE_TOP_K = 1.5
 _CPU_PACKAGE = "accel_knn.backends.cpu"
@@ -77,7 +75,7 @@ class NumbaProvider(Provider):
         seconds = CPU_SECONDS_PER_CALL
         if self.name not in request.prepared_on:
             work += request.rows.size * CPU_WORK_TO_READ_A_VALUE
-            if request.operation != "matrix" and request.query_count >= _CODES_MIN_QUERIES:
+            if request.operation != "matrix" and request.query_count >= CODES_MIN_QUERIES:
                 seconds += len(request.rows) * (request.columns + 40) * CPU_SECONDS_TO_ENCODE_A_VALUE
         return seconds + work / CPU_WORK_PER_SECOND / threads_for(work, request.job)
 

@@ -3,6 +3,7 @@
 from ....metrics import Bound
 from ....runtime.job import Job
 from ... import quantisation
+from ...protocol import CODES_MIN_QUERIES
 from ..kernels.space import Space
 from .base import Screen
 from .float_products import Float32ProductScreen
@@ -15,9 +16,6 @@ from .uint8 import Uint8Screen
 
 # At 3 to 8 columns, codes and float32 differences are within 15% of each other (Zen 3).
 CODES_MIN_COLUMNS = 5
-# Fewer do not repay encoding the rows. At 128 columns, codes take 1.3 times as long as float32 for 48 queries, and 0.85
-# times for 96 (Zen 3). A byte dot product favours them sooner.
-CODES_MIN_QUERIES = 64
 
 
 def first_screen_cost(space: Space, expected_queries: float) -> float:

@@ -11,13 +11,13 @@ from .....neighbors import Neighbors, empty_lists
 from .....runtime.job import Job
 from .....runtime.memory import SCRATCH_BYTES
 from .... import quantisation
-from ....protocol import Scope
+from ....protocol import CODES_MIN_QUERIES, Scope
 from ...codegen.tiles import WIDEST_PANEL
 from ...kernels.lengths import LongestFirst
 from ...kernels.result_sets import KNearest
 from ...kernels.space import Space
 from ...screens.base import Screen
-from ...screens.choice import CODES_MIN_QUERIES, first_screen_cost, screens_for
+from ...screens.choice import first_screen_cost, screens_for
 from ...screens.codes import work_of_encoding
 from ...screens.int8 import Int8Screen
 from ..base import WORK_PER_NEIGHBOUR, Demand, Source
